@@ -27,7 +27,8 @@ from capera_jax.models.dnc import DncEncoder
 from capera_jax.models.lstm import LstmDecoder
 from capera_jax.models.text_only import TextOnlyEncoder
 from capera_jax.models.transformer import TransformerDecoder
-from capera_jax.training.step import Batch, Recipe
+from capera_jax.training.augment import Augmented
+from capera_jax.training.step import Batch, Objective, Recipe, cross_entropy
 from capera_jax.weights.backbones import BACKBONES, RANDOM, BackboneSpec, make_backbone
 from capera_jax.weights.checkpoint import TOKENIZER, locate
 from capera_jax.workdir import Workdir
@@ -171,6 +172,10 @@ def recipe(config: ConfigDict, items: int) -> Recipe:
         weight_decay=train.weight_decay,
         clip_norm=train.clip_norm,
     )
+
+
+def objective(config: ConfigDict, plain: Objective = cross_entropy) -> Objective:
+    return Augmented(plain) if config.data.augment else plain
 
 
 def batching(config: ConfigDict, share: Share) -> Batching:

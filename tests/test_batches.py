@@ -13,7 +13,7 @@ from capera_jax.data.batches import Batching, TrainingBatches, evaluation_batche
 from capera_jax.data.examples import Event, Example
 from capera_jax.data.layouts import Clips, Videos, clip_items, video_items
 from capera_jax.data.packing import Shapes, Share, deal_captions, pack_captions
-from capera_jax.data.sampling import augment, event_rows
+from capera_jax.data.sampling import event_rows
 from capera_jax.models.captioner import CaptionModel
 from capera_jax.models.dnc import DncEncoder
 from capera_jax.training.step import Batch, cross_entropy
@@ -161,12 +161,3 @@ def test_packed_activitynet_spends_little_on_padding(real_data):
     padding = 1 - sum(map(np.sum, valid)) / sum(map(np.size, valid))
     print(f"Padding: {padding:.1%}")
     assert padding < 0.15
-
-
-def test_augmentation_treats_all_frames_alike_and_never_mirrors():
-    ramp = np.broadcast_to(np.linspace(40, 200, 32).astype(np.uint8)[:, None], (3, 32, 32, 3))
-    first, second = (augment(ramp, np.random.default_rng(seed)) for seed in (0, 1))
-    assert first.shape == ramp.shape
-    assert (first == first[0]).all()
-    assert (first != second).any()
-    assert (np.diff(first[0, 0, :, 0].astype(int)) > 0).all()

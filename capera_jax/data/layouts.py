@@ -67,7 +67,7 @@ class Clips:
 
     items: Sequence[Item]
     read: Reader
-    augment: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
+    noise: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
 
     def rows(self, items: int, shards: int) -> int:
         return round_up(items, shards)
@@ -86,9 +86,9 @@ class Clips:
         rows = share.rows(shape[0])
         real = [row for row in rows if row < len(items)]
         clips = [self.read(items[row]) for row in real]
-        if self.augment and rng is not None:
+        if self.noise and rng is not None:
             rngs = rng.spawn(len(items))  # One for each, so that it is the same on any host.
-            clips = [self.augment(clip, rngs[row]) for row, clip in zip(real, clips, strict=True)]
+            clips = [self.noise(clip, rngs[row]) for row, clip in zip(real, clips, strict=True)]
         padding = np.zeros_like(clips[0] if clips else self.read(self.items[0]))
         return np.stack(clips + [padding] * (len(rows) - len(real))), list(range(len(items)))
 

@@ -49,22 +49,3 @@ def event_rows(start: float, end: float, duration: float, rows: int) -> range:
 def pieces(rows: range, size: int) -> list[range]:
     """Cuts a range into consecutive ranges of at most `size`."""
     return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
-def augment(frames: Frames, rng: np.random.Generator) -> Frames:
-    """One random crop, brightness and contrast for the whole clip.
-
-    Nothing is flipped, turned or tinted, since captions name directions and colours.
-    """
-    size = frames.shape[1]
-    side = rng.uniform(0.8, 1.0) * size
-    grid = (np.arange(size) + 0.5) * side / size - 0.5
-    image = frames.astype(np.float32)
-    for axis in (1, 2):
-        at = np.clip(grid + rng.uniform(0, size - side), 0, size - 1)
-        weight = (at % 1).astype(np.float32).reshape(-1, *[1] * (3 - axis))
-        below, above = (image.take(near(at).astype(int), axis) for near in (np.floor, np.ceil))
-        image = below + (above - below) * weight
-    brightness, contrast = rng.uniform(0.8, 1.2, 2)
-    image = ((image - image.mean()) * contrast + image.mean()) * brightness
-    return image.round().clip(0, 255).astype(np.uint8)

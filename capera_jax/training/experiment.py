@@ -146,10 +146,11 @@ class Run:
             if stage.first and checkpoints.latest <= stage.first:
                 state = self.initialiser(checkpoints.variables("best", abstract.variables)[1])
                 state = state._replace(step=put(np.int32(stage.first), abstract.step.sharding))
-            optimizer, objective = stage.recipe.optimizer(), stage.objective
+            optimizer = stage.recipe.optimizer()
+            objective = build.objective(config, stage.objective)
             step = make_step(self.model, optimizer, config.seed, shardings(abstract), objective)
             flops = flop_counter(self.model, abstract.variables)
-            loop.run(stage, step, flops if objective is cross_entropy else lambda _: 0, state)
+            loop.run(stage, step, flops if stage.objective is cross_entropy else lambda _: 0, state)
 
     def _describe(self) -> None:
         """Writes what a checkpoint needs beside it."""

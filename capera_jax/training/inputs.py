@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from capera_jax import build, files, hosts
 from capera_jax.data.datasets import Dataset, DataSpec, Split, prepare
 from capera_jax.data.layouts import Clips, Item, Layout, Reader, Videos, clip_items, video_items
-from capera_jax.data.sampling import WINDOWS_AT_ONCE, Frames, Sampling, augment, pieces
+from capera_jax.data.sampling import WINDOWS_AT_ONCE, Frames, Sampling, pieces
 from capera_jax.data.video import Video
 from capera_jax.errors import InputError, MediaError
 from capera_jax.training.features import FrozenBackbone, Job, cache_folder, fill_cache, read_cached
@@ -90,7 +90,7 @@ class Inputs:
         items = clip_items(split.examples)
         small = len(items) * sampling.frames * sampling.size**2 * 3 < KEPT_BYTES
         reader = FrameReader(split, sampling, {} if small else None)
-        return Clips(items, reader, augment if config.data.augment else None)
+        return Clips(items, reader)
 
     def _folder(self, sampling: Sampling) -> Path:
         return cache_folder(
