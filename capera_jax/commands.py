@@ -46,6 +46,8 @@ def _keep_compiled(config: Any) -> None:
         (folder := files.location(config.cache_dir) / "compiled").mkdir(parents=True, exist_ok=True)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        if files.in_bucket(folder):  # XLA would keep a GPU's tuning there too, and knows no gs://.
+            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
 
 
 def _trained(model: str, checkpoint: str, overrides: Overrides) -> Any:

@@ -4,6 +4,7 @@ A bucket can neither append nor rename, but an object appears in it whole or not
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -24,13 +25,25 @@ def location(name: str | Path) -> Path:
         return Path(name).expanduser().absolute()
     if not str(name).startswith("gs://"):
         raise InputError(f"Cannot use {name}: give a folder, or a bucket's gs:// address.")
-    import fsspec
     from etils import epath
 
-    # Other hosts write too, and by default a listing is kept for ever.
-    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+    _use_gcsfs()
     path: Any = epath.Path(name)
     return path
+
+
+@functools.cache
+def _use_gcsfs() -> None:
+    """Makes etils, and so Orbax and JAX too, reach buckets through gcsfs."""
+    import fsspec
+    from etils.epath import backend, gpath
+
+    os.environ["EPATH_USE_TF"] = "0"  # Or it takes TensorFlow wherever that is installed.
+    # Other hosts write too, and by default a listing is kept for ever.
+    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+    # etils reads both settings once, which may have been before we were imported.
+    gpath._is_tf_installed.cache_clear()
+    backend.fsspec_backend._get_filesystem.cache_clear()
 
 
 def in_bucket(path: Path) -> bool:

@@ -70,7 +70,7 @@ class Store(fsspec.AbstractFileSystem):
 @pytest.fixture
 def store(monkeypatch, tmp_path):
     fake = Store()
-    monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", {"gcs": fake}.__getitem__)
+    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: fake)
     monkeypatch.setattr(files, "MIRROR", tmp_path / "mirror")
     monkeypatch.setattr(locks, "BEAT_SECONDS", 0.1)
     return fake
