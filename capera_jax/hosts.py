@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 from jax._src import cloud_tpu_init, distributed
+from jax._src.clusters import GceTpuCluster
 from jax.experimental import multihost_utils
 
 from capera_jax import errors
@@ -36,12 +37,19 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         jax.distributed.initialize(
             coordinator, processes, process_id, cluster_detection_method="deactivate", **options
         )
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or (
-        cloud_tpu_init.running_in_cloud_tpu_vm and jax.config.values["jax_platforms"] != "cpu"
-    ):
-        # Some machines with one TPU host, as notebooks have, describe no cluster.
-        with contextlib.suppress(*[] if "SLURM_STEP_NUM_TASKS" in os.environ else [ValueError]):
-            jax.distributed.initialize(**options)
+    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or _tpu_hosts() > 1:
+        jax.distributed.initialize(**options)
+
+
+def _tpu_hosts() -> int:
+    """How many share this host's TPUs, over all slices. Unlike JAX, it looks up no host's name."""
+    if not cloud_tpu_init.running_in_cloud_tpu_vm or jax.config.values["jax_platforms"] == "cpu":
+        return 0
+    # GKE lists a slice's hosts here. So do notebooks, where Kaggle's "local" is no address.
+    if listed := os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES"):
+        return len(listed.split(",")) * int(os.environ.get("MEGASCALE_NUM_SLICES") or 1)
+    # A TPU VM has them in its metadata.
+    return GceTpuCluster.get_process_count() if GceTpuCluster.is_env_present() else 1
 
 
 def leave(status: int) -> None:
