@@ -2,36 +2,20 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
 
+from capera_jax.training.peaks import PEAKS, chip
 from capera_jax.training.step import Batch, Variables
-
-# The makers' dense bfloat16 peaks for one JAX device, in TFLOP/s. The first match counts.
-PEAKS = {
-    "TPU v3": 61.5,
-    "TPU v4": 275,
-    "TPU v5 lite": 197,
-    "TPU v5": 459,
-    "TPU v6 lite": 918,
-    "A100": 312,
-    "H100 PCIe": 756,
-    "H100 NVL": 835,
-    "H200 NVL": 835,
-    "H100": 989,
-    "H200": 989,
-    "L40S": 362,
-}
 
 
 def peak_flops() -> float | None:
     """Of all devices together, if their kind is known."""
-    kind = jax.local_devices()[0].device_kind
-    peaks = (peak * 1e12 * jax.device_count() for name, peak in PEAKS.items() if name in kind)
-    return next(peaks, None)
+    peak = PEAKS.get(chip(jax.local_devices()[0].device_kind))
+    return peak and peak * 1e12 * jax.device_count()
 
 
 def count_flops(jaxpr: Any) -> float:
@@ -46,11 +30,22 @@ def count_flops(jaxpr: Any) -> float:
         elif name == "conv_general_dilated":
             outputs = inputs[1][params["dimension_numbers"].rhs_spec[0]]
             total += 2 * equation.outvars[0].aval.size * math.prod(inputs[1]) / outputs
-        elif name.startswith("dot_product_attention"):  # cuDNN's: [batch, tokens, heads, size].
-            total += 4 * math.prod(inputs[0]) * inputs[1][1]
+        elif name.startswith("dot_product_attention"):  # cuDNN's: [..., tokens, heads, size].
+            total += 4 * math.prod(inputs[0]) * inputs[1][-3]
+        elif name == "cond":
+            total += _branch_flops(params["branches"], params.get("branches_platforms"))
         elif inner := sum(count_flops(p) for p in params.values() if hasattr(p, "eqns")):
             total += inner * (math.nan if name == "while" else params.get("length", 1))
     return total
+
+
+def _branch_flops(branches: Sequence[Any], platforms: Sequence[Any] | None) -> float:
+    """Of the branch that this platform takes or, if the data decides, of the costliest."""
+    if platforms is None:
+        return max(map(count_flops, branches), key=lambda flops: (math.isnan(flops), flops))
+    here = jax.default_backend().replace("gpu", "cuda")
+    taken = next(i for i, names in enumerate(platforms) if names is None or here in names)
+    return count_flops(branches[taken])
 
 
 def flop_counter(model: nn.Module, variables: Variables) -> Callable[[Batch], float]:
