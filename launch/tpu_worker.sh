@@ -7,8 +7,18 @@
 source "$(dirname "$0")/common.sh"
 cd "$root" || exit
 
+# At a user's logout systemd removes their semaphores and shared memory (RemoveIPC), unless they
+# linger. A run outlives its connection, and its loader's workers need their semaphores.
+linger() {
+  local user
+  user=$(id -un)
+  loginctl --no-ask-password enable-linger "$user" ||
+    say "A logout may break the loader's workers. To prevent it: sudo loginctl enable-linger $user"
+}
+
 # Ubuntu 22.04, which TPU VMs run, has too old a Python; uv fetches another.
 setup() {
+  linger
   python3 -m pip install --quiet --user uv
   [[ -x .venv/bin/python ]] || python3 -m uv venv --quiet --python=3.11 .venv
   python3 -m uv pip install --quiet --python=.venv/bin/python \

@@ -102,6 +102,7 @@ FAKES = {
     "srun": SRUN,
     "scontrol": 'touch "$WORLD/requeued"',
     "scancel": 'kill -TERM $(<"$WORLD/tasks")',
+    "loginctl": 'exit "${LOGINCTL_STATUS:-0}"',
     "xpk": r'printf "%s\0" "$@" >"$WORLD/xpk"',
     "docker": 'exit "${DOCKER_STATUS:-0}"',
 }

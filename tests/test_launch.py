@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pwd
 import re
 import shlex
 import signal
@@ -203,6 +204,16 @@ def test_run_survives_a_broken_connection_and_is_not_started_twice(world):
     (world.folder / "finish").touch()
     assert finish(process).returncode == 0
     assert world.count("started.*") == 2
+
+
+@pytest.mark.parametrize("status", ["0", "1"])
+def test_every_worker_asks_to_linger_before_it_trains_and_trains_if_refused(world, status):
+    result = world.run(*RUN["tpu"], "--config=demo", LOGINCTL_STATUS=status)
+    assert result.returncode == 0, result.stderr
+    calls = [call for call in world.calls() if call.startswith(("loginctl", "capera"))]
+    linger = f"loginctl --no-ask-password enable-linger {pwd.getpwuid(os.geteuid()).pw_name}"
+    assert calls == [linger, linger, "capera --config=demo", "capera --config=demo"]
+    assert ("sudo loginctl enable-linger" in result.stderr) == (status == "1")
 
 
 def test_run_left_by_a_dead_launcher_saves_before_the_next_starts(world):
