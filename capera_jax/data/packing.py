@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 
+from capera_jax.models.arrays import Int
 from capera_jax.models.text import Captions
 
 Tokens = Sequence[int]  # A caption, from its start token to its end token.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray
 from capera_jax.models.text import NEVER, Contexts, SearchState
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 import flax.linen as nn
-from jaxtyping import Array, Float
 
+from capera_jax.models.arrays import Array, Float
 from capera_jax.models.backbone import Backbone, Features, Frames, convolution, relu_init
 from capera_jax.models.layers import dense
 

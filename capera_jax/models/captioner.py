@@ -3,8 +3,8 @@
 from typing import Any
 
 import flax.linen as nn
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray
 from capera_jax.models.text import Captions, Contexts, SearchState, subkey
 
 

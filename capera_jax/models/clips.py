@@ -4,8 +4,8 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
+from capera_jax.models.arrays import Array, Float, PRNGKeyArray, Shaped
 from capera_jax.models.layers import Block, dense, exact_gelu, small_normal
 from capera_jax.models.text import Contexts
 

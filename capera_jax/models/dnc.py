@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from capera_jax.models import memory
+from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.dropout import dropout
 from capera_jax.models.products import settled
 from capera_jax.models.unroll import Named, Recurrence, Sequences, Tape, unroll

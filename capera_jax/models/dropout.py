@@ -2,7 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray
 
 
 def dropout(

@@ -9,7 +9,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.nn.initializers import Initializer
-from jaxtyping import Array, Float
+
+from capera_jax.models.arrays import Array, Float
 
 Heads = Float[Array, "*batch tokens heads size"]
 Attend = Callable[[Heads, Heads, Heads], Heads]

@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
 
+from capera_jax.models.arrays import Array, Float
 from capera_jax.models.products import match, matmul, mix, outer, settled
 
 Links = Float[Array, "slots slots"]

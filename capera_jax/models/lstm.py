@@ -5,8 +5,8 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray
 from capera_jax.models.dropout import dropout
 from capera_jax.models.text import Captions, Contexts, SearchState, TiedEmbedding, subkey
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
 
+from capera_jax.models.arrays import Array, Float, Int
 from capera_jax.models.backbone import Backbone, Features, Frames, scanned
 from capera_jax.models.layers import Attention, Block, Mlp, attend, dense, small_normal
 

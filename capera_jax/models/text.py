@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
 
+from capera_jax.models.arrays import Array, Float, Int
 from capera_jax.models.layers import small_normal
 
 Contexts = Float[Array, "events prefix width"]

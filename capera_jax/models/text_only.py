@@ -3,8 +3,8 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
 
+from capera_jax.models.arrays import Array, Float, PRNGKeyArray
 from capera_jax.models.clips import Centre
 from capera_jax.models.text import Contexts
 

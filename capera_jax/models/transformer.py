@@ -8,8 +8,8 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.dropout import dropout
 from capera_jax.models.layers import Attend, Block, Heads, attend, dense, small_normal
 from capera_jax.models.text import NEVER, Captions, Contexts, SearchState, TiedEmbedding, subkey

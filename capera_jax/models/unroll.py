@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray, PyTree
 from capera_jax.models.products import settled
 
 Named = dict[str, Array]

@@ -11,9 +11,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from capera_jax.inference.search import Search, sample
+from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 from capera_jax.models.text import Captions
 from capera_jax.training.step import Batch, Variables
 

@@ -9,8 +9,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray
 from capera_jax.models.text import Captions
 from capera_jax.training.sharding import gather
 
