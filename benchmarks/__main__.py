@@ -18,6 +18,8 @@ ENVIRONMENTS = {
     "dnc": ".venv-peers",
     "siglip": ".venv-peers",
     "accelerator": ".venv-peers",
+    "input": ".venv-peers",
+    "warm_start": ".venv",
 }
 
 
