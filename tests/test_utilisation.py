@@ -6,12 +6,15 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import pytest
+from jax.sharding import AbstractMesh
 
 from benchmarks.encoder import flops_per_clip
-from capera_jax.models.layers import attend, attend_fused
+from capera_jax.models.layers import attend
 from capera_jax.models.timesformer import TimeSformer
 from capera_jax.training.plan import traffic
+from capera_jax.training.sharding import by_rows
 from capera_jax.training.utilisation import count_flops, peak_flops
+from tests.accelerators import pretend
 
 
 def count(function, *arguments):
@@ -87,9 +90,14 @@ def test_a_device_has_the_peak_of_its_own_kind_or_none(kinds, teraflops, monkeyp
         assert peak_flops() == (teraflops and pytest.approx(8e12 * teraflops)), device
 
 
-def test_fused_attention_is_called_with_the_layout_of_the_plain_one():
-    heads = jax.random.normal(jax.random.key(0), (3, 2, 4, 7, 2, 8))
-    assert jnp.allclose(attend_fused(*heads, kernel="xla"), attend(*heads), atol=1e-5)
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (2, 2, 2), (1, 1, 8)], ids=str)
+def test_fused_attention_counts_as_much_as_the_plain_one_on_any_mesh(sizes):
+    rows = by_rows(AbstractMesh(sizes, ("data", "fsdp", "tensor")))
+    heads = [jax.ShapeDtypeStruct((4, 64, 6, 8), jnp.bfloat16, sharding=rows)] * 3
+    with pretend("cuda"):
+        fused = jax.make_jaxpr(lambda *x: attend(*x))(*heads)
+    assert "dot_general" not in str(fused)
+    assert count_flops(fused) == count(attend, *heads)
 
 
 def test_traffic_counts_a_loops_collectives_once_for_each_turn():

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray
-from capera_jax.models.text import NEVER, Contexts, SearchState
+from capera_jax.models.layers import NEVER
+from capera_jax.models.text import Contexts, SearchState
 
 
 @dataclass(frozen=True)

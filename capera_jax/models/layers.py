@@ -1,6 +1,5 @@
 """The transformer layers that every model shares, with their logical axis names."""
 
-import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,11 +10,12 @@ import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 
 from capera_jax.models.arrays import Array, Float
+from capera_jax.models.fused import Heads, Visible, attend_fused, fusable
 
-Heads = Float[Array, "*batch tokens heads size"]
 Attend = Callable[[Heads, Heads, Heads], Heads]
 Axes = tuple[str | None, ...]
 
+NEVER = -1e9  # The logit of what cannot happen; finite, so that sums of it stay numbers.
 small_normal = nn.initializers.normal(0.02)
 
 
@@ -45,31 +45,22 @@ def dense(
     )
 
 
-def fusable(query: Heads, key: Heads) -> bool:
-    """Whether to ask cuDNN. Over a few tokens, a fused kernel would work mostly on padding."""
-    if query.dtype != jnp.bfloat16 or query.shape != key.shape or query.shape[-3] < 64:
-        return False
-    device = jax.local_devices()[0]
-    return "NVIDIA" in device.device_kind and float(device.compute_capability) >= 8
-
-
-def attend_fused(query: Heads, key: Heads, value: Heads, kernel: Any = "cudnn") -> Heads:
-    flat = (x.reshape(-1, *x.shape[-3:]) for x in (query, key, value))
-    return jax.nn.dot_product_attention(*flat, implementation=kernel).reshape(query.shape)
-
-
 def attend(
-    query: Heads, key: Heads, value: Heads, bias: Float[Array, "..."] | None = None
+    query: Heads,
+    key: Heads,
+    value: Heads,
+    bias: Float[Array, "..."] | None = None,
+    visible: Visible | None = None,
 ) -> Heads:
     """Scaled dot-product attention (Bashmal et al., Eq. 6, scaled by the head size)."""
-    if bias is None and fusable(query, key):
-        with contextlib.suppress(NotImplementedError):  # cuDNN has no kernel for these sizes.
-            return attend_fused(query, key, value)
+    if bias is None and fusable(query, key, masked=visible is not None):
+        return attend_fused(query, key, value, visible)
     # Written with the heads first and the softmax's division last, which XLA runs several
     # times faster on a CPU than the usual pair of einsums.
     query, key, value = (x.swapaxes(-2, -3) for x in (query, key, value))
     logits = (query * query.shape[-1] ** -0.5 @ key.mT).astype(jnp.float32)
     logits = logits if bias is None else logits + bias
+    logits = logits if visible is None else logits + jnp.where(visible, 0.0, NEVER)
     weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
     mixed = weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)
     return mixed.astype(value.dtype).swapaxes(-2, -3)

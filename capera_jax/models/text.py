@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from capera_jax.models.arrays import Array, Float, Int
-from capera_jax.models.layers import small_normal
+from capera_jax.models.layers import NEVER, small_normal
 
 Contexts = Float[Array, "events prefix width"]
-NEVER = -1e9  # The logit of what cannot happen; finite, so that sums of it stay numbers.
 
 
 class Captions(NamedTuple):

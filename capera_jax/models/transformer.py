@@ -12,13 +12,9 @@ import jax.numpy as jnp
 from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.dropout import dropout
 from capera_jax.models.layers import Attend, Block, Heads, attend, dense, small_normal
-from capera_jax.models.text import NEVER, Captions, Contexts, SearchState, TiedEmbedding, subkey
+from capera_jax.models.text import Captions, Contexts, SearchState, TiedEmbedding, subkey
 
 EPSILON = 1e-5  # This and the tanh form of GELU are GPT-2's, so that its weights fit.
-
-
-def bias(visible: Bool[Array, "batch queries keys"]) -> Float[Array, "batch 1 queries keys"]:
-    return jnp.where(visible, 0.0, NEVER)[:, None]
 
 
 def packed_mask(captions: Captions, prefix: int) -> Bool[Array, "rows tokens tokens"]:
@@ -51,7 +47,7 @@ class KeyValueCache:
             for old, new in zip(self.stored, (key, value), strict=True)
         )
         keys, values = (array.swapaxes(1, 2) for array in self.stored)
-        return attend(query, keys, values, bias(self.visible))
+        return attend(query, keys, values, visible=self.visible[:, None])
 
 
 class TransformerDecoder(nn.Module):
@@ -106,7 +102,7 @@ class TransformerDecoder(nn.Module):
         places = itertools.count()
         x = self._transform(
             jnp.concatenate([prefixes, words], axis=1),
-            [partial(attend, bias=bias(packed_mask(captions, prefix)))] * self.layers,
+            [partial(attend, visible=packed_mask(captions, prefix)[:, None])] * self.layers,
             lambda x: dropout(x, self.dropout, subkey(key, next(places)), ids),
         )
         return self.embedding.logprobs(x[:, -length:], captions)

@@ -12,9 +12,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from capera_jax.data.packing import Share
 from capera_jax.errors import InputError
+from capera_jax.models.axes import BATCH_AXES, MESH_AXES
 
-BATCH_AXES = ("data", "fsdp")
-MESH_AXES = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
 log = logging.getLogger(__name__)
 
 

@@ -32,6 +32,9 @@ def count_flops(jaxpr: Any) -> float:
             total += 2 * equation.outvars[0].aval.size * math.prod(inputs[1]) / outputs
         elif name.startswith("dot_product_attention"):  # cuDNN's: [..., tokens, heads, size].
             total += 4 * math.prod(inputs[0]) * inputs[1][-3]
+        elif name == "shard_map":  # Its body is the work on one piece of the result.
+            body = params["jaxpr"]
+            total += count_flops(body) * equation.outvars[0].aval.size / body.outvars[0].aval.size
         elif name == "cond":
             total += _branch_flops(params["branches"], params.get("branches_platforms"))
         elif inner := sum(count_flops(p) for p in params.values() if hasattr(p, "eqns")):
