@@ -60,12 +60,12 @@ def at_even_length(
     none, more = (0, 0), (0, tokens % 2)
     if visible is not None:
         visible = jnp.pad(visible, (none, none, more, more), constant_values=True)
-    return jax.nn.dot_product_attention(
-        *(jnp.pad(x, (none, more, none, none)) for x in (query, key, value)),
-        mask=visible,
-        key_value_seq_lengths=jnp.full(batch, tokens, jnp.int32),
-        implementation=kernel,
-    )[:, :tokens]
+    query, key, value = (jnp.pad(x, (none, more, none, none)) for x in (query, key, value))
+    lengths = jnp.full(batch, tokens, jnp.int32)
+    mixed = jax.nn.dot_product_attention(
+        query, key, value, mask=visible, key_value_seq_lengths=lengths, implementation=kernel
+    )
+    return mixed[:, :tokens]
 
 
 def on_each_device(attend: Callable[..., Heads], query: Heads) -> Callable[..., Heads]:
