@@ -1,5 +1,7 @@
 """One step of `demo_dnc` on eight devices against one. A test runs it in a process of its own."""
 
+from unittest import mock
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -27,9 +29,7 @@ def main():
     matrix = rng.standard_normal(carry.memory.matrix.shape, "f")
     carry = carry._replace(memory=carry.memory._replace(usage=usage, matrix=matrix))
 
-    @jax.jit
-    @jax.value_and_grad
-    def step(variables, lanes, carry, captions):
+    def loss(variables, lanes, carry, captions):
         def forward(model):
             return model.decoder(model.encoder(lanes, carry, key)[0], captions, key)
 
@@ -37,15 +37,21 @@ def main():
 
     named = jax.jit(model.init)(key, lanes, captions)
     variables = jax.device_get(nn.unbox(named))
-    expected = step(variables, lanes, carry, captions)
+    expected = jax.jit(jax.value_and_grad(loss))(variables, lanes, carry, captions)
     assert np.abs(expected[1]["params"]["encoder"]["interface_kernel"]).max() > 1e-4
-    for sizes in ((8, 1, 1), (1, 8, 1), (2, 2, 2)):
+
+    def check(*sizes):
         mesh = make_mesh(*sizes)
-        found = step(
+        found = jax.jit(jax.value_and_grad(loss))(
             jax.device_put(variables, shardings(place(named, mesh))),
             *jax.device_put((lanes, carry, captions), by_rows(mesh)),
         )
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-6, 1e-7), found, expected)
+
+    for sizes in ((8, 1, 1), (1, 8, 1), (2, 2, 2)):
+        check(*sizes)
+    with mock.patch.object(jax, "default_backend", lambda: "tpu"):  # The loops are then static.
+        check(2, 2, 2)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import pytest
 
 from capera_jax.models import dnc, unroll
 from capera_jax.models.dnc import DncEncoder, Lanes
-from tests import reference_dnc
+from tests import accelerators, reference_dnc
 
 FEATURES, LANES, TIME, EVENTS = 3, 2, 46, 5
 MODEL = DncEncoder(controller=6, slots=7, slot_width=4, read_heads=2, width=5, chunk=8)
@@ -183,7 +183,7 @@ def plain_scan(model, weights, kernels, state, data):
     def step(state, inputs):
         return unroll.advance(model, kernels, state, *inputs, {})[0]
 
-    fed = model.feed(weights, data.features, data.flags, data.key)
+    fed = model.feed(weights, data.features, data.flags)
     return jax.lax.scan(step, state, jax.tree.map(lambda x: x.swapaxes(0, 1), fed))
 
 
@@ -197,6 +197,50 @@ def test_chunked_backward_pass_equals_autodiff_of_a_plain_scan(params, monkeypat
     plain = compiled_gradients.__wrapped__(MODEL)(params, inputs.features, carry, inputs, weights)
     assert_close(ours, plain, atol=1e-4)
     assert all(x.any() for x in jax.tree.leaves(ours))
+
+
+@pytest.fixture(scope="module")
+def static_gradients(params):
+    def run(params, carry, inputs, weights):
+        differentiated = jax.value_and_grad(partial(loss, MODEL), (0, 1, 2))
+        last = apply(MODEL, params, inputs, carry)[1]
+        return differentiated(params, inputs.features, carry, inputs, weights), last
+
+    with accelerators.pretend("tpu"):
+        traced = jit(run).trace(params, MODEL.initial_carry(LANES), pack(), only(0))
+    assert "while[" not in str(traced.jaxpr)
+    return traced.lower().compile()
+
+
+@pytest.mark.parametrize("lanes", [([A, B], [C]), ([C], [])], ids=["full", "mostly padding"])
+def test_an_accelerators_static_loops_give_what_the_cpus_do(params, lanes, static_gradients):
+    _, carry = encode(MODEL, params, pack([C], [B]))
+    inputs, weights = pack(*lanes), only(0, 0, 1, 4) + only(1, 1)
+    inputs.video_start[:, 0] = False
+    found, last = static_gradients(params, carry, inputs, weights)
+    assert_close(found, gradients(MODEL, params, inputs, weights, carry))
+    assert_close(last, encode(MODEL, params, inputs, carry)[1])
+
+
+def test_the_cpu_takes_no_step_past_the_longest_lane(params):
+    taken = []
+
+    class Counting(DncEncoder):
+        @nn.nowrap
+        def step(self, tape, old, inputs):
+            jax.debug.callback(lambda: taken.append(1))
+            return super().step(tape, old, inputs)
+
+    jax.block_until_ready(encode(Counting(6, 7, 4, 2, 5, chunk=8), params, pack([C])))
+    jax.effects_barrier()
+    assert len(taken) == 11
+
+
+def test_dropout_keeps_what_it_kept_in_released_runs(params):
+    weights = only(0, 0, 1, 2, 3, 4) + only(1, 0, 1)
+    value, (d_params, _, _) = gradients(MODEL, params, pack([A, B], [C]), weights)
+    squares = sum((x**2).sum() for x in jax.tree.leaves(d_params))
+    assert (value, squares) == pytest.approx((1.732708, 349.681), rel=1e-4)  # From version 0.1.0.
 
 
 def test_state_stays_float32_under_bfloat16(params):

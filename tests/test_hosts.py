@@ -43,7 +43,9 @@ def tpu_vm(workers, slices=None):
 ALONE = {
     "Kaggle": {"environment": {"TPU_PROCESS_ADDRESSES": "local"}},
     "one host in GKE": {"environment": {"TPU_WORKER_HOSTNAMES": "localhost"}},
-    "a host set apart from its pod": {"environment": POD | {"TPU_PROCESS_ADDRESSES": "localhost:1"}},
+    "a host set apart from its pod": {
+        "environment": POD | {"TPU_PROCESS_ADDRESSES": "localhost:1"}
+    },
     "told to ask for no metadata": {"environment": {"TPU_SKIP_MDS_QUERY": "1"}},
     "metadata that names no workers": {"environment": {}, "metadata": {}},
     "one TPU VM": {"environment": {}, "metadata": tpu_vm(1)},

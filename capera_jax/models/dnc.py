@@ -10,9 +10,17 @@ import jax.numpy as jnp
 
 from capera_jax.models import memory
 from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray
-from capera_jax.models.dropout import dropout
+from capera_jax.models.dropout import Kept, drop, kept
 from capera_jax.models.products import settled
-from capera_jax.models.unroll import Named, Recurrence, Sequences, Tape, unroll
+from capera_jax.models.unroll import (
+    Named,
+    Recurrence,
+    Sequences,
+    Tape,
+    in_whole_chunks,
+    map_chunks,
+    unroll,
+)
 
 FORGET_BIAS = 1.0  # The LSTM starts out remembering.
 
@@ -34,6 +42,16 @@ class Carry(NamedTuple):
     memory: memory.Memory
     cell: Float[Array, "lanes controller"]
     hidden: Float[Array, "lanes controller"]
+
+
+class Flags(NamedTuple):
+    """All that the steps read beside their features."""
+
+    video_start: Bool[Array, "lanes time"]
+    event_start: Bool[Array, "lanes time"]
+    valid: Bool[Array, "lanes time"]
+    kept_inputs: Bool[Array, "lanes time features"] | None  # By dropout.
+    kept_outputs: Bool[Array, "lanes time controller"] | None
 
 
 @jax.custom_jvp
@@ -73,7 +91,7 @@ class DncEncoder(nn.Module):
         self, inputs: Lanes, carry: Carry | None = None, key: PRNGKeyArray | None = None
     ) -> tuple[Float[Array, "lanes*events 1 width"], Carry]:
         """Each event's vector, and each lane's state after its last valid step."""
-        lanes, time, features = inputs.features.shape
+        lanes, _, features = inputs.features.shape
         gates = 4 * self.controller
         both = self.read_heads * self.slot_width + self.controller
         interface = sum(memory.interface_sizes(self.slot_width, self.read_heads))
@@ -93,42 +111,65 @@ class DncEncoder(nn.Module):
             "gates": kernel("gates", both, gates).astype(self.dtype),
             "interface": kernel("interface", self.controller, interface).astype(self.dtype),
         }
-        flags = inputs.ids, inputs.video_start, inputs.event_start, inputs.valid
-        # The root needs the least memory. Under 128 rows, the features' product is slow.
-        chunk = self.chunk or max(math.isqrt(time), 128 // lanes)
+        chunk, sequences = self.schedule(inputs, key)
         carry, outputs = unroll(
-            Recurrence(self.feed, self.step, min(chunk, time)),
+            Recurrence(self.feed, self.step, chunk),
             weights,
             kernels,
             self.initial_carry(lanes) if carry is None else carry,
-            Sequences(inputs.features, flags, key, length=inputs.valid.sum(1).max()),
+            sequences,
         )
         last = jnp.take_along_axis(outputs.swapaxes(0, 1), inputs.ends[..., None], 1)
         last = last.reshape(-1, 1, both).astype(self.dtype)
         return last @ kernel("output", both, self.width, "mlp").astype(self.dtype), carry  # Eq. 9.
 
     @nn.nowrap
+    def schedule(self, inputs: Lanes, key: PRNGKeyArray | None) -> tuple[int, Sequences]:
+        """The steps in a chunk, and what the loops go through, with dropout's masks drawn."""
+        lanes, time, features = inputs.features.shape
+        # The root needs the least memory. Under 128 rows, the features' product is slow.
+        chunk = min(self.chunk or max(math.isqrt(time), 128 // lanes), time)
+        flags = partial(Flags, inputs.video_start, inputs.event_start, inputs.valid)
+        draw = partial(self.masks, features, key)
+        if jax.default_backend() != "cpu":
+            # A loop whose length is data would make a GPU report to the host at every step.
+            return in_whole_chunks(inputs.features, flags(*draw(inputs.ids)), chunk)
+        # Drawn at once, the masks would have a CPU hold every word of the hash in memory.
+        length = inputs.valid.sum(1).max()
+        masks = map_chunks(draw, inputs.ids, chunk, length)
+        return chunk, Sequences(inputs.features, flags(*masks), length)
+
+    @nn.nowrap
+    def masks(
+        self, features: int, key: PRNGKeyArray | None, ids: Int[Array, "lanes time"]
+    ) -> tuple[Kept | None, Kept | None]:
+        """What dropout keeps of these steps' features, and of the controller's outputs."""
+        input_key, output_key = (None, None) if key is None else jax.random.split(key)
+        return (
+            kept(self.dropout, input_key, ids, features),
+            kept(self.dropout, output_key, ids, self.controller),
+        )
+
+    @nn.nowrap
     def feed(
         self,
         weights: tuple[Array, Array, Array],
         features: Float[Array, "lanes chunk features"],
-        flags: tuple[Array, ...],
-        key: PRNGKeyArray | None,
+        flags: Flags,
     ) -> tuple[Named, tuple[Array, ...]]:
         """What needs no state, for a whole chunk: the features' share of Eq. 8, and dropout."""
         kernel, gates_bias, interface_bias = weights
-        ids, video_start, event_start, valid = flags
-        input_key, output_key = (None, None) if key is None else jax.random.split(key)
+        video_start, event_start, valid, kept_inputs, kept_outputs = flags
         features = jnp.where(valid[..., None], features.astype(self.dtype), 0)
         if self.normalise:
             features *= jax.lax.rsqrt(jnp.mean(features**2, axis=-1, keepdims=True) + 1e-12)
-        features = dropout(features, self.dropout, input_key, ids)
+        features = drop(features, self.dropout, kept_inputs)
         gates = jnp.dot(features, kernel.astype(self.dtype), preferred_element_type=jnp.float32)
         offsets = {
             "gates": gates + gates_bias,
-            "interface": jnp.broadcast_to(interface_bias, (*ids.shape, len(interface_bias))),
+            "interface": jnp.broadcast_to(interface_bias, (*valid.shape, len(interface_bias))),
         }
-        mask = dropout(jnp.ones((*ids.shape, self.controller)), self.dropout, output_key, ids)
+        mask = drop(jnp.ones((*valid.shape, self.controller)), self.dropout, kept_outputs)
         return offsets, (mask, video_start & valid, event_start & valid, valid)
 
     @nn.nowrap

@@ -3,7 +3,33 @@
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray
+from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray
+
+Kept = Bool[Array, "*batch width"]
+
+
+def kept(
+    rate: float, key: PRNGKeyArray | None, ids: Int[Array, "*batch"], width: int
+) -> Kept | None:
+    """Which features each vector keeps, drawn from `key` and that vector's id alone.
+
+    Without a key, as at inference, there is no mask.
+    """
+    if key is None or rate == 0:
+        return None
+
+    def draw(id: Int[Array, ""]) -> Int[Array, " width"]:
+        # Hashing is the whole cost, so each 32-bit draw decides two features.
+        bits = jax.random.bits(jax.random.fold_in(key, id), (-(-width // 2),), jnp.uint32)
+        return jax.lax.bitcast_convert_type(bits, jnp.uint16).reshape(-1)[:width]
+
+    return jax.vmap(draw)(ids.reshape(-1)).reshape(*ids.shape, width) >= round(rate * 2**16)
+
+
+def drop(
+    x: Float[Array, "*batch width"], rate: float, keep: Kept | None
+) -> Float[Array, "*batch width"]:
+    return x if keep is None else jnp.where(keep, x / (1 - rate), 0)
 
 
 def dropout(
@@ -12,18 +38,4 @@ def dropout(
     key: PRNGKeyArray | None,
     ids: Int[Array, "*batch"],
 ) -> Float[Array, "*batch width"]:
-    """Drops features of each vector by a mask drawn from `key` and that vector's id alone.
-
-    Without a key, as at inference, nothing is dropped.
-    """
-    if key is None or rate == 0:
-        return x
-    width = x.shape[-1]
-
-    def draw(id: Int[Array, ""]) -> Int[Array, " width"]:
-        # Hashing is the whole cost, so each 32-bit draw decides two features.
-        bits = jax.random.bits(jax.random.fold_in(key, id), (-(-width // 2),), jnp.uint32)
-        return jax.lax.bitcast_convert_type(bits, jnp.uint16).reshape(-1)[:width]
-
-    keep = jax.vmap(draw)(ids.reshape(-1)).reshape(x.shape) >= round(rate * 2**16)
-    return jnp.where(keep, x / (1 - rate), 0)
+    return drop(x, rate, kept(rate, key, ids, x.shape[-1]))

@@ -2,13 +2,15 @@
 
 The gradients are those of a plain `lax.scan`. They cost less in four ways:
 
-- The loops stop at the last real step, so trailing padding is never computed.
+- Given a length, the loops stop there, so trailing padding is never computed. Without one,
+  their trip counts are static.
 - The state is kept once a chunk. The backward pass replays a chunk to get the rest.
 - A step notes on a `Tape` the values that are small but costly. Replays read them back, and
   the compiler drops the work that made them.
 - A kernel's gradient is one matrix product for each chunk, not an outer product for each step.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray, PyTree
+from capera_jax.models.arrays import Array, Float, Int, PyTree, Shaped
 from capera_jax.models.products import settled
 
 Named = dict[str, Array]
@@ -60,7 +62,7 @@ class Tape:
 class Recurrence(NamedTuple):
     """A recurrence in two parts: what can be done for a chunk at once, and what cannot.
 
-    `feed(weights, features, flags, key)` gives the offsets of the linear layers and any further
+    `feed(weights, features, flags)` gives the offsets of the linear layers and any further
     inputs of `step`, all with axes (lanes, chunk, ...). Only the offsets are differentiated.
     `step(tape, state, further)` gives one lane's next state and output.
     """
@@ -75,8 +77,40 @@ class Sequences(NamedTuple):
 
     features: Float[Array, "lanes time features"]
     flags: PyTree[Array, "lanes time"]
-    key: PRNGKeyArray | None
-    length: Int[Array, ""]  # Steps from here on are skipped, and their outputs are zero.
+    # Steps from here on are skipped, and their outputs are zero. With None, all steps are taken,
+    # and time must be a whole number of chunks.
+    length: Int[Array, ""] | None
+
+
+def in_whole_chunks(
+    features: Float[Array, "lanes time features"], flags: PyTree[Array, "lanes time"], most: int
+) -> tuple[int, Sequences]:
+    """Cuts time into equal chunks of at most so many steps: their size, and the padded inputs."""
+    time = features.shape[1]
+    chunks = math.ceil(time / most)
+    chunk = math.ceil(time / chunks)
+
+    def pad(x: Array) -> Array:
+        return jnp.pad(x, [(0, 0), (0, chunks * chunk - time), *[(0, 0)] * (x.ndim - 2)])
+
+    return chunk, Sequences(pad(features), jax.tree.map(pad, flags), length=None)
+
+
+def map_chunks(
+    function: Callable[[Array], PyTree],
+    x: Shaped[Array, "lanes time"],
+    chunk: int,
+    length: Int[Array, ""],
+) -> PyTree[Array, "lanes time"]:
+    """`function(x)` a chunk at a time, with zeros after the chunk in which `length` ends."""
+
+    def fill(index: Array, results: PyTree) -> PyTree:
+        first = index * chunk  # The last chunk slides back to fit.
+        update = partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=1)
+        return jax.tree.map(update, results, function(lax.dynamic_slice_in_dim(x, first, chunk, 1)))
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, x))
+    return lax.fori_loop(0, -(-length // chunk), fill, zeros)
 
 
 def take(tree: PyTree, index: Array | int, axis: int = 0) -> PyTree:
@@ -107,8 +141,13 @@ class Span(NamedTuple):
     """
 
     first: Int[Array, ""]
-    stop: Int[Array, ""]
+    steps: int | Int[Array, ""]
     window: Int[Array, ""]
+
+
+def count_chunks(model: Recurrence, data: Sequences) -> int | Int[Array, ""]:
+    length = data.features.shape[1] if data.length is None else data.length
+    return -(-length // model.chunk)
 
 
 def open_chunk(model: Recurrence, data: Sequences, index: Any) -> tuple[Span, Any]:
@@ -116,7 +155,8 @@ def open_chunk(model: Recurrence, data: Sequences, index: Any) -> tuple[Span, An
     first = index * model.chunk
     start = jnp.minimum(first, data.features.shape[1] - model.chunk)
     window = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, model.chunk, 1), data[:2])
-    return Span(first, jnp.minimum(first + model.chunk, data.length), start), window
+    steps = model.chunk if data.length is None else jnp.minimum(model.chunk, data.length - first)
+    return Span(first, steps, start), window
 
 
 def advance(
@@ -150,20 +190,21 @@ def forward(
     def run_chunk(index: Array, loop: Any) -> Any:
         state, records, checkpoints = loop
         span, window = open_chunk(model, data, index)
-        fed = model.feed(weights, *window, data.key)
+        fed = model.feed(weights, *window)
 
-        def record(t: Array, loop: Any) -> Any:
+        def record(count: Array, loop: Any) -> Any:
+            t = span.first + count
             state, row = run_step(fed, loop[0], t - span.window)
             return state, put(loop[1], t, row)
 
         checkpoints = put(checkpoints, index, state) if save else None
-        return *lax.fori_loop(span.first, span.stop, record, (state, records)), checkpoints
+        return *lax.fori_loop(0, span.steps, record, (state, records)), checkpoints
 
-    fed = jax.eval_shape(model.feed, weights, *open_chunk(model, data, 0)[1], data.key)
+    fed = jax.eval_shape(model.feed, weights, *open_chunk(model, data, 0)[1])
     records = stack_of(time, jax.eval_shape(run_step, fed, state, 0)[1])
     checkpoints = stack_of(-(-time // model.chunk), state) if save else None
     state, (outputs, notes), checkpoints = lax.fori_loop(
-        0, -(-data.length // model.chunk), run_chunk, (state, records, checkpoints)
+        0, count_chunks(model, data), run_chunk, (state, records, checkpoints)
     )
     return (state, outputs), (weights, kernels, data, notes, checkpoints)
 
@@ -176,14 +217,14 @@ def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
     """From the last chunk to the first: replays its states, then steps back through them."""
     weights, kernels, data, notes, checkpoints = saved
     d_state, d_outputs = cotangents
-    chunks = -(-data.length // model.chunk)
+    chunks = count_chunks(model, data)
 
     def rewind_chunk(count: Array, loop: Any) -> Any:
         d_state, totals, d_features, states = loop
         index = chunks - 1 - count
         span, (features, flags) = open_chunk(model, data, index)
         offsets, pull_feed, further = jax.vjp(
-            lambda *x: model.feed(*x, flags, data.key), weights, features, has_aux=True
+            lambda *x: model.feed(*x, flags), weights, features, has_aux=True
         )
         # The notes stand in for whatever the offsets reach, so their values do not matter.
         zeros = jax.tree.map(jnp.zeros_like, take(offsets, 0, 1))
@@ -192,24 +233,24 @@ def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
             inputs = take(further, t - span.window, 1)
             return advance(model, kernels, state, offsets, inputs, take(notes, t))
 
-        def replay(t: Array, loop: Any) -> Any:
-            (state, _), _ = redo(t, loop[0], zeros)
+        def replay(count: Array, loop: Any) -> Any:
+            (state, _), _ = redo(span.first + count, loop[0], zeros)
             state = settled(state)  # Or it is computed twice, from a copy of the one before.
-            return state, put(loop[1], t + 1 - span.first, state)
+            return state, put(loop[1], count + 1, state)
 
         def rewind(count: Array, loop: Any) -> Any:
-            t = span.stop - 1 - count
+            t = span.first + span.steps - 1 - count
             state = take(states, t - span.first)
             _, pull, (_, operands) = jax.vjp(partial(redo, t), state, zeros, has_aux=True)
             d_state, d_offsets = pull((loop[0], take(d_outputs, t)))
             return d_state, put(loop[1], t - span.window, (operands, d_offsets), 1)
 
         state = take(checkpoints, index)
-        _, states = lax.fori_loop(span.first, span.stop - 1, replay, (state, put(states, 0, state)))
+        _, states = lax.fori_loop(0, span.steps - 1, replay, (state, put(states, 0, state)))
         shape = features.shape[:2]
         operands = {name: jnp.zeros((*shape, len(k)), k.dtype) for name, k in kernels.items()}
         rows = operands, jax.tree.map(jnp.zeros_like, offsets)
-        d_state, rows = lax.fori_loop(0, span.stop - span.first, rewind, (d_state, rows))
+        d_state, rows = lax.fori_loop(0, span.steps, rewind, (d_state, rows))
 
         d_weights, d_window = pull_feed(rows[1])
         totals = jax.tree.map(jnp.add, totals, (d_weights, jax.tree.map(kernel_gradient, *rows)))
@@ -223,7 +264,7 @@ def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
         0, chunks, rewind_chunk, (d_state, totals, jnp.zeros_like(data.features), states)
     )
     d_weights, d_kernels = jax.tree.map(lambda d, x: d.astype(x.dtype), totals, (weights, kernels))
-    return d_weights, d_kernels, d_state, Sequences._make((d_features, None, None, None))
+    return d_weights, d_kernels, d_state, Sequences._make((d_features, None, None))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
