@@ -1,6 +1,6 @@
 """Turns a config into typed parts. Beyond this edge nothing reads a ConfigDict's model fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from capera_jax import files
 from capera_jax.data.batches import Batching
+from capera_jax.data.derived import Derived
 from capera_jax.data.layouts import empty_lanes
 from capera_jax.data.packing import Share, pack_captions
 from capera_jax.data.sampling import Sampling
@@ -83,7 +84,7 @@ def sampling(config: ConfigDict) -> Sampling:
     return Sampling(data.frames, module.image_size, module.resample, data.fps, data.stride)
 
 
-def vocabulary(config: ConfigDict, training_captions: Sequence[str]) -> Vocabulary:
+def vocabulary(config: ConfigDict, training_captions: Iterable[str]) -> Vocabulary:
     decoder = config.decoder
     if decoder.tokenizer == WORDS:
         return word_vocabulary(training_captions, decoder.min_word_count)
@@ -158,7 +159,8 @@ def predictor(
     config: ConfigDict, model: CaptionModel, vocabulary: Vocabulary, mesh: Mesh, workdir: Workdir
 ) -> Predictor:
     parts = model, vocabulary, search(config, vocabulary)
-    return Predictor(*parts, mesh, config.decode.batch_size, Consensus(workdir.captions))
+    consensus = Consensus(workdir.captions, Derived.within(cache_dir(config)))
+    return Predictor(*parts, mesh, config.decode.batch_size, consensus)
 
 
 def recipe(config: ConfigDict, items: int) -> Recipe:

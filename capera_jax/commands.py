@@ -85,10 +85,9 @@ def prepare(config: str, overrides: Overrides = None) -> None:
     _keep_compiled(resolved)
     dataset = experiment.prepare(resolved)
     for name, split in dataset.splits.items():
-        events = [event for example in split.examples for event in example.events]
         print(
-            f"{name}: {len(split.examples):,} videos, {len(events):,} events, "
-            f"{sum(len(event.captions) for event in events):,} captions, "
+            f"{name}: {len(split):,} videos, {split.event_counts.sum():,} events, "
+            f"{split.caption_counts.sum():,} captions, "
             f"{len(dataset.left_out.get(name, ())):,} videos left out"
         )
 

@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -62,7 +62,7 @@ def file_digest(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Replaces `path` in one step: a reader sees the old content or the new."""
     if in_bucket(path):
         upload = path.open("wb")
@@ -87,12 +87,22 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    with _replacing(path) as file:
+    with replacing(path) as file:
         file.write(content)
 
 
 def write_json(path: Path, value: Any) -> None:
     write_bytes(path, (json.dumps(value, indent=1, ensure_ascii=False) + "\n").encode())
+
+
+def write_json_list(path: Path, values: Iterable[Any]) -> None:
+    """A line for each value, without holding them all."""
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    with replacing(path) as file:
+        file.write(b"[")
+        for number, value in enumerate(values):
+            file.write(f"{',' if number else ''}\n{encode(value)}".encode())
+        file.write(b"\n]\n")
 
 
 def names(folder: Path) -> set[str]:
@@ -106,7 +116,7 @@ def copy(source: Path, target: Path, last: str = "") -> None:
         for name in sorted(names(source), key=lambda name: name == last):
             copy(source / name, target / name)
     else:
-        with source.open("rb") as old, _replacing(target) as new:
+        with source.open("rb") as old, replacing(target) as new:
             shutil.copyfileobj(old, new, 8 << 20)
 
 

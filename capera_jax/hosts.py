@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax._src import cloud_tpu_init, distributed
@@ -17,6 +17,7 @@ from jax.experimental import multihost_utils
 
 from capera_jax import errors
 
+T = TypeVar("T")
 DAY_MS = 86_400_000  # Others may wait for one host's long work. A dead host ends the wait at once.
 HEARTBEAT_SECONDS = 60
 _meetings, _questions = itertools.count(), itertools.count(1)
@@ -96,6 +97,13 @@ def each(work: Callable[[], Any]) -> list[Any]:
 def once(work: Callable[[], Any]) -> Any:
     """The leader does the work, and all hosts get its result or its error."""
     return each(work if leads() else lambda: None)[0]
+
+
+def leader_first(work: Callable[[], T]) -> T:
+    """Every host does the work, but the others wait, so that they find what the leader cached."""
+    results: list[T] = []
+    once(lambda: results.append(work()))
+    return results[0] if results else work()
 
 
 @contextlib.contextmanager

@@ -15,6 +15,9 @@ import jax
 import numpy as np
 from safetensors.numpy import save_file
 
+from capera_jax.data.datasets import Split
+from capera_jax.data.index import Record, tabulate
+from capera_jax.data.shards import Shards
 from capera_jax.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +54,12 @@ CLIPS = TOY | sizes(TIMESFORMER) | {"data.frames": 2, "decoder.layers": 1}
 MEMORY = {"memory.controller": 8, "memory.slots": 4, "memory.slot_width": 4, "memory.read_heads": 1}
 STORIES = CLIPS | MEMORY | {"data.scene": "stories", "data.fps": 4, "data.stride": 2}
 STORIES |= {"encoder.name": "timesformer"}
+
+
+def split_of(examples, media=None):
+    split = Split(tabulate([Record(example) for example in examples]), ROOT, ROOT, "")
+    split.media = media
+    return split
 
 
 def capera(*arguments):
@@ -110,6 +119,21 @@ def finish(process, status=0):
 
 def read(path):
     return json.loads(path.read_text())
+
+
+def cached(cache, kind="features"):
+    """The name of each entry in a cache's shards, as often as it was made."""
+    return [name for path in cache.glob(f"{kind}/*/*.names") for name in path.read_text().split()]
+
+
+def unshard(cache, change=lambda array: array):
+    """Rewrites the feature cache with a file for each entry, as release a9af83e stored it."""
+    for names in list(cache.glob("features/*/*.names")):
+        shards = Shards(names.parent)
+        for name in names.read_text().split():
+            np.save(names.with_name(f"{name}.npy"), change(shards[name]))
+        names.unlink()
+        names.with_suffix(".array_record").unlink()
 
 
 def logged(workdir, key="loss"):

@@ -81,7 +81,7 @@ def numbered_clips(count, captions=2):
     texts = [tuple(f"{i} {j}" for j in range(captions)) for i in range(count)]
     examples = [Example(str(i), "", 1, (Event(0, 1, text),)) for i, text in enumerate(texts)]
     tokens = {text: [0, *map(int, text.split()), 0] for clip in texts for text in clip}
-    return Clips(clip_items(examples), lambda item: np.array([item.index])), tokens
+    return Clips(clip_items(examples, [1] * count), lambda item: np.array([item.index])), tokens
 
 
 def pairs(batch):

@@ -136,7 +136,7 @@ def test_unchanged_source_is_not_read_again(source, load, monkeypatch):
     write_folder(source)
     first = load("folder")
     monkeypatch.setattr(builders, "BUILDERS", None)
-    assert load("folder").splits["train"].examples == first.splits["train"].examples
+    assert [*load("folder").splits["train"].examples] == [*first.splits["train"].examples]
 
 
 def test_digest_follows_content_and_captions_but_not_place_or_date(source, load, tmp_path):

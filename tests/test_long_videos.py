@@ -11,7 +11,7 @@ from capera_jax.data.sampling import Sampling
 from capera_jax.errors import MediaError
 from capera_jax.inference.trained import Trained
 from capera_jax.training.inputs import Inputs, prepare_dataset
-from tests.runs import MEMORY, STORIES, TOY, flags, read, refused, render, succeed
+from tests.runs import MEMORY, STORIES, TOY, cached, flags, read, refused, render, succeed
 
 SPANS = [[0, 20], [15, 21], [21, 40]]  # The first and the last are longer than a piece of 32 rows.
 
@@ -130,5 +130,5 @@ def test_damage_that_shows_only_in_the_backbone_is_listed_or_skipped(tmp_path, m
     command = ["prepare", "--config=dnc", *flags(STORIES | {"cache_dir": tmp_path})]
     message = refused(*command)
     assert all(name in message for name in damaged)
-    assert len(list(tmp_path.glob("features/*/*.npy"))) == 10
+    assert len(cached(tmp_path)) == 10
     assert "2 videos left out" in succeed(*command, "--config.data.skip_bad=True").out

@@ -58,7 +58,7 @@ def test_rouge_l_takes_precision_and_recall_from_different_references():
 
 
 def test_cider_weighs_words_by_the_frequencies_of_another_corpus():
-    cider = Cider([[Sentence(text)] for text in ("red car", "red bus", "red van", "blue car")])
+    cider = Cider.of([[Sentence(text)] for text in ("red car", "red bus", "red van", "blue car")])
     red, car, unseen = math.log(4 / 3), math.log(4 / 2), math.log(4)
     # Only "red" is shared, and saying it twice counts once.
     cosine = red * red / (math.hypot(2 * red, unseen) * math.hypot(red, car))
@@ -68,7 +68,7 @@ def test_cider_weighs_words_by_the_frequencies_of_another_corpus():
 
 def test_cider_is_ten_for_a_copy_and_averages_over_references():
     copy, other = "a boat crosses the lake", "two men dig"
-    cider = Cider([[Sentence(copy)], [Sentence(other)]])
+    cider = Cider.of([[Sentence(copy)], [Sentence(other)]])
     assert cider.score(*sample(copy, copy)) == pytest.approx(10)
     assert cider.score(*sample(copy, copy, other)) == pytest.approx(5)
 
@@ -77,4 +77,4 @@ def test_an_empty_caption_scores_nothing():
     empty = sample("...", "a boat")
     assert bleu([empty]) == [0, 0, 0, 0]
     assert rouge_l(*empty) == 0
-    assert Cider([empty[1], [Sentence("two men")]]).score(*empty) == 0
+    assert Cider.of([empty[1], [Sentence("two men")]]).score(*empty) == 0

@@ -17,6 +17,7 @@ from PIL import Image
 import capera_jax
 from capera_jax import build
 from capera_jax.data.datasets import Dataset
+from capera_jax.data.derived import Derived
 from capera_jax.data.examples import Event, Example
 from capera_jax.data.layouts import Clips, Videos, clip_items, empty_lanes, video_items
 from capera_jax.evaluation import meteor, published
@@ -27,6 +28,7 @@ from capera_jax.report.flight import flight_page
 from capera_jax.training.scores import Scorer
 from capera_jax.training.sharding import make_mesh
 from tests import footage, reference_dnc
+from tests.runs import split_of
 
 MARKUP = """<script>document.title = "a" & 'b'</script><img src=x> &amp; {{ 1 }} حريق 火事"""
 WIDTH = 6
@@ -111,7 +113,9 @@ def evaluate(output, config, split, layout, guesses, history=(), variables=None,
         describe=lambda *_: ((guess, 0.0) for guess in guesses),
     )
     fields = {"name": "folder", "left_out": {}, "feature_width": None, "references": {}} | data
-    dataset = Dataset(digest="", splits={"train": split, "test": split}, **fields)
+    dataset = Dataset(
+        digest="", splits={"train": split, "test": split}, derived=Derived(output), **fields
+    )
     scorer = Scorer(config, dataset, predictor)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(meteor, "find_jar", lambda: None)
@@ -127,8 +131,8 @@ def clip_report(output, text="", media=footage.clip, config="demo", **options):
         Example(f"{text}{n}", "", 0.3, (Event(0, 0.3, (truth,)),), f"{text}class{n // 4}")
         for n, truth in enumerate(truths)
     ]
-    split = SimpleNamespace(examples=examples, media=media)
-    layout = Clips(clip_items(examples), lambda item: np.zeros(1))
+    split = split_of(examples, media)
+    layout = Clips(clip_items(examples, [1] * 12), lambda item: np.zeros(1))
     config = capera_jax.get_config(config)
     config.data.source = text
     return evaluate(output, config, split, layout, guesses, **options)
@@ -150,7 +154,7 @@ def dnc_report(output, context=True, text=""):
         for name, leaf in shapes.items()
     }
     scores, page = evaluate(
-        *(output, config, SimpleNamespace(examples=examples), layout),
+        *(output, config, split_of(examples), layout),
         guesses=[f"truth {n} guessed {text}" for n in range(3)],
         variables={"params": {"encoder": params}},
         feature_width=WIDTH,

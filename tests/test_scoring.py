@@ -8,9 +8,9 @@ from capera_jax.data.annotations import read_capera
 from capera_jax.data.examples import Event
 from capera_jax.errors import InputError
 from capera_jax.evaluation import meteor
+from capera_jax.evaluation.blind import blind_caption
 from capera_jax.evaluation.scoring import (
     activitynet_scores,
-    blind_caption,
     corpus_scores,
     format_scores,
     score,

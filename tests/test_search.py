@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from capera_jax.data.derived import Derived
 from capera_jax.evaluation.metrics import Sentence
 from capera_jax.inference.consensus import Consensus
 from capera_jax.inference.search import Search, beam_search, sample, top_words
@@ -85,7 +86,7 @@ def test_samples_follow_the_models_distribution_in_any_batch(name):
 def test_consensus_chooses_the_best_mean_cider_against_the_other_samples(tmp_path):
     training = [["a red car"], ["a car drives on a road"], ["a man walks"], ["a red boat"]]
     (tmp_path / "captions.json").write_text(json.dumps(training))
-    consensus = Consensus(tmp_path / "captions.json")
+    consensus = Consensus(tmp_path / "captions.json", Derived(tmp_path))
     samples = ["a man", "a red car on a red road", "a red car drives", "car drives on", "", "a"]
     sentences = list(map(Sentence, samples))
     expected = [[consensus.cider.score(a, [b]) for b in sentences] for a in sentences]

@@ -42,7 +42,7 @@ def test_the_reward_is_cider_d_with_the_frequencies_of_train():
 
     train = [[caption() for _ in range(rng.integers(1, 4))] for _ in range(30)]
     said = [[caption()[1:], caption()[1:], event[0][1:]] for event in train[:3]]
-    cider = Cider([[sentence(ids[1:]) for ids in event] for event in train])
+    cider = Cider.of([[sentence(ids[1:]) for ids in event] for event in train])
     expected = [
         [cider.score(sentence(ids), [sentence(truth[1:]) for truth in event]) for ids in samples]
         for samples, event in zip(said, train, strict=False)

@@ -8,11 +8,13 @@ import pytest
 
 import capera_jax
 from capera_jax.data.datasets import Dataset
+from capera_jax.data.derived import Derived
 from capera_jax.data.examples import Event, Example
 from capera_jax.data.layouts import Clips, clip_items
 from capera_jax.evaluation import meteor, scoring
 from capera_jax.training.scores import Scorer
 from capera_jax.training.sharding import make_mesh
+from tests.runs import split_of
 
 TRUTHS = [f"a{n} b{n} c{n} d{n}" for n in range(6)]
 GUESSES = [*TRUTHS[:3], *["the same words"] * 3]
@@ -20,15 +22,15 @@ GUESSES = [*TRUTHS[:3], *["the same words"] * 3]
 
 def evaluate(output, batch_size=1):
     examples = [Example(str(n), "", 1, (Event(0, 1, (text,)),)) for n, text in enumerate(TRUTHS)]
-    splits = dict.fromkeys(["train", "test"], SimpleNamespace(examples=examples))
+    splits = dict.fromkeys(["train", "test"], split_of(examples))
     predictor = SimpleNamespace(
         batch_size=batch_size,
         mesh=make_mesh(),
         encode=lambda _, inputs: (np.asarray(inputs), None),
         describe=lambda _, contexts: ((GUESSES[n], 0.0) for [n] in contexts),
     )
-    dataset = Dataset("folder", "", splits, {}, None, {})
-    layout = Clips(clip_items(examples), lambda item: np.array([item.index]))
+    dataset = Dataset("folder", "", splits, {}, None, {}, Derived(output))
+    layout = Clips(clip_items(examples, [1] * 6), lambda item: np.array([item.index]))
     scorer = Scorer(capera_jax.get_config("demo"), dataset, predictor)
     return scorer.evaluate({}, 0, "test", layout, output)[0]
 

@@ -17,7 +17,7 @@ import capera_jax
 from capera_jax.data.tokenizer import Vocabulary
 from capera_jax.inference import evaluate
 from capera_jax.training import experiment, loop, utilisation
-from capera_jax.training.features import FrozenBackbone
+from capera_jax.training.frozen import FrozenBackbone
 from capera_jax.training.logs import Meter
 from capera_jax.workdir import Workdir
 from tests.runs import (
@@ -31,6 +31,7 @@ from tests.runs import (
     refused,
     render,
     succeed,
+    unshard,
     write_vit,
 )
 
@@ -129,8 +130,7 @@ def test_a_newer_format_and_a_strangers_folder_are_left_alone(toy, copy, tmp_pat
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(toy, copy, tmp_path):
     cache = shutil.copytree(read(copy / "config.json")["config"]["cache_dir"], tmp_path / "cache")
-    for path in cache.glob("features/*/*.npy"):
-        np.save(path, np.load(path) * np.nan)
+    unshard(cache, lambda features: features * np.nan)
     result = capera(
         *toy, f"--workdir={copy}", "--config.train.steps=9", f"--config.cache_dir={cache}"
     )

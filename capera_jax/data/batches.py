@@ -1,12 +1,10 @@
-"""The Grain pipelines. A training batch is a function of the seed and the step alone."""
+"""Batches for training and evaluation. A training batch follows from the seed and the step."""
 
 import functools
-import signal
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol
 
-import grain
 import jax
 import numpy as np
 
@@ -21,11 +19,16 @@ from capera_jax.data.packing import (
     power_of_two,
     round_up,
 )
+from capera_jax.data.threads import read_ahead
 from capera_jax.models.text import Captions
 from capera_jax.training.step import Batch
 
-T = TypeVar("T")
 SAMPLED_ITEMS = 8192  # About as many items' batches are planned to choose the shapes.
+AT_ONCE = 4  # So many batches are read at a time.
+
+
+class Tokenized(Protocol):
+    def __getitem__(self, caption: str, /) -> Tokens: ...
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 
 
 class TrainingBatches:
-    def __init__(self, layout: Layout, tokens: Mapping[str, Tokens], batching: Batching) -> None:
+    def __init__(self, layout: Layout, tokens: Tokenized, batching: Batching) -> None:
         self.layout, self.tokens, self.batching = layout, tokens, batching
         steps = min(max(SAMPLED_ITEMS // batching.size, 32), 1024)
         sample = [self._draw(step) for step in range(steps)]
@@ -118,35 +121,13 @@ class TrainingBatches:
         return jax.tree.map(lambda *arrays: np.stack(arrays), *packed)
 
 
-def outlast_sigterm(worker: int, workers: int) -> None:
-    """A scheduler signals every process of a job, and the loop needs batches until it has saved."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-
-
-def read_ahead(
-    read: Callable[[Any], T], jobs: Sequence[Any], threads: int = 2, workers: int = 0
-) -> Generator[T, None, None]:
-    """`read(job)` for each job in order, done ahead on threads, or in `workers` processes."""
-    if not jobs:
-        return
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
-    dataset = grain.MapDataset.source(jobs).map(read).to_iter_dataset(options)
-    if workers:
-        dataset = dataset.mp_prefetch(grain.MultiprocessingOptions(workers), outlast_sigterm)
-    iterator = iter(dataset)
-    try:
-        yield from iterator
-    finally:
-        iterator.close()
-
-
 def evaluation_batches(layout: Layout, size: int, share: Share) -> Iterator[tuple[Any, list[int]]]:
     """Every item once and in order: the encoder's inputs, and each event's context in them."""
     rows = layout.rows(min(size, len(layout.items)), share.shards)
 
     def fill(start: int) -> tuple[Any, list[int]]:
-        items = layout.items[start : start + size]
+        items = list(layout.items[start : start + size])
         shape = (rows, *map(power_of_two, layout.need(items, rows)))
         return layout.fill(items, shape, share=share)
 
-    return read_ahead(fill, range(0, len(layout.items), size))
+    return read_ahead(fill, range(0, len(layout.items), size), AT_ONCE)

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +18,7 @@ from capera_jax.data.examples import Event, Example
 from capera_jax.data.features import read_features
 from capera_jax.data.index import FORMAT_VERSION, Index, Problem, Record
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, Unseen
+from capera_jax.data.threads import cores
 from capera_jax.data.video import Media, Video
 from capera_jax.errors import MediaError
 from capera_jax.files import file_digest
@@ -58,13 +58,13 @@ class Builder(dataset_builder.ShardBasedBuilder):
         """TFDS runs this in a temporary folder, which it renames only on success."""
         total = sum(map(len, self._listing.splits.values()))
         with (
-            ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as self._pool,
+            ThreadPoolExecutor(cores()) as self._pool,
             tqdm(
                 desc=f"Preparing {self.name}", total=total, unit="video", mininterval=1
             ) as self._progress,
         ):
             super()._download_and_prepare(dl_manager, download_config)
-        self._index.check(self._skip_bad)
+        self._index.summary().check(self._skip_bad)
         self._index.write(Path(self.data_dir))
 
     def _shard_iterators_per_split(self, _: Any) -> dict[str, list[Callable[[], _Examples]]]:
@@ -144,7 +144,7 @@ def _shards(entries: list[Entry]) -> Iterator[list[Entry]]:
 
 
 def _video_example(entry: Entry, media: Media, name: str) -> Example:
-    with Video(media, name) as video:
+    with Video(media, name, alone=False) as video:
         video.check()
     if (start := entry.events[-1].start) > video.duration + _LATE_SECONDS:
         raise MediaError(f"{name}: it lasts {video.duration:g} s, but an event is at {start:g} s.")

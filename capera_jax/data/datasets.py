@@ -1,23 +1,37 @@
 """Prepares a data set once, and opens it for reading."""
 
 import errno
+import functools
 import logging
 import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from filelock import FileLock, Timeout
+from jaxtyping import Int
 
 from capera_jax import files
-from capera_jax.data.examples import SPLITS, Example
+from capera_jax.data.derived import Derived
+from capera_jax.data.examples import SPLITS, Event, Example
 from capera_jax.data.features import Features, read_features
-from capera_jax.data.index import FORMAT_VERSION, INDEX_FILE, Index, Problem, Record
+from capera_jax.data.index import (
+    FORMAT_VERSION,
+    INDEX_FILE,
+    Problem,
+    Record,
+    open_index,
+    parse_record,
+    tabulate,
+)
+from capera_jax.data.lazy import Lazy
 from capera_jax.data.sources.activitynet import list_activitynet
 from capera_jax.data.sources.capera import list_capera
-from capera_jax.data.sources.folder import list_folder
+from capera_jax.data.sources.folder import folder_root, folder_state, list_folder
 from capera_jax.data.sources.listing import Clip, Listing, Missing, References, Unseen
 from capera_jax.data.sources.synthetic import list_synthetic
 from capera_jax.data.video import Media
@@ -43,23 +57,35 @@ class DataSpec:
 class Split:
     """Examples and their media. It can be pickled, and read from many threads."""
 
-    def __init__(
-        self, records: Sequence[Record], root: Path, folder: Path, tfds_split: str
-    ) -> None:
-        self.examples: Sequence[Example] = [record.example for record in records]
-        self._records, self._root = records, root
+    def __init__(self, table: pa.Table, root: Path, folder: Path, tfds_split: str) -> None:
+        self._records, self._root = table["record"], root
         self._folder, self._tfds_split = folder, tfds_split
         self._source: Sequence[dict[str, Any]] | None = None
+        self.event_counts: Int[np.ndarray, " examples"] = table["events"].to_numpy()
+        self.caption_counts: Int[np.ndarray, " examples"] = table["captions"].to_numpy()
 
     def __len__(self) -> int:
-        return len(self.examples)
+        return len(self._records)
+
+    def _record(self, i: int) -> Record:
+        return parse_record(self._records[i].as_py())
+
+    @property
+    def examples(self) -> Sequence[Example]:
+        return Lazy(lambda i: self._record(i).example, range(len(self)))
+
+    def events(self) -> Iterator[Event]:
+        return (event for example in self.examples for event in example.events)
+
+    def captions(self) -> Iterator[str]:
+        return (caption for event in self.events() for caption in event.captions)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_source": None}
 
     def media(self, i: int) -> Media:
         """A clip's encoded bytes, or the path of a long video."""
-        if path := self._records[i].path:
+        if path := self._record(i).path:
             return self._root / path
         with _opening:
             if self._source is None:
@@ -70,12 +96,12 @@ class Split:
 
     def features(self, i: int) -> Features:
         """The features that the source supplies. The rows are equal slices of the duration."""
-        record = self._records[i]
+        record = self._record(i)
         assert record.path and record.rows, "this data set has videos, not features"
         return read_features(self._root / record.path, record.group)
 
     def rows(self, i: int) -> int:
-        return self._records[i].rows
+        return self._record(i).rows
 
 
 @dataclass(frozen=True)
@@ -86,6 +112,7 @@ class Dataset:
     left_out: dict[str, list[str]]
     feature_width: int | None  # Set when the source supplies features rather than video.
     references: References  # As written, for ActivityNet's official protocol; less `left_out`.
+    derived: Derived  # For what follows from `digest`.
     key: str = ""  # Of the prepared set.
 
 
@@ -95,17 +122,22 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
     `key` names the set that another host made from its copy, whose files have other dates.
     """
     cache_dir = files.location(cache_dir)
-    listing = _list(spec, files.local(cache_dir))
-    if spec.captions_only:
-        listing = _without_training_media(listing)
-    shared = cache_dir / "datasets" / spec.name / (key or _key(listing)) / FORMAT_VERSION
+    derived, listing = Derived.within(cache_dir), functools.cache(lambda: _list(spec, cache_dir))
+    if spec.name == "folder":  # It may be of any size, so it is listed only when it has changed.
+        root, references = folder_root(_source(spec)), {}
+        if not key:
+            state = folder_state(_source(spec), listing, derived), spec.captions_only
+            key = derived.of("folders").value("key", lambda: _key(listing()), *state)
+    else:
+        root, references, key = listing().root, listing().references, key or _key(listing())
+    shared = cache_dir / "datasets" / spec.name / key / FORMAT_VERSION
     folder = files.local(shared)  # A bucket's set is built and read on this host's disk.
     if not (folder / INDEX_FILE).exists() and (shared / INDEX_FILE).exists():
         log.info("Downloading %s", shared)
         files.copy(shared, folder, last=INDEX_FILE)
     if not (folder / INDEX_FILE).exists():
         try:
-            _build(spec, listing, folder)
+            _build(spec, listing(), folder)
         except (OSError, RuntimeError) as error:  # ArrayRecord raises the latter.
             if getattr(error, "errno", 0) == errno.ENOSPC or "No space left" in str(error):
                 raise RunStopped(f"The disk that holds {cache_dir} is full.") from None
@@ -116,16 +148,21 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
     if not (shared / INDEX_FILE).exists():
         log.info("Uploading %s", shared)
         files.copy(folder, shared, last=INDEX_FILE)
-    index = Index.read(folder)
-    index.check(spec.skip_bad)
-    _report(index.problems, folder)
-    return _open(spec, listing, index, folder)
+    return _open(spec, folder, root.absolute(), references, derived)
+
+
+def _source(spec: DataSpec) -> Path:
+    if "://" in spec.source:
+        raise InputError(f"data.source must be a folder. Copy or mount {spec.source} as one.")
+    return Path(spec.source or f"data/{spec.name}").expanduser()
 
 
 def _list(spec: DataSpec, cache_dir: Path) -> Listing:
-    if "://" in spec.source:
-        raise InputError(f"data.source must be a folder. Copy or mount {spec.source} as one.")
-    source = Path(spec.source or f"data/{spec.name}").expanduser()
+    listing = _list_all(spec, _source(spec), files.local(cache_dir))
+    return _without_training_media(listing) if spec.captions_only else listing
+
+
+def _list_all(spec: DataSpec, source: Path, cache_dir: Path) -> Listing:
     match spec.name:
         case "capera":
             return list_capera(source, cache_dir / "downloads", not spec.captions_only)
@@ -203,7 +240,12 @@ def _report(problems: list[Problem], folder: Path) -> None:
     log.warning("%s videos are left out: %s. See %s", f"{len(problems):,}", first, path)
 
 
-def _open(spec: DataSpec, listing: Listing, index: Index, folder: Path) -> Dataset:
+def _open(
+    spec: DataSpec, folder: Path, root: Path, written: References, derived: Derived
+) -> Dataset:
+    summary, tables = open_index(folder, derived)
+    summary.check(spec.skip_bad)
+    _report(summary.problems, folder)
     # The choice of validation is a view, so that both share one copy of the videos.
     merged = not spec.validation and spec.name in ("capera", "activitynet")
     parts = {split: [split] for split in SPLITS}
@@ -211,18 +253,18 @@ def _open(spec: DataSpec, listing: Listing, index: Index, folder: Path) -> Datas
         parts |= {"train": ["train", "val"], "val": []}
     splits, left_out, references = {}, {}, {}
     for split, names in parts.items():
-        records = [record for name in names for record in index.records[name]]
-        tfds_split = "+".join(name for name in names if index.records[name])
-        splits[split] = Split(records, listing.root.absolute(), folder, tfds_split)
-        left_out[split] = [problem.id for problem in index.problems if problem.split in names]
-        if listing.references:
+        table = pa.concat_tables([tables[name] for name in names] or [tabulate([])])
+        tfds_split = "+".join(name for name in names if len(tables[name]))
+        splits[split] = Split(table, root, folder, tfds_split)
+        left_out[split] = [problem.id for problem in summary.problems if problem.split in names]
+        if written:
             gone = set(left_out[split])
             references[split] = [
                 {key: events for file in group for key, events in file.items() if key not in gone}
-                for group in zip(*(listing.references[name] for name in names), strict=True)
+                for group in zip(*(written[name] for name in names), strict=True)
             ]
-    width = max(record.width for records in index.records.values() for record in records)
-    content = files.digest([spec.name, index.digest, merged])
+    content, key = files.digest([spec.name, summary.digest, merged]), folder.parent.name
+    width = max(summary.widths.values()) or None
     return Dataset(
-        spec.name, content, splits, left_out, width or None, references, folder.parent.name
+        spec.name, content, splits, left_out, width, references, derived.of(content), key
     )

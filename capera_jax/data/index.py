@@ -1,13 +1,18 @@
-"""The small file in a prepared set that says what its records hold, so none need be read."""
+"""The file in a prepared set that says what its records hold, so none need be read."""
 
+import functools
 import json
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import pyarrow as pa
+
+from capera_jax.data.derived import Derived
 from capera_jax.data.examples import SPLITS, Event, Example
 from capera_jax.errors import InputError, some
-from capera_jax.files import digest, write_bytes
+from capera_jax.files import digest, file_digest, write_bytes
 
 # Raise it whenever the records, the index or the rendered scenes change.
 FORMAT_VERSION = "1.0.0"
@@ -33,6 +38,33 @@ class Problem:
     expected: bool = False
 
 
+@dataclass(frozen=True)
+class Summary:
+    """All of an index but its records."""
+
+    digest: str
+    problems: list[Problem]
+    usable: int
+    widths: dict[str, int]  # Each width of supplied features, by a video that has it.
+
+    def check(self, skip_bad: bool) -> None:
+        """Raises unless the set is fit to use."""
+        bad = [problem for problem in self.problems if not problem.expected]
+        if not self.usable:
+            first = some([problem.message for problem in self.problems], 3)
+            raise InputError(f"None of the {len(self.problems):,} videos can be used: {first}")
+        if bad and not skip_bad:
+            lines = "".join(f"\n  {problem.split}: {problem.message}" for problem in bad)
+            raise InputError(
+                f"{len(bad):,} of the {self.usable + len(self.problems):,} videos are missing or "
+                f"unreadable:{lines}\n"
+                "Fetch or mend them, or go on without them: --config.data.skip_bad=True"
+            )
+        if len(self.widths) > 1:
+            found = some([f"{width} in {name}" for name, width in self.widths.items()])
+            raise InputError(f"The features differ in width: {found}. Use one extractor for all.")
+
+
 @dataclass
 class Index:
     records: dict[str, list[Record]] = field(default_factory=lambda: {s: [] for s in SPLITS})
@@ -53,24 +85,38 @@ class Index:
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{folder} is damaged. Delete it, and it is prepared again.") from None
 
-    def check(self, skip_bad: bool) -> None:
-        """Raises unless the set is fit to use."""
-        bad = [problem for problem in self.problems if not problem.expected]
-        usable = sum(map(len, self.records.values()))
-        if not usable:
-            first = some([problem.message for problem in self.problems], 3)
-            raise InputError(f"None of the {len(self.problems):,} videos can be used: {first}")
-        if bad and not skip_bad:
-            lines = "".join(f"\n  {problem.split}: {problem.message}" for problem in bad)
-            raise InputError(
-                f"{len(bad):,} of the {usable + len(self.problems):,} videos are missing or "
-                f"unreadable:{lines}\n"
-                "Fetch or mend them, or go on without them: --config.data.skip_bad=True"
-            )
-        widths = {r.width: r.example.id for records in self.records.values() for r in records}
-        if len(widths) > 1:
-            found = some([f"{width} in {name}" for width, name in widths.items()])
-            raise InputError(f"The features differ in width: {found}. Use one extractor for all.")
+    def summary(self) -> Summary:
+        records = [record for split in SPLITS for record in self.records[split]]
+        ids = {record.width: record.example.id for record in records}
+        return Summary(self.digest, self.problems, len(records), {ids[w]: w for w in ids})
+
+
+def open_index(folder: Path, derived: Derived) -> tuple[Summary, dict[str, pa.Table]]:
+    """The summary and each split's table. Only the first opening parses the whole index."""
+    derived = derived.of(file_digest(folder / INDEX_FILE))
+    index = functools.cache(lambda: Index.read(folder))
+
+    def table(split: str) -> pa.Table:
+        return derived.table(split, lambda: tabulate(index().records[split]))
+
+    summary = derived.value("summary", lambda: asdict(index().summary()))
+    summary["problems"] = [Problem(**problem) for problem in summary["problems"]]
+    return Summary(**summary), {split: table(split) for split in SPLITS}
+
+
+def tabulate(records: Sequence[Record]) -> pa.Table:
+    """Each record as JSON, which tells 0 from 0.0 as the cache's names do, and its counts."""
+    events = [record.example.events for record in records]
+    columns = {
+        "record": pa.array([json.dumps(r, default=vars) for r in records], pa.large_string()),
+        "events": pa.array(map(len, events), pa.int32()),
+        "captions": pa.array([sum(len(e.captions) for e in own) for own in events], pa.int32()),
+    }
+    return pa.table(columns)
+
+
+def parse_record(text: str) -> Record:
+    return _record(**json.loads(text))
 
 
 def _record(example: dict[str, Any], **link: Any) -> Record:

@@ -7,8 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from capera_jax.data.examples import Event, Example
+from capera_jax.data.lazy import Lazy
 from capera_jax.data.packing import Share, balance, extent, round_up
 from capera_jax.data.sampling import event_rows
+from capera_jax.data.threads import decoders
 from capera_jax.models.dnc import Lanes
 
 
@@ -29,15 +31,23 @@ Reader = Callable[[Item], np.ndarray]
 WHOLE = Share()
 
 
-def clip_items(examples: Sequence[Example]) -> list[Item]:
-    return [Item(i, (event,)) for i, example in enumerate(examples) for event in example.events]
+def clip_items(examples: Sequence[Example], event_counts: Sequence[int] | np.ndarray) -> Lazy[Item]:
+    starts = np.concatenate([[0], np.cumsum(event_counts, dtype=int)])
+
+    def item(number: int) -> Item:
+        index = int(starts.searchsorted(number, "right")) - 1
+        return Item(index, (examples[index].events[number - starts[index]],))
+
+    return Lazy(item, range(starts[-1]))
 
 
-def video_items(examples: Sequence[Example], rows: Sequence[int]) -> list[Item]:
-    return [
-        Item(i, e.events, tuple(event_rows(v.start, v.end, e.duration, rows[i]) for v in e.events))
-        for i, e in enumerate(examples)
-    ]
+def video_items(examples: Sequence[Example], rows: Sequence[int]) -> Lazy[Item]:
+    def item(index: int) -> Item:
+        video, count = examples[index], rows[index]
+        spans = (event_rows(e.start, e.end, video.duration, count) for e in video.events)
+        return Item(index, video.events, tuple(spans))
+
+    return Lazy(item, range(len(examples)))
 
 
 class Layout(Protocol):
@@ -68,6 +78,7 @@ class Clips:
     items: Sequence[Item]
     read: Reader
     noise: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
+    decodes: bool = False  # Whether `read` decodes video, which is worth every core.
 
     def rows(self, items: int, shards: int) -> int:
         return round_up(items, shards)
@@ -85,7 +96,8 @@ class Clips:
     ) -> tuple[np.ndarray, list[int]]:
         rows = share.rows(shape[0])
         real = [row for row in rows if row < len(items)]
-        clips = [self.read(items[row]) for row in real]
+        wanted = [items[row] for row in real]
+        clips = list(decoders().map(self.read, wanted) if self.decodes else map(self.read, wanted))
         if self.noise and rng is not None:
             rngs = rng.spawn(len(items))  # One for each, so that it is the same on any host.
             clips = [self.noise(clip, rngs[row]) for row, clip in zip(real, clips, strict=True)]

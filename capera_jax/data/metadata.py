@@ -54,7 +54,12 @@ def read_metadata(source: Path) -> list[Row]:
     """One row for each file, in order of first mention, from a metadata file or its folder."""
     spans: dict[str, dict[tuple[float, float], tuple[str, ...]]] = {}
     splits: dict[str, str] = {}
-    for folder, path in _find(source).items():
+    found = metadata_files(source)
+    if bare := [folder for folder, path in found.items() if not path]:
+        log.warning("In %s, %s has no metadata file and is left out.", source, some(bare))
+    for folder, path in found.items():
+        if not path:
+            continue
         records = _records(path)
         times = (fields.get(key) for _, fields in records for key in ("start", "end"))
         decimal_comma = any(_DECIMAL_COMMA.fullmatch(str(time)) for time in times)
@@ -92,8 +97,8 @@ def describes_a_file(headings: Iterable[str]) -> bool:
     return not keys.isdisjoint(_NAME_KEYS) and any(map(_CAPTION_KEY.fullmatch, keys))
 
 
-def _find(source: Path) -> dict[str, Path]:
-    """Each metadata file, by the folder within the source that its paths start from."""
+def metadata_files(source: Path) -> dict[str, Path | None]:
+    """By the folder within the source that their paths start from. A split's may have none."""
     if source.is_file() or (source.suffix.lower() in _IS_TABLE and not source.is_dir()):
         return {"": source}
     if path := _file_in(source):
@@ -103,8 +108,8 @@ def _find(source: Path) -> dict[str, Path]:
         for folder in sorted([*source.glob("*/"), *source.glob("data/*/")])
         if folder.name.lower() in SPLIT_NAMES
     ]
-    found = {folder: path for folder in folders if (path := _file_in(source / folder))}
-    if not found:
+    found = {folder: _file_in(source / folder) for folder in folders}
+    if not any(found.values()):
         others = [path.name for path in sorted(source.glob("[Mm]etadata*"))]
         raise InputError(
             f"There is no {source / 'metadata.jsonl'} or metadata.csv"
@@ -114,8 +119,6 @@ def _find(source: Path) -> dict[str, Path]:
             "or a table with the columns file_name and caption, "
             "and name its folder: --config.data.source=DIR"
         )
-    if bare := [folder for folder in folders if folder not in found]:
-        log.warning("In %s, %s has no metadata file and is left out.", source, some(bare))
     return found
 
 

@@ -18,7 +18,6 @@ _MAX_GAP = 600.0  # Seconds between frames. More is a broken timestamp, not a pa
 _MAX_DAMAGED = 12  # Frames in a row that may fail to decode.
 _ROUNDING = 6e-4  # Matroska rounds times to milliseconds.
 _INDEXED = ("avi", "matroska", "mov")  # Other formats list only the places already visited.
-_THREADED_PIXELS = 1280 * 720  # Smaller videos are better decoded several at a time.
 
 
 class _Shown(NamedTuple):
@@ -37,8 +36,8 @@ class Playback:
     _next: _Shown | None
     _frames: Iterator[_Shown]
 
-    def __init__(self, file: BinaryIO, name: str) -> None:
-        self._file, self._name = file, name
+    def __init__(self, file: BinaryIO, name: str, threaded: bool) -> None:
+        self._file, self._name, self._threaded = file, name, threaded
         self._container, self._stream = open_video(file)
         self._tick = float(self._stream.time_base or 0)
         # AVI stores only decoding times. Broken timestamps give way to counting frames.
@@ -179,7 +178,7 @@ class Playback:
         self.close()
         self._container, self._stream = open_video(self._file)
         codec = self._stream.codec_context
-        if codec.width * codec.height >= _THREADED_PIXELS:
+        if self._threaded:
             codec.thread_type = "AUTO"
         else:
             codec.thread_count = 1

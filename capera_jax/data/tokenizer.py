@@ -1,9 +1,10 @@
 """Captions as the decoder's token ids, and back."""
 
+import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from capera_jax.errors import InputError
 from capera_jax.evaluation import ptb
 
 WORDS = "words"
+CAPTIONS_AT_ONCE = 4096
 # The start and end tokens of BERT's family, GPT-2's, and RoBERTa's.
 MARKERS = (("[CLS]", "[SEP]"), ("<|endoftext|>", "<|endoftext|>"), ("<s>", "</s>"))
 
@@ -53,16 +55,21 @@ class Vocabulary:
     def spellings(self) -> list[str | None]:
         return [self.tokenizer.id_to_token(piece) for piece in self.pieces]
 
-    def encode(self, captions: Iterable[str]) -> dict[str, list[int]]:
+    @property
+    def digest(self) -> str:
+        return files.digest(self.to_dict())
+
+    def stream(self, captions: Iterable[str]) -> Iterator[list[int]]:
         """Each caption's ids, from the start token to the end token."""
-        distinct = list(dict.fromkeys(captions))
         split = ptb.tokenize if isinstance(self.tokenizer.model, models.WordLevel) else str.split
-        texts = [" ".join(split(caption)) for caption in distinct]
-        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        return {
-            caption: [self.start, *(self._ids[piece] for piece in encoding.ids), self.end]
-            for caption, encoding in zip(distinct, encodings, strict=True)
-        }
+        texts = (" ".join(split(caption)) for caption in captions)
+        while batch := list(itertools.islice(texts, CAPTIONS_AT_ONCE)):
+            for encoding in self.tokenizer.encode_batch_fast(batch, add_special_tokens=False):
+                yield [self.start, *(self._ids[piece] for piece in encoding.ids), self.end]
+
+    def encode(self, captions: Iterable[str]) -> dict[str, list[int]]:
+        distinct = list(dict.fromkeys(captions))
+        return dict(zip(distinct, self.stream(distinct), strict=True))
 
     def decode(self, ids: Iterable[int]) -> str:
         text = self.tokenizer.decode([self.pieces[id] for id in ids])
@@ -75,18 +82,23 @@ class Vocabulary:
 
     def trim(self, captions: Iterable[str]) -> "Vocabulary":
         """Only the pieces that these captions use, which makes the softmax far smaller."""
-        used = {self.pieces[id] for ids in self.encode(captions).values() for id in ids}
+        used = {self.pieces[id] for ids in self.stream(captions) for id in ids}
         return Vocabulary(self.tokenizer, sorted(used))
 
-    def save(self, path: Path) -> None:
+    def to_dict(self) -> dict[str, Any]:
         tokenizer = json.loads(self.tokenizer.to_str())
-        stored = {"tokenizer": tokenizer, "pieces": self.pieces if self.trimmed else None}
-        files.write_bytes(path, json.dumps(stored).encode())
+        return {"tokenizer": tokenizer, "pieces": self.pieces if self.trimmed else None}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Vocabulary":
+        return cls(Tokenizer.from_str(json.dumps(stored["tokenizer"])), stored["pieces"])
+
+    def save(self, path: Path) -> None:
+        files.write_bytes(path, json.dumps(self.to_dict()).encode())
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
-        stored = json.loads(path.read_bytes())
-        return cls(Tokenizer.from_str(json.dumps(stored["tokenizer"])), stored["pieces"])
+        return cls.from_dict(json.loads(path.read_bytes()))
 
 
 def word_vocabulary(captions: Iterable[str], min_count: int = 1) -> Vocabulary:

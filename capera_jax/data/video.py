@@ -33,7 +33,8 @@ _DECODE_ALL_SECONDS = 30
 class Video:
     """An open video, for one thread at a time. A photo is a video of one frame and no duration."""
 
-    def __init__(self, media: Media, name: str | None = None) -> None:
+    def __init__(self, media: Media, name: str | None = None, alone: bool = True) -> None:
+        """A video that is read `alone` is decoded on all cores; one of many takes one core."""
         self.name = name or ("the clip" if isinstance(media, bytes) else str(media))
         self._source: Image.Image | Playback
         self._in_use, self._closed = threading.Lock(), False
@@ -43,7 +44,7 @@ class Video:
             if photo := _read_photo(file):
                 self._source, self.duration = photo, 0.0
             else:
-                self._source = Playback(file, self.name)
+                self._source = Playback(file, self.name, threaded=alone)
                 stack.callback(self._source.close)
                 self.duration = self._source.duration
                 self._orientation = _orientation(self._source.at(0))

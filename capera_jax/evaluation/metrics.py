@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -89,6 +90,17 @@ def rouge_l(candidate: Sentence, references: Sequence[Sentence]) -> float:
     return (1 + ROUGE_BETA**2) * precision * recall / (recall + ROUGE_BETA**2 * precision)
 
 
+def document_frequencies(documents: Iterable[Sequence[Sentence]]) -> dict[str, int]:
+    """An n-gram in one document weighs as much as one in none, so most need no entry."""
+    frequencies = Counter(
+        chain.from_iterable(
+            set().union(*(counts for sentence in document for counts in sentence.ngrams))
+            for document in documents
+        )
+    )
+    return {gram: count for gram, count in frequencies.items() if count > 1}
+
+
 class Cider:
     """CIDEr-D (Vedantam et al. 2015) under the document frequencies of one corpus.
 
@@ -96,16 +108,13 @@ class Cider:
     the references being scored; a reward or a reranker takes them from the training set.
     """
 
-    def __init__(self, documents: Sequence[Sequence[Sentence]]) -> None:
-        frequencies = Counter(
-            chain.from_iterable(
-                set().union(*(counts for sentence in document for counts in sentence.ngrams))
-                for document in documents
-            )
-        )
-        self._rarest = math.log(len(documents))
-        # An n-gram in one document weighs as much as one in none, so most need no entry.
-        self._idf = {gram: self._rarest - math.log(n) for gram, n in frequencies.items() if n > 1}
+    def __init__(self, documents: int, frequencies: Mapping[str, int]) -> None:
+        self._rarest = math.log(documents)
+        self._idf = {gram: self._rarest - math.log(n) for gram, n in frequencies.items()}
+
+    @classmethod
+    def of(cls, documents: Sequence[Sequence[Sentence]]) -> Self:
+        return cls(len(documents), document_frequencies(documents))
 
     def score(self, candidate: Sentence, references: Sequence[Sentence]) -> float:
         """One sample's score, from 0 to 10. A corpus scores the mean of its samples."""
@@ -148,15 +157,6 @@ class Cider:
         lengths = np.array([max(sentence.length, 1) for sentence in sentences])
         gaps = lengths[:, None] - lengths
         return 10 / ORDERS * cosines * np.exp(-(gaps**2) / (2 * CIDER_SIGMA**2))
-
-    def direction(self, sentence: Sentence) -> dict[str, float]:
-        """TF-IDF weights, of unit length in each order: a dot product sums the four cosines."""
-        return {
-            gram: count * self._idf.get(gram, self._rarest) / norm
-            for counts in sentence.ngrams
-            if (norm := self._norm(counts))
-            for gram, count in counts.items()
-        }
 
     def _norm(self, counts: Counter[str]) -> float:
         idf, rarest = self._idf.get, self._rarest

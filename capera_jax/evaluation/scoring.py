@@ -132,30 +132,6 @@ def activitynet_scores(
     return _percent(means) | {"count": len(videos)}
 
 
-def blind_caption(training_captions: Sequence[Sequence[str]]) -> str:
-    """The training caption with the highest mean TF-IDF n-gram cosine to all training captions.
-
-    Captions come grouped by clip or event. Given to every video, it scores without seeing any.
-    """
-    times = Counter(text for captions in training_captions for text in captions)
-    if not times:
-        raise InputError("There are no training captions to choose a blind baseline from.")
-    sentences = {text: Sentence(text) for text in times}
-    cider = Cider([[sentences[text] for text in captions] for captions in training_captions])
-    # The cosines to all captions sum to one dot product with the sum of their directions.
-    centre: dict[str, float] = defaultdict(float)
-    for text, count in times.items():
-        for gram, weight in cider.direction(sentences[text]).items():
-            centre[gram] += count * weight
-
-    def closeness(text: str) -> float:
-        return sum(
-            weight * centre[gram] for gram, weight in cider.direction(sentences[text]).items()
-        )
-
-    return " ".join(max(sorted(times), key=closeness).split())
-
-
 def format_scores(scores: Mapping[str, Any]) -> str:
     """A table with a row for the scores, and for their `blind` and `activitynet` entries."""
     protocol = scores.get("protocol", "corpus" if "distinct" in scores else "activitynet")
@@ -187,7 +163,7 @@ def format_scores(scores: Mapping[str, Any]) -> str:
 
 def _metrics(samples: Sequence[Sample]) -> tuple[dict[str, Any], list[float]]:
     """All but METEOR for one corpus, and each sample's CIDEr-D."""
-    cider = Cider([references for _, references in samples])
+    cider = Cider.of([references for _, references in samples])
     ciders = [cider.score(*sample) for sample in samples]
     scores = {f"bleu_{n}": value for n, value in enumerate(bleu(samples), 1)}
     scores["rouge_l"] = statistics.fmean([rouge_l(*sample) for sample in samples])

@@ -14,11 +14,11 @@ import numpy as np
 
 from capera_jax import build
 from capera_jax.data.arrays import ArrayVideo
-from capera_jax.data.batches import read_ahead
 from capera_jax.data.features import read_features
 from capera_jax.data.layouts import empty_lanes
 from capera_jax.data.packing import power_of_two, round_up
 from capera_jax.data.sampling import WINDOWS_AT_ONCE, Footage, event_rows, pieces
+from capera_jax.data.threads import read_ahead
 from capera_jax.data.video import Video, find_media
 from capera_jax.errors import InputError, MediaError, own_errors, some
 from capera_jax.inference.formats import Caption

@@ -1,6 +1,7 @@
 """A model's compiled encoder and search, on a mesh."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -51,13 +52,16 @@ class Predictor:
         contexts, carry = self._encode(self._whole(variables), inputs, carry)
         return to_host(contexts), carry
 
-    def describe(self, variables: Variables, contexts: HostContexts) -> Iterator[tuple[str, float]]:
+    def describe(
+        self, variables: Variables, contexts: Iterable[Float[np.ndarray, "prefix width"]]
+    ) -> Iterator[tuple[str, float]]:
         """Each context's caption, and the mean log-probability of its tokens."""
-        size = round_up(min(self.batch_size, power_of_two(len(contexts))), self.shards)
-        variables = self._whole(variables)
-        for start in range(0, len(contexts), size):
-            batch = contexts[start : start + size]
-            padded = put(pad_rows(batch, size), by_rows(self.mesh))
+        stream, variables = iter(contexts), self._whole(variables)
+        first = list(itertools.islice(stream, self.batch_size))
+        size = round_up(min(self.batch_size, power_of_two(len(first))), self.shards)
+        stream = itertools.chain(first, stream)
+        while batch := list(itertools.islice(stream, size)):
+            padded = put(pad_rows(np.stack(batch), size), by_rows(self.mesh))
             found, logprobs = to_host(self._search(variables, padded)[:2])
             for tokens, logprob in zip(found[: len(batch)], logprobs, strict=False):
                 if self._consensus:

@@ -13,7 +13,7 @@ from capera_jax import build, files
 from capera_jax.config import assign, check, get_config
 from capera_jax.data.tokenizer import Vocabulary
 from capera_jax.errors import InputError
-from capera_jax.training.features import FrozenBackbone
+from capera_jax.training.frozen import FrozenBackbone
 from capera_jax.training.sharding import make_mesh, place, put, to_host
 from capera_jax.training.step import Variables
 from capera_jax.weights.backbones import RANDOM, load_variables, weights_digest

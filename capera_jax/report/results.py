@@ -36,7 +36,7 @@ def score_each(
     """Under the whole split's document frequencies, so that their mean is the split's CIDEr-D."""
     parse = functools.cache(Sentence)
     events = [(item, event) for item in items for event in item.events]
-    cider = Cider([[*map(parse, event.captions)] for _, event in events])
+    cider = Cider.of([[*map(parse, event.captions)] for _, event in events])
 
     def score(caption: str, event: Event) -> float:
         return 100 * cider.score(parse(caption), [*map(parse, event.captions)])

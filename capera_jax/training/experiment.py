@@ -17,10 +17,8 @@ from capera_jax.config import check
 from capera_jax.data.batches import TrainingBatches
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.examples import SPLITS
-from capera_jax.data.layouts import Layout
-from capera_jax.data.packing import Tokens
+from capera_jax.data.layouts import Clips, Layout
 from capera_jax.data.tokenizer import Vocabulary
-from capera_jax.errors import InputError, some
 from capera_jax.inference.evaluate import write_report
 from capera_jax.training.checkpoints import Checkpoints
 from capera_jax.training.inputs import Inputs, open_inputs
@@ -31,6 +29,7 @@ from capera_jax.training.stages import check_schedule, plan_stages
 from capera_jax.training.start import starting_variables
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Variables, cross_entropy, make_step
+from capera_jax.training.tokens import tokenize
 from capera_jax.training.utilisation import flop_counter
 from capera_jax.weights.backbones import RANDOM
 from capera_jax.workdir import Provenance, Workdir, write_arrays
@@ -45,7 +44,7 @@ class Result:
 
 
 def prepare(config: ConfigDict) -> Dataset:
-    """Builds the data set and fills the feature cache."""
+    """Builds the data set and fills the cache of its features or frames."""
     check(config)
     inputs = open_inputs(config)
     for split in SPLITS:
@@ -60,7 +59,7 @@ def train(config: ConfigDict, path: str | Path, profile: range = range(0)) -> di
     hosts.once(lambda: workdir.check_resume(config))
     inputs = open_inputs(config)
     dataset = inputs.dataset
-    captions = sum(len(e.captions) for x in dataset.splits["train"].examples for e in x.events)
+    captions = int(dataset.splits["train"].caption_counts.sum())
     provenance = Provenance(dataset.digest, inputs.weights_digest, dataset.feature_width, captions)
     with workdir.lock():
         hosts.once(lambda: workdir.check_resume(inputs.config, provenance))
@@ -86,7 +85,7 @@ class Run:
         self.config = config = inputs.config
         dataset = inputs.dataset
         stored = Vocabulary.load(workdir.vocabulary) if checkpoints.latest else None
-        self.vocabulary, self.tokens = tokenize(config, dataset, stored)
+        self.vocabulary, self.tokens = hosts.leader_first(lambda: tokenize(config, dataset, stored))
         self.model = build.model(config, len(self.vocabulary), provenance.captions)
         predictor = build.predictor(config, self.model, self.vocabulary, mesh, workdir)
         self.scorer = Scorer(config, dataset, predictor)
@@ -95,7 +94,9 @@ class Run:
             name: inputs.layout(name) for name in wanted if dataset.splits[name].examples
         }
         self.training = self.scored.pop("train")
-        self.stages = plan_stages(config, self.training.items, self.vocabulary, self.tokens)
+        self.stages = plan_stages(
+            config, dataset, self.training.items, self.vocabulary, self.tokens
+        )
         batch = build.smallest_batch(config, dataset.feature_width)
         optimizer = self.stages[0].recipe.optimizer()  # Every stage's begins in the same state.
         self.initialiser = Initialiser(self.model, batch, optimizer, config.seed, mesh)
@@ -137,7 +138,8 @@ class Run:
             log_every=config.train.log_every,
             checkpoint_every=config.train.checkpoint_every,
             patience=config.train.patience,
-            workers=0 if config.encoder.frozen else config.data.workers,
+            decodes=isinstance(self.training, Clips) and self.training.decodes,
+            workers=config.data.workers,
             profile=profile,
         )
         for stage in self.stages:
@@ -162,7 +164,8 @@ class Run:
             variables = self.initialiser.abstract.variables
             overview = parameter_overview.get_parameter_overview(variables, include_stats=False)
             files.write_bytes(workdir.path / "parameters.txt", overview.encode())
-            files.write_json(workdir.captions, self.scorer.training_captions)
+            events = self.inputs.dataset.splits["train"].events()
+            files.write_json_list(workdir.captions, (event.captions for event in events))
             workdir.backbone.unlink(missing_ok=True)
             # Other frozen weights are only referred to; random ones exist nowhere else.
             if backbone and self.config.encoder.weights == RANDOM:
@@ -174,27 +177,3 @@ class Run:
         predictions = self.scorer.predict(variables, "val", self.scored["val"])
         log.info("%s", samples(predictions, 2))
         return hosts.once(lambda: corpus_scores(predictions, with_meteor=False)["cider"])
-
-
-def tokenize(
-    config: ConfigDict, dataset: Dataset, stored: Vocabulary | None
-) -> tuple[Vocabulary, dict[str, Tokens]]:
-    """The run's vocabulary, and the tokens of each training caption."""
-    owned = [
-        (example.id, caption)
-        for example in dataset.splits["train"].examples
-        for event in example.events
-        for caption in event.captions
-    ]
-    if not owned:
-        raise InputError(f"{config.data.source} has no training examples. Mark some as `train`.")
-    captions = [caption for _, caption in owned]
-    vocabulary = stored or build.vocabulary(config, captions)
-    tokens, limit = vocabulary.encode(captions), config.decoder.max_tokens
-    if long := sorted({id for id, caption in owned if len(tokens[caption]) - 1 > limit}):
-        log.warning(
-            "Captions of %s are learnt only up to %d tokens. --config.decoder.max_tokens=%d "
-            "would take them whole.",
-            *(some(long), limit, max(map(len, tokens.values())) - 1),
-        )
-    return vocabulary, {caption: ids[: limit + 1] for caption, ids in tokens.items()}

@@ -1,9 +1,12 @@
 """A prepared data set as an encoder reads it: frames, cached features or supplied features."""
 
+import contextlib
+import functools
 import logging
-from dataclasses import asdict, dataclass, field
-from functools import cache, partial
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,15 +14,18 @@ from ml_collections import ConfigDict
 
 from capera_jax import build, files, hosts
 from capera_jax.data.datasets import Dataset, DataSpec, Split, prepare
-from capera_jax.data.layouts import Clips, Item, Layout, Reader, Videos, clip_items, video_items
+from capera_jax.data.layouts import Clips, Item, Layout, Videos, clip_items, video_items
+from capera_jax.data.lazy import Lazy
 from capera_jax.data.sampling import WINDOWS_AT_ONCE, Frames, Sampling, pieces
+from capera_jax.data.shards import Shards
 from capera_jax.data.video import Video
-from capera_jax.errors import InputError, MediaError
-from capera_jax.training.features import FrozenBackbone, Job, cache_folder, fill_cache, read_cached
+from capera_jax.errors import InputError
+from capera_jax.training.cache import Cache, Extract, Job
+from capera_jax.training.frozen import FrozenBackbone
 from capera_jax.training.sentences import sentence_layout
 from capera_jax.weights.backbones import RANDOM, load_variables, weights_digest
 
-KEPT_BYTES = 2**29  # A split whose frames or features are smaller than this is read only once.
+KEPT_BYTES = 2**29  # A split whose features are smaller than this is read only once.
 log = logging.getLogger(__name__)
 
 
@@ -37,30 +43,18 @@ def prepare_dataset(config: ConfigDict) -> Dataset:
     return dataset
 
 
-def kept(read: Reader, total_bytes: int) -> Reader:
-    return cache(read) if total_bytes < KEPT_BYTES else read
-
-
 @dataclass(frozen=True)
 class FrameReader:
     split: Split
     sampling: Sampling
-    kept: dict[Item, Frames] | None = field(default=None)
 
     def _open(self, item: Item) -> Video:
-        return Video(self.split.media(item.index), name=self.split.examples[item.index].id)
+        name = self.split.examples[item.index].id
+        return Video(self.split.media(item.index), name, alone=False)
 
     def __call__(self, item: Item) -> Frames:
-        if self.kept and item in self.kept:
-            return self.kept[item]
         with self._open(item) as video:
-            frames = self.sampling.clip(video, item.events[0].start, item.events[0].end)
-        if self.kept is not None:
-            self.kept[item] = frames
-        return frames
-
-    def clip(self, item: Item) -> list[Frames]:
-        return [self(item)]
+            return self.sampling.clip(video, item.events[0].start, item.events[0].end)
 
     def windows(self, item: Item, rows: range) -> np.ndarray:
         with self._open(item) as video:
@@ -75,85 +69,117 @@ class Inputs:
     weights_digest: str | None
 
     def layout(self, name: str) -> Layout:
-        """A split's items and their inputs. Features that the cache lacks are computed first."""
+        """A split's items and their inputs. What the cache lacks is computed first."""
         split, config = self.dataset.splits[name], self.config
         if width := self.dataset.feature_width:
-            items = video_items(split.examples, [split.rows(i) for i in range(len(split.examples))])
+            items = video_items(split.examples, Lazy(split.rows, range(len(split))))
             per_lane = config.memory.videos_per_lane
             return Videos(items, lambda item: split.features(item.index), width, per_lane)
         if config.text_only.enabled and name == "train":
             return sentence_layout(config, split.examples, self.weights_digest)
-        sampling = build.sampling(config)
-        if self.backbone is not None:
-            cached = self._cached_videos if config.memory.enabled else self._cached_clips
-            return cached(name, FrameReader(split, sampling), self.backbone)
-        items = clip_items(split.examples)
-        small = len(items) * sampling.frames * sampling.size**2 * 3 < KEPT_BYTES
-        reader = FrameReader(split, sampling, {} if small else None)
-        return Clips(items, reader)
+        reader = FrameReader(split, build.sampling(config))
+        if self.backbone and config.memory.enabled:
+            return self._videos(name, reader, self.backbone)
+        return self._clips(name, reader)
 
-    def _folder(self, sampling: Sampling) -> Path:
-        return cache_folder(
-            build.cache_dir(self.config),
+    def _feature_cache(self, sampling: Sampling, extract: Extract, clip_bytes: int) -> Cache:
+        return Cache.of(
+            *(build.cache_dir(self.config), "features", extract, clip_bytes),
             backbone=asdict(build.backbone_spec(self.config)) | {"weights": self.weights_digest},
             sampling=asdict(sampling),
             dtype=np.dtype(build.dtype(self.config)).name,
         )
 
+    def _frame_cache(self, sampling: Sampling) -> Cache:
+        frames, size = sampling.frames, sampling.size
+        affects = {"frames": frames, "size": size, "resample": sampling.resample}
+        cache_dir = build.cache_dir(self.config)
+        return Cache.of(cache_dir, "frames", iter, frames * size**2 * 3, **affects)
+
+    def _clips(self, name: str, reader: FrameReader) -> Clips:
+        split, sampling = reader.split, reader.sampling
+        items = clip_items(split.examples, split.event_counts)
+
+        def entry(item: Item) -> str:
+            span = files.digest([item.events[0].start, item.events[0].end])
+            return f"{split.examples[item.index].digest}-{span}"
+
+        entries = self._entries("clips", lambda: [*map(entry, items)], name)
+        if self.backbone:
+            clip_bytes = 4 * (sampling.frames + 1) * self.backbone.module.width
+            cache = self._feature_cache(sampling, self.backbone, clip_bytes)
+        elif not _has_room(cache := self._frame_cache(sampling), entries, name):
+            return Clips(items, reader, decodes=True)
+        jobs = Lazy(lambda i: Job(1, [lambda: [reader(items[i])]]), items.numbers)
+        shards, failed = cache.fill(entries, jobs, name)
+
+        def read(item: Item) -> np.ndarray:
+            return shards[entry(item)][0]
+
+        small = self.backbone and len(items) * cache.clip_bytes < KEPT_BYTES
+        items = self._readable(name, items, entries, failed)
+        return Clips(items, functools.cache(read) if small else read)
+
+    def _videos(self, name: str, reader: FrameReader, backbone: FrozenBackbone) -> Videos:
+        examples, sampling, width = reader.split.examples, reader.sampling, backbone.module.width
+        rows = Lazy(lambda i: sampling.rows(examples[i].duration), range(len(examples)))
+        items = video_items(examples, rows)
+
+        def entry(i: int) -> str:
+            return f"{examples[i].digest}-{rows[i]}rows"
+
+        def job(i: int) -> Job:
+            windows = pieces(range(rows[i]), WINDOWS_AT_ONCE)
+            return Job(rows[i], [partial(reader.windows, items[i], piece) for piece in windows])
+
+        entries = self._entries(
+            "videos", lambda: [*Lazy(entry, items.numbers)], name, asdict(sampling)
+        )
+        cache = self._feature_cache(sampling, backbone.rows, 4 * width)
+        shards, failed = cache.fill(entries, Lazy(job, items.numbers), name)
+        readable = self._readable(name, items, entries, failed)
+        per_lane = self.config.memory.videos_per_lane
+        return Videos(readable, lambda item: shards[entry(item.index)], width, per_lane)
+
+    def _entries(self, kind: str, make: Callable[[], list[str]], *affects: Any) -> list[str]:
+        """What each item is called in the cache."""
+        return hosts.leader_first(lambda: self.dataset.derived.value(kind, make, *affects))
+
     def _readable(
-        self, name: str, items: list[Item], jobs: list[Job], failed: dict[Path, MediaError]
-    ) -> list[Item]:
-        """Preparing only spot-checks a long video, so damage may first show in the backbone."""
+        self, name: str, items: Lazy[Item], entries: Sequence[str], failed: dict[str, str]
+    ) -> Lazy[Item]:
+        """Preparing only spot-checks a long video, so damage may first show when it is decoded."""
         if not failed:
             return items
-        bad = {item.index for item, job in zip(items, jobs, strict=True) if job.path in failed}
-        good = [item for item in items if item.index not in bad]
-        listed = "\n".join(dict.fromkeys(f"  {error}" for error in failed.values()))
+        owners = np.array([item.index for item in items])
+        bad = np.unique(owners[[entry in failed for entry in entries]]).tolist()
+        good = Lazy(items.make, np.flatnonzero(~np.isin(owners, bad)))
+        listed = "\n".join(dict.fromkeys(f"  {failed[e]}" for e in entries if e in failed))
         if not (self.config.data.skip_bad and good):
             raise InputError(
                 f"{len(bad):,} of the {name} videos cannot be read:\n{listed}\n"
                 "Replace them, or go on without them: --config.data.skip_bad=True"
             )
         log.warning("%d of the %s videos are left out:\n%s", len(bad), name, listed)
-        self.dataset.left_out[name] += [
-            self.dataset.splits[name].examples[i].id for i in sorted(bad)
-        ]
+        self.dataset.left_out[name] += [self.dataset.splits[name].examples[i].id for i in bad]
         return good
 
-    def _cached_clips(self, name: str, reader: FrameReader, backbone: FrozenBackbone) -> Layout:
-        examples, folder = reader.split.examples, self._folder(reader.sampling)
 
-        def path(item: Item) -> Path:
-            span = files.digest([item.events[0].start, item.events[0].end])
-            return folder / f"{examples[item.index].digest}-{span}.npy"
-
-        items = clip_items(examples)
-        jobs = [Job(path(item), 1, [partial(reader.clip, item)]) for item in items]
-        clip_bytes = 4 * (reader.sampling.frames + 1) * backbone.module.width
-        items = self._readable(name, items, jobs, fill_cache(jobs, backbone, clip_bytes, name))
-        return Clips(items, kept(lambda item: read_cached(path(item))[0], len(items) * clip_bytes))
-
-    def _cached_videos(self, name: str, reader: FrameReader, backbone: FrozenBackbone) -> Layout:
-        examples, folder = reader.split.examples, self._folder(reader.sampling)
-        rows = [reader.sampling.rows(example.duration) for example in examples]
-        paths = [
-            folder / f"{e.digest}-{count}rows.npy" for e, count in zip(examples, rows, strict=True)
-        ]
-        items, width = video_items(examples, rows), backbone.module.width
-        jobs = [
-            Job(
-                path,
-                count,
-                [
-                    partial(reader.windows, item, piece)
-                    for piece in pieces(range(count), WINDOWS_AT_ONCE)
-                ],
-            )
-            for item, path, count in zip(items, paths, rows, strict=True)
-        ]
-        items = self._readable(name, items, jobs, fill_cache(jobs, backbone.rows, 4 * width, name))
-        per_lane = self.config.memory.videos_per_lane
-        return Videos(items, lambda item: read_cached(paths[item.index]), width, per_lane)
+def _has_room(frames: Cache, entries: Sequence[str], name: str) -> bool:
+    """Whether every host can keep these frames, and still have half of its free disk."""
+    here = files.local(frames.folder)
+    absent = ~Shards(here).holds(np.unique(np.array(entries, "S")))
+    needed, free = int(absent.sum()) * frames.clip_bytes, 0
+    with contextlib.suppress(OSError):  # A cache that cannot be written in has no room.
+        free = frames.free_bytes()
+    if all(hosts.gather(2 * needed <= free)):
+        return True
+    log.warning(
+        "The frames of %s are decoded again at every pass. To cache their %.1f GB, every host "
+        "needs twice that free; %s has %.1f GB. Make room, or set --config.cache_dir=DIR",
+        *(name, needed / 1e9, here, free / 1e9),
+    )
+    return False
 
 
 def open_inputs(config: ConfigDict) -> Inputs:

@@ -1,6 +1,7 @@
 """What a run writes as it goes: metrics.jsonl and TensorBoard events."""
 
 import json
+import logging
 import time
 import uuid
 from pathlib import Path
@@ -16,7 +17,9 @@ from tensorboardX.summary import scalar
 from capera_jax import files
 
 PUBLISH_SECONDS = 60  # How far a bucket's copy may lag, between checkpoints.
+HIGH_WAIT, STARVED_SECONDS = 0.1, 60
 Means = dict[str, metrics.Average]
+log = logging.getLogger(__name__)
 
 
 @jax.jit
@@ -40,15 +43,39 @@ class Meter:
         self.means, self.steps = _add(self.means, measured), self.steps + 1
         self.flops, self.waited = self.flops + flops, self.waited + waited
 
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.since
+
     def summary(self) -> dict[str, float]:
         """The means and the speed since the last reset."""
         scalars = {name: float(mean.compute()) for name, mean in jax.device_get(self.means).items()}
-        seconds = time.monotonic() - self.since
+        seconds = self.seconds
         scalars["examples_per_second"] = self.steps * self.batch_size / seconds
         scalars["input_wait"] = self.waited / seconds
         if self.peak_flops and self.flops:
             scalars["flop_utilisation"] = self.flops / seconds / self.peak_flops
         return scalars
+
+
+class InputWatch:
+    """Warns once, when row after row of the log has found the devices waiting for input."""
+
+    def __init__(self) -> None:
+        self.starved, self.warned = 0.0, False
+
+    def add(self, input_wait: float, seconds: float, decodes: bool) -> None:
+        self.starved = self.starved + seconds if input_wait > HIGH_WAIT else 0
+        if self.starved < STARVED_SECONDS or self.warned:
+            return
+        self.warned = True
+        remedy = (
+            "Each clip is decoded at every step. Give --config.cache_dir a disk with room for the "
+            "frames, or raise --config.data.workers on a host with more cores."
+            if decodes
+            else "Put --config.cache_dir, and any supplied features, on a fast local disk."
+        )
+        log.warning("The devices wait for input %.0f%% of the time. %s", 100 * input_wait, remedy)
 
 
 def read_rows(workdir: Path) -> list[dict[str, Any]]:

@@ -5,7 +5,8 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -13,10 +14,11 @@ from jax.sharding import Mesh
 from tqdm import tqdm
 
 from capera_jax import files, hosts
-from capera_jax.data.batches import TrainingBatches, read_ahead
+from capera_jax.data.batches import AT_ONCE, TrainingBatches
+from capera_jax.data.threads import read_ahead
 from capera_jax.errors import RunStopped, Terminated
 from capera_jax.training.checkpoints import Checkpoints
-from capera_jax.training.logs import Logs, Meter
+from capera_jax.training.logs import InputWatch, Logs, Meter
 from capera_jax.training.sharding import put_share
 from capera_jax.training.stages import Stage
 from capera_jax.training.step import Batch, State, Step, Variables
@@ -35,8 +37,10 @@ class Loop:
     log_every: int
     checkpoint_every: int
     patience: int = 0
-    workers: int = 0
+    decodes: bool = False  # Whether batches are decoded from video, rather than read from a cache.
+    workers: int = 0  # The processes that then do it.
     profile: range = range(0)
+    watch: InputWatch = field(default_factory=InputWatch)
 
     def is_over(self, stage: Stage, step: int) -> bool:
         """Whether the stage has reached its end, or has gone too long without a better score."""
@@ -51,7 +55,9 @@ class Loop:
         first, measured = int(state.step), None
         meter = Meter(self.batches.batching.size, peak := peak_flops())
         with contextlib.ExitStack() as stack:
-            batches = read_ahead(self.batches, range(first, stage.last), workers=self.workers)
+            steps, workers = range(first, stage.last), self.workers if self.decodes else 0
+            send = partial(put_share, mesh=self.mesh, axis=1)
+            batches = read_ahead(self.batches, steps, 2 if workers else AT_ONCE, workers, send)
             stack.callback(batches.close)
             if logs := hosts.leads() and Logs(self.workdir, first):
                 stack.callback(logs.close)
@@ -66,7 +72,6 @@ class Loop:
                 asked = time.monotonic()
                 batch = next(batches)
                 waited, previous = time.monotonic() - asked, measured
-                batch = put_share(batch, self.mesh, axis=1)
                 with jax.transfer_guard("disallow"):
                     state, measured = take_step(state, batch)
                 meter.add(measured, flops(batch) if peak else 0, waited)
@@ -81,6 +86,7 @@ class Loop:
                 if not (due or stopping or step % self.log_every == 0):
                     continue
                 scalars = self._finite(meter.summary(), step)
+                self.watch.add(scalars["input_wait"], meter.seconds, self.decodes)
                 bar.set_postfix(loss=f"{scalars['loss']:.3f}", refresh=False)
                 if due and (cider := self.validate(state.variables)) is not None:
                     scalars["val_cider"] = cider

@@ -1,7 +1,7 @@
 """Captions a split, scores it, and writes both down."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from capera_jax.data.datasets import Dataset
 from capera_jax.data.examples import Event
 from capera_jax.data.layouts import Layout
 from capera_jax.evaluation import meteor, scoring
+from capera_jax.evaluation.blind import blind_caption
 from capera_jax.inference.predictor import Predictor
 from capera_jax.training.sharding import host_share, put_share
 from capera_jax.training.step import Variables
@@ -53,31 +54,27 @@ class Scorer:
     def predict(self, variables: Variables, split: str, layout: Layout) -> list[Prediction]:
         predictor, examples = self.predictor, self.dataset.splits[split].examples
         events = [(examples[item.index].id, e) for item in layout.items for e in item.events]
-        contexts = []
-        batches = evaluation_batches(layout, predictor.batch_size, host_share(predictor.mesh))
-        title, quiet = f"captioning {split}", not hosts.leads()
-        with tqdm(total=2 * len(events), desc=title, leave=False, delay=5, disable=quiet) as bar:
-            for share, places in batches:
-                inputs = put_share(share, predictor.mesh)
-                contexts.append(predictor.encode(variables, inputs)[0][places])
-                bar.update(len(places))
-            predictions = []
-            for (id, event), (caption, _) in zip(
-                events, predictor.describe(variables, np.concatenate(contexts)), strict=True
-            ):
-                predictions.append(Prediction(id, event, caption))
-                bar.update()
-        return predictions
 
-    @property
-    def training_captions(self) -> list[tuple[str, ...]]:
-        train = self.dataset.splits["train"].examples
-        return [event.captions for example in train for event in example.events]
+        def contexts() -> Iterator[np.ndarray]:
+            share = host_share(predictor.mesh)
+            for inputs, places in evaluation_batches(layout, predictor.batch_size, share):
+                yield from predictor.encode(variables, put_share(inputs, predictor.mesh))[0][places]
+
+        shown = {"leave": False, "delay": 5, "disable": not hosts.leads()}
+        said = tqdm(
+            predictor.describe(variables, contexts()), f"captioning {split}", len(events), **shown
+        )
+        return [
+            Prediction(id, event, caption)
+            for (id, event), (caption, _) in zip(events, said, strict=True)
+        ]
 
     @cached_property
     def blind_caption(self) -> str | None:
-        captions = self.training_captions
-        return scoring.blind_caption(captions) if captions else None
+        if not (train := self.dataset.splits["train"]).examples:
+            return None
+        captions = (event.captions for event in train.events())
+        return self.dataset.derived.value("blind", lambda: blind_caption(captions))
 
     def evaluate(
         self, variables: Variables, step: int, split: str, layout: Layout, output: Path

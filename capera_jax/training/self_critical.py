@@ -3,7 +3,7 @@
 The reward is computed on the devices, over token ids, so the step stays one compiled program.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -40,7 +40,7 @@ class Reward:
     rarest: float
 
     @classmethod
-    def of(cls, events: Sequence[Sequence[Sequence[int]]]) -> Self:
+    def of(cls, events: Iterable[Sequence[Sequence[int]]]) -> Self:
         """Takes the document frequencies from each training event's tokenized captions."""
 
         def distinct(captions: Sequence[Sequence[int]]) -> np.ndarray:
@@ -49,10 +49,11 @@ class Reward:
             hashes, whole = ngrams(words, positions, np)
             return np.unique(hashes[whole])
 
-        hashes, counts = np.unique(np.concatenate([*map(distinct, events)]), return_counts=True)
+        documents = [*map(distinct, events)]
+        hashes, counts = np.unique(np.concatenate(documents), return_counts=True)
         kept = counts >= min(2, counts.max())  # Once weighs as much as never.
-        weights = np.log(len(events) / counts[kept]).astype(np.float32)
-        return cls(hashes[kept], weights, float(np.log(len(events))))
+        weights = np.log(len(documents) / counts[kept]).astype(np.float32)
+        return cls(hashes[kept], weights, float(np.log(len(documents))))
 
     def _weigh(self, hashes: UInt32[Array, "orders length"], whole: Bool[Array, "..."]) -> Array:
         known, weights = jnp.asarray(self.hashes), jnp.asarray(self.weights)

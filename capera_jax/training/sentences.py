@@ -11,10 +11,11 @@ from ml_collections import ConfigDict
 from capera_jax import build, files
 from capera_jax.data.examples import Example
 from capera_jax.data.layouts import Clips, Item
-from capera_jax.training.features import FrozenBackbone, Job, cache_folder, fill_cache, read_cached
+from capera_jax.training.cache import Cache, Job
+from capera_jax.training.frozen import FrozenBackbone
 from capera_jax.weights import siglip
 
-SENTENCES_IN_A_FILE = 128
+SENTENCES_IN_AN_ENTRY = 128
 Embedding = Float[np.ndarray, "1 width"]
 
 
@@ -43,13 +44,12 @@ def embed(config: ConfigDict, texts: Sequence[str], weights: str | None) -> dict
     tokens, places = np.unique(
         siglip.tokenize(source, texts, module.length), axis=0, return_inverse=True
     )
-    folder = cache_folder(build.cache_dir(config), text=weights, dtype=np.dtype(dtype).name)
-    jobs = [
-        Job(folder / f"{files.digest(rows.tolist())}.npy", len(rows), [rows.copy])
-        for rows in np.split(tokens, range(SENTENCES_IN_A_FILE, len(tokens), SENTENCES_IN_A_FILE))
-    ]
     tower = FrozenBackbone(module, partial(siglip.text_variables, source, module))
-    fill_cache(jobs, tower, 4 * module.output, "the captions")
-    embeddings = np.concatenate([read_cached(job.path) for job in jobs])
+    affects = {"text": weights, "dtype": np.dtype(dtype).name}
+    cache = Cache.of(build.cache_dir(config), "features", tower, 4 * module.output, **affects)
+    groups = np.split(tokens, range(SENTENCES_IN_AN_ENTRY, len(tokens), SENTENCES_IN_AN_ENTRY))
+    names = [files.digest(rows.tolist()) for rows in groups]
+    shards, _ = cache.fill(names, [Job(len(rows), [rows.copy]) for rows in groups], "the captions")
+    embeddings = np.concatenate([shards[name] for name in names])
     embeddings /= np.linalg.norm(embeddings, axis=-1, keepdims=True)
     return {text: embeddings[place] for text, place in zip(texts, places, strict=True)}

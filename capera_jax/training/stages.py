@@ -1,11 +1,17 @@
 """A run's stages: cross-entropy, and then perhaps self-critical training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from ml_collections import ConfigDict
 
-from capera_jax import build
+from capera_jax import build, hosts
+from capera_jax.data.batches import Tokenized
+from capera_jax.data.datasets import Dataset
+from capera_jax.data.derived import Derived
 from capera_jax.data.layouts import Item
 from capera_jax.data.packing import Tokens
 from capera_jax.data.tokenizer import Vocabulary
@@ -29,12 +35,19 @@ class Stage:
 
 
 def plan_stages(
-    config: ConfigDict, items: Sequence[Item], vocabulary: Vocabulary, tokens: Mapping[str, Tokens]
+    config: ConfigDict,
+    dataset: Dataset,
+    items: Sequence[Item],
+    vocabulary: Vocabulary,
+    tokens: Tokenized,
 ) -> list[Stage]:
     recipe, fields = build.recipe(config, len(items)), config.self_critical
     stages = [Stage("training", 0, recipe)]
     if fields.steps:
-        reward = Reward.of([[tokens[c] for c in e.captions] for item in items for e in item.events])
+        events = ([tokens[c] for c in e.captions] for item in items for e in item.events)
+        left_out = dataset.left_out["train"]
+        affects = vocabulary.digest, config.decoder.max_tokens, config.text_only.enabled, left_out
+        reward = hosts.leader_first(lambda: _reward(events, dataset.derived, affects))
         search = replace(build.search(config, vocabulary), samples=fields.samples, temperature=1.0)
         slower = fields.learning_rate / recipe.learning_rate
         second = replace(
@@ -45,6 +58,15 @@ def plan_stages(
         )
         stages.append(Stage("self-critical", recipe.steps, second, SelfCritical(reward, search)))
     return stages
+
+
+def _reward(events: Iterable[Sequence[Tokens]], derived: Derived, affects: Any) -> Reward:
+    def make() -> pa.Table:
+        reward = Reward.of(events)
+        return pa.table(vars(reward) | {"rarest": np.full(len(reward.hashes), reward.rarest)})
+
+    hashes, weights, rarest = map(np.asarray, derived.table("reward", make, affects).columns)
+    return Reward(hashes, weights, float(rarest[0]))
 
 
 def check_schedule(before: ConfigDict, now: ConfigDict, items: int, step: int) -> None:

@@ -58,18 +58,13 @@ def test_a_batch_of_ten_has_the_same_losses_on_eight_devices(model, cache, tmp_p
     )
 
 
-def test_grain_workers_give_the_batches_that_threads_give(cache, tmp_path):
-    command = [
-        "--config=timesformer",
-        cache,
-        *flags(CLIPS | {"encoder.frozen": False, "data.augment": True}),
-    ]
-    for workers in (0, 2):
-        finish(
-            start(
-                *command, f"--config.data.workers={workers}", f"--workdir={tmp_path / str(workers)}"
-            )
-        )
+def test_grain_workers_give_the_batches_that_the_frame_cache_gives(cache, tmp_path):
+    fields = CLIPS | {"encoder.frozen": False, "data.augment": True}
+    command = ["--config=timesformer", *flags(fields)]
+    succeed(*command, cache, f"--workdir={tmp_path / '0'}")
+    (tmp_path / "frames").touch()  # So that none can be cached.
+    command.append(f"--config.cache_dir={tmp_path}")
+    assert "decoded again" in finish(start(*command, f"--workdir={tmp_path / '2'}")).err
     assert logged(tmp_path / "2") == logged(tmp_path / "0")
 
     process = start(*command, f"--workdir={tmp_path / '2'}", "--config.train.steps=100000")

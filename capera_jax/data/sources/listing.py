@@ -1,5 +1,6 @@
 """What a source holds, found out without reading any of its media."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,9 +71,9 @@ class Listing:
     references: References = field(default_factory=dict)
 
 
-def stamp(path: Path) -> str:
+def stamp(path: str | Path) -> str:
     """The change time also shows a mended permission, and an edit that kept the file's date."""
-    status = path.stat()
+    status = os.stat(path)  # noqa: PTH116
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 

@@ -1,0 +1,28 @@
+"""A sequence whose members are made when they are asked for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy(Sequence[T]):
+    """`make(number)` for each number. As objects, a million captions would take gigabytes."""
+
+    make: Callable[[int], T]
+    numbers: range | np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return Lazy(self.make, self.numbers[place])
+        return self.make(int(self.numbers[place]))
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.make, map(int, self.numbers))

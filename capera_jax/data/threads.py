@@ -1,0 +1,60 @@
+"""Reading on the host's cores, beside the work of the devices."""
+
+import functools
+import os
+import signal
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+MOST_THREADS = 64  # Each holds a decoder's frames, and all share one interpreter.
+
+
+def cores() -> int:
+    """Those that this process may use, which under Slurm are not all of the host's."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, MOST_THREADS)
+
+
+@functools.cache
+def decoders() -> ThreadPoolExecutor:
+    """The threads that decode the clips of a batch side by side."""
+    return ThreadPoolExecutor(cores())
+
+
+def outlast_sigterm(worker: int, workers: int) -> None:
+    """A scheduler signals every process of a job, and the loop needs batches until it has saved."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def read_ahead(
+    read: Callable[[Any], Any],
+    jobs: Sequence[Any],
+    threads: int,
+    workers: int = 0,
+    send: Callable[[Any], Any] | None = None,
+) -> Generator[Any, None, None]:
+    """`read(job)` for each job in order, done ahead on threads, or in `workers` processes.
+
+    `send` then takes each result to the devices, on a thread of this process.
+    """
+    import grain  # Not at the top, so that batches can be laid out where it is not installed.
+
+    if not jobs:
+        return
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
+    dataset = grain.MapDataset.source(jobs).map(read).to_iter_dataset(options)
+    if workers:
+        dataset = dataset.mp_prefetch(grain.MultiprocessingOptions(workers), outlast_sigterm)
+        # Batches go through pipes, since systemd removes a user's shared memory at logout.
+        piped = grain.experimental.DatasetOptions(min_shm_size=2**62)
+        dataset = grain.experimental.WithOptionsIterDataset(dataset, piped)
+    if send:
+        dataset = grain.experimental.ThreadPrefetchIterDataset(
+            dataset.map(send), prefetch_buffer_size=2
+        )
+    iterator = iter(dataset)
+    try:
+        yield from iterator
+    finally:
+        iterator.close()
