@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from capera_jax.models import memory
 from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.dropout import Kept, drop, kept
+from capera_jax.models.precision import widening
 from capera_jax.models.products import settled
 from capera_jax.models.unroll import (
     Named,
@@ -164,7 +165,7 @@ class DncEncoder(nn.Module):
         if self.normalise:
             features *= jax.lax.rsqrt(jnp.mean(features**2, axis=-1, keepdims=True) + 1e-12)
         features = drop(features, self.dropout, kept_inputs)
-        gates = jnp.dot(features, kernel.astype(self.dtype), preferred_element_type=jnp.float32)
+        gates = widening("ltf,fg->ltg", features, kernel.astype(self.dtype))
         offsets = {
             "gates": gates + gates_bias,
             "interface": jnp.broadcast_to(interface_bias, (*valid.shape, len(interface_bias))),

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from capera_jax.models.arrays import Array, Float, Int
 from capera_jax.models.layers import NEVER, small_normal
+from capera_jax.models.precision import widening
 
 Contexts = Float[Array, "events prefix width"]
 
@@ -50,7 +51,7 @@ class TiedEmbedding(nn.Module):
 
     def logits(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
         table = self.table.astype(self.dtype)
-        logits = jnp.einsum("...d,vd->...v", x, table, preferred_element_type=jnp.float32)
+        logits = widening("...d,vd->...v", x, table)
         return logits + jnp.where(jnp.arange(len(table)) < self.size, 0, NEVER)
 
     def logprobs(

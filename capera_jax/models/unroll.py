@@ -21,6 +21,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from capera_jax.models.arrays import Array, Float, Int, PyTree, Shaped
+from capera_jax.models.precision import widening
 from capera_jax.models.products import settled
 
 Named = dict[str, Array]
@@ -55,8 +56,7 @@ class Tape:
         """`x` times the kernel of that name, plus this step's offset of that name."""
         kernel = self.kernels[name]
         self.operands[name] = x = x.astype(kernel.dtype)
-        product = jnp.dot(x, kernel, preferred_element_type=jnp.float32)
-        return self.note(name, product + self.offsets[name])
+        return self.note(name, widening("i,io->o", x, kernel) + self.offsets[name])
 
 
 class Recurrence(NamedTuple):

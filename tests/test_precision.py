@@ -1,0 +1,40 @@
+"""`widening` against the plain `einsum` that it stands for."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from capera_jax.models.precision import widening
+
+plain = partial(jnp.einsum, preferred_element_type=jnp.float32)
+PRODUCTS = [
+    ("i,io->o", (32,), (32, 24)),
+    ("ltf,fg->ltg", (2, 5, 32), (32, 24)),
+    ("...d,vd->...v", (2, 5, 32), (24, 32)),
+]
+
+
+def value_and_gradients(product, subscripts, x_shape, y_shape, dtype):
+    rng = np.random.default_rng(0)
+    x, y = (jnp.asarray(rng.standard_normal(shape), dtype) for shape in (x_shape, y_shape))
+    value, pull = jax.vjp(partial(product, subscripts), x, y)
+    return value, *pull(jnp.cos(value))
+
+
+@pytest.mark.parametrize("case", PRODUCTS, ids=lambda case: case[0])
+def test_in_float32_it_is_einsum_to_the_bit(case):
+    ours, expected = (value_and_gradients(f, *case, jnp.float32) for f in (widening, plain))
+    jax.tree.map(partial(np.testing.assert_array_equal, strict=True), ours, expected)
+
+
+@pytest.mark.parametrize("case", PRODUCTS, ids=lambda case: case[0])
+def test_in_bfloat16_only_the_cotangent_is_rounded(case):
+    ours, expected = (value_and_gradients(f, *case, jnp.bfloat16) for f in (widening, plain))
+    np.testing.assert_array_equal(ours[0], expected[0], strict=True)
+    for found, wanted in zip(ours[1:], expected[1:], strict=True):
+        assert found.dtype == jnp.bfloat16
+        found, wanted = np.float32(found), np.float32(wanted)
+        assert np.linalg.norm(found - wanted) < 2**-7 * np.linalg.norm(wanted)
