@@ -6,8 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from capera_jax import build
@@ -18,7 +20,7 @@ from capera_jax.data.packing import Share
 from capera_jax.data.tokenizer import WORDS
 from capera_jax.training.sharding import batch_shards, by_rows, make_mesh, shardings
 from capera_jax.training.state import Initialiser
-from capera_jax.training.step import Batch, make_step
+from capera_jax.training.step import Batch, Objective, State, cross_entropy, make_step
 
 # No data is read. These stand for it, at about CapERA's and ActivityNet's averages.
 CAPTION_TOKENS, WORD_PIECES, EVENTS, EVENT_STEPS = 14, 10_000, 4, 135
@@ -62,6 +64,23 @@ def plan(config: ConfigDict) -> Plan:
     config, mesh = build.resolved(config), make_mesh(**config.mesh)
     words = config.decoder.tokenizer == WORDS or config.decoder.trim_vocabulary
     model = build.model(config, WORD_PIECES if words else len(build.vocabulary(config, [])))
+    step, state, batch = abstract_step(config, model, mesh)
+    compiled = step.lower(state, batch).compile()
+    return Plan(
+        mesh=dict(mesh.shape),
+        batch_size=config.train.batch_size,
+        whole_state=sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)),
+        state=_on_one_device(state),
+        batch=_on_one_device(batch),
+        working=compiled.memory_analysis().temp_size_in_bytes,
+        traffic=traffic(compiled.as_text()),
+    )
+
+
+def abstract_step(
+    config: ConfigDict, model: nn.Module, mesh: Mesh, objective: Objective = cross_entropy
+) -> tuple[Any, State, Batch]:
+    """The jitted step that training takes, and the shapes and shardings of its arguments."""
     optimizer = build.recipe(config, config.train.batch_size).optimizer()
     smallest = build.smallest_batch(config, None)
     state = Initialiser(model, smallest, optimizer, config.seed, mesh).abstract
@@ -77,16 +96,8 @@ def plan(config: ConfigDict) -> Plan:
         ),
         one_shard,
     )
-    compiled = make_step(model, optimizer, 0, shardings(state)).lower(state, batch).compile()  # type: ignore[attr-defined]
-    return Plan(
-        mesh=dict(mesh.shape),
-        batch_size=config.train.batch_size,
-        whole_state=sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)),
-        state=_on_one_device(state),
-        batch=_on_one_device(batch),
-        working=compiled.memory_analysis().temp_size_in_bytes,
-        traffic=traffic(compiled.as_text()),
-    )
+    objective = build.objective(config, objective)
+    return make_step(model, optimizer, config.seed, shardings(state), objective), state, batch
 
 
 def _stand_in(config: ConfigDict, smallest: Batch) -> Layout:

@@ -1,0 +1,141 @@
+"""The programs that a config runs on its devices, lowered for an accelerator that is not here."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from capera_jax import build
+from capera_jax.config import CONFIGS, assign, check, get_config
+from capera_jax.data.tokenizer import WORDS, word_vocabulary
+from capera_jax.inference.search import beam_search, sample
+from capera_jax.models.axes import BATCH_AXES
+from capera_jax.training.plan import WORD_PIECES, abstract_step
+from capera_jax.training.self_critical import Reward, SelfCritical
+from capera_jax.training.sharding import by_rows, gather, replicated, shardings
+from capera_jax.training.step import cross_entropy
+from tests.accelerators import pretend
+
+PIECES = {
+    WORDS: WORD_PIECES,
+    "google-bert/bert-base-uncased": 30_522,
+    "openai-community/gpt2": 50_257,
+}
+VOCABULARY = word_vocabulary(["a field seen from above"])  # A search takes only its markers.
+CAPTIONS, CLIPS = 7_365, 32
+TUNED = {"encoder.frozen": False, "data.augment": True}
+# Every packaged config, then the options that change a program's structure.
+RECIPES = {path.stem: (path.stem, {}) for path in sorted(CONFIGS.glob("*.py"))} | {
+    "accumulated": ("timesformer", TUNED | {"train.accumulate": 2, "train.remat": False}),
+    "siglip_tuned": ("siglip", TUNED | {"encoder.centre": False}),
+    "self_critical": ("timesformer", {"self_critical.steps": 1, "decode.beam_size": 4}),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    platform: str
+    sizes: tuple[int, int, int]
+
+    def __str__(self):
+        return f"{self.platform}-{'x'.join(map(str, self.sizes))}"
+
+    @property
+    def mesh(self):
+        """Nothing runs, so one CPU can stand in every place."""
+        return Mesh(np.full(self.sizes, jax.devices()[0]), (*BATCH_AXES, "tensor"))
+
+
+@dataclass(frozen=True)
+class Program:
+    jaxpr: object
+    lowered: jax.stages.Lowered
+
+    @functools.cached_property
+    def _operations(self):
+        def walk(operation):
+            yield operation.operation
+            for region in operation.regions:
+                for block in region:
+                    for inner in block:
+                        yield from walk(inner)
+
+        return list(walk(self.lowered.compiler_ir().operation))
+
+    def operations(self, *names):
+        return [operation for operation in self._operations if operation.name in names]
+
+    @property
+    def calls(self):
+        """Each custom call, after the name of what it calls."""
+        calls = self.operations("stablehlo.custom_call")
+        return [(call.attributes["call_target_name"].value, call) for call in calls]
+
+
+def lower(jitted, target, *arguments):
+    with pretend(target.platform):
+        traced = jitted.trace(*arguments)
+    return Program(traced.jaxpr, traced.lower(lowering_platforms=(target.platform,)))
+
+
+class Programs:
+    def __init__(self, recipe: str, target: Target):
+        name, fields = RECIPES[recipe]
+        self.config: ConfigDict = assign(get_config(name), fields | {"dtype": "bfloat16"})
+        check(self.config)
+        self.target = target
+        self.model = build.model(self.config, PIECES[self.config.decoder.tokenizer], CAPTIONS)
+        self._search = build.search(self.config, VOCABULARY)
+        objective = cross_entropy
+        if self.config.self_critical.steps:
+            search = replace(self._search, samples=self.config.self_critical.samples)
+            objective = SelfCritical(Reward.of([[[1, 3, 2]], [[1, 4, 2]]]), search)
+        step, self.state, self.batch = abstract_step(
+            self.config, self.model, target.mesh, objective
+        )
+        self.step = lower(step, target, self.state, self.batch)
+
+    @property
+    def backbone(self):
+        frozen = assign(ConfigDict(self.config.to_dict()), {"encoder.frozen": True})
+        return frozen_forward_pass(build.backbone(frozen), self.config.data.frames, self.target)
+
+    @functools.cached_property
+    def search(self):
+        """From the encoder's inputs to captions."""
+        find, stored = sample if self._search.samples else beam_search, self.state.variables
+
+        def describe(variables, inputs):
+            variables = gather(variables, shardings(stored))
+            contexts, _ = self.model.apply(variables, inputs, None, method="encode")
+            return find(self.model, self._search, variables, contexts)
+
+        inputs = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                x.shape[1:], x.dtype, sharding=by_rows(self.target.mesh)
+            ),
+            self.batch.inputs,
+        )
+        return lower(jax.jit(describe), self.target, stored, inputs)
+
+
+@functools.cache
+def frozen_forward_pass(module, frames, target):
+    shape = (CLIPS, frames, module.image_size, module.image_size, 3)
+    clips = jax.ShapeDtypeStruct(shape, jnp.uint8, sharding=by_rows(target.mesh))
+    variables = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(target.mesh)),
+        variable_shapes(module, shape),
+    )
+    return lower(jax.jit(lambda *inputs: module.apply(*inputs)), target, variables, clips)
+
+
+@functools.cache
+def variable_shapes(module, shape):
+    clips = jax.ShapeDtypeStruct(shape, jnp.uint8)
+    return nn.unbox(jax.eval_shape(module.init, jax.random.key(0), clips))

@@ -1,0 +1,109 @@
+"""What a GPU or a TPU would be asked to run, for every packaged config at its full size."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import jax
+import pytest
+
+from capera_jax.models.fused import MASKS_SINCE
+from tests.lowering.programs import CLIPS, RECIPES, Programs, Target
+
+TARGETS = [Target(name, sizes) for name in ("cuda", "tpu") for sizes in ((1, 1, 1), (2, 2, 2))]
+# The DNC's memory, the text-only model's nearest captions, and the augmentation's resampling.
+FLOAT32_BY_DESIGN = {"products.py", "text_only.py", "augment.py"}
+# Kernels, and marks for the compiler. Any other call might go back to the host.
+ON_THE_DEVICE = re.compile(r"__cudnn\$fmha\w+|cu_threefry2x32_ffi|mhlo\.(topk|erf)|Sharding")
+FORWARD, BACKWARD = "__cudnn$fmhaSoftmax", "__cudnn$fmhaSoftmaxBackward"
+MASKED, MASKED_BACKWARD = "__cudnn$fmhaScaleBiasSoftmax", "__cudnn$fmhaScaleBiasSoftmaxBackward"
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(recipe, target) for recipe in RECIPES for target in TARGETS],
+    ids=lambda param: "{}-{}".format(*param),
+)
+def programs(request):
+    return Programs(*request.param)
+
+
+def equations(jaxpr, looped=False):
+    """Every primitive's name, and whether it is inside a loop."""
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        yield name, looped
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from equations(inner, looped or name in ("scan", "while"))
+
+
+def kernels(program):
+    return Counter(name for name, _ in program.calls if "cudnn" in name)
+
+
+def test_the_large_products_are_bfloat16(programs):
+    for program in (programs.step, programs.backbone, programs.search):
+        products = program.operations("stablehlo.dot_general", "stablehlo.convolution")
+        assert products
+        wide = [
+            f"{source(product)}: {' x '.join(str(x.type) for x in product.operands)}"
+            for product in products
+            if {str(x.type.element_type) for x in product.operands} != {"bf16"}
+            and source(product) not in FLOAT32_BY_DESIGN
+        ]
+        assert not wide
+
+
+def source(operation):
+    """The innermost file of the package in its traceback."""
+    return Path(re.search(r'capera_jax/[\w/]+\.py(?=")', str(operation.location))[0]).name
+
+
+def test_nothing_calls_back_to_the_host(programs):
+    for program in (programs.step, programs.backbone, programs.search):
+        assert not [name for name, _ in program.calls if not ON_THE_DEVICE.fullmatch(name)]
+        transfers = (f"stablehlo.{name}" for name in ("send", "recv", "infeed", "outfeed"))
+        assert not program.operations(*transfers)
+
+
+def test_the_whole_state_is_donated(programs):
+    donated = re.findall(r"tf\.aliasing_output|jax\.buffer_donor", programs.step.lowered.as_text())
+    assert len(donated) == len(jax.tree.leaves(programs.state))
+
+
+def test_a_gpu_fuses_long_attention_and_a_tpu_is_not_asked_to(programs):
+    config, cuda = programs.config, programs.target.platform == "cuda"
+    # The demos' frames have four patches; MaxViT has a bias, and C3D no attention.
+    backbone = cuda and config.encoder.name in ("timesformer", "siglip") and not config.encoder.sizes
+    assert set(kernels(programs.backbone)) == ({FORWARD} if backbone else set())
+
+    found, tuned = kernels(programs.step), backbone and not config.encoder.frozen
+    assert (FORWARD in found, BACKWARD in found) == (tuned, tuned)
+    # Self-critical training has one short caption in each row.
+    packed = config.decoder.name == "transformer" and not config.self_critical.steps
+    decoder = cuda and packed and jax.__version_info__ >= MASKS_SINCE
+    assert found[MASKED] == found[MASKED_BACKWARD] == decoder * config.decoder.layers
+
+
+def test_each_device_fuses_only_its_own_clips_and_heads():
+    backbone = Programs("timesformer", Target("cuda", (2, 2, 2))).backbone
+    shapes = [call.operands[0].type.shape for name, call in backbone.calls if name == FORWARD]
+    assert shapes == [[CLIPS * 8 // 4, 197 + 1, 12 // 2, 64]]
+
+
+def test_only_searching_loops_for_as_long_as_the_data_says(programs):
+    """A `scan` has a static trip count. With a `while`, a GPU reports to the host at each turn."""
+
+    def loops(program):
+        return sum(name == "while" for name, _ in equations(program.jaxpr))
+
+    assert loops(programs.step) == bool(programs.config.self_critical.steps)
+    assert (loops(programs.backbone), loops(programs.search)) == (0, 1)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=str)
+def test_the_dnc_draws_its_dropout_outside_its_loops(target):
+    found = set(equations(Programs("uca", target).step.jaxpr))
+    assert ("random_bits", False) in found
+    assert not {("random_bits", True), ("bitcast_convert_type", True)} & found
