@@ -1,7 +1,7 @@
 """Training, fine-tuning, beam search and the DNC in bfloat16, each beside PyTorch.
 
 On a GPU these are the papers' sizes. On a CPU they are toys, which show only that it runs.
-`ratio` is that of fine-tuning.
+`ratio` is that of fine-tuning. `benchmarks.bare` does the same work without data or libraries.
 """
 
 import os
@@ -14,22 +14,14 @@ import jax.numpy as jnp
 
 from benchmarks import decoder, dnc, search
 from benchmarks.captions import Setting
+from benchmarks.rates import Result, dnc_flops, search_flops, with_rate
 from benchmarks.timing import race
 from capera_jax.models.dnc import DncEncoder
-from capera_jax.models.memory import interface_sizes
-from capera_jax.training.utilisation import flop_counter, peak_flops
+from capera_jax.training.utilisation import flop_counter
 
 TOY = {"decoder.width": 32, "decoder.heads": 2, "decoder.layers": 1, "decoder.tokenizer": "words"}
 TOY_SIZES = {"image_size": 32, "width": 32, "layers": 1, "heads": 2, "hidden": 32}
 TOY |= {f"encoder.sizes.{name}": size for name, size in TOY_SIZES.items()}
-Result = dict[str, float]
-
-
-def with_rate(result: Result, flops: float) -> Result:
-    rate, peak = flops / result["seconds"], peak_flops()
-    # The work runs on one device, however many there are.
-    share = {"utilisation": rate / peak * jax.device_count()} if peak else {}
-    return result | {"tflops": rate / 1e12} | share
 
 
 def training(setting: Setting, steps: int) -> Result:
@@ -42,19 +34,13 @@ def training(setting: Setting, steps: int) -> Result:
 
 
 def beam_search(setting: Setting) -> Result:
-    model = setting.model.decoder
-    weights = model.width * (12 * model.width * model.layers + model.vocabulary)
     result = race(lambda: search.ours(setting), lambda: search.peer(setting), 3)
-    return with_rate(result, 2 * weights * search.CLIPS * search.BEAMS * search.LENGTH)
+    tokens = search.CLIPS * search.BEAMS * search.LENGTH
+    return with_rate(result, search_flops(setting.model.decoder, tokens))
 
 
 def memory(model: DncEncoder, shape: tuple[int, int, int]) -> Result:
-    videos, steps, width = shape
-    heads, size, slots = model.read_heads, model.controller, model.slots
-    gates = 4 * size * (width + heads * model.slot_width + size)
-    interface = size * sum(interface_sizes(model.slot_width, heads))
-    access = slots * ((2 * heads + 1) * model.slot_width + 2 * heads * slots)
-    return with_rate(dnc.run(model, shape), 6 * (gates + interface + access) * videos * steps)
+    return with_rate(dnc.run(model, shape), dnc_flops(model, shape))
 
 
 def run() -> Result:

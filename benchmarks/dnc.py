@@ -11,11 +11,10 @@ as the features at every step, and it does not feed one step's reads to the next
 
 import itertools
 from functools import partial
+from typing import Any
 
-import dnc
 import jax
 import numpy as np
-import torch
 
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work, race, seconds
@@ -26,13 +25,17 @@ PER_LANE = 8
 MODEL = DncEncoder()
 
 
-def make_ours(model: DncEncoder, videos: np.ndarray) -> Work:
+def in_lanes(videos: np.ndarray) -> Lanes:
+    """Each video as one event."""
     count, steps, width = videos.shape
     ids = np.arange(count * steps).reshape(count // PER_LANE, -1)
     starts, ends = ids % steps == 0, np.tile(ids[0, steps - 1 :: steps], (len(ids), 1))
     features = videos.reshape(len(ids), -1, width)
-    inputs = jax.device_put(Lanes(features, starts, starts, np.ones_like(starts), ids, ends))
-    key = jax.random.key(0)
+    return jax.device_put(Lanes(features, starts, starts, np.ones_like(starts), ids, ends))
+
+
+def make_ours(model: DncEncoder, videos: np.ndarray) -> Work:
+    inputs, key = in_lanes(videos), jax.random.key(0)
     params = jax.jit(model.init)(key, inputs)
 
     @jax.jit
@@ -44,7 +47,9 @@ def make_ours(model: DncEncoder, videos: np.ndarray) -> Work:
     return lambda: jax.block_until_ready(step(params, inputs, key))
 
 
-def peer_pass(model: dnc.DNC, videos: np.ndarray, batch: int, onednn: bool) -> Work:
+def peer_pass(model: Any, videos: np.ndarray, batch: int, onednn: bool) -> Work:
+    import torch
+
     batches = torch.from_numpy(videos).to(device()).split(batch)
 
     def work() -> None:
@@ -64,6 +69,8 @@ def run(
     (count, steps, width), chosen = shape, {}
 
     def make_peer() -> Work:
+        import dnc
+
         model = dnc.DNC(
             width,
             ours.controller,

@@ -1,0 +1,31 @@
+"""The arithmetic that the accelerator benchmarks are credited with, and its rate."""
+
+import jax
+
+from capera_jax.models.dnc import DncEncoder
+from capera_jax.models.memory import interface_sizes
+from capera_jax.models.transformer import TransformerDecoder
+from capera_jax.training.utilisation import peak_flops
+
+Result = dict[str, float]
+
+
+def with_rate(result: Result, flops: float) -> Result:
+    rate, peak = flops / result["seconds"], peak_flops()
+    # The work runs on one device, however many there are.
+    share = {"utilisation": rate / peak * jax.device_count()} if peak else {}
+    return result | {"tflops": rate / 1e12} | share
+
+
+def search_flops(model: TransformerDecoder, tokens: int) -> int:
+    return 2 * model.width * (12 * model.width * model.layers + model.vocabulary) * tokens
+
+
+def dnc_flops(model: DncEncoder, shape: tuple[int, int, int]) -> int:
+    """Of the forward and backward pass."""
+    videos, steps, width = shape
+    heads, size, slots = model.read_heads, model.controller, model.slots
+    gates = 4 * size * (width + heads * model.slot_width + size)
+    interface = size * sum(interface_sizes(model.slot_width, heads))
+    access = slots * ((2 * heads + 1) * model.slot_width + 2 * heads * slots)
+    return 6 * (gates + interface + access) * videos * steps
