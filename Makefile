@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BENCHMARKS ?= decoder search encoder metrics maxvit dnc siglip
+BENCHMARKS ?= decoder search encoder metrics maxvit dnc siglip input warm_start
 PYTEST = HF_HUB_OFFLINE=1 .venv/bin/python -m pytest -q -n 2 --dist=loadfile
 # Toy models spend their time compiling, not running, unless a test waits for them to learn.
 TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1

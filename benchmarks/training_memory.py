@@ -6,19 +6,16 @@ The sources are generated, but for MSVD. FOLDER keeps them and the cache for ano
 import argparse
 import itertools
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import capera_jax
+from benchmarks.command import train
 from benchmarks.data import DATA
 from benchmarks.prepare_memory import write_activitynet, write_large_era
-from benchmarks.timing import peak_memory_gb
 from capera_jax.data.batches import shuffled
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.data.layouts import video_items
@@ -79,24 +76,10 @@ CASES = {
 def run(name: str, folder: Path) -> dict[str, Any]:
     config, fields = CASES[name](folder)
     fields |= {"cache_dir": folder / "cache", "train.log_every": 1}
-    workdir, start = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=folder)), time.perf_counter()
-    command = [
-        sys.executable,
-        "-m",
-        "capera_jax.main",
-        f"--config={config}",
-        f"--workdir={workdir}",
-    ]
-    flags = [f"--config.{field}={value}" for field, value in fields.items()]
-    _, status, usage = os.wait4(subprocess.Popen(command + flags, stdout=sys.stderr).pid, 0)
-    if status:
-        sys.exit(f"Training failed: {os.waitstatus_to_exitcode(status)}")
+    workdir = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=folder))
+    cost = {key: round(x, 2) for key, x in train(config, fields, workdir).items()}
     rows = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
-    return {
-        "seconds": round(time.perf_counter() - start),
-        "peak_memory_gb": round(peak_memory_gb(usage), 2),
-        "losses": [round(row["loss"], 2) for row in rows],
-    }
+    return cost | {"losses": [round(row["loss"], 2) for row in rows]}
 
 
 if __name__ == "__main__":

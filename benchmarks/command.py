@@ -1,0 +1,20 @@
+"""The time and memory of a whole `train` command, in a process of its own."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.timing import peak_memory_gb
+
+
+def train(config: str, fields: dict[str, Any], workdir: Path) -> dict[str, float]:
+    command = [sys.executable, "-m", "capera_jax.main", f"--config={config}"]
+    flags = [f"--workdir={workdir}", *(f"--config.{name}={x}" for name, x in fields.items())]
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command + flags, stdout=sys.stderr).pid, 0)
+    if status:
+        sys.exit(f"Training failed: {os.waitstatus_to_exitcode(status)}")
+    return {"seconds": time.perf_counter() - start, "peak_memory_gb": peak_memory_gb(usage)}

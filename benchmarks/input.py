@@ -1,0 +1,115 @@
+"""Fine-tuning's batches, from a warm frame cache, against a PyTorch loader that decodes them.
+
+The clips are real drone footage in ERA's form: 5 s of H.264, 640 x 640, at 24 frames a second.
+The peer has a worker for each core, and our own decoder, which scales only the frames it needs.
+Neither side augments, and no model runs.
+"""
+
+import itertools
+import json
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import av
+import jax
+import numpy as np
+
+import capera_jax
+from benchmarks.data import DATA
+from benchmarks.timing import Work, race
+from capera_jax import build
+from capera_jax.config import assign
+from capera_jax.data.batches import AT_ONCE, TrainingBatches
+from capera_jax.data.sampling import Sampling
+from capera_jax.data.threads import cores, read_ahead
+from capera_jax.data.video import Video
+from capera_jax.training.inputs import Inputs, open_inputs
+from capera_jax.training.sharding import host_share, make_mesh, put_share
+from capera_jax.training.tokens import tokenize
+
+SIDE, SECONDS, RATE = 640, 5, 24
+CLIPS, BATCH_SIZE = 120, 12
+PASSES = 20  # Ours in each round, to the peer's one.
+
+
+def encode(source: Path, target: Path) -> None:
+    with Video(source) as video, av.open(target, "w") as output:
+        stream = output.add_stream("libx264", RATE, {"preset": "fast"}, width=SIDE, height=SIDE)
+        for pixels in video.frames(np.arange(SECONDS * RATE) / RATE, SIDE, "bilinear"):
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        output.mux(stream.encode())
+
+
+def write_clips(folder: Path) -> list[Path]:
+    """The footage repeats, but a box that players skip makes every file new to the cache."""
+    paths, contents = [folder / f"{number}.mp4" for number in range(CLIPS)], []
+    for source in sorted((DATA / "drone").glob("*.mp4")):
+        encode(source, paths[0])
+        contents.append(paths[0].read_bytes())
+    for number, (path, content) in enumerate(zip(paths, itertools.cycle(contents))):
+        path.write_bytes(content + (12).to_bytes(4) + b"free" + number.to_bytes(4))
+    captions = [f"A drone films scene {n} from above as the light slowly changes." for n in range(5)]
+    rows = ({"file_name": path.name, "captions": captions, "split": "train"} for path in paths)
+    (folder / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return paths
+
+
+def ours(inputs: Inputs) -> Work:
+    mesh, (_, tokens) = make_mesh(), tokenize(inputs.config, inputs.dataset, None)
+    batching = build.batching(inputs.config, host_share(mesh))
+    batches = TrainingBatches(inputs.layout("train"), tokens, batching)
+    steps, send = range(PASSES * CLIPS // BATCH_SIZE), partial(put_share, mesh=mesh, axis=1)
+
+    def work() -> None:
+        for batch in read_ahead(batches, steps, AT_ONCE, send=send):
+            jax.block_until_ready(batch)
+
+    return work
+
+
+@dataclass(frozen=True)
+class Decoded:
+    paths: list[Path]
+    sampling: Sampling
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        with Video(self.paths[index], alone=False) as video:
+            return self.sampling.clip(video, 0, video.duration)
+
+
+def peer(clips: Decoded) -> Work:
+    from torch.utils.data import DataLoader
+
+    workers = {"num_workers": cores(), "persistent_workers": True}
+    loader = DataLoader(clips, BATCH_SIZE, True, multiprocessing_context="spawn", **workers)
+    return lambda: sum(map(len, loader))
+
+
+def run() -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        (source := Path(scratch, "clips")).mkdir()
+        paths = write_clips(source)
+        fields = {
+            "cache_dir": f"{scratch}/cache",
+            "data.name": "folder",
+            "data.source": str(source),
+            "encoder.frozen": False,
+            "encoder.weights": "random",
+            "decoder.tokenizer": "words",
+            "train.batch_size": BATCH_SIZE,
+        }
+        inputs = open_inputs(assign(capera_jax.get_config("timesformer"), fields))
+        decoded = Decoded(paths, build.sampling(inputs.config))
+        times = race(lambda: ours(inputs), lambda: peer(decoded), rounds=3)
+    rate, peer_rate = PASSES * CLIPS / times["seconds"], CLIPS / times["peer_seconds"]
+    return {
+        "cores": cores(),
+        "clips_per_second_per_core": rate / cores(),
+        "peer_clips_per_second_per_core": peer_rate / cores(),
+        "ratio": rate / peer_rate,
+    }
