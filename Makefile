@@ -1,15 +1,18 @@
 PYTHON ?= python3
+# The newest JAX needs Python 3.12 or later.
+NEWER_PYTHON ?= python3.13
 BENCHMARKS ?= decoder search encoder metrics maxvit dnc siglip input warm_start
-PYTEST = HF_HUB_OFFLINE=1 .venv/bin/python -m pytest -q -n 2 --dist=loadfile
+PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
 # Toy models spend their time compiling, not running, unless a test waits for them to learn.
 TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1
+MODELS = augment backbones decoders dnc fused_attention memory precision search step
 LEARNING = tests/slow/test_demos.py tests/slow/test_dnc_learning.py
 
 ENVIRONMENT = .venv/ready
 DRONE = runs/drone
 CAPERA = .venv/bin/python -m capera_jax.main
 
-.PHONY: setup demo caption test test-slow lint parity bench
+.PHONY: setup demo caption test test-slow test-newest lint parity bench
 
 setup: $(ENVIRONMENT)
 
@@ -28,12 +31,15 @@ $(DRONE)/config.json: | setup
 		--config.train.score_test=False --config.data.source="$${CAPTIONS:-data/capera}"
 	$(CAPERA) export --model=$(DRONE)_training --output=$(DRONE)
 
-test: setup
+test: $(ENVIRONMENT)
 	$(TOY) $(PYTEST) --ignore=tests/slow --ignore=tests/parity
 
-test-slow: setup
+test-slow: $(ENVIRONMENT)
 	$(TOY) $(PYTEST) tests/slow $(LEARNING:%=--ignore=%) --dist=load
 	$(PYTEST) $(LEARNING) --dist=load
+
+test-newest: .venv-newest/ready
+	$(TOY) $(PYTEST) tests/lowering $(MODELS:%=tests/test_%.py)
 
 lint: setup
 	.venv/bin/ruff check .
@@ -48,7 +54,8 @@ parity: .venv-peers/ready .venv-timm/ready
 bench: setup
 	for name in $(BENCHMARKS); do .venv/bin/python -m benchmarks $$name || exit; done
 
-.venv/ready: requirements.txt
+.venv-newest/ready: PYTHON = $(NEWER_PYTHON)
+.venv/ready .venv-newest/ready: requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet -r $<
 	touch $@

@@ -50,7 +50,7 @@ def write_clips(folder: Path) -> list[Path]:
         contents.append(paths[0].read_bytes())
     for number, (path, content) in enumerate(zip(paths, itertools.cycle(contents))):
         path.write_bytes(content + (12).to_bytes(4) + b"free" + number.to_bytes(4))
-    captions = [f"A drone films scene {n} from above as the light slowly changes." for n in range(5)]
+    captions = [f"A drone films scene {n} from above as the light changes." for n in range(5)]
     rows = ({"file_name": path.name, "captions": captions, "split": "train"} for path in paths)
     (folder / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return paths

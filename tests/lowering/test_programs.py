@@ -75,7 +75,8 @@ def test_the_whole_state_is_donated(programs):
 def test_a_gpu_fuses_long_attention_and_a_tpu_is_not_asked_to(programs):
     config, cuda = programs.config, programs.target.platform == "cuda"
     # The demos' frames have four patches; MaxViT has a bias, and C3D no attention.
-    backbone = cuda and config.encoder.name in ("timesformer", "siglip") and not config.encoder.sizes
+    long = config.encoder.name in ("timesformer", "siglip") and not config.encoder.sizes
+    backbone = cuda and long
     assert set(kernels(programs.backbone)) == ({FORWARD} if backbone else set())
 
     found, tuned = kernels(programs.step), backbone and not config.encoder.frozen
