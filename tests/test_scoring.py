@@ -76,6 +76,11 @@ def test_the_blind_caption_is_the_most_central_not_the_most_frequent():
     assert blind_caption([["boat"], ["boat"], *near, [MEN], [FIRE]]) == "red car on road"
 
 
+@pytest.mark.parametrize("others", [[], [["van"]], [["red van"], ["."]]])
+def test_a_blind_caption_is_found_among_few_captions_too_short_for_some_n_grams(others):
+    assert blind_caption([["red car"], ["red car"], *others]) == "red car"
+
+
 def test_the_interval_is_the_binomials_and_ignores_order():
     references = {str(n): [f"a{n} b{n} c{n} d{n}"] for n in range(400)}
     predictions = {name: texts[0] if int(name) % 2 else "x" for name, texts in references.items()}

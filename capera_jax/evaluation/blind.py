@@ -23,7 +23,7 @@ def blind_caption(training_captions: Iterable[Sequence[str]]) -> str:
         documents = (uses @ counts > 0).sum(axis=0)
         weights = counts * np.log(uses.shape[0] / documents.clip(min=1))
         norms = np.sqrt((weights**2).sum(axis=1))
-        directions = weights / np.where(norms, norms, 1)[:, None]
+        directions = csr_array(weights / np.where(norms, norms, 1)[:, None])
         # The cosines to all captions sum to one dot product with the sum of their directions.
         closeness += directions @ (uses.sum(axis=0) @ directions)
     best = np.flatnonzero(np.isclose(closeness, closeness.max(), rtol=1e-12, atol=0))

@@ -11,8 +11,8 @@ from capera_jax.models.fused import MASKS_SINCE
 from tests.lowering.programs import CLIPS, RECIPES, Programs, Target
 
 TARGETS = [Target(name, sizes) for name in ("cuda", "tpu") for sizes in ((1, 1, 1), (2, 2, 2))]
-# The DNC's memory, the text-only model's nearest captions, and the augmentation's resampling.
-FLOAT32_BY_DESIGN = {"products.py", "text_only.py", "augment.py"}
+# The text-only model's nearest captions, and the augmentation's resampling.
+FLOAT32_BY_DESIGN = {"text_only.py", "augment.py"}
 # Kernels, and marks for the compiler. Any other call might go back to the host.
 ON_THE_DEVICE = re.compile(r"__cudnn\$fmha\w+|cu_threefry2x32_ffi|mhlo\.(topk|erf)|Sharding")
 FORWARD, BACKWARD = "__cudnn$fmhaSoftmax", "__cudnn$fmhaSoftmaxBackward"
@@ -51,8 +51,14 @@ def test_the_large_products_are_bfloat16(programs):
             for product in products
             if {str(x.type.element_type) for x in product.operands} != {"bf16"}
             and source(product) not in FLOAT32_BY_DESIGN
+            and not (programs.config.memory.enabled and is_exact(product))
         ]
         assert not wide
+
+
+def is_exact(product):
+    """As those of the DNC's memory ask to be."""
+    return "HIGHEST" in str(product.attributes["precision_config"])
 
 
 def source(operation):
