@@ -5,14 +5,15 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from capera_jax.data.packing import count_targets, deal_captions, pack_captions, round_up
+from capera_jax.models.axes import BATCH_AXES
 from capera_jax.models.captioner import CaptionModel
 from capera_jax.models.clips import ClipEncoder
 from capera_jax.models.dnc import DncEncoder
 from capera_jax.models.timesformer import TimeSformer
 from capera_jax.models.transformer import TransformerDecoder
-from capera_jax.training.sharding import make_mesh
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Batch, Recipe, State
 
@@ -64,5 +65,5 @@ class Training:
         self.batch = Batch(inputs, captions)
 
     def state(self) -> State:
-        mesh = make_mesh(1, devices=jax.devices()[:1])
+        mesh = Mesh(np.full((1, 1, 1), jax.devices()[0]), (*BATCH_AXES, "tensor"))
         return Initialiser(self.model, self.batch, OPTIMIZER, 0, mesh)({})
