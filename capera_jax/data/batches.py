@@ -118,7 +118,8 @@ class TrainingBatches:
             steps += sum(item.steps for item in part.items)
             events += len(part.captions)
             tokens += sum(map(count_targets, part.captions))
-        return jax.tree.map(lambda *arrays: np.stack(arrays), *packed)
+        # A lone part's frames are not copied again.
+        return jax.tree.map(lambda *x: np.stack(x) if x[1:] else x[0][None], *packed)
 
 
 def evaluation_batches(layout: Layout, size: int, share: Share) -> Iterator[tuple[Any, list[int]]]:

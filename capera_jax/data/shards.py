@@ -59,7 +59,7 @@ class Shards:
             if not shard:
                 return np.load(files.fetch(path))
             (record,) = self._open(path).read([int(place - self._starts[group])])
-            return np.load(io.BytesIO(record))
+            return _view(record)
         except (EOFError, IndexError, RuntimeError, ValueError) as error:
             for copy in (files.local(path), path):
                 with contextlib.suppress(OSError):
@@ -73,6 +73,13 @@ class Shards:
     def _reader(path: Path) -> ArrayRecordReader:
         at_random = "readahead_buffer_size:0,max_parallelism:0"
         return ArrayRecordReader(str(files.fetch(path)), at_random)
+
+
+def _view(record: bytes) -> np.ndarray:
+    """`np.load` would copy it while holding the GIL, for which all the reading threads queue."""
+    np.lib.format.read_magic(header := io.BytesIO(record))
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(header)
+    return np.ndarray(shape, dtype, record, header.tell(), order="F" if fortran else "C")
 
 
 def write_shards(folder: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
