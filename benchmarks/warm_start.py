@@ -8,6 +8,7 @@ the data's; `floor` is the same command on 100 photos.
 import json
 import tempfile
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 from PIL import Image
@@ -31,12 +32,12 @@ TOY = {f"encoder.sizes.{name}": size for name, size in SIZES.items()} | {
 def write_photos(folder: Path, count: int) -> None:
     folder.mkdir(parents=True)
     rng = np.random.default_rng(0)
+    vocabulary = np.array([*map("".join, rng.choice([*ascii_lowercase], (VOCABULARY, 5)))])
     with (folder / "metadata.jsonl").open("w") as metadata:
         for number in range(count):
             name = f"{number}.png"
             Image.fromarray(rng.integers(256, size=(4, 4, 3), dtype=np.uint8)).save(folder / name)
-            words = rng.integers(VOCABULARY, size=(CAPTIONS, WORDS))
-            captions = [" ".join(f"w{word}" for word in caption) for caption in words]
+            captions = [*map(" ".join, rng.choice(vocabulary, (CAPTIONS, WORDS)))]
             row = {"file_name": name, "captions": captions, "split": "train"}
             print(json.dumps(row), file=metadata)
 

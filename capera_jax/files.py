@@ -95,13 +95,12 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, (json.dumps(value, indent=1, ensure_ascii=False) + "\n").encode())
 
 
-def write_json_list(path: Path, values: Iterable[Any]) -> None:
-    """A line for each value, without holding them all."""
-    encode = json.JSONEncoder(ensure_ascii=False).encode
+def write_json_list(path: Path, members: Iterable[str]) -> None:
+    """The members are JSON already. Each gets a line, and they are not all held."""
     with replacing(path) as file:
         file.write(b"[")
-        for number, value in enumerate(values):
-            file.write(f"{',' if number else ''}\n{encode(value)}".encode())
+        for number, member in enumerate(members):
+            file.write(f"{',' if number else ''}\n{member}".encode())
         file.write(b"\n]\n")
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from capera_jax import files
+
+LINES_AT_ONCE = 4096
 
 
 @functools.cache
@@ -38,19 +40,30 @@ class Derived:
 
     def table(self, name: str, make: Callable[[], pa.Table], *affects: Any) -> pa.Table:
         path = self.folder / f"{name}-{files.digest(affects)}.parquet"
-        with contextlib.suppress(OSError, ValueError, pa.ArrowException):
-            stored = parquet.ParquetFile(
-                pa.BufferReader(path.read_bytes()), page_checksum_verification=True
-            )
-            if (stored.schema_arrow.metadata or {}).get(b"code") == code_digest():
-                return stored.read(use_threads=False)
-        table = make().replace_schema_metadata({"code": code_digest()})
-        # A cache that cannot be written in still serves.
-        with contextlib.suppress(OSError), files.replacing(path) as file:
-            parquet.write_table(table, file, write_page_checksum=True, write_statistics=False)
+        if (table := _read(path)) is None:
+            table = make().replace_schema_metadata({"code": code_digest()})
+            # A cache that cannot be written in still serves.
+            with contextlib.suppress(OSError), files.replacing(path) as file:
+                parquet.write_table(table, file, write_page_checksum=True, write_statistics=False)
+        pa.default_memory_pool().release_unused()  # Arrow would keep as much again as the table.
         return table
 
     def value(self, name: str, make: Callable[[], Any], *affects: Any) -> Any:
         """As `table`, for anything that JSON can hold."""
         table = self.table(name, lambda: pa.table({"json": [json.dumps(make())]}), *affects)
         return json.loads(table["json"][0].as_py())
+
+    def json_lines(self, name: str, values: Iterable[Any]) -> Iterator[str]:
+        """Each value as JSON. They are gone through only if they are not stored."""
+        encode = json.JSONEncoder(ensure_ascii=False).encode
+        table = self.table(name, lambda: pa.table({"json": pa.array(map(encode, values))}))
+        for batch in table.to_batches(LINES_AT_ONCE):
+            yield from batch["json"].to_pylist()
+
+
+def _read(path: Path) -> pa.Table | None:
+    with contextlib.suppress(OSError, ValueError, pa.ArrowException), path.open("rb") as file:
+        stored = parquet.ParquetFile(file, page_checksum_verification=True)
+        if (stored.schema_arrow.metadata or {}).get(b"code") == code_digest():
+            return stored.read(use_threads=False)
+    return None

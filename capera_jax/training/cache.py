@@ -55,7 +55,7 @@ class Cache:
         Each shard appears whole, so an interrupted run resumes. The hosts divide the work.
         """
         keys = np.array(names, "S")
-        distinct = np.sort(np.unique(keys, return_index=True)[1])
+        ordered, firsts = np.unique(keys, return_index=True)
         failed: dict[str, str] = {}
 
         def make_missing(places: np.ndarray) -> None:
@@ -70,11 +70,12 @@ class Cache:
                 failed.update(messages)
 
         shards = Shards(self.folder)
-        count = int((~shards.holds(keys[distinct])).sum())
+        count = int((~shards.holds(ordered)).sum())
         counts = len(names) - count, count
         log.info("%s of %s: %d cached, %d to compute.", self.kind.capitalize(), title, *counts)
         if not any(hosts.gather(count)):
             return shards, failed
+        distinct = np.sort(firsts)
         make_missing(distinct[jax.process_index() :: jax.process_count()])
         make_missing(distinct)  # Nothing is left, unless the hosts do not share their cache.
         return Shards(self.folder), failed

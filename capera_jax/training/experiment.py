@@ -156,7 +156,7 @@ class Run:
 
     def _describe(self) -> None:
         """Writes what a checkpoint needs beside it."""
-        workdir, backbone = self.workdir, self.inputs.backbone
+        workdir, dataset, backbone = self.workdir, self.inputs.dataset, self.inputs.backbone
         workdir.write(self.config, self.provenance)  # First, since it marks the folder as ours.
         workdir.finished.unlink(missing_ok=True)
         if not self.checkpoints.latest:
@@ -164,8 +164,9 @@ class Run:
             variables = self.initialiser.abstract.variables
             overview = parameter_overview.get_parameter_overview(variables, include_stats=False)
             files.write_bytes(workdir.path / "parameters.txt", overview.encode())
-            events = self.inputs.dataset.splits["train"].events()
-            files.write_json_list(workdir.captions, (event.captions for event in events))
+            captions = (event.captions for event in dataset.splits["train"].events())
+            lines = dataset.derived.json_lines("captions", captions)
+            files.write_json_list(workdir.captions, lines)
             workdir.backbone.unlink(missing_ok=True)
             # Other frozen weights are only referred to; random ones exist nowhere else.
             if backbone and self.config.encoder.weights == RANDOM:

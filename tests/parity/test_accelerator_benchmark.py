@@ -8,9 +8,9 @@ import jax
 import pytest
 
 from benchmarks import accelerator, bare, workload
+from capera_jax.training import utilisation
 from tests.accelerators import fusing_without_cudnn
 from tests.runs import ROOT
-from capera_jax.training import utilisation
 
 
 def test_each_part_has_a_peer_and_a_utilisation(real_data, monkeypatch):
