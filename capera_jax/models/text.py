@@ -60,8 +60,9 @@ class TiedEmbedding(nn.Module):
         """The log-probability of each target, and 0 on padding."""
         # A product with the target's own row spares several passes over all the logits.
         target = (x.astype(jnp.float32) * self(captions.targets)).sum(axis=-1)
-        logprobs = target - jax.nn.logsumexp(self.logits(x), axis=-1)
-        return jnp.where(captions.slots >= 0, logprobs, 0)
+        # With more axes than a matrix has, a CPU would transpose the logits for the gradient.
+        total = jax.nn.logsumexp(self.logits(x.reshape(-1, self.width)), axis=-1)
+        return jnp.where(captions.slots >= 0, target - total.reshape(target.shape), 0)
 
 
 def subkey(key: Array | None, number: int) -> Array | None:
