@@ -1,11 +1,14 @@
 """The shards of the feature and frame caches."""
 
+import gc
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from capera_jax.data import shards
+from capera_jax.data.features import read_features
 from capera_jax.data.shards import Shards, write_shards
 from capera_jax.errors import CaperaError
 
@@ -80,3 +83,22 @@ def test_damaged_records_are_named_and_dropped(tmp_path, damage):
     with pytest.raises(CaperaError, match=f"{path.name} cannot be read"):
         Shards(tmp_path)["a" * 7]
     assert not Shards(tmp_path).holds([*ARRAYS]).any()
+
+
+def test_threads_may_interrupt_each_other_in_the_middle_of_a_header(tmp_path, request):
+    """In Python 3.11, `ast` fails if a collection lets a thread of another depth into it."""
+    write_shards(tmp_path, [("sharded", ARRAYS["aa"])])
+    np.save(tmp_path / "alone.npy", ARRAYS["aa"])
+    stored = Shards(tmp_path)
+
+    def read(depth):
+        if depth:
+            return read(depth - 1)
+        return stored["sharded"], stored["alone"], read_features(tmp_path / "alone.npy")
+
+    thresholds = gc.get_threshold()
+    request.addfinalizer(lambda: (gc.set_threshold(*thresholds), gc.callbacks.pop()))
+    gc.callbacks.append(lambda *_: time.sleep(1e-5))
+    gc.set_threshold(1, 10**6)
+    with ThreadPoolExecutor(4) as pool:
+        assert (np.array([*pool.map(read, range(40))]) == 2).all()

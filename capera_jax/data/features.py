@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 from jaxtyping import Float32
 
+from capera_jax.data import npy
 from capera_jax.errors import MediaError
 
 Features = Float32[np.ndarray, "rows width"]
@@ -45,8 +46,7 @@ def _read_npy(path: Path) -> np.ndarray:
         if file.read(6) != b"\x93NUMPY":
             raise ValueError("not a .npy file; save one array with numpy.save")
     try:
-        # Mapping checks the header against the file's size before anything is allocated.
-        return np.array(np.load(path, mmap_mode="r"))
+        return npy.load(path)
     except ValueError as error:
         raise ValueError(f"cut off, or not a plain array ({error})") from None
 

@@ -18,6 +18,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from jaxtyping import Bool
 
 from capera_jax import files
+from capera_jax.data import npy
 from capera_jax.errors import CaperaError
 
 SHARD_BYTES, SHARD_SECONDS = 256 << 20, 60  # The most work that a killed process loses.
@@ -57,9 +58,9 @@ class Shards:
         path = self.folder / (f"{shard}{RECORDS}" if shard else f"{name}{ALONE}")
         try:
             if not shard:
-                return np.load(files.fetch(path))
+                return npy.load(files.fetch(path))
             (record,) = self._open(path).read([int(place - self._starts[group])])
-            return _view(record)
+            return npy.view(record)
         except (EOFError, IndexError, RuntimeError, ValueError) as error:
             for copy in (files.local(path), path):
                 with contextlib.suppress(OSError):
@@ -73,13 +74,6 @@ class Shards:
     def _reader(path: Path) -> ArrayRecordReader:
         at_random = "readahead_buffer_size:0,max_parallelism:0"
         return ArrayRecordReader(str(files.fetch(path)), at_random)
-
-
-def _view(record: bytes) -> np.ndarray:
-    """`np.load` would copy it while holding the GIL, for which all the reading threads queue."""
-    np.lib.format.read_magic(header := io.BytesIO(record))
-    shape, fortran, dtype = np.lib.format.read_array_header_1_0(header)
-    return np.ndarray(shape, dtype, record, header.tell(), order="F" if fortran else "C")
 
 
 def write_shards(folder: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
