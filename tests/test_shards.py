@@ -98,7 +98,7 @@ def test_threads_may_interrupt_each_other_in_the_middle_of_a_header(tmp_path, re
 
     thresholds = gc.get_threshold()
     request.addfinalizer(lambda: (gc.set_threshold(*thresholds), gc.callbacks.pop()))
-    gc.callbacks.append(lambda *_: time.sleep(1e-5))
+    gc.callbacks.append(lambda *_: time.sleep(1e-4))
     gc.set_threshold(1, 10**6)
     with ThreadPoolExecutor(4) as pool:
-        assert (np.array([*pool.map(read, range(40))]) == 2).all()
+        assert (np.array([*pool.map(read, [*range(7)] * 20)]) == 2).all()
