@@ -1,0 +1,140 @@
+"""What a released commit stored opens today, with the same results and nothing recomputed."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from tests.runs import CLIPS, ROOT, STORIES, flags, logged, read, render, succeed, write_vit
+from tests.siglip_files import write_photos, write_siglip
+
+RELEASES = ["a9af83e"]
+KINDS = ["fine-tuned", "frozen", "dnc", "text-only"]
+each_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def recipes(home):
+    """Each kind's command line, less its workdir. All take four steps, with dropout."""
+    vit = {"encoder.weights": write_vit(home / "vit.safetensors")}
+    text = {name: value for name, value in CLIPS.items() if name.startswith(("train", "decode"))}
+    text |= {"encoder.weights": write_siglip(home / "siglip"), "decode.consensus": 3}
+    text |= {"data.source": write_photos(home / "photos", ("train", "val", "test"))}
+    configs = {
+        "fine-tuned": ("timesformer", CLIPS | {"encoder.frozen": False, "data.workers": 0}),
+        "frozen": ("timesformer", CLIPS | vit | {"decode.beam_size": 2, "train.captions": 2}),
+        "dnc": ("dnc", STORIES),
+        "text-only": ("ucm_text_only", text),
+    }
+    return {
+        kind: [f"--config={config}", *flags(fields | {"cache_dir": home / "cache"})]
+        for kind, (config, fields) in configs.items()
+    }
+
+
+def check_out(commit, folder):
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this copy of the repository lacks the commit {commit}")
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    return folder
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request, tmp_path_factory):
+    """For each kind: an unfinished workdir, the same finished, its export and its captions."""
+    code = check_out(request.param, tmp_path_factory.mktemp("code"))
+    home = tmp_path_factory.mktemp("stored")
+    commands, video = recipes(home), render(home / "clip.mp4", "red", "blue", "blue")
+    actions = []
+    for kind, command in commands.items():
+        run = home / kind / "finished"
+        actions += [
+            ["terminated", *command, f"--workdir={run}"],
+            ["copied", run, run.with_name("unfinished")],
+            ["completed", *command, f"--workdir={run}"],
+            ["completed", "export", f"--model={run}", f"--output={run.with_name('export')}"],
+            ["completed", *caption(run, video), f"--output={run.with_name('captions.jsonl')}"],
+        ]
+    (table := home / "table.py").write_text(
+        "from ml_collections import ConfigDict\ndef get_config():\n"
+        " return ConfigDict({'base': 'timesformer', 'rows': [{'name': 'one', 'fields': {}}]})"
+    )
+    sweep = ["sweep", f"--config={table}", f"--workdir={home / 'sweep'}", *commands["frozen"][1:]]
+    actions.append(["completed", *sweep])
+    # With -c the current folder comes first on the path, so the release is what gets imported.
+    program = [sys.executable, "-c", Path(__file__).with_name("write.py").read_text()]
+    script = json.dumps(actions, default=str)
+    done = subprocess.run(program, cwd=code, input=script, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return SimpleNamespace(home=home, commands=commands, video=video, sweep=sweep)
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_recomputed(release):
+    def stored():
+        folders = (release.home / "cache" / name for name in ("datasets", "features"))
+        paths = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+        return {path: path.stat().st_mtime_ns for path in paths}
+
+    before = stored()
+    assert any(path.suffix == ".npy" for path in before)
+    yield
+    assert stored() == before
+
+
+def caption(model, video):
+    return ["caption", f"--model={model}", video, "--window=2", "--format=jsonl"]
+
+
+def assert_scores_alike(ours, theirs):
+    assert read(ours / "predictions/test.json") == read(theirs / "predictions/test.json")
+    now, then = (read(folder / "scores/test.json") for folder in (ours, theirs))
+    del then["seconds"]
+    assert {key: now[key] for key in then} == then
+
+
+def assert_same_variables(ours, theirs, tolerance):
+    now, then = (load_file(folder / "model.safetensors") for folder in (ours, theirs))
+    assert now.keys() == then.keys()
+    # Attention ignores its keys' bias, so Adam turns mere rounding into steps for that.
+    for path in (path for path in then if not path.endswith("qkv/bias")):
+        np.testing.assert_allclose(now[path], then[path], atol=tolerance, err_msg=path)
+
+
+@each_kind
+@pytest.mark.parametrize("begun", [True, False], ids=["resumed", "anew"])
+def test_a_run_ends_as_the_releases_did(release, kind, begun, tmp_path):
+    stored, run = release.home / kind, tmp_path / "run"
+    if begun:
+        shutil.copytree(stored / "unfinished", run)
+    result = succeed(*release.commands[kind], f"--workdir={run}")
+    assert ("Resuming from step 2" in result.err) == begun
+    assert logged(run) == pytest.approx(logged(stored / "finished"), abs=1e-5)
+    assert_scores_alike(run, stored / "finished")
+    succeed("export", f"--model={run}", f"--output={tmp_path / 'export'}")
+    assert_same_variables(tmp_path / "export", stored / "export", 2e-5)
+
+
+@each_kind
+@pytest.mark.parametrize("form", ["finished", "export"])
+def test_a_model_scores_and_captions_as_it_did(release, kind, form, tmp_path):
+    stored = release.home / kind
+    cache = f"--config.cache_dir={release.home / 'cache'}"
+    succeed("evaluate", f"--model={stored / form}", f"--output={tmp_path}", cache)
+    assert_scores_alike(tmp_path, stored / "finished")
+    now = succeed(*caption(stored / form, release.video), cache).out.splitlines()
+    then = (stored / "captions.jsonl").read_text().splitlines()
+    for ours, theirs in zip(now, then, strict=True):
+        assert json.loads(ours) == pytest.approx(json.loads(theirs), abs=1e-5)
+
+
+def test_a_finished_sweep_trains_nothing_and_gives_its_table(release):
+    table = (release.home / "sweep/table.md").read_text()
+    result = succeed(*release.sweep)
+    assert ("Already done" in result.err, result.out) == (True, table)
