@@ -5,7 +5,7 @@ BENCHMARKS ?= decoder search encoder metrics maxvit dnc siglip input warm_start
 PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
 # Toy models spend their time compiling, not running, unless a test waits for them to learn.
 TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1
-MODELS = augment backbones decoders dnc fused_attention memory precision search step
+MODELS = tests/models tests/decoding/test_search.py tests/training/test_augment.py tests/training/test_step.py
 LEARNING = tests/slow/test_demos.py tests/slow/test_dnc_learning.py
 
 ENVIRONMENT = .venv/ready
@@ -39,7 +39,7 @@ test-slow: $(ENVIRONMENT)
 	$(PYTEST) $(LEARNING) --dist=load
 
 test-newest: .venv-newest/ready
-	$(TOY) $(PYTEST) tests/lowering $(MODELS:%=tests/test_%.py)
+	$(TOY) $(PYTEST) tests/lowering $(MODELS)
 
 lint: setup
 	.venv/bin/ruff check .

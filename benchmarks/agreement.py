@@ -13,7 +13,7 @@ from benchmarks.dnc import PER_LANE, in_lanes
 from benchmarks.rates import Result
 from benchmarks.workload import Sizes, Training
 from capera_jax.models import layers
-from capera_jax.models.arrays import Array, PyTree
+from capera_jax.models.array_types import Array, PyTree
 
 TOLERANCE = 0.1  # Rounding gives a few hundredths. A wrong mask or layout gives about 1.
 HEADS = (4, 197, 12, 64)  # TimeSformer's, whose odd length has to be padded.

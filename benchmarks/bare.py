@@ -26,7 +26,7 @@ from benchmarks import agreement, dnc, workload
 from benchmarks.rates import Result, dnc_flops, search_flops, with_rate
 from benchmarks.timing import Work, seconds
 from benchmarks.workload import Sizes, Training
-from capera_jax.inference.search import Search, beam_search
+from capera_jax.decoding.search import Search, beam_search
 from capera_jax.training.step import make_step
 from capera_jax.training.utilisation import flop_counter
 

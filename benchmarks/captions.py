@@ -10,11 +10,11 @@ import capera_jax
 from benchmarks.data import DATA
 from benchmarks.peer import device
 from capera_jax import build
-from capera_jax.config import assign
-from capera_jax.data.annotations import read_capera
-from capera_jax.data.tokenizer import Vocabulary
-from capera_jax.models.captioner import CaptionModel
-from capera_jax.training.sharding import make_mesh
+from capera_jax.annotations.official import read_capera
+from capera_jax.models.caption_model import CaptionModel
+from capera_jax.runs.config import assign
+from capera_jax.sharding import make_mesh
+from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import State
 

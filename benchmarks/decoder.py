@@ -7,8 +7,8 @@ from benchmarks.captions import Setting
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work, race
 from capera_jax import build
+from capera_jax.annotations.records import Event
 from capera_jax.data.batches import TrainingBatches
-from capera_jax.data.examples import Event
 from capera_jax.data.layouts import WHOLE, Clips, Item
 from capera_jax.training.step import make_step
 

@@ -20,14 +20,14 @@ import capera_jax
 from benchmarks.data import DATA
 from benchmarks.timing import Work, race
 from capera_jax import build
-from capera_jax.config import assign
 from capera_jax.data.batches import AT_ONCE, TrainingBatches
-from capera_jax.data.sampling import Sampling
-from capera_jax.data.threads import cores, read_ahead
-from capera_jax.data.video import Video
-from capera_jax.training.inputs import Inputs, open_inputs
-from capera_jax.training.sharding import host_share, make_mesh, put_share
-from capera_jax.training.tokens import tokenize
+from capera_jax.data.tokens import tokenize
+from capera_jax.media.sampling import Sampling
+from capera_jax.media.video import Video
+from capera_jax.runs.config import assign
+from capera_jax.runs.inputs import Inputs, open_inputs
+from capera_jax.sharding import host_share, make_mesh, put_share
+from capera_jax.threads import cores, read_ahead
 
 SIDE, SECONDS, RATE = 640, 5, 24
 CLIPS, BATCH_SIZE = 120, 12

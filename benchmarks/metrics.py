@@ -11,8 +11,9 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from benchmarks.data import DATA
 from benchmarks.timing import race
-from capera_jax.data.annotations import read_capera, read_json
-from capera_jax.evaluation.scoring import corpus_scores
+from capera_jax.annotations.documents import read_json
+from capera_jax.annotations.official import read_capera
+from capera_jax.metrics.scoring import corpus_scores
 
 Captions = Mapping[str, Sequence[str]]
 

@@ -21,7 +21,7 @@ import numpy as np
 
 from benchmarks.data import DATA
 from benchmarks.timing import peak_memory_gb
-from capera_jax.data.annotations import read_activitynet, read_capera
+from capera_jax.annotations.official import read_activitynet, read_capera
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.data.sources.rendering import Shot, render
 

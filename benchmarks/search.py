@@ -12,7 +12,7 @@ from benchmarks.captions import Setting
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work, race
 from capera_jax import build
-from capera_jax.inference.search import beam_search
+from capera_jax.decoding.search import beam_search
 
 CLIPS, BEAMS, LENGTH = 32, 4, 16
 

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 from capera_jax.errors import CaperaError, InputError
 
 if TYPE_CHECKING:
-    from capera_jax.config import get_config
-    from capera_jax.evaluation.scoring import score
-    from capera_jax.inference.captioner import load
-    from capera_jax.inference.formats import Caption
+    from capera_jax.metrics.scoring import score
+    from capera_jax.report.transcripts import Caption
+    from capera_jax.runs.captioner import load
+    from capera_jax.runs.config import get_config
 
 __all__ = ["CaperaError", "Caption", "InputError", "get_config", "load", "score"]
 
 # Imported on first use, so that `--help` and `score` need not wait for JAX.
 _HOMES = {
-    "Caption": "inference.formats",
-    "get_config": "config",
-    "load": "inference.captioner",
-    "score": "evaluation.scoring",
+    "Caption": "report.transcripts",
+    "get_config": "runs.config",
+    "load": "runs.captioner",
+    "score": "metrics.scoring",
 }
 
 

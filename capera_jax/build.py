@@ -13,26 +13,27 @@ from ml_collections import ConfigDict
 
 from capera_jax import files
 from capera_jax.data.batches import Batching
-from capera_jax.data.derived import Derived
 from capera_jax.data.layouts import empty_lanes
-from capera_jax.data.packing import Share, pack_captions
-from capera_jax.data.sampling import Sampling
-from capera_jax.data.tokenizer import WORDS, Vocabulary, read_vocabulary, word_vocabulary
+from capera_jax.data.packing import Batch, pack_captions
+from capera_jax.decoding.consensus import Consensus
+from capera_jax.decoding.predictor import Predictor
+from capera_jax.decoding.search import Search
+from capera_jax.derived import Derived
 from capera_jax.errors import InputError
-from capera_jax.inference.consensus import Consensus
-from capera_jax.inference.predictor import Predictor
-from capera_jax.inference.search import Search
-from capera_jax.models.captioner import CaptionModel
+from capera_jax.media.sampling import Sampling
+from capera_jax.models.caption_model import CaptionModel
 from capera_jax.models.clips import Centre, ClipEncoder, FrameFusion
 from capera_jax.models.dnc import DncEncoder
 from capera_jax.models.lstm import LstmDecoder
 from capera_jax.models.text_only import TextOnlyEncoder
 from capera_jax.models.transformer import TransformerDecoder
+from capera_jax.runs.workdir import Workdir
+from capera_jax.sharding import Share
+from capera_jax.text.vocabulary import WORDS, Vocabulary, read_vocabulary, word_vocabulary
 from capera_jax.training.augment import Augmented
-from capera_jax.training.step import Batch, Objective, Recipe, cross_entropy
+from capera_jax.training.step import Objective, Recipe, cross_entropy
 from capera_jax.weights.backbones import BACKBONES, RANDOM, BackboneSpec, make_backbone
-from capera_jax.weights.checkpoint import TOKENIZER, locate
-from capera_jax.workdir import Workdir
+from capera_jax.weights.tensors import TOKENIZER, locate
 
 # Attention makes a transformer's rows dear beyond this length; an LSTM walks its rows in turn.
 ROW_LENGTHS = {"transformer": 256, "lstm": 32}

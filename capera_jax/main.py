@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from absl import flags
 from tqdm import tqdm
 
-from capera_jax import commands
+from capera_jax.cli import commands
 from capera_jax.errors import CaperaError, InputError, own_errors
 
 USAGE = """\

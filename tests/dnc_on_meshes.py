@@ -10,7 +10,7 @@ import capera_jax
 from capera_jax import build
 from capera_jax.data.layouts import empty_lanes
 from capera_jax.data.packing import pack_captions
-from capera_jax.training.sharding import by_rows, make_mesh, place, shardings
+from capera_jax.sharding import by_rows, make_mesh, place, shardings
 
 LANES, TIME = 8, 4
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from capera_jax.models.layers import attend
-from capera_jax.training.sharding import make_mesh, replicated
+from capera_jax.sharding import make_mesh, replicated
 from tests.accelerators import fusing_without_cudnn
 
 

@@ -6,12 +6,15 @@ import os
 import pytest
 
 import capera_jax
-from capera_jax.data import datasets, derived, index, tokenizer
+from capera_jax import derived
+from capera_jax.data import datasets, index, tokens
 from capera_jax.data.datasets import DataSpec, prepare
-from capera_jax.data.derived import Derived
-from capera_jax.training import scores, self_critical, tokens
+from capera_jax.derived import Derived
+from capera_jax.runs import scorer as scores
+from capera_jax.text import vocabulary as tokenizer
+from capera_jax.training import self_critical
+from tests.commands import CLIPS, flags, logged, read, succeed
 from tests.footage import clip
-from tests.runs import CLIPS, flags, logged, read, succeed
 
 
 def forbid(monkeypatch, *places):
@@ -66,7 +69,7 @@ def test_a_second_run_lists_parses_tokenizes_and_counts_nothing(source, tmp_path
         *((datasets, "list_folder"), (index.Index, "read"), (tokenizer.Vocabulary, "stream")),
         *((tokens.build, "vocabulary"), (scores, "blind_caption"), (self_critical.Reward, "of")),
     )
-    monkeypatch.delattr("capera_jax.inference.consensus.document_frequencies")
+    monkeypatch.delattr("capera_jax.decoding.consensus.document_frequencies")
     succeed(*command, f"--workdir={tmp_path / 'warm'}")
     assert logged(tmp_path / "warm") == logged(tmp_path / "cold")
     cold, warm = (read(tmp_path / run / "scores/test.json") for run in ("cold", "warm"))

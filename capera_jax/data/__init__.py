@@ -1,1 +1,1 @@
-"""Annotations, media and the batches made from them."""
+"""Prepared data sets, and the batches that are made from them."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from capera_jax.data.layouts import WHOLE, Item, Layout
 from capera_jax.data.packing import (
+    Batch,
     Shapes,
-    Share,
     Tokens,
     count_targets,
     deal_captions,
@@ -19,9 +19,9 @@ from capera_jax.data.packing import (
     power_of_two,
     round_up,
 )
-from capera_jax.data.threads import read_ahead
-from capera_jax.models.text import Captions
-from capera_jax.training.step import Batch
+from capera_jax.models.decoder import Captions
+from capera_jax.sharding import Share
+from capera_jax.threads import read_ahead
 
 SAMPLED_ITEMS = 8192  # About as many items' batches are planned to choose the shapes.
 AT_ONCE = 4  # So many batches are read at a time.

@@ -14,14 +14,14 @@ from tensorflow_datasets.core import dataset_builder
 from tensorflow_datasets.core.utils import gcs_utils
 from tqdm import tqdm
 
-from capera_jax.data.examples import Event, Example
-from capera_jax.data.features import read_features
+from capera_jax.annotations.records import Event, Example
 from capera_jax.data.index import FORMAT_VERSION, Index, Problem, Record
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, Unseen
-from capera_jax.data.threads import cores
-from capera_jax.data.video import Media, Video
 from capera_jax.errors import MediaError
 from capera_jax.files import file_digest
+from capera_jax.media.feature_files import read_features
+from capera_jax.media.video import Media, Video
+from capera_jax.threads import cores
 
 gcs_utils._is_gcs_disabled = True  # TFDS has no public switch for its look-ups on GCS.
 # Each source is a config of its own, which TFDS would warn of.

@@ -16,9 +16,7 @@ from filelock import FileLock, Timeout
 from jaxtyping import Int
 
 from capera_jax import files
-from capera_jax.data.derived import Derived
-from capera_jax.data.examples import SPLITS, Event, Example
-from capera_jax.data.features import Features, read_features
+from capera_jax.annotations.records import SPLITS, Event, Example
 from capera_jax.data.index import (
     FORMAT_VERSION,
     INDEX_FILE,
@@ -34,8 +32,10 @@ from capera_jax.data.sources.capera import list_capera
 from capera_jax.data.sources.folder import folder_root, folder_state, list_folder
 from capera_jax.data.sources.listing import Clip, Listing, Missing, References, Unseen
 from capera_jax.data.sources.synthetic import list_synthetic
-from capera_jax.data.video import Media
+from capera_jax.derived import Derived
 from capera_jax.errors import InputError, RunStopped, some
+from capera_jax.media.feature_files import Features, read_features
+from capera_jax.media.video import Media
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from capera_jax.data.derived import Derived
-from capera_jax.data.examples import SPLITS, Event, Example
+from capera_jax.annotations.records import SPLITS, Event, Example
+from capera_jax.derived import Derived
 from capera_jax.errors import InputError, some
 from capera_jax.files import digest, file_digest, write_bytes
 

@@ -6,12 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from capera_jax.data.examples import Event, Example
+from capera_jax.annotations.records import Event, Example
 from capera_jax.data.lazy import Lazy
-from capera_jax.data.packing import Share, balance, extent, round_up
-from capera_jax.data.sampling import event_rows
-from capera_jax.data.threads import decoders
+from capera_jax.data.packing import balance, extent, round_up
+from capera_jax.media.sampling import event_rows
 from capera_jax.models.dnc import Lanes
+from capera_jax.sharding import Share
+from capera_jax.threads import decoders
 
 
 @dataclass(frozen=True)

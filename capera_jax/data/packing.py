@@ -6,22 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from capera_jax.models.arrays import Int
-from capera_jax.models.text import Captions
+from capera_jax.models.array_types import Int
+from capera_jax.models.decoder import Captions
 
 Tokens = Sequence[int]  # A caption, from its start token to its end token.
 Rows = list[list[int]]  # The items in each row.
 
 
-class Share(NamedTuple):
-    """A batch's rows are cut into equal shards, and a host reads only some of them."""
+class Batch(NamedTuple):
+    """In a step, every array has a leading axis of parts whose gradients are accumulated."""
 
-    shards: int = 1
-    own: tuple[int, ...] = (0,)
-
-    def rows(self, count: int) -> list[int]:
-        size = count // self.shards
-        return [shard * size + row for shard in self.own for row in range(size)]
+    inputs: Any
+    captions: Captions
 
 
 def round_up(number: int, multiple: int) -> int:

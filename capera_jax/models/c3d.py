@@ -4,7 +4,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from capera_jax.models.arrays import Array, Float
+from capera_jax.models.array_types import Array, Float
 from capera_jax.models.backbone import Backbone, Features, Frames, convolution, relu_init
 from capera_jax.models.layers import dense
 

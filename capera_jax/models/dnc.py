@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from capera_jax.models import memory
-from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray
+from capera_jax.models.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.dropout import Kept, drop, kept
 from capera_jax.models.precision import widening
 from capera_jax.models.products import settled

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray
+from capera_jax.models.array_types import Array, Bool, Float, Int, PRNGKeyArray
 
 Kept = Bool[Array, "*batch width"]
 

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from capera_jax.models.arrays import Array, Bool, Float
-from capera_jax.models.axes import BATCH_AXES, MESH_AXES
+from capera_jax.models.array_types import Array, Bool, Float
+from capera_jax.sharding import BATCH_AXES, MESH_AXES
 
 Heads = Float[Array, "*batch tokens heads size"]
 Visible = Bool[Array, "#batch 1 queries keys"]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 
-from capera_jax.models.arrays import Array, Float
+from capera_jax.models.array_types import Array, Float
 from capera_jax.models.fused import Heads, Visible, attend_fused, fusable
 
 Attend = Callable[[Heads, Heads, Heads], Heads]

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.arrays import Array, Float
+from capera_jax.models.array_types import Array, Float
 from capera_jax.models.products import match, matmul, mix, outer, settled
 
 Links = Float[Array, "slots slots"]

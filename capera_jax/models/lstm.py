@@ -6,9 +6,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray
+from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray
+from capera_jax.models.decoder import Captions, Contexts, SearchState, TiedEmbedding, subkey
 from capera_jax.models.dropout import dropout
-from capera_jax.models.text import Captions, Contexts, SearchState, TiedEmbedding, subkey
 
 Hidden = Float[Array, "*batch width"]
 

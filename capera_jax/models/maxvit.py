@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from capera_jax.models.arrays import Array, Float
+from capera_jax.models.array_types import Array, Float
 from capera_jax.models.backbone import Backbone, Features, Frames, convolution, relu_init, scanned
 from capera_jax.models.layers import Block, attend, dense, small_normal
 

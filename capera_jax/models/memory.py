@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.arrays import Array, Float, Int
+from capera_jax.models.array_types import Array, Float, Int
 from capera_jax.models.links import relink_and_follow
 from capera_jax.models.products import match, mix, outer, settled
 

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.arrays import Array, Float
+from capera_jax.models.array_types import Array, Float
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

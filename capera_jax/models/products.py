@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from capera_jax.models.arrays import Array, Float
+from capera_jax.models.array_types import Array, Float
 
 # Accelerators would otherwise round float32 operands to 8 or 11 bits.
 matmul = partial(jnp.matmul, precision="highest")

@@ -4,9 +4,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.arrays import Array, Float, PRNGKeyArray
+from capera_jax.models.array_types import Array, Float, PRNGKeyArray
 from capera_jax.models.clips import Centre
-from capera_jax.models.text import Contexts
+from capera_jax.models.decoder import Contexts
 
 
 def unit(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

@@ -6,7 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 
-from capera_jax.models.arrays import Array, Float
+from capera_jax.models.array_types import Array, Float
 from capera_jax.models.backbone import Backbone, Features, Frames, scanned
 from capera_jax.models.layers import Attention, Heads, Mlp, attend, small_normal
 

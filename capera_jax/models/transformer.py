@@ -9,10 +9,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.arrays import Array, Bool, Float, Int, PRNGKeyArray
+from capera_jax.models.array_types import Array, Bool, Float, Int, PRNGKeyArray
+from capera_jax.models.decoder import Captions, Contexts, SearchState, TiedEmbedding, subkey
 from capera_jax.models.dropout import dropout
 from capera_jax.models.layers import Attend, Block, Heads, attend, dense, small_normal
-from capera_jax.models.text import Captions, Contexts, SearchState, TiedEmbedding, subkey
 
 EPSILON = 1e-5  # This and the tanh form of GELU are GPT-2's, so that its weights fit.
 

@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from capera_jax.models.arrays import Array, Float, Int, PyTree, Shaped
+from capera_jax.models.array_types import Array, Float, Int, PyTree, Shaped
 from capera_jax.models.precision import widening
 from capera_jax.models.products import settled
 

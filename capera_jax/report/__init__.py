@@ -1,1 +1,1 @@
-"""Self-contained HTML pages: one for an evaluation, and one for a flight's captions."""
+"""Results as pages, tables and subtitles."""

@@ -4,21 +4,21 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from capera_jax import build
-from capera_jax.config import flatten
 from capera_jax.data.layouts import Layout
-from capera_jax.evaluation.metrics import METRICS
-from capera_jax.evaluation.scoring import TINY_SET
+from capera_jax.metrics.overlap import METRICS
+from capera_jax.metrics.scoring import TINY_SET
+from capera_jax.models.array_types import Variables
 from capera_jax.models.dnc import DncEncoder
 from capera_jax.report import paper
+from capera_jax.report.accesses import stories
 from capera_jax.report.curves import curves
-from capera_jax.report.memory import stories
 from capera_jax.report.page import render
 from capera_jax.report.results import Result, by_class, score_each, showcase
 from capera_jax.report.strips import Strip, strips
-from capera_jax.training.step import Variables
+from capera_jax.runs.config import flatten
 
 if TYPE_CHECKING:
-    from capera_jax.training.scores import Prediction, Scorer
+    from capera_jax.runs.scorer import Prediction, Scorer
 
 
 def evaluation_page(

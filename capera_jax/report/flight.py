@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capera_jax.inference.formats import Caption
 from capera_jax.report.page import render
 from capera_jax.report.strips import FRAMES, Strip, strips
 from capera_jax.report.timeline import Timeline, timeline
+from capera_jax.report.transcripts import Caption
 
 MAX_FRAMES = 240  # On the whole page.
 

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from capera_jax.inference import formats
+from capera_jax.report import transcripts as formats
 
 
 def clock(seconds: float) -> str:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from capera_jax.evaluation import published
+from capera_jax.metrics import published
 
 
 class Paper(NamedTuple):

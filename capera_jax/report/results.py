@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from capera_jax.data.examples import Event, Example
+from capera_jax.annotations.records import Event, Example
 from capera_jax.data.layouts import Item
-from capera_jax.evaluation.metrics import Cider, Sentence
+from capera_jax.metrics.overlap import Cider, Sentence
 
 SHOWN = 4  # Examples of each kind.
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from capera_jax.data.video import Media, Video, clip_times
 from capera_jax.errors import MediaError
+from capera_jax.media.video import Media, Video, clip_times
 from capera_jax.report.page import data_uri
 
 FRAMES = 4

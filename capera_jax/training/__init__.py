@@ -1,1 +1,1 @@
-"""The step, the loop, sharding, checkpoints and the feature cache."""
+"""The step, its objectives, the loop and checkpoints."""

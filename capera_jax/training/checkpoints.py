@@ -16,8 +16,9 @@ from jaxtyping import Array, UInt32
 
 from capera_jax import files, hosts
 from capera_jax.errors import DamagedCheckpoint, InputError
-from capera_jax.training.step import State, Variables
-from capera_jax.workdir import saved_steps
+from capera_jax.models.array_types import Variables
+from capera_jax.runs.workdir import saved_steps
+from capera_jax.training.step import State
 
 T = TypeVar("T")
 PASSING = "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|MemoryError|HttpError"

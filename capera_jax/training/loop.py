@@ -15,13 +15,15 @@ from tqdm import tqdm
 
 from capera_jax import files, hosts
 from capera_jax.data.batches import AT_ONCE, TrainingBatches
-from capera_jax.data.threads import read_ahead
+from capera_jax.data.packing import Batch
 from capera_jax.errors import RunStopped, Terminated
+from capera_jax.models.array_types import Variables
+from capera_jax.runs.stages import Stage
+from capera_jax.sharding import put_share
+from capera_jax.threads import read_ahead
 from capera_jax.training.checkpoints import Checkpoints
 from capera_jax.training.logs import InputWatch, Logs, Meter
-from capera_jax.training.sharding import put_share
-from capera_jax.training.stages import Stage
-from capera_jax.training.step import Batch, State, Step, Variables
+from capera_jax.training.step import State, Step
 from capera_jax.training.utilisation import peak_flops
 
 log = logging.getLogger(__name__)

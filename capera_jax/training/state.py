@@ -10,8 +10,10 @@ import optax
 from flax import traverse_util
 from jax.sharding import Mesh
 
-from capera_jax.training.sharding import place, put, shardings, warn_of_misfits
-from capera_jax.training.step import Batch, State, Variables
+from capera_jax.data.packing import Batch
+from capera_jax.models.array_types import Variables
+from capera_jax.sharding import place, put, shardings, warn_of_misfits
+from capera_jax.training.step import State
 
 
 @dataclass(frozen=True)

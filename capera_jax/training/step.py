@@ -10,18 +10,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from capera_jax.models.arrays import Array, Float, Int, PRNGKeyArray
-from capera_jax.models.text import Captions
-from capera_jax.training.sharding import gather
-
-Variables = dict[str, Any]  # "params", and for some backbones the untrained "constants".
-
-
-class Batch(NamedTuple):
-    """In a step, every array has a leading axis of parts whose gradients are accumulated."""
-
-    inputs: Any
-    captions: Captions
+from capera_jax.data.packing import Batch
+from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray, Variables
+from capera_jax.sharding import gather
 
 
 class State(NamedTuple):

@@ -8,8 +8,9 @@ from typing import Any
 import flax.linen as nn
 import jax
 
+from capera_jax.data.packing import Batch
+from capera_jax.models.array_types import Variables
 from capera_jax.training.peaks import PEAKS, chip
-from capera_jax.training.step import Batch, Variables
 
 
 def peak_flops() -> float | None:

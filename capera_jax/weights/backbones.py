@@ -19,10 +19,10 @@ from capera_jax.models.siglip import Siglip
 from capera_jax.models.timesformer import TimeSformer
 from capera_jax.weights import siglip
 from capera_jax.weights.c3d import import_c3d
-from capera_jax.weights.checkpoint import Tensors, locate, read_tensors
-from capera_jax.weights.layers import Tree
 from capera_jax.weights.maxvit import import_maxvit
+from capera_jax.weights.tensors import Tensors, locate, read_tensors
 from capera_jax.weights.timesformer import import_timesformer
+from capera_jax.weights.trees import Tree
 
 RANDOM = "random"
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from capera_jax.errors import some
 from capera_jax.models.c3d import C3D, DEPTHS
-from capera_jax.weights.checkpoint import Tensors
-from capera_jax.weights.layers import Tree, pixel_statistics
+from capera_jax.weights.tensors import Tensors
+from capera_jax.weights.trees import Tree, pixel_statistics
 
 
 class Port(NamedTuple):

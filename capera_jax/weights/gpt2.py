@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from capera_jax.models.transformer import TransformerDecoder
-from capera_jax.weights.checkpoint import Tensors, locate, read_tensors
-from capera_jax.weights.layers import Tree
+from capera_jax.weights.tensors import Tensors, locate, read_tensors
+from capera_jax.weights.trees import Tree
 
 
 def import_gpt2(

@@ -3,8 +3,8 @@
 import numpy as np
 
 from capera_jax.models.maxvit import EXPANSION, MaxViT
-from capera_jax.weights.checkpoint import Tensors
-from capera_jax.weights.layers import Tree, attention, mlp, pixel_statistics, stack
+from capera_jax.weights.tensors import Tensors
+from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, stack
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGENET_21K_CLASSES = 21843

@@ -10,12 +10,12 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from capera_jax.data.annotations import read_json
-from capera_jax.data.tokenizer import read_tokenizer
+from capera_jax.annotations.documents import read_json
 from capera_jax.errors import InputError
 from capera_jax.models.siglip import Siglip, SiglipText
-from capera_jax.weights.checkpoint import CONFIG, TOKENIZER, Tensors, locate, read_tensors
-from capera_jax.weights.layers import Tree, attention, mlp, pixel_statistics, stack
+from capera_jax.text.vocabulary import read_tokenizer
+from capera_jax.weights.tensors import CONFIG, TOKENIZER, Tensors, locate, read_tensors
+from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, stack
 
 NOT_IMAGE, NOT_TEXT = r"text_model\..*|logit_(scale|bias)", r"vision_model\..*|logit_(scale|bias)"
 # Our fields, by their names in config.json. It leaves out those that have the base model's value.

@@ -9,8 +9,8 @@ import numpy as np
 
 from capera_jax.errors import some
 from capera_jax.models.timesformer import TimeSformer
-from capera_jax.weights.checkpoint import Tensors
-from capera_jax.weights.layers import Tree, attention, mlp, pixel_statistics, stack
+from capera_jax.weights.tensors import Tensors
+from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, stack
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 from ml_collections import ConfigDict
 
-from capera_jax.evaluation import published
+from capera_jax.metrics import published
 
 
 def get_config() -> ConfigDict:

@@ -11,13 +11,12 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from capera_jax import build
-from capera_jax.config import CONFIGS, assign, check, get_config
-from capera_jax.data.tokenizer import WORDS, word_vocabulary
-from capera_jax.inference.search import beam_search, sample
-from capera_jax.models.axes import BATCH_AXES
-from capera_jax.training.plan import WORD_PIECES, abstract_step
+from capera_jax.decoding.search import beam_search, sample
+from capera_jax.runs.config import CONFIGS, assign, check, get_config
+from capera_jax.runs.plan import WORD_PIECES, abstract_step
+from capera_jax.sharding import BATCH_AXES, by_rows, gather, replicated, shardings
+from capera_jax.text.vocabulary import WORDS, word_vocabulary
 from capera_jax.training.self_critical import Reward, SelfCritical
-from capera_jax.training.sharding import by_rows, gather, replicated, shardings
 from capera_jax.training.step import cross_entropy
 from tests.accelerators import pretend
 

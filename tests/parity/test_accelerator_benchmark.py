@@ -10,7 +10,7 @@ import pytest
 from benchmarks import accelerator, bare, workload
 from capera_jax.training import utilisation
 from tests.accelerators import fusing_without_cudnn
-from tests.runs import ROOT
+from tests.commands import ROOT
 
 
 def test_each_part_has_a_peer_and_a_utilisation(real_data, monkeypatch):

@@ -9,11 +9,11 @@ from flax.traverse_util import unflatten_dict
 
 import capera_jax
 from capera_jax import build
-from capera_jax.data.annotations import read_capera
+from capera_jax.annotations.official import read_capera
 from capera_jax.data.packing import pack_captions
+from capera_jax.decoding.search import beam_search
 from capera_jax.errors import InputError
-from capera_jax.inference.search import beam_search
-from capera_jax.training.start import _pretrained
+from capera_jax.runs.start import _pretrained
 
 GPT2 = "openai-community/gpt2"
 CAPTIONS = ["A police car chases a white car.", "smoke rises over the forest"]

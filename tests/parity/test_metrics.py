@@ -8,10 +8,10 @@ import pytest
 from pycocoevalcap.meteor.meteor import Meteor
 
 from benchmarks.metrics import peer_scores, peer_tokens
-from capera_jax.data.annotations import read_activitynet, read_capera
-from capera_jax.evaluation import meteor
-from capera_jax.evaluation.ptb import tokenize
-from capera_jax.evaluation.scoring import corpus_scores, score
+from capera_jax.annotations.official import read_activitynet, read_capera
+from capera_jax.metrics import meteor
+from capera_jax.metrics.scoring import corpus_scores, score
+from capera_jax.text.ptb import tokenize
 from tests.ptb_cases import CASES
 
 pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")

@@ -10,8 +10,8 @@ import torch
 import transformers
 from PIL import Image
 
-from capera_jax.data.sampling import Sampling
-from capera_jax.data.video import Video
+from capera_jax.media.sampling import Sampling
+from capera_jax.media.video import Video
 from capera_jax.models.siglip import Siglip
 from capera_jax.weights import siglip
 from capera_jax.weights.backbones import BackboneSpec

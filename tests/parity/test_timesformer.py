@@ -11,7 +11,7 @@ import transformers
 
 from capera_jax.errors import InputError
 from capera_jax.weights.backbones import BackboneSpec
-from capera_jax.weights.checkpoint import read_tensors
+from capera_jax.weights.tensors import read_tensors
 from tests.parity.backbone_peers import assert_close, our_features, pixels, random_clips, randomise
 
 SMALL = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 3}

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.runs import CLIPS, ROOT, STORIES, flags, logged, read, render, succeed, write_vit
+from tests.commands import CLIPS, ROOT, STORIES, flags, logged, read, render, succeed, write_vit
 from tests.siglip_files import write_photos, write_siglip
 
 RELEASES = ["a9af83e"]

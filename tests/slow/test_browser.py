@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from capera_jax.inference.formats import Caption
 from capera_jax.report.flight import flight_page
-from tests.test_report import MARKUP, clip_report, dnc_report, flight_video
+from capera_jax.report.transcripts import Caption
+from tests.report.test_pages import MARKUP, clip_report, dnc_report, flight_video
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = [

@@ -3,7 +3,7 @@
 import pytest
 
 import capera_jax
-from capera_jax.training import experiment
+from capera_jax.runs import experiment
 
 DIRECTIONS = {"north", "south", "east", "west"}
 

@@ -15,7 +15,7 @@ from gcp_storage_emulator.server import create_server
 from gcp_storage_emulator.storage import Storage
 
 from capera_jax import files
-from tests.runs import (
+from tests.commands import (
     CLIPS,
     ROOT,
     assert_identical,

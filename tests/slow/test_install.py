@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from tests.runs import ROOT, render
+from tests.commands import ROOT, render
 
 
 def test_the_wheel_and_a_git_url_train_and_caption_outside_the_checkout(tmp_path):

@@ -15,7 +15,7 @@ import time
 import numpy as np
 import pytest
 
-from tests.runs import (
+from tests.commands import (
     ROOT,
     assert_identical,
     finish,

@@ -7,9 +7,9 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from benchmarks.prepare_memory import write_activitynet, write_era
-from capera_jax.data.annotations import read_capera
+from capera_jax.annotations.official import read_capera
 from capera_jax.data.datasets import DataSpec, prepare
-from capera_jax.data.video import sample_frames
+from capera_jax.media.video import sample_frames
 from tests.footage import clip, number_of
 
 PREPARE = """

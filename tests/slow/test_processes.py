@@ -7,7 +7,7 @@ import signal
 import numpy as np
 import pytest
 
-from tests.runs import (
+from tests.commands import (
     CLIPS,
     MAXVIT,
     TOY,

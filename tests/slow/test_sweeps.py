@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import capera_jax
-from tests.runs import (
+from tests.commands import (
     MAXVIT,
     STORIES,
     TIMESFORMER,

@@ -3,16 +3,16 @@
 import logging
 from pathlib import Path
 
-from capera_jax.data.annotations import (
+from capera_jax.annotations.official import (
     Timeline,
     read_activitynet,
     repair_timelines,
     stable_fraction,
 )
-from capera_jax.data.features import hdf5_groups
 from capera_jax.data.sources.listing import Entry, Link, Listing, Missing, stamp
-from capera_jax.data.video import VIDEO_SUFFIXES, walk
 from capera_jax.errors import InputError, some
+from capera_jax.media.feature_files import hdf5_groups
+from capera_jax.media.video import VIDEO_SUFFIXES, walk
 
 log = logging.getLogger(__name__)
 

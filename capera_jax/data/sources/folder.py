@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from capera_jax import files
-from capera_jax.data.derived import Derived
-from capera_jax.data.examples import SPLITS
-from capera_jax.data.metadata import metadata_files, read_metadata
+from capera_jax.annotations.metadata import metadata_files, read_metadata
+from capera_jax.annotations.records import SPLITS
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file, stamp
+from capera_jax.derived import Derived
 
 
 def folder_root(source: Path) -> Path:

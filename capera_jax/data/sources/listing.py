@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from capera_jax.data.examples import Event
+from capera_jax.annotations.records import Event
 from capera_jax.errors import MediaError
 
 MAX_CLIP_BYTES = 32 << 20  # A larger file stays where it is.

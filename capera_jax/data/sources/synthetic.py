@@ -4,7 +4,7 @@ import functools
 import random
 from pathlib import Path
 
-from capera_jax.data.examples import SPLITS, Event
+from capera_jax.annotations.records import SPLITS, Event
 from capera_jax.data.sources.listing import Clip, Entry, Listing
 from capera_jax.data.sources.rendering import (
     COLOURS,

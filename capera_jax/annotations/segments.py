@@ -1,0 +1,71 @@
+"""The spans of a file that get a caption: even windows, or events that the user lists."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from capera_jax.annotations.documents import read_json
+from capera_jax.errors import InputError, MediaError
+
+Span = tuple[float, float]
+
+
+def windows(duration: float, seconds: float) -> list[Span]:
+    """Equal parts of about `seconds` each, so that no scrap is left at the end; 0 means whole."""
+    count = max(round(duration / seconds), 1) if seconds else 1
+    return list(itertools.pairwise(duration * i / count for i in range(count + 1)))
+
+
+@dataclass(frozen=True)
+class Segments:
+    """One video's events in order of time, and its duration if that was given."""
+
+    spans: list[Span]
+    duration: float | None = None
+
+    def within(self, duration: float, name: Path) -> list[Span]:
+        if late := [start for start, _ in self.spans if start > duration]:
+            raise MediaError(
+                f"{name}: a segment starts at {late[0]:g} s, after its {duration:g} s."
+            )
+        return [(start, min(end, duration)) for start, end in self.spans]
+
+
+class SegmentsFile:
+    """JSON: `[[start, end], ...]` for any file, or by file name as in ActivityNet's annotations."""
+
+    def __init__(self, source: Any) -> None:
+        is_path = isinstance(source, str | Path)
+        self.name = str(source) if is_path else "segments"
+        self.content = read_json(Path(source)) if is_path else source
+
+    def of(self, path: Path) -> Segments:
+        entry = self.content
+        if isinstance(entry, dict) and "timestamps" not in entry:
+            names = (str(path), path.name, path.stem, f"v_{path.stem}")
+            entry = next((entry[name] for name in names if name in entry), None)
+            if entry is None:
+                raise MediaError(f"{path}: {self.name} lists no segments under {path.stem!r}.")
+        fields = entry if isinstance(entry, dict) else {"timestamps": entry}
+        try:
+            pairs = [self._pair(pair) for pair in fields["timestamps"]]
+            duration = float(fields["duration"]) if "duration" in fields else None
+            numbers = [*itertools.chain(*pairs), duration or 0]
+            if not pairs or not all(0 <= number < math.inf for number in numbers):
+                raise ValueError("no segments, or a time that is negative or not finite")
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.name}: cannot read the segments for {path.name} ({error}).\n"
+                "Write them in seconds, as [[0, 12.5], [12.5, 30]]."
+            ) from error
+        return Segments(sorted(pairs), duration)
+
+    @staticmethod
+    def _pair(pair: Any) -> Span:
+        if isinstance(pair, str):
+            raise ValueError(f"{pair!r} is not a pair")
+        start, end = (pair["start"], pair["end"]) if isinstance(pair, dict) else pair
+        # ActivityNet's own files have reversed pairs; they are turned round, as in training.
+        return min(float(start), float(end)), max(float(start), float(end))

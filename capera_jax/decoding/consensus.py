@@ -1,0 +1,29 @@
+"""Consensus decoding: of a model's samples, the one with the highest expected CIDEr-D."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from capera_jax import files
+from capera_jax.derived import Derived
+from capera_jax.metrics.overlap import Cider, Sentence, document_frequencies
+
+
+class Consensus:
+    """The samples stand in for the unknown references; the training captions weigh the n-grams."""
+
+    def __init__(self, training_captions: Path, derived: Derived) -> None:
+        self.path, self.derived = training_captions, derived
+
+    @cached_property
+    def cider(self) -> Cider:
+        def count() -> tuple[int, dict[str, int]]:
+            events = json.loads(self.path.read_bytes())
+            return len(events), document_frequencies([*map(Sentence, event)] for event in events)
+
+        return Cider(*self.derived.value("ngrams", count, files.file_digest(self.path)))
+
+    def __call__(self, samples: Sequence[str]) -> int:
+        scores = self.cider.agreement([Sentence(sample) for sample in samples])
+        return int((scores.sum(axis=1) - scores.diagonal()).argmax())

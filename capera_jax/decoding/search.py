@@ -1,0 +1,147 @@
+"""Beam search and sampling for any decoder, each one compiled loop. One beam is greedy."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray
+from capera_jax.models.decoder import Contexts, SearchState
+from capera_jax.models.layers import NEVER
+
+
+@dataclass(frozen=True)
+class Search:
+    start: int
+    end: int
+    beam_size: int = 1
+    max_length: int = 40  # In tokens, the end token included.
+    length_penalty: float = 0.0  # Captions compete on log-probability / length ** this.
+    banned: tuple[int, ...] = ()
+    samples: int = 0  # This and the temperature are for `sample`.
+    temperature: float = 1.0
+
+    def allowed(
+        self, logits: Float[Array, "*batch vocab"], position: Int[Array, ""]
+    ) -> Float[Array, "*batch vocab"]:
+        """Rules out the banned pieces, and an empty caption."""
+        piece = jnp.arange(logits.shape[-1])
+        banned = jnp.isin(piece, jnp.array(self.banned, int))
+        return jnp.where(banned | (piece == self.end) & (position == 0), NEVER, logits)
+
+
+class Found(NamedTuple):
+    """Each event's best finished caption."""
+
+    tokens: Int[Array, "events max_length"]  # Filled up with the end token.
+    logprob: Float[Array, " events"]  # The mean for a token.
+    score: Float[Array, " events"]
+
+
+class Beams(NamedTuple):
+    position: Int[Array, ""]
+    last: Int[Array, "events beams"]
+    tokens: Int[Array, "events beams max_length"]
+    logprob: Float[Array, "events beams"]  # The sum so far; NEVER once a beam has ended.
+    state: SearchState
+    found: Found
+
+
+def pick(tree: Any, index: Int[Array, "events ..."]) -> Any:
+    """Takes from each event's second axis."""
+    return jax.tree.map(lambda array: jax.vmap(lambda row, i: row[i])(array, index), tree)
+
+
+def top_words(
+    logits: Float[Array, "*batch vocab"], count: int
+) -> tuple[Float[Array, "*batch count"], Int[Array, "*batch count"]]:
+    """`top_k`, searching only the blocks with the highest maxima, which are far cheaper to find."""
+    size = math.gcd(logits.shape[-1], 128)
+    blocks = logits.reshape(*logits.shape[:-1], -1, size)
+    _, best = jax.lax.top_k(blocks.max(axis=-1), min(count, blocks.shape[-2]))
+    kept = jnp.take_along_axis(blocks, best[..., None], axis=-2)
+    top, places = jax.lax.top_k(kept.reshape(*logits.shape[:-1], -1), count)
+    return top, jnp.take_along_axis(best, places // size, axis=-1) * size + places % size
+
+
+def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) -> Found:
+    """Stops as soon as no live beam could still beat its event's best finished caption."""
+    events, size, longest = len(contexts), search.beam_size, search.max_length
+
+    def can_improve(beams: Beams) -> Array:
+        # A sum of log-probabilities only falls, and the longest caption is penalised least.
+        best_possible = beams.logprob.max(axis=1) / longest**search.length_penalty
+        return (beams.position < longest) & (best_possible > beams.found.score).any()
+
+    def extend(beams: Beams) -> Beams:
+        logits, state = model.apply(
+            variables, beams.state, beams.last, beams.position, method="step"
+        )
+        top, words = top_words(search.allowed(logits, beams.position), size)
+        totals = top + (beams.logprob - jax.nn.logsumexp(logits, axis=-1))[..., None]
+        logprob, chosen = jax.lax.top_k(totals.reshape(events, -1), size)
+        last, parents = pick(words.reshape(events, -1), chosen), chosen // size
+        tokens = pick(beams.tokens, parents).at[:, :, beams.position].set(last)
+
+        length = beams.position + 1
+        ended = (last == search.end) | (length == longest)
+        scores = jnp.where(ended, logprob / length**search.length_penalty, -jnp.inf)
+        best = pick(Found(tokens, logprob / length, scores), scores.argmax(axis=1))
+        found = jax.tree.map(
+            lambda new, old: jax.vmap(jnp.where)(best.score > beams.found.score, new, old),
+            best,
+            beams.found,
+        )
+        state = state._replace(beams=pick(state.beams, parents))
+        return Beams(length, last, tokens, jnp.where(ended, NEVER, logprob), state, found)
+
+    tokens = jnp.full((events, size, longest), search.end)
+    first = Beams(
+        position=jnp.int32(0),
+        last=jnp.full((events, size), search.start),
+        tokens=tokens,
+        logprob=jnp.full((events, size), NEVER).at[:, 0].set(0),  # All beams begin as one.
+        state=model.apply(variables, contexts, size, longest, method="start"),
+        found=Found(tokens[:, 0], jnp.zeros(events), jnp.full(events, -jnp.inf)),
+    )
+    return jax.lax.while_loop(can_improve, extend, first).found
+
+
+def sample(
+    model: Any, search: Search, variables: Any, contexts: Contexts, keys: PRNGKeyArray | None = None
+) -> tuple[
+    Int[Array, "events samples max_length"],
+    Float[Array, "events samples"],
+    Int[Array, "events samples"],
+]:
+    """Random captions, their tokens' mean log-probabilities, and their lengths.
+
+    An event's samples do not depend on its batch: it has a key of its own, or all share one.
+    """
+    keys = jax.random.key(0)[None] if keys is None else keys
+    shape, longest = (len(contexts), search.samples), search.max_length
+
+    def unfinished(loop: tuple[Any, ...]) -> Array:
+        position, last, *_ = loop
+        return (position == 0) | (position < longest) & (last != search.end).any()
+
+    def extend(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        position, last, tokens, total, length, state = loop
+        logits, state = model.apply(variables, state, last, position, method="step")
+        noise = jax.vmap(
+            lambda key: jax.random.gumbel(jax.random.fold_in(key, position), logits.shape[1:])
+        )(keys)
+        drawn = (search.allowed(logits, position) / search.temperature + noise).argmax(axis=-1)
+        logprob = jnp.take_along_axis(jax.nn.log_softmax(logits), drawn[..., None], -1)[..., 0]
+        live = (position == 0) | (last != search.end)
+        last = jnp.where(live, drawn, search.end)
+        tokens = tokens.at[:, :, position].set(last)
+        return position + 1, last, tokens, total + live * logprob, length + live, state
+
+    state = model.apply(variables, contexts, search.samples, longest, method="start")
+    last, tokens = jnp.full(shape, search.start), jnp.full((*shape, longest), search.end)
+    first = (jnp.int32(0), last, tokens, jnp.zeros(shape), jnp.zeros(shape, int), state)
+    _, _, tokens, total, length, _ = jax.lax.while_loop(unfinished, extend, first)
+    return tokens, total / length, length

@@ -1,1 +1,0 @@
-"""Metrics, scoring protocols and reports."""

@@ -1,0 +1,1 @@
+"""Footage to a model's inputs, and their caches."""

@@ -1,0 +1,47 @@
+"""A backbone that is not trained, which turns frames into features."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from capera_jax.media.sampling import Frames
+from capera_jax.models.array_types import Variables
+from capera_jax.sharding import batch_shards, by_rows, host_mesh, pad_rows, replicated
+
+CLIP_PIXELS = 8 * 224 * 224  # One such clip keeps a CPU busy; an accelerator wants 32.
+
+
+class FrozenBackbone:
+    """Runs a backbone on this host's devices. The weights are loaded when first needed."""
+
+    def __init__(self, module: Any, load: Callable[[], Variables]) -> None:
+        self.module, self.load, self.mesh = module, load, host_mesh()
+        self._apply = jax.jit(lambda *inputs: module.apply(*inputs).astype(jnp.float32))
+
+    @cached_property
+    def variables(self) -> Variables:
+        return jax.device_put(self.load(), replicated(self.mesh))
+
+    def __call__(
+        self, clips: Iterable[Frames], most: int = 32
+    ) -> Iterator[Float[np.ndarray, "tokens width"]]:
+        """Takes the clips in batches of one size, with at most `most` on a device."""
+        stream = iter(clips)
+        for first in stream:
+            pixels = CLIP_PIXELS * (1 if jax.default_backend() == "cpu" else 32)
+            size = int(np.clip(pixels * 3 // first.size, 1, min(most, 32))) * batch_shards(
+                self.mesh
+            )
+            batch = np.stack([first, *itertools.islice(stream, size - 1)])
+            frames = jax.device_put(pad_rows(batch, size), by_rows(self.mesh))
+            yield from jax.device_get(self._apply(self.variables, frames))[: len(batch)]
+
+    def rows(self, windows: Iterable[Frames]) -> Iterator[Float[np.ndarray, " width"]]:
+        """One vector for each window of a long video: the mean of its tokens."""
+        return (tokens.mean(axis=0) for tokens in self(windows))

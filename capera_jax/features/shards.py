@@ -1,0 +1,105 @@
+"""A folder of named arrays, many to a file.
+
+A shard is an ArrayRecord file of `.npy` records, and beside it their names, a line for each. It is
+called by the digest of its names and never changes, so any number of hosts may add shards at once.
+An array may also lie in the folder by itself, as `<name>.npy`.
+"""
+
+import contextlib
+import functools
+import io
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
+from jaxtyping import Bool
+
+from capera_jax import files
+from capera_jax.errors import CaperaError
+from capera_jax.media import npy
+
+SHARD_BYTES, SHARD_SECONDS = 256 << 20, 60  # The most work that a killed process loses.
+OPEN_SHARDS = 64  # A process may have as few as 256 open files.
+RECORDS, NAMES, ALONE = ".array_record", ".names", ".npy"
+
+
+class Shards:
+    """What the folder holds now. Many threads may read it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, present = folder, files.names(folder)
+        alone = [name.removesuffix(ALONE) for name in present if name.endswith(ALONE)]
+        self._shards, groups = [""], [np.array(alone, "S")]
+        for shard in sorted(name.removesuffix(NAMES) for name in present if name.endswith(NAMES)):
+            names = files.fetch(folder / f"{shard}{NAMES}").read_text("latin-1").split()
+            if f"{shard}{RECORDS}" in present and files.digest(names) == shard:
+                self._shards.append(shard)
+                groups.append(np.array(names, "S"))
+        self._starts = np.cumsum([0, *map(len, groups)])
+        self._names = np.concatenate(groups)
+        self._order = np.argsort(self._names, kind="stable")
+        self._open = functools.lru_cache(OPEN_SHARDS)(self._reader)
+
+    def holds(self, names: Sequence[str] | np.ndarray) -> Bool[np.ndarray, " names"]:
+        names = np.asarray(names, "S")
+        first, last = (self._names.searchsorted(names, s, self._order) for s in ("left", "right"))
+        return first < last
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        # Cast, or NumPy would cast all the names to the type of this one.
+        key = np.array(name, self._names.dtype)
+        place = self._order[self._names.searchsorted(key, sorter=self._order)]
+        assert self._names[place] == name.encode(), f"{name} is not in {self.folder}"
+        group = self._starts.searchsorted(place, "right") - 1
+        shard = self._shards[group]
+        path = self.folder / (f"{shard}{RECORDS}" if shard else f"{name}{ALONE}")
+        try:
+            if not shard:
+                return npy.load(files.fetch(path))
+            (record,) = self._open(path).read([int(place - self._starts[group])])
+            return npy.view(record)
+        except (EOFError, IndexError, RuntimeError, ValueError) as error:
+            for copy in (files.local(path), path):
+                with contextlib.suppress(OSError):
+                    copy.unlink()
+            raise CaperaError(
+                f"{path} cannot be read, and is dropped from the cache: {error}\n"
+                "Run the same command again, and what it held is made anew."
+            ) from None
+
+    @staticmethod
+    def _reader(path: Path) -> ArrayRecordReader:
+        at_random = "readahead_buffer_size:0,max_parallelism:0"
+        return ArrayRecordReader(str(files.fetch(path)), at_random)
+
+
+def write_shards(folder: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
+    """Adds the arrays to the folder as they come. If they stop with an error, the rest are kept."""
+    pending: dict[str, bytes] = {}
+    size, since = 0, time.monotonic()
+    try:
+        for name, array in arrays:
+            np.save(content := io.BytesIO(), array)
+            pending[name], size = content.getvalue(), size + array.nbytes
+            if size >= SHARD_BYTES or time.monotonic() - since >= SHARD_SECONDS:
+                full, pending, size, since = pending, {}, 0, time.monotonic()
+                _write(folder, full)
+    finally:
+        if pending:
+            _write(folder, pending)
+
+
+def _write(folder: Path, records: Mapping[str, bytes]) -> None:
+    shard, here = files.digest(list(records)), files.local(folder)
+    here.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(prefix=".", dir=here) as scratch:
+        writer = ArrayRecordWriter(scratch.name, "group_size:1,uncompressed")
+        for record in records.values():
+            writer.write(record)
+        writer.close()
+        for target in dict.fromkeys([here, folder]):
+            files.copy(Path(scratch.name), target / f"{shard}{RECORDS}")
+            files.write_bytes(target / f"{shard}{NAMES}", "\n".join(records).encode())

@@ -1,1 +1,0 @@
-"""Search, and captioning with a trained model."""

@@ -1,0 +1,1 @@
+"""Files to frames and times. It knows no caption."""

@@ -1,0 +1,28 @@
+"""Frames that a program already holds, read as a video is."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from PIL import Image
+
+from capera_jax.errors import MediaError
+from capera_jax.media.video import Frame, resize
+
+
+class ArrayVideo:
+    """RGB bytes of shape (frames, height, width, 3), or (height, width, 3) for a photo."""
+
+    def __init__(self, array: np.ndarray, fps: float, name: str) -> None:
+        fits = array.ndim in (3, 4) and array.shape[-1] == 3 and array.size
+        if not fits or array.dtype != np.uint8:
+            raise MediaError(
+                f"{name} is {array.dtype} of shape {array.shape}. Give RGB frames as uint8 of "
+                "shape (frames, height, width, 3), or (height, width, 3) for a photo."
+            )
+        self._frames, self._fps = array.reshape(-1, *array.shape[-3:]), fps
+        self.duration = len(array) / fps if array.ndim == 4 else 0.0
+
+    def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
+        for time in times:
+            shown = min(int(time * self._fps + 1e-6), len(self._frames) - 1)
+            yield resize(Image.fromarray(self._frames[shown]), size, resample)

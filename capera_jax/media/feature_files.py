@@ -1,0 +1,63 @@
+"""Reads features that someone else computed: `.npy` files, or the groups of an HDF5 file."""
+
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from jaxtyping import Float32
+
+from capera_jax.errors import MediaError
+from capera_jax.media import npy
+
+Features = Float32[np.ndarray, "rows width"]
+
+
+def read_features(path: Path, group: str | None = None) -> Features:
+    """One video's features, from a `.npy` file or from `group` of an HDF5 file."""
+    name = f"{path}" if group is None else f"{path}, {group}"
+    try:
+        array = _read_npy(Path(path)) if group is None else _read_group(path, group)
+    except (OSError, EOFError, KeyError, ValueError) as error:
+        raise MediaError(f"{name}: {getattr(error, 'strerror', None) or error}.") from None
+    if array.ndim > 2:  # Extractors leave a batch axis, or pooled axes, of length one.
+        array = array.squeeze()
+        array = array[None] if array.ndim == 1 else array
+    if array.ndim != 2 or array.size == 0 or array.dtype.kind not in "fiu":
+        found = f"{array.dtype} of shape {array.shape}"
+        raise MediaError(f"{name}: expected numbers of shape (rows, width), found {found}.")
+    with np.errstate(over="ignore"):
+        array = np.ascontiguousarray(array, np.float32)
+    if not np.isfinite(array).all():
+        raise MediaError(f"{name}: some values are NaN or infinite. Compute the features again.")
+    return array
+
+
+def hdf5_groups(path: Path) -> list[str]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return list(file)
+    except OSError as error:
+        raise MediaError(f"{path}: not a whole HDF5 file ({error}). Copy it again.") from None
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        if file.read(6) != b"\x93NUMPY":
+            raise ValueError("not a .npy file; save one array with numpy.save")
+    try:
+        return npy.load(path)
+    except ValueError as error:
+        raise ValueError(f"cut off, or not a plain array ({error})") from None
+
+
+def _read_group(path: Path, group: str) -> np.ndarray:
+    # Opened for each read, so that no handle is shared between threads or processes.
+    with h5py.File(path, "r", locking=False) as file:
+        node: Any = file[group]
+        if isinstance(node, h5py.Group):
+            arrays = {key: value for key, value in node.items() if getattr(value, "ndim", 0) >= 2}
+            if len(arrays) != 1:
+                raise ValueError(f"expected one 2-d dataset in the group, found {list(arrays)}")
+            [node] = arrays.values()
+        return np.asarray(node[()])

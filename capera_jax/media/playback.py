@@ -1,0 +1,242 @@
+"""Finds the frame that shows at a time, trusting a file's timestamps only as far as they hold."""
+
+import itertools
+import logging
+import math
+import statistics
+from collections.abc import Iterator
+from typing import BinaryIO, Literal, NamedTuple
+
+import av
+
+from capera_jax.media.containers import Unreadable, open_video
+
+log = logging.getLogger(__name__)
+
+_HEAD_PACKETS, _HEAD_BYTES = 300, 8 << 20  # How much is read to judge the timestamps.
+_MAX_GAP = 600.0  # Seconds between frames. More is a broken timestamp, not a pause.
+_MAX_DAMAGED = 12  # Frames in a row that may fail to decode.
+_ROUNDING = 6e-4  # Matroska rounds times to milliseconds.
+_INDEXED = ("avi", "matroska", "mov")  # Other formats list only the places already visited.
+
+
+class _Shown(NamedTuple):
+    stamp: float  # In seconds on the file's own clock, which may start anywhere.
+    frame: av.VideoFrame
+
+
+class _OutOfOrder(Exception):
+    """The timestamps went backwards."""
+
+
+class Playback:
+    """A position in a video. It holds two frames, however long the video is."""
+
+    _now: _Shown
+    _next: _Shown | None
+    _frames: Iterator[_Shown]
+
+    def __init__(self, file: BinaryIO, name: str, threaded: bool) -> None:
+        self._file, self._name, self._threaded = file, name, threaded
+        self._container, self._stream = open_video(file)
+        self._tick = float(self._stream.time_base or 0)
+        # AVI stores only decoding times. Broken timestamps give way to counting frames.
+        self._clock: Literal["pts", "dts", "count"]
+        self._clock = "dts" if self._container.format.name == "avi" else "pts"
+        rate = self._stream.guessed_rate or self._stream.average_rate or 0
+        self._step = 1 / float(rate) if 0 < rate <= 240 else 1 / 25
+        self._target = -math.inf
+        self._key_spacing = 2.0  # The longest seen so far, for files without an index.
+        self._warned = self._in_order = False
+        try:
+            first, end = self._survey()
+            self._rewind()
+            self._origin = self._now.stamp
+            # Decoding times run late by the decoder's delay, at the end as at the start.
+            start = first if self._clock == "dts" else self._origin
+            self.duration = round(max(end - start, self._step), 6)
+            if self._in_order and self._clock == "pts" and self._stream.codec_context.has_b_frames:
+                self.at(8 * self._step)  # Such timestamps may be in decoding order. Find out now.
+        except BaseException:
+            self.close()
+            raise
+
+    def at(self, time: float) -> av.VideoFrame:
+        """The frame on screen `time` seconds after the first."""
+        self._target = self._origin + min(max(time, 0), self.duration) + _ROUNDING
+        try:
+            if self._target < self._now.stamp or self._worth_seeking():
+                self._seek()
+            while self._next and self._next.stamp <= self._target:
+                self._now, self._next = self._next, next(self._frames, None)
+        except _OutOfOrder:
+            self._step, self._origin = self.duration / self._start_counting(), 0.0
+            self._rewind()
+            return self.at(time)
+        except (Unreadable, av.FFmpegError, OSError):
+            self._now = _Shown(math.inf, self._now.frame)  # The next call starts afresh.
+            raise
+        return self._now.frame
+
+    def decode_all(self) -> None:
+        """Decodes every frame, so that damage anywhere shows now."""
+        for index in range(math.ceil(self.duration / self._step) + 1):
+            self.at(index * self._step)
+
+    def close(self) -> None:
+        self._frames = iter(())
+        self._container.close()
+
+    def _survey(self) -> tuple[float, float]:
+        """The first and last times, from packets at both ends: headers are only hints."""
+        head, size, whole = [], 0, True
+        for packet in self._packets():
+            head.append(self._span(packet))
+            size += packet.size
+            if len(head) >= _HEAD_PACKETS or size >= _HEAD_BYTES:
+                whole = False
+                break
+        if not head:
+            raise Unreadable("it has no frames")
+        self._in_order = len(head) > 2 and head == sorted(head)
+        if step := self._sound_step([start for start, _ in head]):
+            self._step = step
+            first = min(head)[0]
+            last, length = max(head) if whole else self._last_span(first)
+            if last >= max(head)[0]:
+                return first, last + (length if step / 2 < length < _MAX_GAP else step)
+        return 0.0, self._start_counting() * self._step
+
+    def _sound_step(self, stamps: list[float]) -> float | None:
+        """The usual time between frames, or None if the timestamps make no sense."""
+        if any(math.isnan(stamp) for stamp in stamps):
+            return None
+        if len(stamps) == 1:
+            return self._step
+        gaps = [b - a for a, b in itertools.pairwise(sorted(stamps))]
+        step = statistics.median(gaps)
+        if step < 1e-3 or max(gaps) > _MAX_GAP or gaps.count(0) > len(gaps) / 10:
+            return None
+        # Packets are stored a few places from where they are shown, and no further.
+        late = any(a > b for a, b in zip(sorted(stamps)[:-32], stamps[32:], strict=True))
+        return None if late else step
+
+    def _last_span(self, first: float) -> tuple[float, float]:
+        length = (self._container.duration or math.inf) / av.time_base
+        if self._jump(first + min(max(length - 2, 0), 1e6)) and (span := self._latest()):
+            return span
+        self._reopen()
+        return self._latest() or (first, 0.0)
+
+    def _latest(self) -> tuple[float, float] | None:
+        spans = map(self._span, self._packets())
+        return max((span for span in spans if not math.isnan(span[0])), default=None)
+
+    def _span(self, packet: av.Packet) -> tuple[float, float]:
+        stamp = getattr(packet, self._clock)
+        return math.nan if stamp is None else stamp * self._tick, (
+            packet.duration or 0
+        ) * self._tick
+
+    def _start_counting(self) -> int:
+        log.info("%s has broken timestamps, so its frames are spaced evenly.", self._name)
+        self._clock = "count"
+        self._reopen()
+        return sum(1 for _ in self._packets())
+
+    def _worth_seeking(self) -> bool:
+        if self._clock == "count" or not self._next or self._next.stamp > self._target:
+            return False
+        index, target = self._stream.index_entries, int(self._target / self._tick)
+        listed = self._container.format.name.startswith(_INDEXED) and len(index)
+        if listed and index[len(index) - 1].timestamp >= target:
+            key = index.search_timestamp(target)
+            return key >= 0 and index[key].timestamp * self._tick > self._next.stamp + self._step
+        return self._target - self._next.stamp > self._key_spacing
+
+    def _seek(self) -> None:
+        """Goes to a key frame before the target. Containers overshoot, so each try is checked."""
+        margin = 0.0
+        while self._clock != "count" and self._target - margin > self._origin + _ROUNDING:
+            if self._jump(self._target - margin) and self._play(latest=self._target):
+                self._key_spacing = max(self._key_spacing, self._target - self._now.stamp)
+                return
+            margin = 2 * margin or 0.5
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._reopen()
+        try:
+            if not self._play():
+                raise Unreadable("none of its frames can be decoded")
+        except _OutOfOrder:
+            self._start_counting()
+            self._origin = 0.0
+            self._rewind()
+
+    def _reopen(self) -> None:
+        self.close()
+        self._container, self._stream = open_video(self._file)
+        codec = self._stream.codec_context
+        if self._threaded:
+            codec.thread_type = "AUTO"
+        else:
+            codec.thread_count = 1
+
+    def _jump(self, stamp: float) -> bool:
+        try:
+            self._container.seek(int(stamp / self._tick), stream=self._stream)
+        except av.FFmpegError:
+            return False
+        return True
+
+    def _play(self, latest: float = math.inf) -> bool:
+        """Starts decoding at the next key frame, unless that is after `latest`."""
+        packets = itertools.dropwhile(lambda p: not p.is_keyframe, self._packets(hidden=True))
+        key = next(packets, None)
+        if key is None or (latest < math.inf and not self._span(key)[0] <= latest):
+            return False
+        self._frames = self._stamped(self._decoded(itertools.chain([key], packets)))
+        first = next(self._frames, None)
+        if first is None or first.stamp > latest:
+            return False
+        self._now, self._next = first, next(self._frames, None)
+        return True
+
+    def _packets(self, hidden: bool = False) -> Iterator[av.Packet]:
+        """An edit list hides some packets, which later frames may still be built on."""
+        packets = self._container.demux(self._stream)
+        return (packet for packet in packets if packet.size and (hidden or not packet.is_discard))
+
+    def _decoded(self, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
+        codec = self._stream.codec_context
+        may_skip = codec.name == "h264" and self._clock == "pts"
+        newest, damaged = -math.inf, 0
+        for packet in itertools.chain(packets, [None]):
+            if may_skip and packet is not None:
+                # A frame that is replaced before the target matters only if others refer to it.
+                stamp = self._span(packet)[0]
+                codec.skip_frame = "NONREF" if stamp < newest <= self._target else "DEFAULT"
+                newest = newest if packet.is_discard else max(newest, stamp)
+            try:
+                frames = codec.decode(packet)
+            except av.FFmpegError:
+                if (damaged := damaged + 1) > _MAX_DAMAGED:
+                    raise Unreadable("damaged: part of it cannot be decoded") from None
+                if not self._warned:
+                    log.warning("%s has damaged frames; their neighbours stand in.", self._name)
+                self._warned = True
+                continue
+            damaged = 0 if frames else damaged
+            yield from frames
+
+    def _stamped(self, frames: Iterator[av.VideoFrame]) -> Iterator[_Shown]:
+        previous = None
+        for frame in frames:
+            ticks = None if self._clock == "count" else getattr(frame, self._clock)
+            if ticks is None:
+                stamp = 0.0 if previous is None else previous + self._step
+            elif (stamp := ticks * self._tick) < (previous or -math.inf):
+                raise _OutOfOrder
+            previous = stamp
+            yield _Shown(stamp, frame)

@@ -1,0 +1,51 @@
+"""Which frames and feature rows stand for a span of a video, in training and captioning alike."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import UInt8
+
+from capera_jax.media.arrays import ArrayVideo
+from capera_jax.media.video import Video, clip_times
+
+Frames = UInt8[np.ndarray, "frames size size 3"]
+Footage = Video | ArrayVideo
+WINDOWS_AT_ONCE = 32  # A long video is decoded in pieces of this many windows.
+
+
+@dataclass(frozen=True)
+class Sampling:
+    frames: int
+    size: int
+    resample: str
+    fps: float = 30.0  # This and the stride place the windows of a long video.
+    stride: int = 8
+
+    def clip(self, video: Footage, start: float, end: float) -> Frames:
+        """Frames spread evenly over a span (Bashmal et al., 3.1)."""
+        times = clip_times(start, end, self.frames)
+        return np.stack(list(video.frames(times, self.size, self.resample)))
+
+    def rows(self, duration: float) -> int:
+        """How many windows a long video has, each of which becomes one row of features."""
+        return max(math.ceil(duration * self.fps / self.stride), 1)
+
+    def windows(self, video: Footage, rows: range) -> UInt8[np.ndarray, "rows frames size size 3"]:
+        """Consecutive frames at `fps`, one window every `stride` frames (Kim et al., Eq. 7)."""
+        numbers = np.array(rows)[:, None] * self.stride + np.arange(self.frames)
+        wanted, places = np.unique(numbers, return_inverse=True)
+        frames = video.frames(((wanted + 0.5) / self.fps).tolist(), self.size, self.resample)
+        return np.stack(list(frames))[places.reshape(numbers.shape)]
+
+
+def event_rows(start: float, end: float, duration: float, rows: int) -> range:
+    """The feature rows that an event touches, in proportion to the duration; at least one."""
+    per_second = rows / duration if duration > 0 else 0
+    first = min(math.floor(start * per_second + 1e-6), rows - 1)
+    return range(first, min(max(math.ceil(end * per_second - 1e-6), first + 1), rows))
+
+
+def pieces(rows: range, size: int) -> list[range]:
+    """Cuts a range into consecutive ranges of at most `size`."""
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

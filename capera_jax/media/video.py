@@ -1,0 +1,189 @@
+"""Frames from videos and photos, upright, in RGB and at the size that a model takes."""
+
+import contextlib
+import io
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+from jaxtyping import UInt8
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from capera_jax.errors import MediaError
+from capera_jax.media.containers import MAX_PIXELS, Unreadable, check_resolution, check_whole
+from capera_jax.media.playback import Playback
+
+Media = bytes | Path
+Frame = UInt8[np.ndarray, "size size 3"]
+
+_VIDEO_TYPES = "3gp avi flv gif h264 h265 m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv"
+VIDEO_SUFFIXES = frozenset(f".{name}" for name in _VIDEO_TYPES.split())
+PHOTO_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+_PHOTO_FORMATS = ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
+_SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "@eaDir", "System Volume Information")
+_DECODE_ALL_SECONDS = 30
+
+
+class Video:
+    """An open video, for one thread at a time. A photo is a video of one frame and no duration."""
+
+    def __init__(self, media: Media, name: str | None = None, alone: bool = True) -> None:
+        """A video that is read `alone` is decoded on all cores; one of many takes one core."""
+        self.name = name or ("the clip" if isinstance(media, bytes) else str(media))
+        self._source: Image.Image | Playback
+        self._in_use, self._closed = threading.Lock(), False
+        with self._explained(), contextlib.ExitStack() as stack:
+            file = stack.enter_context(_open(media))
+            check_whole(file)
+            if photo := _read_photo(file):
+                self._source, self.duration = photo, 0.0
+            else:
+                self._source = Playback(file, self.name, threaded=alone)
+                stack.callback(self._source.close)
+                self.duration = self._source.duration
+                self._orientation = _orientation(self._source.at(0))
+            self._resources = stack.pop_all()
+
+    def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
+        """The frame on screen at each time, in seconds from the first, resized without a crop."""
+        if isinstance(self._source, Image.Image):
+            pixels = resize(self._source, size, resample)
+            yield from (pixels.copy() for _ in times)
+            return
+        scaler, shown = VideoReformatter(), None
+        flags = Interpolation[resample.upper()] | Interpolation.ACCURATE_RND
+        flags |= Interpolation.FULL_CHR_H_INT
+        for time in times:
+            with self._explained():
+                if (frame := self._source.at(time)) is not shown:
+                    rgb = scaler.reformat(frame, size, size, "rgb24", None, None, flags, threads=1)
+                    shown, pixels = frame, _upright(rgb.to_ndarray(), *self._orientation)
+            yield pixels.copy()
+
+    def check(self) -> None:
+        """Looks for damage: in every frame of a clip, and at a few places in a long video."""
+        if isinstance(self._source, Playback):
+            with self._explained():
+                if self.duration <= _DECODE_ALL_SECONDS:
+                    self._source.decode_all()
+                else:
+                    for time in np.linspace(0, self.duration, 5):
+                        self._source.at(time)
+
+    def close(self) -> None:
+        """Safe while another thread reads ahead: it waits for that thread's frame."""
+        with self._in_use:
+            self._closed = True
+            self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with self._in_use:
+                if self._closed:
+                    raise Unreadable("it has been closed")
+                yield
+        except (Unreadable, av.FFmpegError, OSError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise MediaError(f"{self.name}: {cause}.") from None
+
+
+def clip_times(start: float, end: float, count: int) -> list[float]:
+    """The middles of `count` equal parts of a span."""
+    return [start + (end - start) * (part + 0.5) / count for part in range(count)]
+
+
+def sample_frames(
+    media: Media, start: float, end: float, count: int, size: int, resample: str
+) -> UInt8[np.ndarray, "count size size 3"]:
+    """Frames spread evenly over a span. An `end` of inf is the video's end."""
+    with Video(media) as video:
+        times = clip_times(start, video.duration if end == np.inf else end, count)
+        return np.stack(list(video.frames(times, size, resample)))
+
+
+def resize(image: Image.Image, size: int, resample: str) -> Frame:
+    return np.array(image.resize((size, size), Image.Resampling[resample.upper()]))
+
+
+def find_media(paths: Iterable[str | Path]) -> list[Path]:
+    """The paths, with each folder replaced by the videos and photos under it."""
+    found: list[Path] = []
+    suffixes = VIDEO_SUFFIXES | PHOTO_SUFFIXES
+    for path in map(Path, paths):
+        if path.is_dir():
+            found += sorted(file for file in walk(path) if file.suffix.lower() in suffixes)
+        else:
+            found.append(path)
+    return found
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Every file under a folder that is not hidden."""
+    visited = set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        if (real := Path(folder).resolve()) in visited:  # Links may lead in a circle.
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SYSTEM_FOLDERS)
+        yield from (Path(folder, name) for name in names if name[0] != ".")
+
+
+def _open(media: Media) -> BinaryIO:
+    if isinstance(media, bytes):
+        return io.BytesIO(media)
+    path = Path(media)
+    if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
+        raise Unreadable("not an ordinary file")
+    return path.open("rb")
+
+
+def _read_photo(file: BinaryIO) -> Image.Image | None:
+    """The photo, upright and in RGB, or None if the file is not one."""
+    file.seek(0)
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image: Image.Image = Image.open(file, formats=_PHOTO_FORMATS)
+        check_resolution(*image.size)
+        image.draft(None, (1024, 1024))  # A large JPEG decodes several times faster.
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except UnidentifiedImageError:
+        return None
+    except Image.DecompressionBombError:
+        limit = f"{MAX_PIXELS // 10**6} megapixels"
+        raise Unreadable(f"over the limit of {limit}; scale it down") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise Unreadable(f"the photo is cut off or damaged ({error})") from None
+    if image.mode in ("I", "F"):
+        raise Unreadable("its 32-bit values have no set range; save it with 8 or 16 bits")
+    if image.mode.startswith("I;16"):  # Pillow would clip these to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image.convert("RGB")
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
+    """Whether to transpose, then mirror left to right, then top to bottom."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return False, False, False
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    return (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
+
+
+def _upright(pixels: np.ndarray, transpose: bool, mirror: bool, flip: bool) -> Frame:
+    pixels = pixels.swapaxes(0, 1) if transpose else pixels
+    return pixels[:: -1 if flip else 1, :: -1 if mirror else 1]

@@ -1,0 +1,57 @@
+"""The blind baseline: one caption for every video, which scores without seeing any."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from capera_jax.errors import InputError
+from capera_jax.metrics.overlap import ORDERS
+from capera_jax.text.ptb import tokenize
+
+
+def blind_caption(training_captions: Iterable[Sequence[str]]) -> str:
+    """The training caption with the highest mean TF-IDF n-gram cosine to all training captions.
+
+    Captions come grouped by clip or event, which are CIDEr's documents.
+    """
+    texts, numbers, events = _numbered(training_captions)
+    if not texts:
+        raise InputError("There are no training captions to choose a blind baseline from.")
+    uses, closeness = _counts(events, numbers, events[-1] + 1), np.zeros(len(texts))
+    for counts in _ngram_counts(texts):
+        documents = (uses @ counts > 0).sum(axis=0)
+        weights = counts * np.log(uses.shape[0] / documents.clip(min=1))
+        norms = np.sqrt((weights**2).sum(axis=1))
+        directions = csr_array(weights / np.where(norms, norms, 1)[:, None])
+        # The cosines to all captions sum to one dot product with the sum of their directions.
+        closeness += directions @ (uses.sum(axis=0) @ directions)
+    best = np.flatnonzero(np.isclose(closeness, closeness.max(), rtol=1e-12, atol=0))
+    return " ".join(min(texts[i] for i in best).split())
+
+
+def _ngram_counts(texts: Sequence[str]) -> Iterator[csr_array]:
+    """For each order, how often each text has each n-gram."""
+    known, words, owners = _numbered(" ".join(tokenize(text)).split() for text in texts)
+    grams = words
+    for skip in range(ORDERS):
+        if skip:
+            grams = np.unique(grams[:-1] * len(known) + words[skip:], return_inverse=True)[1]
+        within = owners[: len(grams)] == owners[skip:]
+        yield _counts(owners[skip:][within], grams[within], len(texts))
+
+
+def _numbered(groups: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The distinct members of the groups, then each member's number among them, and its group."""
+    known: dict[str, int] = {}
+    pairs = (
+        (known.setdefault(member, len(known)), place)
+        for place, group in enumerate(groups)
+        for member in group
+    )
+    numbers, places = np.fromiter(pairs, (np.int64, 2)).T
+    return list(known), numbers, places
+
+
+def _counts(rows: np.ndarray, columns: np.ndarray, height: int) -> csr_array:
+    return csr_array((np.ones(len(rows)), (rows, columns)), (height, columns.max(initial=0) + 1))

@@ -1,0 +1,126 @@
+"""Which reference each prediction is scored against, under each protocol."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from capera_jax.annotations.official import Timeline
+from capera_jax.annotations.readers import Predictions
+from capera_jax.annotations.records import Event
+from capera_jax.errors import InputError, some
+
+SPAN_TOLERANCE = 0.051  # Seconds, so that a time rounded to one decimal still finds its event.
+THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
+MOST_PREDICTIONS = 1000
+NO_PARTNER = "abc123!@#"
+
+
+def check_ids(predicted: Collection[str], expected: Collection[str], advice: str = "") -> None:
+    problems = []
+    if missing := [name for name in expected if name not in predicted]:
+        problems.append(
+            f"{len(missing):,} of {len(expected):,} have no prediction: {some(missing)}"
+        )
+    if unknown := [name for name in predicted if name not in expected]:
+        problems.append(f"{len(unknown):,} predicted have no reference: {some(unknown)}")
+    if problems:
+        advice = advice or "Check that both are of the same split, with ids spelled alike."
+        raise InputError(
+            f"The ids of the predictions and the references differ. {'. '.join(problems)}. {advice}"
+        )
+
+
+def merged(files: Sequence[Mapping[str, Timeline]]) -> dict[str, Timeline]:
+    """Several reference files as one, pooling the captions of a video that is in more than one."""
+    videos = dict(files[0])
+    for name, video in (entry for file in files[1:] for entry in file.items()):
+        if known := videos.get(name):
+            if [(e.start, e.end) for e in known.events] != [(e.start, e.end) for e in video.events]:
+                raise InputError(
+                    f"The reference files give {name} different events, and the corpus protocol "
+                    "takes one set. Give one file, or use --protocol=activitynet."
+                )
+            pairs = zip(known.events, video.events, strict=True)
+            events = tuple(Event(a.start, a.end, a.captions + b.captions) for a, b in pairs)
+            video = Timeline(known.duration, events)
+        videos[name] = video
+    return videos
+
+
+def by_span(
+    predictions: Predictions, references: Mapping[str, Timeline]
+) -> tuple[dict[str, str], dict[str, tuple[str, ...]]]:
+    """The corpus protocol: each event's predicted caption and its references, under one key."""
+    excused = predictions.left_out - predictions.videos.keys()
+    videos = {name: video for name, video in references.items() if name not in excused}
+    advice = ""
+    if predictions.videos.keys() < videos.keys():
+        advice = (
+            "Choose a split of a metadata.jsonl with --split; list the videos that a submission "
+            'omits under "left_out"; or predict them all.'
+        )
+    check_ids(predictions.videos, videos, advice)
+    captions, truths = {}, {}
+    for name, video in videos.items():
+        partners = _partners(name, predictions.videos[name], video)
+        for index, (event, partner) in enumerate(zip(video.events, partners, strict=True)):
+            key = f"{name}#{index}"
+            captions[key], truths[key] = partner.captions[0], event.captions
+    return captions, truths
+
+
+def _partners(name: str, predicted: Sequence[Event], video: Timeline) -> Sequence[Event]:
+    """The prediction for each of a video's events. Events that share a span pair off in order."""
+    if len(predicted) == len(video.events) == 1 and math.isinf(predicted[0].end):
+        return predicted  # The caption of a whole clip.
+    spans = [sorted((event.start, event.end)) for event in predicted]
+    # Where the references give no duration, the latest prediction shows where ends were cut.
+    duration = video.duration
+    if math.isinf(duration):
+        duration = max((end for _, end in spans), default=math.inf)
+    free = [
+        Event(max(start, 0), min(end, duration), event.captions)
+        for event, (start, end) in zip(predicted, spans, strict=True)
+        if start <= duration and end >= 0
+    ]
+    advice = (
+        "The corpus protocol needs one prediction for each reference event, with its span. "
+        "For events of your own use --protocol=activitynet."
+    )
+    partners = []
+    for event in video.events:
+        end = min(event.end, duration)
+        gaps = [
+            max(abs(p.start - event.start), 0 if p.end == end else abs(p.end - end)) for p in free
+        ]
+        if min(gaps, default=math.inf) > SPAN_TOLERANCE:
+            raise InputError(f"{name} has no prediction for {_span(event)}. {advice}")
+        partners.append(free.pop(gaps.index(min(gaps))))
+    if free:
+        raise InputError(f"{name} has no reference left for {_span(free[0])}. {advice}")
+    return partners
+
+
+def _span(event: Event) -> str:
+    return f"the event from {event.start:g} s to {event.end:g} s"
+
+
+def by_overlap(
+    predicted: Sequence[Event], references: Sequence[Event]
+) -> Iterator[tuple[tuple[str, str], ...]]:
+    """The ActivityNet protocol: one video's (caption, reference) pairs at each IoU threshold."""
+    overlaps = [
+        (event.captions[0], [(_iou(event, other), other.captions) for other in references])
+        for event in predicted[:MOST_PREDICTIONS]
+    ]
+    for threshold in THRESHOLDS:
+        pairs = []
+        for caption, others in overlaps:
+            partners = [text for iou, texts in others if iou >= threshold for text in texts]
+            pairs += [(caption, text) for text in partners or [NO_PARTNER]]
+        yield tuple(pairs)
+
+
+def _iou(a: Event, b: Event) -> float:
+    intersection = max(0, min(a.end, b.end) - max(a.start, b.start))
+    union = min(max(a.end, b.end) - min(a.start, b.start), a.end - a.start + b.end - b.start)
+    return intersection / (union + 1e-8) if intersection else 0.0

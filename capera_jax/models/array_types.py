@@ -1,0 +1,18 @@
+"""jaxtyping's shape annotations, without jaxtyping at run time.
+
+What runs on a device takes them from here, so that it needs only JAX, Flax and Optax.
+"""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt8, UInt32
+else:
+    from jax import Array
+
+    PRNGKeyArray = Array
+    Bool = Float = Int = PyTree = Shaped = UInt8 = UInt32 = Annotated
+
+Variables = dict[str, Any]  # "params", and for some models the untrained "constants".
+
+__all__ = ["Array", "Bool", "Float", "Int", "PRNGKeyArray", "PyTree", "Shaped", "UInt8", "UInt32"]

@@ -1,0 +1,70 @@
+"""What every decoder shares: packed captions, a tied embedding table and the search state."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from capera_jax.models.array_types import Array, Float, Int
+from capera_jax.models.layers import NEVER, small_normal
+from capera_jax.models.precision import widening
+
+Contexts = Float[Array, "events prefix width"]
+
+
+class Captions(NamedTuple):
+    """Captions end to end in rows. A row has a few slots, each for one event's context."""
+
+    contexts: Int[Array, "rows slots"]  # Which of the encoder's contexts fills each slot.
+    context_ids: Int[Array, "rows slots"]  # Place in the whole batch, for dropout.
+    tokens: Int[Array, "rows length"]
+    targets: Int[Array, "rows length"]
+    positions: Int[Array, "rows length"]  # 0 where a caption starts.
+    slots: Int[Array, "rows length"]  # Whose caption a token is; -1 on padding.
+    ids: Int[Array, "rows length"]  # Place in the whole batch, for dropout.
+
+    def count_events(self) -> Int[Array, ""]:
+        return (self.slots.max(axis=-1) + 1).sum()
+
+
+class SearchState(NamedTuple):
+    """A decoder's state between two steps of the search."""
+
+    shared: Any  # Arrays with a leading [events] axis, which the search leaves alone.
+    beams: Any  # Arrays with leading [events, beams] axes, which follow their beams.
+
+
+class TiedEmbedding(nn.Module):
+    """One table for input and output, padded to a multiple of 128 so that it always shards."""
+
+    size: int
+    width: int
+    dtype: Any = jnp.float32
+
+    def setup(self) -> None:
+        init = nn.with_logical_partitioning(small_normal, ("vocab", "embed"))
+        self.table: Any = self.param("table", init, (-(-self.size // 128) * 128, self.width))
+
+    def __call__(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
+        return jnp.asarray(self.table)[tokens].astype(self.dtype)
+
+    def logits(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
+        table = self.table.astype(self.dtype)
+        logits = widening("...d,vd->...v", x, table)
+        return logits + jnp.where(jnp.arange(len(table)) < self.size, 0, NEVER)
+
+    def logprobs(
+        self, x: Float[Array, "rows length width"], captions: Captions
+    ) -> Float[Array, "rows length"]:
+        """The log-probability of each target, and 0 on padding."""
+        # A product with the target's own row spares several passes over all the logits.
+        target = (x.astype(jnp.float32) * self(captions.targets)).sum(axis=-1)
+        # With more axes than a matrix has, a CPU would transpose the logits for the gradient.
+        total = jax.nn.logsumexp(self.logits(x.reshape(-1, self.width)), axis=-1)
+        return jnp.where(captions.slots >= 0, target - total.reshape(target.shape), 0)
+
+
+def subkey(key: Array | None, number: int) -> Array | None:
+    """A key of its own for each place that drops out; None stays None."""
+    return None if key is None else jax.random.fold_in(key, number)

@@ -1,0 +1,107 @@
+"""A sweep's results as Markdown and CSV."""
+
+import csv
+import html
+import io
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from capera_jax.metrics.scoring import METRICS
+
+COLUMNS = METRICS | {
+    "val_cider": "Val CIDEr-D",
+    "train_seconds": "Train time",
+    "seconds": "Test time",
+}
+TIMES = ("train_seconds", "seconds")
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    runs: Sequence[Mapping[str, Any]]  # The scores of each seed.
+    paper: Mapping[str, float]  # Empty where the data is not the paper's.
+    notes: Sequence[str]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 2400 else f"{seconds / 3600:.2f} h"
+
+
+def cells(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Each column's mean over the runs, and for CIDEr-D their range too."""
+    texts = []
+    for key in COLUMNS:
+        values = [run[key] for run in runs if run.get(key) is not None]
+        if len(values) < len(runs):
+            texts.append("-")
+        elif key in TIMES:
+            texts.append(duration(statistics.fmean(values)))
+        else:
+            ranged = len(values) > 1 and key.endswith("cider")
+            spread = f" ({min(values):.2f} to {max(values):.2f})" if ranged else ""
+            texts.append(f"{statistics.fmean(values):.2f}{spread}")
+    return texts
+
+
+def plain(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return re.sub(r"([\\`*\[\]|])", r"\\\1", html.escape(" ".join(text.split()), quote=False))
+
+
+def markdown(title: str, rows: Sequence[Row]) -> str:
+    notes = list(dict.fromkeys(note for row in rows for note in row.notes))
+    first = rows[0].runs[0]
+    table = [["", *COLUMNS.values()], ["---", *["---:"] * len(COLUMNS)]]
+    for row in rows:
+        marks = "".join(f"[^{notes.index(note) + 1}]" for note in row.notes)
+        table.append([plain(row.name) + marks, *cells(row.runs)])
+        if "activitynet" in row.runs[0]:
+            official = [run["activitynet"] for run in row.runs]
+            table.append(["*by the activitynet protocol*", *cells(official)])
+        if row.paper:
+            table.append(["*in the paper*", *cells([row.paper])])
+    if blind := first.get("blind"):
+        table.append(["*blind baseline, one fixed sentence*", *cells([blind])])
+        if "activitynet" in blind:
+            table.append(["*by the activitynet protocol*", *cells([blind["activitynet"]])])
+    seeds = ", ".join(str(run["settings"]["seed"]) for run in rows[0].runs)
+    method = (
+        f"Data: {first['settings']['data']}, {first['settings']['split']} split, "
+        f"{first['count']:,} captions, {first['left_out']:,} videos left out. Corpus protocol. "
+        f"Mean of seeds {seeds}. Our times leave out the filling of the feature cache."
+    )
+    paragraphs = [
+        f"## {plain(title)}",
+        "\n".join(f"| {' | '.join(line)} |" for line in table),
+        method,
+        "\n".join(f"[^{number}]: {plain(note)}" for number, note in enumerate(notes, 1)),
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def spreadsheet(rows: Sequence[Row]) -> str:
+    """One line for each row and seed."""
+    lines = []
+    for row in rows:
+        for run in row.runs:
+            line = {"row": not_a_formula(row.name), "seed": run["settings"]["seed"]}
+            line |= {"test_seconds" if key == "seconds" else key: run[key] for key in COLUMNS}
+            line |= {f"activitynet_{k}": v for k, v in run.get("activitynet", {}).items()}
+            line |= {f"paper_{k}": v for k, v in row.paper.items() if k in METRICS}
+            lines.append(line | {"notes": not_a_formula(" ".join(row.notes))})
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for line in lines for key in line)))
+    writer.writeheader()
+    writer.writerows(lines)
+    return text.getvalue()
+
+
+def not_a_formula(text: str) -> str:
+    """Spreadsheets run a cell that starts with one of these."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,1 @@
+"""Workdirs, and what is done in them. The only reader of a ConfigDict."""

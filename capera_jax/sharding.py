@@ -1,0 +1,173 @@
+"""The mesh, and where each array lies on it. One device is a mesh of one."""
+
+import logging
+import math
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax.experimental import mesh_utils, multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from capera_jax.errors import InputError
+
+# The one table of axis names: which axes of the mesh cut a batch, and which a model's sizes.
+BATCH_AXES = ("data", "fsdp")
+MESH_AXES = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
+log = logging.getLogger(__name__)
+
+
+class Share(NamedTuple):
+    """A batch's rows are cut into equal shards, and a host reads only some of them."""
+
+    shards: int = 1
+    own: tuple[int, ...] = (0,)
+
+    def rows(self, count: int) -> list[int]:
+        size = count // self.shards
+        return [shard * size + row for shard in self.own for row in range(size)]
+
+
+def make_mesh(data: int = -1, fsdp: int = 1, tensor: int = 1) -> Mesh:
+    """Lays all devices out as data x fsdp x tensor. One size may be -1: the remaining devices."""
+    devices, sizes = jax.device_count(), [data, fsdp, tensor]
+    if sizes.count(-1) == 1:
+        sizes[sizes.index(-1)] = devices // max(-math.prod(sizes), 1)
+    if min(sizes) < 1 or math.prod(sizes) != devices:
+        divisors = ", ".join(str(n) for n in range(1, devices + 1) if devices % n == 0)
+        raise InputError(
+            f"mesh.data x mesh.fsdp x mesh.tensor is {data} x {fsdp} x {tensor}, which does not "
+            f"fit the {devices} device(s) here.\nLeave one of them at -1, and make the product of "
+            f"the others one of: {divisors}."
+        )
+    grid = mesh_utils.create_device_mesh(sizes, allow_split_physical_axes=True)
+    return Mesh(grid, (*BATCH_AXES, "tensor"))
+
+
+def host_mesh() -> Mesh:
+    """This host's devices alone, for work that the hosts divide among them."""
+    return Mesh(np.reshape(jax.local_devices(), (-1, 1, 1)), (*BATCH_AXES, "tensor"))
+
+
+def batch_shards(mesh: Mesh) -> int:
+    """Into how many parts a batch is cut."""
+    return math.prod(mesh.shape[axis] for axis in BATCH_AXES)
+
+
+def host_share(mesh: Mesh) -> Share:
+    """The parts that this host's devices hold."""
+    groups, here = mesh.devices.reshape(batch_shards(mesh), -1), set(jax.local_devices())
+    return Share(len(groups), tuple(i for i, group in enumerate(groups) if here & set(group)))
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def by_rows(mesh: Mesh, axis: int = 0) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*[None] * axis, BATCH_AXES))
+
+
+def put(tree: Any, sharding: jax.sharding.Sharding) -> Any:
+    """Puts on the devices what every host has whole. Each device gets only its own part."""
+
+    def put_leaf(x: Any) -> jax.Array:
+        if isinstance(x, jax.Array) or sharding.is_fully_addressable:
+            return jax.device_put(x, sharding)
+        return jax.make_array_from_callback(np.shape(x), sharding, np.asarray(x).__getitem__)
+
+    return jax.tree.map(put_leaf, tree)
+
+
+def put_share(tree: Any, mesh: Mesh, axis: int = 0) -> Any:
+    """Joins the hosts' shares of a batch, without moving any between them."""
+    sharding, share = by_rows(mesh, axis), host_share(mesh)
+
+    def put_leaf(x: np.ndarray) -> jax.Array:
+        shape = list(x.shape)
+        shape[axis] = shape[axis] // len(share.own) * share.shards
+        return jax.make_array_from_process_local_data(sharding, x, tuple(shape))
+
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
+    return jax.tree.map(put_leaf, tree)
+
+
+def to_host(tree: Any) -> Any:
+    """The whole arrays, on every host. All hosts must ask."""
+
+    def fetch(x: Any) -> np.ndarray:
+        if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
+            return multihost_utils.process_allgather(x, tiled=True)
+        return jax.device_get(x)
+
+    return jax.tree.map(fetch, tree)
+
+
+def warn_of_misfits(abstract: Any, mesh: Mesh) -> None:
+    """Says so if a mesh axis divides too few of the sizes that it is meant to."""
+    leaves = jax.tree.leaves(abstract, is_leaf=lambda x: isinstance(x, nn.Partitioned))
+    for axis in ("fsdp", "tensor"):
+        sizes = [
+            (size, leaf.value.size)
+            for leaf in leaves
+            if isinstance(leaf, nn.Partitioned)
+            for name, size in zip(leaf.names, leaf.value.shape, strict=True)
+            if MESH_AXES.get(name or "") == axis
+        ]
+        total = sum(count for _, count in sizes)
+        whole = {
+            n: sum(count for size, count in sizes if size % n) / total
+            for n in range(1, mesh.size + 1)
+            if mesh.size % n == 0
+        }
+        if whole[mesh.shape[axis]] > 0.15:
+            log.warning(
+                "mesh.%s=%d does not divide the sizes of %.0f%% of the parameters, so those are "
+                "not sharded along it. These values fit: %s.",
+                *(axis, mesh.shape[axis], 100 * whole[mesh.shape[axis]]),
+                ", ".join(str(n) for n in whole if whole[n] <= 0.15),
+            )
+
+
+def place(abstract: Any, mesh: Mesh) -> Any:
+    """Turns a tree of shapes, some with logical axis names, into shapes with shardings."""
+
+    def place_leaf(leaf: Any) -> jax.ShapeDtypeStruct:
+        array = nn.unbox(leaf)
+        names = leaf.names if isinstance(leaf, nn.Partitioned) else [None] * array.ndim
+        axes = [MESH_AXES.get(name or "") for name in names]
+        # A size that the data dictates, such as 500 features, may not divide: it stays whole.
+        spec = [
+            axis if axis and size % mesh.shape[axis] == 0 else None
+            for axis, size in zip(axes, array.shape, strict=True)
+        ]
+        sharding = NamedSharding(mesh, PartitionSpec(*spec))
+        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
+
+    return jax.tree.map(place_leaf, abstract, is_leaf=lambda x: isinstance(x, nn.Partitioned))
+
+
+def shardings(placed: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.sharding, placed)
+
+
+def gather(variables: Any, stored: Any) -> Any:
+    """Makes variables whole along the fsdp axis, for use. `stored` is their shardings.
+
+    Left to choose, the compiler moves the activations to the weights, which is far more traffic.
+    """
+
+    def gather_leaf(x: jax.Array, sharding: NamedSharding) -> jax.Array:
+        if sharding.mesh.shape["fsdp"] == 1:
+            return x
+        spec = PartitionSpec(*[None if axis == "fsdp" else axis for axis in sharding.spec])
+        return jax.lax.with_sharding_constraint(x, NamedSharding(sharding.mesh, spec))
+
+    return jax.tree.map(gather_leaf, variables, stored)
+
+
+def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
+    """Repeats the last row until there are `rows`, so that the extra ones behave like real ones."""
+    return array[np.minimum(np.arange(rows), len(array) - 1)]

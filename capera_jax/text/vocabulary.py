@@ -1,0 +1,123 @@
+"""Captions as the decoder's token ids, and back."""
+
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from capera_jax import files
+from capera_jax.errors import InputError
+from capera_jax.text import ptb
+
+WORDS = "words"
+CAPTIONS_AT_ONCE = 4096
+# The start and end tokens of BERT's family, GPT-2's, and RoBERTa's.
+MARKERS = (("[CLS]", "[SEP]"), ("<|endoftext|>", "<|endoftext|>"), ("<s>", "</s>"))
+
+
+class Vocabulary:
+    """A tokenizer, and the pieces of it that the decoder has: all, or those seen in training."""
+
+    def __init__(self, tokenizer: Tokenizer, pieces: Sequence[int] | None = None) -> None:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True  # "[SEP]" in a caption is only text.
+        self.tokenizer, self.trimmed = tokenizer, pieces is not None
+        self.pieces = range(tokenizer.get_vocab_size()) if pieces is None else list(pieces)
+        self._ids = {piece: id for id, piece in enumerate(self.pieces)}
+        known: list[list[Any]] = [
+            [tokenizer.token_to_id(token) for token in pair] for pair in MARKERS
+        ]
+        markers = next((pair for pair in known if None not in pair), None)
+        if markers is None:
+            raise InputError(
+                "decoder.tokenizer has no start and end tokens that we know.\nUse one with "
+                + ", or ".join(f"{start} and {end}" for start, end in MARKERS)
+            )
+        self.start, self.end = (self._ids[piece] for piece in markers)
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    @property
+    def unspoken(self) -> tuple[int, ...]:
+        """The ids that stand for no text, such as that of an unknown word."""
+        added = self.tokenizer.get_added_tokens_decoder()
+        special = {self._ids[p] for p, token in added.items() if token.special and p in self._ids}
+        return tuple(sorted(special - {self.end}))
+
+    @property
+    def spellings(self) -> list[str | None]:
+        return [self.tokenizer.id_to_token(piece) for piece in self.pieces]
+
+    @property
+    def digest(self) -> str:
+        return files.digest(self.to_dict())
+
+    def stream(self, captions: Iterable[str]) -> Iterator[list[int]]:
+        """Each caption's ids, from the start token to the end token."""
+        split = ptb.tokenize if isinstance(self.tokenizer.model, models.WordLevel) else str.split
+        texts = (" ".join(split(caption)) for caption in captions)
+        while batch := list(itertools.islice(texts, CAPTIONS_AT_ONCE)):
+            for encoding in self.tokenizer.encode_batch_fast(batch, add_special_tokens=False):
+                yield [self.start, *(self._ids[piece] for piece in encoding.ids), self.end]
+
+    def encode(self, captions: Iterable[str]) -> dict[str, list[int]]:
+        distinct = list(dict.fromkeys(captions))
+        return dict(zip(distinct, self.stream(distinct), strict=True))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        text = self.tokenizer.decode([self.pieces[id] for id in ids])
+        if isinstance(self.tokenizer.model, models.WordPiece):
+            text = re.sub(r"(?<=\w) ([-'/]) (?=\w)", r"\1", text)  # BERT cuts words at these.
+        if isinstance(self.tokenizer.model, models.WordLevel):
+            text = re.sub(r" (n't|'s|'re|'ve|'ll|'d|'m)\b", r"\1", text)
+            text = text.replace("-lrb- ", "(").replace(" -rrb-", ")")
+        return " ".join(text.split())
+
+    def trim(self, captions: Iterable[str]) -> "Vocabulary":
+        """Only the pieces that these captions use, which makes the softmax far smaller."""
+        used = {self.pieces[id] for ids in self.stream(captions) for id in ids}
+        return Vocabulary(self.tokenizer, sorted(used))
+
+    def to_dict(self) -> dict[str, Any]:
+        tokenizer = json.loads(self.tokenizer.to_str())
+        return {"tokenizer": tokenizer, "pieces": self.pieces if self.trimmed else None}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Vocabulary":
+        return cls(Tokenizer.from_str(json.dumps(stored["tokenizer"])), stored["pieces"])
+
+    def save(self, path: Path) -> None:
+        files.write_bytes(path, json.dumps(self.to_dict()).encode())
+
+    @classmethod
+    def load(cls, path: Path) -> "Vocabulary":
+        return cls.from_dict(json.loads(path.read_bytes()))
+
+
+def word_vocabulary(captions: Iterable[str], min_count: int = 1) -> Vocabulary:
+    """The PTB words of the training captions (Kim et al., 4.1); rarer ones are unknown."""
+    counts = Counter(word for caption in captions for word in ptb.tokenize(caption))
+    special = ["[UNK]", *MARKERS[0]]
+    words = special + sorted(word for word, count in counts.items() if count >= min_count)
+    tokenizer = Tokenizer(models.WordLevel({word: id for id, word in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "removed")
+    tokenizer.add_special_tokens(special)
+    return Vocabulary(tokenizer)
+
+
+def read_tokenizer(path: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises no narrower type.
+        raise InputError(f"{path} is not a Hugging Face tokenizer.json: {error}") from error
+
+
+def read_vocabulary(path: Path) -> Vocabulary:
+    return Vocabulary(read_tokenizer(path))

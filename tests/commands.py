@@ -1,0 +1,175 @@
+"""Toy configs, and ways to run the command line on them."""
+
+import contextlib
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+from safetensors.numpy import save_file
+
+from capera_jax.data.datasets import Split
+from capera_jax.data.index import Record, tabulate
+from capera_jax.features.shards import Shards
+from capera_jax.main import main
+
+ROOT = Path(__file__).parents[1]
+TIMESFORMER = {"image_size": 32, "patch": 16, "width": 16, "layers": 1, "heads": 2, "hidden": 16}
+MAXVIT = {"image_size": 16, "width": 16, "stem": 8, "depths": (1, 1), "head_size": 8}
+TOY = {
+    "data.name": "synthetic",
+    "data.examples": 12,
+    "encoder.weights": "random",
+    "decoder.tokenizer": "words",
+    "decoder.width": 16,
+    "decoder.heads": 2,
+    "decoder.embedding": 8,
+    "temporal.heads": 2,
+    "temporal.hidden": 8,
+    "train.steps": 4,
+    "train.batch_size": 4,
+    "train.shapes": 1,
+    "train.log_every": 1,
+    "train.checkpoint_every": 2,
+    "decode.max_length": 10,
+}
+
+
+def sizes(fields):
+    return {f"encoder.sizes.{name}": size for name, size in fields.items()}
+
+
+def flags(fields):
+    return [f"--config.{name}={value}" for name, value in fields.items()]
+
+
+CLIPS = TOY | sizes(TIMESFORMER) | {"data.frames": 2, "decoder.layers": 1}
+MEMORY = {"memory.controller": 8, "memory.slots": 4, "memory.slot_width": 4, "memory.read_heads": 1}
+STORIES = CLIPS | MEMORY | {"data.scene": "stories", "data.fps": 4, "data.stride": 2}
+STORIES |= {"encoder.name": "timesformer"}
+
+
+def split_of(examples, media=None):
+    split = Split(tabulate([Record(example) for example in examples]), ROOT, ROOT, "")
+    split.media = media
+    return split
+
+
+def capera(*arguments):
+    """Runs a command in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main([str(argument) for argument in arguments])
+    return SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue())
+
+
+def succeed(*arguments):
+    result = capera(*arguments)
+    assert result.status == 0, result.err
+    return result
+
+
+def refused(*arguments):
+    """The message of a command that the user got wrong."""
+    result = capera(*arguments)
+    assert (result.status, result.out) == (2, ""), result.err
+    return result.err
+
+
+def start(*arguments, devices=1):
+    """Starts a command in a process of its own, on so many simulated devices."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "capera_jax.main", *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def start_hosts(*arguments, count=2, devices=2):
+    """Starts one job of several processes, which meet on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        job = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", f"--num_processes={count}"]
+    return [start(*arguments, *job, f"--process_id={id}", devices=devices) for id in range(count)]
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def finish(process, status=0):
+    out, err = process.communicate(timeout=900)
+    assert process.returncode == status, err
+    return SimpleNamespace(out=out, err=err)
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def cached(cache, kind="features"):
+    """The name of each entry in a cache's shards, as often as it was made."""
+    return [name for path in cache.glob(f"{kind}/*/*.names") for name in path.read_text().split()]
+
+
+def unshard(cache, change=lambda array: array):
+    """Rewrites the feature cache with a file for each entry, as release a9af83e stored it."""
+    for names in list(cache.glob("features/*/*.names")):
+        shards = Shards(names.parent)
+        for name in names.read_text().split():
+            np.save(names.with_name(f"{name}.npy"), change(shards[name]))
+        names.unlink()
+        names.with_suffix(".array_record").unlink()
+
+
+def logged(workdir, key="loss"):
+    lines = (workdir / "metrics.jsonl").read_text().splitlines()
+    return [row[key] for row in map(json.loads, lines) if key in row]
+
+
+def parameters(workdir, checkpoint="latest"):
+    from capera_jax.runs.trained import Trained
+
+    return jax.device_get(Trained(workdir, checkpoint).variables)
+
+
+def assert_identical(ours, theirs):
+    jax.tree.map(np.testing.assert_array_equal, ours, theirs)
+
+
+def render(path, *colours, seconds=2):
+    """A video like the synthetic ones, of one car after another."""
+    from capera_jax.data.sources import rendering
+
+    shots = [rendering.Shot(c, "car", "sand", "north", 9, 9, 20, seconds, 0) for c in colours]
+    path.write_bytes(rendering.render(shots))
+    return path
+
+
+def write_vit(path):
+    """An image ViT of the toy TimeSformer's size, with random values."""
+    layers = {f"attention.attention.{name}": (16, 16) for name in ("query", "key", "value")}
+    layers |= {f"{name}.dense": (16, 16) for name in ("attention.output", "intermediate", "output")}
+    layers |= {"layernorm_before": (16,), "layernorm_after": (16,)}
+    layers = {f"encoder.layer.0.{name}": shape for name, shape in layers.items()}
+    layers |= {"layernorm": (16,), "embeddings.patch_embeddings.projection": (16, 3, 16, 16)}
+    shapes = {"embeddings.cls_token": (1, 1, 16), "embeddings.position_embeddings": (1, 5, 16)}
+    shapes |= {f"{name}.weight": shape for name, shape in layers.items()}
+    shapes |= {f"{name}.bias": (16,) for name in layers}
+    rng = np.random.default_rng(0)
+    save_file({f"vit.{k}": rng.standard_normal(s, np.float32) / 4 for k, s in shapes.items()}, path)
+    return path

@@ -1,0 +1,352 @@
+import functools
+import http.server
+import json
+import pickle
+import shutil
+import socket
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from capera_jax.annotations.records import Event
+from capera_jax.data import builders
+from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.sources import capera
+from capera_jax.errors import InputError, MediaError, RunStopped
+from capera_jax.media.feature_files import read_features
+from capera_jax.media.video import sample_frames
+from tests.footage import clip, encode, number_of, picture
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").mkdir()
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def load(source, tmp_path):
+    return lambda name, **fields: prepare(DataSpec(name, str(source), **fields), tmp_path / "cache")
+
+
+def shown(split, i):
+    return number_of(sample_frames(split.media(i), 0, 0, 1, 40, "bilinear")[0])
+
+
+def ids(split):
+    return [example.id for example in split.examples]
+
+
+def write_folder(source, count=6, extra=()):
+    rows = [{"file_name": f"{n}.mp4", "split": "train", "text": f"clip {n}"} for n in range(count)]
+    for n in range(count):
+        (source / f"{n}.mp4").write_bytes(clip(n))
+    (source / "metadata.jsonl").write_text("\n".join(map(json.dumps, [*rows, *extra])))
+
+
+def test_folder_holds_clips_photos_and_long_videos(source, load):
+    events = [(2, 9, "lands"), (0, 1, "takes off")]
+    rows = [
+        {"file_name": "f.mp4", "split": "test", "start": a, "end": b, "text": t}
+        for a, b, t in events
+    ]
+    write_folder(source, 2, [*rows, {"file_name": "caf\u00e9.png", "split": "val", "text": "roof"}])
+    (source / "f.mp4").write_bytes(encode(30))
+    Image.fromarray(picture(9)).save(source / "cafe\u0301.png")
+    train, val, test = load("folder").splits.values()
+    assert train.examples[1].events == (Event(0, pytest.approx(0.3), ("clip 1",)),)
+    assert train.media(1) == (source / "1.mp4").read_bytes()
+    assert val.examples[0].events == (Event(0, 0, ("roof",)),) and shown(val, 0) == 9
+    assert test.examples[0].events == (Event(0, 1, ("takes off",)), Event(2, 3, ("lands",)))
+    assert test.media(0) == source / "f.mp4"
+
+
+def test_clip_that_ends_in_zero_bytes_comes_back_whole(source, load):
+    write_folder(source, 1)
+    content = clip(0) + b"\0\0\0\x10free" + bytes(8)
+    (source / "0.mp4").write_bytes(content)
+    assert load("folder").splits["train"].media(0) == content
+
+
+def test_cache_folder_may_have_any_name(source, tmp_path):
+    write_folder(source, 2)
+    dataset = prepare(DataSpec("folder", str(source)), tmp_path / "кэш [1] {a} me@2")
+    assert shown(dataset.splits["train"], 1) == 1
+
+
+def test_prepared_set_is_an_ordinary_tfds_data_set(source, load, tmp_path, capsys):
+    import tensorflow_datasets as tfds
+
+    write_folder(source)
+    load("folder")
+    assert capsys.readouterr().out == ""
+    [folder] = tmp_path.glob("cache/datasets/folder/*/1.*")
+    record = tfds.builder_from_directory(folder).as_data_source("train")[4]
+    assert (record["id"], list(record["captions"]["text"])) == (b"4.mp4", [b"clip 4"])
+
+
+def test_preparing_and_reading_look_up_no_host(source, load, monkeypatch):
+    looked_up = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args, **_: looked_up.append(args) or [])
+    write_folder(source, 1)
+    assert shown(load("folder").splits["train"], 0) == 0 and not looked_up
+
+
+def test_split_is_read_from_threads_and_after_pickling(source, load, monkeypatch):
+    monkeypatch.setattr(builders, "_SHARD_VIDEOS", 4)
+    write_folder(source, 10)
+    split = load("folder").splits["train"]
+    for _ in range(2):
+        with ThreadPoolExecutor(8) as pool:
+            assert list(pool.map(functools.partial(shown, split), range(10))) == list(range(10))
+        split = pickle.loads(pickle.dumps(split))
+
+
+def test_every_bad_clip_is_listed_and_can_be_skipped(source, load, tmp_path, monkeypatch):
+    monkeypatch.setattr(builders, "_SHARD_VIDEOS", 2)  # Leaves the second shard empty.
+    late = {"file_name": "late.mp4", "split": "test", "start": 900, "end": 2000, "text": "in ms"}
+    write_folder(source, extra=[late])
+    (source / "late.mp4").write_bytes(clip(0))
+    (source / "0.mp4").unlink()
+    (source / "2.mp4").write_bytes(b"")
+    (source / "3.mp4").write_bytes(clip(3)[:-40])
+    causes = r"(?s)4 of the 7.*0.mp4: missing.*2.mp4: .*empty.*3.mp4: cut off.*at 900 s.*skip_bad"
+    with pytest.raises(InputError, match=causes):
+        load("folder")
+    assert not list(tmp_path.glob("cache/**/*array_record*"))
+
+    dataset = load("folder", skip_bad=True)
+    assert dataset.left_out == {
+        "train": ["0.mp4", "2.mp4", "3.mp4"],
+        "val": [],
+        "test": ["late.mp4"],
+    }
+    assert [shown(dataset.splits["train"], i) for i in range(3)] == [1, 4, 5]
+    with pytest.raises(InputError, match=causes):
+        load("folder")
+
+
+def test_unchanged_source_is_not_read_again(source, load, monkeypatch):
+    write_folder(source)
+    first = load("folder")
+    monkeypatch.setattr(builders, "BUILDERS", None)
+    assert [*load("folder").splits["train"].examples] == [*first.splits["train"].examples]
+
+
+def test_digest_follows_content_and_captions_but_not_place_or_date(source, load, tmp_path):
+    write_folder(source, 2)
+    original = load("folder").digest
+    copy = shutil.copytree(source, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert prepare(DataSpec("folder", str(copy)), tmp_path / "other").digest == original
+
+    (source / "1.mp4").write_bytes(clip(7))
+    changed = load("folder")
+    assert shown(changed.splits["train"], 1) == 7
+    metadata = source / "metadata.jsonl"
+    metadata.write_text(metadata.read_text().replace("clip 1", "clip 7"))
+    assert len({original, changed.digest, load("folder").digest}) == 3
+
+
+def test_interrupted_preparation_is_not_used(source, load, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    write_folder(source)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(builders.Index, "write", interrupt)
+        load("folder")
+    assert shown(load("folder").splits["train"], 5) == 5
+
+
+def test_disk_space_is_checked_first(source, load, monkeypatch):
+    write_folder(source)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(RunStopped, match=r"needs .* MB of disk.*cache_dir"):
+        load("folder")
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("capera", "Download ERA_Dataset.zip .* put it in .*data/capera"),
+        ("activitynet", "Download ActivityNet Captions .* put them in .*data/activitynet"),
+        ("folder", "no data/folder/metadata.jsonl"),
+        ("kinetics", "Use capera, activitynet, folder or synthetic"),
+    ],
+)
+def test_missing_source_says_what_to_fetch_and_where(name, wanted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(capera, "_captions", None)
+    with pytest.raises(InputError, match=wanted):
+        prepare(DataSpec(name, f"data/{name}"), tmp_path / "cache")
+    assert not list(tmp_path.iterdir())
+
+
+ERA = {"train": ("Tra", 0, 10), "test": ("Test", 100, 2)}  # Folder, first number, clips a class.
+
+
+def write_era(source, captions_in=None):
+    with zipfile.ZipFile(source / "ERA_Dataset.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("SingleFrames/Tra/Fire/Fire_001.png", b"")
+        for split, (folder, first, count) in ERA.items():
+            entries = []
+            for label, space in (("Fire", " "), ("Flood", "")):
+                for n in range(1, count + 1):
+                    number, name = first + len(entries), f"{label}_{n:03}"
+                    archive.writestr(f"Videos/{folder}/{label}/{name}{space}.mp4", clip(number))
+                    annotation = {"English_caption": [f"shows {number}"]}
+                    entries.append({"video_id": f"{name}.mp4", "annotation": annotation})
+            path = (captions_in or source) / f"CapERA_DATASET_{split}.json"
+            path.write_text(json.dumps({"ERA_caption": entries}))
+
+
+def assert_captions_fit(dataset):
+    for split in dataset.splits.values():
+        for i, example in enumerate(split.examples):
+            assert example.events[0].captions == (f"shows {shown(split, i)}",)
+
+
+def test_capera_reads_the_archive_or_its_unpacked_folder(source, load):
+    write_era(source)
+    archived = load("capera")
+    assert_captions_fit(archived)
+    assert [len(split) for split in archived.splits.values()] == [18, 2, 4]
+    assert ids(archived.splits["val"]) == ["Fire_010.mp4", "Flood_010.mp4"]
+    assert [example.label for example in archived.splits["val"].examples] == ["Fire", "Flood"]
+
+    shutil.unpack_archive(source / "ERA_Dataset.zip", source)
+    (source / "ERA_Dataset.zip").unlink()
+    assert load("capera").digest == archived.digest
+
+
+def test_without_validation_all_of_train_is_used_from_the_same_copy(source, load, tmp_path):
+    write_era(source)
+    carved, whole = load("capera"), load("capera", validation=False)
+    assert_captions_fit(whole)
+    assert [len(split) for split in whole.splits.values()] == [20, 0, 4]
+    assert whole.digest != carved.digest
+    assert len(list(tmp_path.glob("cache/**/index.json"))) == 1
+
+
+def test_damaged_archive_is_explained(source, load):
+    write_era(source)
+    path = source / "ERA_Dataset.zip"
+    content = bytearray(path.read_bytes())
+    content[content.index(b"Fire_003 .mp4") + 200] ^= 0xFF
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=r"Tra/Fire/Fire_003 \.mp4: damaged in ERA_Dataset"):
+        load("capera")
+    path.write_bytes(content[:5000])
+    with pytest.raises(InputError, match=r"cut off.*download it again"):
+        load("capera")
+
+
+def test_capera_captions_are_downloaded_once(source, load, tmp_path, monkeypatch):
+    (site := tmp_path / "site").mkdir()
+    write_era(source, captions_in=site)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setattr(capera, "CAPTIONS_URL", f"http://127.0.0.1:{server.server_port}")
+        path = site / "CapERA_DATASET_test.json"
+        good = path.read_text()
+        for spoil in (lambda: path.write_text("<html>Log in to the Wi-Fi</html>"), path.unlink):
+            spoil()
+            with pytest.raises(InputError, match=f"Cannot download .*test.json.* in {source}"):
+                load("capera")
+        path.write_text(good)
+        assert_captions_fit(load("capera"))
+        shutil.rmtree(site)
+        assert len(load("capera").splits["test"]) == 4
+        server.shutdown()
+
+
+def write_timelines(source):
+    """Returns features for every video but v_3 and v_t1."""
+    video = {"duration": 2, "timestamps": [[1, 2.01], [0, 1]], "sentences": [" Then.", "First."]}
+    files = {
+        "train.json": [f"v_{n}" for n in range(60)],
+        "val_1.json": ["v_t0", "v_t1", "v_t2"],
+        "val_2.json": ["v_t1", "v_t2"],
+    }
+    for name, keys in files.items():
+        (source / name).write_text(json.dumps(dict.fromkeys(keys, video)))
+    keys = sorted({*files["train.json"], *files["val_1.json"]} - {"v_3", "v_t1"})
+    return {key: np.random.default_rng(n).normal(size=(n + 1, 5)) for n, key in enumerate(keys)}
+
+
+@pytest.mark.parametrize("form", ["hdf5 groups", "hdf5 datasets", "npy"])
+def test_activitynet_with_supplied_features(form, source, load, tmp_path, caplog):
+    arrays = write_timelines(source)
+    if form == "npy":
+        (source / "features").mkdir()
+        for key, array in arrays.items():
+            np.save(source / "features" / key, array)
+    else:
+        with h5py.File(source / "any name.h5", "w") as file:
+            for key, array in arrays.items():
+                file[f"{key}/i3d" if form == "hdf5 groups" else key] = array
+    dataset = load("activitynet")
+    train, val, test = dataset.splits.values()
+    assert dataset.feature_width == 5 and len(train) + len(val) == 59 and 0 < len(val) < 10
+    for split in (train, val, pickle.loads(pickle.dumps(test))):
+        for i, key in enumerate(ids(split)):
+            np.testing.assert_array_equal(
+                split.features(i), arrays[key].astype(np.float32), strict=True
+            )
+            assert split.rows(i) == len(arrays[key])
+    assert test.examples[0].events == (Event(0, 1, ("First.",)), Event(1, 2, ("Then.",)))
+
+    assert dataset.left_out == {"train": ["v_3"], "val": [], "test": ["v_t1"]}
+    [listed] = tmp_path.glob("cache/**/left_out.txt")
+    assert "v_t1" in listed.read_text() and "2 videos are left out" in caplog.text
+    assert [list(file) for file in dataset.references["test"]] == [["v_t0", "v_t2"], ["v_t2"]]
+    assert [list(file) for file in dataset.references["val"]] == [ids(val)]
+    assert dataset.references["test"][1]["v_t2"][0] == Event(1, 2.01, (" Then.",))
+
+
+def test_activitynet_links_to_videos_and_can_move(source, load, tmp_path):
+    write_timelines(source)
+    (source / "videos").mkdir()
+    (source / "videos" / "v_0.mkv").write_bytes(encode(20, "matroska"))
+    (source / "videos" / "t0.MP4").write_bytes(encode(20))
+    before = load("activitynet")
+    moved = source.rename(tmp_path / "moved")
+    after = prepare(DataSpec("activitynet", str(moved)), tmp_path / "cache")
+    assert after.feature_width is None and after.digest == before.digest
+    assert after.splits["test"].media(0) == moved / "videos" / "t0.MP4"
+
+
+def test_bad_features_stop_preparation(source, load):
+    write_timelines(source)
+    np.save(source / "v_0.npy", np.ones((3, 5)))
+    np.save(source / "v_1.npy", np.full((3, 5), np.nan))
+    with pytest.raises(InputError, match=r"v_1\.npy: some values are NaN"):
+        load("activitynet")
+    np.save(source / "v_1.npy", np.ones((3, 6)))
+    with pytest.raises(InputError, match="5 in v_0, 6 in v_1"):
+        load("activitynet")
+
+
+def test_feature_file_is_read_or_explained(tmp_path):
+    path = tmp_path / "a.npy"
+    np.save(path, np.arange(6, dtype=np.float16).reshape(1, 2, 3))
+    assert read_features(path).tolist() == [[0, 1, 2], [3, 4, 5]]
+    spoilers = {
+        "cut off": lambda: path.write_bytes(path.read_bytes()[:-3]),
+        r"shape \(4,\)": lambda: np.save(path, np.ones(4)),
+        "not a plain array": lambda: np.save(path, np.array([{}])),
+        "not a .npy file": lambda: path.write_text("1,2,3"),
+        "No such file": path.unlink,
+    }
+    for cause, spoil in spoilers.items():
+        spoil()
+        with pytest.raises(MediaError, match=f"a.npy: .*{cause}"):
+            read_features(path)

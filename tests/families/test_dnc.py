@@ -1,0 +1,134 @@
+"""The commands on a toy DNC, over rendered stories and over supplied features."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+
+import capera_jax
+from capera_jax.errors import MediaError
+from capera_jax.media.sampling import Sampling
+from capera_jax.runs.inputs import Inputs, prepare_dataset
+from capera_jax.runs.trained import Trained
+from tests.commands import MEMORY, STORIES, TOY, cached, flags, read, refused, render, succeed
+
+SPANS = [[0, 20], [15, 21], [21, 40]]  # The first and the last are longer than a piece of 32 rows.
+
+
+def packed_captions(workdir):
+    """The first test video and its captions, as evaluation makes them: from one packed scan."""
+    trained = Trained(workdir)
+    dataset = prepare_dataset(trained.config)
+    layout = Inputs(
+        trained.config, dataset, trained.backbone, trained.provenance.weights_digest
+    ).layout("test")
+    inputs, places = layout.fill(layout.items[:1], (1, 256, 8))
+    contexts, _ = trained.predictor.encode(trained.variables, inputs)
+    return dataset.splits["test"], list(
+        trained.predictor.describe(trained.variables, contexts[places])
+    )
+
+
+def assert_same(captions, expected):
+    assert [caption.caption for caption in captions] == [text for text, _ in expected]
+    assert [c.logprob for c in captions] == pytest.approx(
+        [logprob for _, logprob in expected], abs=2e-6
+    )
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """ActivityNet's layout, with one test video missing from the features."""
+    folder, rng = tmp_path_factory.mktemp("activitynet"), np.random.default_rng(0)
+    video = {
+        "duration": 40,
+        "timestamps": SPANS,
+        "sentences": ["A man runs.", " He sits down.", "He leaves."],
+    }
+    for name, ids in (("train", range(40)), ("val_1", range(40, 44)), ("val_2", range(40, 44))):
+        (folder / f"{name}.json").write_text(json.dumps({f"v_{id}": video for id in ids}))
+    with h5py.File(folder / "features.hdf5", "w") as file:
+        for id in range(43):
+            file[f"v_{id}/c3d_features"] = rng.standard_normal((90, 7), np.float32)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def on_features(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dnc")
+    fields = {"data.name": "activitynet", "data.source": source, "cache_dir": folder / "cache"}
+    result = succeed("--config=dnc", f"--workdir={folder / 'run'}", *flags(TOY | MEMORY | fields))
+    assert "activitynet protocol" in result.out
+    assert "left out: 1" in result.out
+    return folder / "run"
+
+
+def test_predictions_are_a_submission_that_score_reads_alike(on_features, source):
+    path, scores = (
+        on_features / "predictions" / "test.json",
+        read(on_features / "scores" / "test.json"),
+    )
+    assert [event["timestamp"] for event in read(path)["results"]["v_40"]] == SPANS
+    assert (scores["count"], scores["left_out"], scores["activitynet"]["count"]) == (9, 1, 3)
+    command = [
+        "score",
+        f"--predictions={path}",
+        f"--references={source / 'val_1.json'}",
+        "--format=json",
+    ]
+    assert json.loads(succeed(*command).out)["bleu_1"] == pytest.approx(scores["bleu_1"])
+    official = succeed(*command, f"--references={source / 'val_2.json'}", "--protocol=activitynet")
+    # The official scorer gives the missing video 0, where `train` leaves it out.
+    assert json.loads(official.out)["bleu_1"] == pytest.approx(
+        scores["activitynet"]["bleu_1"] * 3 / 4
+    )
+
+
+def test_streamed_features_get_the_captions_of_one_packed_scan(on_features, source, tmp_path):
+    split, expected = packed_captions(on_features)
+    np.save(tmp_path / "v_40.npy", split.features(0))
+    captioner = capera_jax.load(on_features)
+    captions = captioner.caption(tmp_path / "v_40.npy", segments=source / "val_1.json")
+    assert [[caption.start, caption.end] for caption in captions] == SPANS
+    assert_same(captions, expected)
+    forgetful = captioner.caption(
+        tmp_path / "v_40.npy", segments={"duration": 40, "timestamps": SPANS[1:]}
+    )
+    assert abs(forgetful[0].logprob - captions[1].logprob) > 2e-6
+
+
+def test_a_model_of_features_says_that_it_needs_them(on_features, tmp_path):
+    video = render(tmp_path / "a.mp4", "red")
+    assert ".npy files of shape (rows, 7)" in refused("caption", f"--model={on_features}", video)
+    np.save(tmp_path / "wide.npy", np.ones((4, 9)))
+    assert "width 9" in refused("caption", f"--model={on_features}", tmp_path / "wide.npy")
+
+
+def test_a_raw_video_gets_the_captions_of_its_cached_features(tmp_path):
+    fields = STORIES | {"cache_dir": tmp_path / "cache", "decoder.name": "transformer"}
+    succeed("--config=dnc", f"--workdir={tmp_path / 'run'}", *flags(fields))
+    split, expected = packed_captions(tmp_path / "run")
+    (tmp_path / "story.mp4").write_bytes(split.media(0))
+    spans = [(event.start, event.end) for event in split.examples[0].events]
+    captioner = capera_jax.load(tmp_path / "run")
+    assert_same(captioner.caption(tmp_path / "story.mp4", segments=spans), expected)
+    by_windows = captioner.caption(tmp_path / "story.mp4", window=2)
+    assert (by_windows[0].start, by_windows[-1].end) == (0, spans[-1][1])
+    assert by_windows[-1].caption == expected[-1][0]
+
+
+def test_damage_that_shows_only_in_the_backbone_is_listed_or_skipped(tmp_path, monkeypatch):
+    windows, damaged = Sampling.windows, {"train_00001.mp4", "train_00007.mp4"}
+
+    def failing(sampling, video, rows):
+        if video.name in damaged:
+            raise MediaError(f"{video.name}: damaged.")
+        return windows(sampling, video, rows)
+
+    monkeypatch.setattr(Sampling, "windows", failing)
+    command = ["prepare", "--config=dnc", *flags(STORIES | {"cache_dir": tmp_path})]
+    message = refused(*command)
+    assert all(name in message for name in damaged)
+    assert len(cached(tmp_path)) == 10
+    assert "2 videos left out" in succeed(*command, "--config.data.skip_bad=True").out

@@ -1,0 +1,55 @@
+import csv
+
+import capera_jax
+from capera_jax.metrics.scoring import METRICS
+from capera_jax.report import tables
+from capera_jax.runs.config import assign
+from capera_jax.runs.sweep import departures
+
+
+def run(seed, cider):
+    scores = dict.fromkeys(METRICS, 10.0) | {"meteor": None, "cider": cider, "val_cider": 1.0}
+    settings = {"seed": seed, "data": "capera", "split": "test"}
+    return scores | {
+        "train_seconds": 180,
+        "seconds": 2,
+        "count": 9,
+        "left_out": 0,
+        "settings": settings,
+    }
+
+
+def notes(number, **overrides):
+    sweep = capera_jax.get_config("table5")
+    row, overrides = sweep.rows[number], {k.replace("__", "."): v for k, v in overrides.items()}
+    config = assign(capera_jax.get_config(sweep.base), row["fields"] | overrides)
+    return departures(sweep, row, config, overrides)
+
+
+def test_the_papers_figures_stand_under_the_mean_of_our_seeds():
+    row = capera_jax.get_config("table3").rows[1]
+    text = tables.markdown(
+        "T", [tables.Row(row["name"], [run(0, 50), run(1, 56)], row["paper"], ["Why."])]
+    )
+    assert (
+        "| 8 frames[^1] | 10.00 | 10.00 | 10.00 | 10.00 | - | 10.00 | 53.00 (50.00 to 56.00) |"
+        in text
+    )
+    assert (
+        "| 50.43 | 37.26 | 29.24 | 22.90 | 21.16 | 43.90 | 60.42 | - | 25.12 h | 0.76 h |" in text
+    )
+    assert text.endswith("[^1]: Why.\n")
+
+
+def test_each_departure_from_the_paper_gets_a_note():
+    assert notes(0, data__validation="False") == notes(1, data__validation="False", cache_dir="x")
+    assert len(notes(0, data__validation="False")) == 1
+    assert "held out" in notes(0)[1]
+    assert "has HowTo100M weights; ours has vit" in notes(0, encoder__weights="vit")[1]
+    assert "train.epochs=3" in notes(1, train__epochs="3")[-1]
+
+
+def test_a_rows_name_stays_text():
+    rows = [tables.Row("=1+1 | <b>", [run(0, 50)], {}, [])]
+    assert r"| =1+1 \| &lt;b&gt; |" in tables.markdown("T", rows)
+    assert next(csv.DictReader(tables.spreadsheet(rows).splitlines()))["row"] == "'=1+1 | <b>"
