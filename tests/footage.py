@@ -6,6 +6,9 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from capera_jax.media.sampling import Sampling
+from capera_jax.media.video import Video
+
 BITS = 16
 CORNER = (255, 0, 0)
 FAST = {
@@ -90,3 +93,9 @@ def encode(
 def clip(number, frames=3):
     """A tiny MP4 that shows one number throughout."""
     return encode([picture(number, 32, 40)] * frames, options={"preset": "ultrafast"})
+
+
+def sample_frames(media, start, end, count, size, resample):
+    """The frames that a model would see of a span."""
+    with Video(media) as video:
+        return Sampling(count, size, resample).clip(video, start, min(end, video.duration))

@@ -95,7 +95,11 @@ class Split:
         return self._source[i % len(self)]["clip"]
 
     def features(self, i: int) -> Features:
-        """The features that the source supplies. The rows are equal slices of the duration."""
+        """The features that the source supplies.
+
+        The rows are equal slices of the example's duration. A `folder`'s features have none, so
+        their duration is 0, their whole is the event from 0 to 0, and an open end is inf.
+        """
         record = self._record(i)
         assert record.path and record.rows, "this data set has videos, not features"
         return read_features(self._root / record.path, record.group)
@@ -264,7 +268,7 @@ def _open(
                 for group in zip(*(written[name] for name in names), strict=True)
             ]
     content, key = files.digest([spec.name, summary.digest, merged]), folder.parent.name
-    width = max(summary.widths.values()) or None
+    width = max(summary.widths.values(), default=None)
     return Dataset(
         spec.name, content, splits, left_out, width, references, derived.of(content), key
     )

@@ -87,7 +87,7 @@ class Index:
 
     def summary(self) -> Summary:
         records = [record for split in SPLITS for record in self.records[split]]
-        ids = {record.width: record.example.id for record in records}
+        ids = {record.width: record.example.id for record in records if record.width}
         return Summary(self.digest, self.problems, len(records), {ids[w]: w for w in ids})
 
 

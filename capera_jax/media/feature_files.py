@@ -22,7 +22,8 @@ def read_features(path: Path, group: str | None = None) -> Features:
         raise MediaError(f"{name}: {getattr(error, 'strerror', None) or error}.") from None
     if array.ndim > 2:  # Extractors leave a batch axis, or pooled axes, of length one.
         array = array.squeeze()
-        array = array[None] if array.ndim == 1 else array
+    if array.ndim == 1:  # A pooled embedding.
+        array = array[None]
     if array.ndim != 2 or array.size == 0 or array.dtype.kind not in "fiu":
         found = f"{array.dtype} of shape {array.shape}"
         raise MediaError(f"{name}: expected numbers of shape (rows, width), found {found}.")

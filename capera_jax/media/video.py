@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
@@ -22,11 +21,7 @@ from capera_jax.media.playback import Playback
 Media = bytes | Path
 Frame = UInt8[np.ndarray, "size size 3"]
 
-_VIDEO_TYPES = "3gp avi flv gif h264 h265 m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv"
-VIDEO_SUFFIXES = frozenset(f".{name}" for name in _VIDEO_TYPES.split())
-PHOTO_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 _PHOTO_FORMATS = ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
-_SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "@eaDir", "System Volume Information")
 _DECODE_ALL_SECONDS = 30
 
 
@@ -105,41 +100,8 @@ def clip_times(start: float, end: float, count: int) -> list[float]:
     return [start + (end - start) * (part + 0.5) / count for part in range(count)]
 
 
-def sample_frames(
-    media: Media, start: float, end: float, count: int, size: int, resample: str
-) -> UInt8[np.ndarray, "count size size 3"]:
-    """Frames spread evenly over a span. An `end` of inf is the video's end."""
-    with Video(media) as video:
-        times = clip_times(start, video.duration if end == np.inf else end, count)
-        return np.stack(list(video.frames(times, size, resample)))
-
-
 def resize(image: Image.Image, size: int, resample: str) -> Frame:
     return np.array(image.resize((size, size), Image.Resampling[resample.upper()]))
-
-
-def find_media(paths: Iterable[str | Path]) -> list[Path]:
-    """The paths, with each folder replaced by the videos and photos under it."""
-    found: list[Path] = []
-    suffixes = VIDEO_SUFFIXES | PHOTO_SUFFIXES
-    for path in map(Path, paths):
-        if path.is_dir():
-            found += sorted(file for file in walk(path) if file.suffix.lower() in suffixes)
-        else:
-            found.append(path)
-    return found
-
-
-def walk(root: Path) -> Iterator[Path]:
-    """Every file under a folder that is not hidden."""
-    visited = set()
-    for folder, folders, names in os.walk(root, followlinks=True):
-        if (real := Path(folder).resolve()) in visited:  # Links may lead in a circle.
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _SYSTEM_FOLDERS)
-        yield from (Path(folder, name) for name in names if name[0] != ".")
 
 
 def _open(media: Media) -> BinaryIO:

@@ -20,8 +20,9 @@ from capera_jax.decoding.predictor import HostContexts
 from capera_jax.errors import InputError, MediaError, own_errors, some
 from capera_jax.media.arrays import ArrayVideo
 from capera_jax.media.feature_files import read_features
+from capera_jax.media.finding import find_media
 from capera_jax.media.sampling import WINDOWS_AT_ONCE, Footage, event_rows, pieces
-from capera_jax.media.video import Video, find_media
+from capera_jax.media.video import Video
 from capera_jax.report.transcripts import Caption
 from capera_jax.runs.trained import Trained
 from capera_jax.sharding import pad_rows

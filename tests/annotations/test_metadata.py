@@ -14,8 +14,7 @@ from capera_jax.annotations.metadata import Row, read_metadata
 from capera_jax.annotations.records import Event
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.errors import InputError
-from capera_jax.media.video import sample_frames
-from tests.footage import clip, number_of
+from tests.footage import clip, number_of, sample_frames
 
 CLEAN = (
     '{"file_name": "clips/a.mp4", "split": "train", "captions": ["a café", "a roof"]}\n'

@@ -1,6 +1,7 @@
 import functools
 import http.server
 import json
+import math
 import pickle
 import shutil
 import socket
@@ -19,9 +20,9 @@ from capera_jax.data import builders
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.data.sources import capera
 from capera_jax.errors import InputError, MediaError, RunStopped
+from capera_jax.features.cache import Cache
 from capera_jax.media.feature_files import read_features
-from capera_jax.media.video import sample_frames
-from tests.footage import clip, encode, number_of, picture
+from tests.footage import clip, encode, number_of, picture, sample_frames
 
 
 @pytest.fixture
@@ -65,6 +66,53 @@ def test_folder_holds_clips_photos_and_long_videos(source, load):
     assert val.examples[0].events == (Event(0, 0, ("roof",)),) and shown(val, 0) == 9
     assert test.examples[0].events == (Event(0, 1, ("takes off",)), Event(2, 3, ("lands",)))
     assert test.media(0) == source / "f.mp4"
+
+
+def write_features(source, arrays, extra=()):
+    rows = [{"file_name": name, "split": "train", "text": name} for name in arrays]
+    for name, array in arrays.items():
+        with (source / name).open("wb") as file:
+            np.save(file, array)
+    (source / "metadata.jsonl").write_text("\n".join(map(json.dumps, [*rows, *extra])))
+
+
+def test_folder_supplies_features_with_events_as_annotated(source, load):
+    arrays = {"rows.npy": np.arange(12).reshape(4, 3), "pooled.NPY": np.array([0.5, 1, 2])}
+    timed = [
+        {"file_name": "rows.npy", "start": 0.5, "end": 900, "text": "closed"},
+        {"file_name": "rows.npy", "start": 2, "text": "open"},
+    ]
+    write_features(source, arrays, timed)
+    for dataset in (load("folder"), load("folder")):
+        train = dataset.splits["train"]
+        assert dataset.feature_width == 3 and [train.rows(0), train.rows(1)] == [4, 1]
+        assert train.features(0).tolist() == arrays["rows.npy"].tolist()
+        assert train.features(1).tolist() == [[0.5, 1, 2]]
+        assert [example.duration for example in train.examples] == [0, 0]
+        assert train.examples[0].events == (
+            Event(0, 0, ("rows.npy",)),
+            Event(0.5, 900, ("closed",)),
+            Event(2, math.inf, ("open",)),
+        )
+    write_features(source, arrays | {"pooled.NPY": np.array([0.5, 1, 3])}, timed)
+    assert load("folder").digest != dataset.digest
+
+
+def test_folder_of_mixed_kinds_or_widths_is_refused(source, load):
+    write_features(source, {"a.npy": np.ones(3)}, [{"file_name": "b.mp4", "text": "a boat"}])
+    with pytest.raises(InputError, match=r"both features \(a\.npy\) and videos.*\(b\.mp4\)"):
+        load("folder", skip_bad=True)
+    write_features(source, {"a.npy": np.ones(3), "b.npy": np.ones((3, 4))})
+    with pytest.raises(InputError, match=r"differ in width: 3 in a\.npy, 4 in b\.npy"):
+        load("folder", skip_bad=True)
+
+
+def test_missing_or_damaged_features_of_a_folder_can_be_skipped(source, load):
+    arrays = {"a.npy": np.ones(3), "b.npy": np.full(3, np.nan)}
+    write_features(source, arrays, [{"file_name": "c.npy", "split": "train", "text": "gone"}])
+    with pytest.raises(InputError, match=r"(?s)b\.npy: some values are NaN.*c\.npy: missing"):
+        load("folder")
+    assert load("folder", skip_bad=True).left_out["train"] == ["b.npy", "c.npy"]
 
 
 def test_clip_that_ends_in_zero_bytes_comes_back_whole(source, load):
@@ -324,6 +372,27 @@ def test_activitynet_links_to_videos_and_can_move(source, load, tmp_path):
     assert after.splits["test"].media(0) == moved / "videos" / "t0.MP4"
 
 
+@pytest.mark.parametrize("media", ["videos", "features"])
+@pytest.mark.parametrize("cache", [".", "cache", "runs/other/cache"])
+def test_cached_features_in_a_source_are_not_taken_for_its_data(media, cache, source, caplog):
+    write_timelines(source)
+    (source / "features").mkdir()
+    if media == "videos":
+        (source / "v_0.mp4").write_bytes(encode(20))
+    else:
+        np.save(source / "features/v_0.npy", np.ones((3, 5)))
+    spec = DataSpec("activitynet", str(source))
+    before = prepare(spec, source / "cache")
+
+    cached = Cache.of(source / cache, "features", iter, 1, backbone="any").folder
+    cached.mkdir(parents=True)
+    np.save(cached / "v_1.npy", np.ones((3, 7)))
+    after = prepare(spec, source / "cache")
+    assert (after.key, after.digest) == (before.key, before.digest)
+    assert after.feature_width == (None if media == "videos" else 5)
+    assert "other media files" not in caplog.text
+
+
 def test_bad_features_stop_preparation(source, load):
     write_timelines(source)
     np.save(source / "v_0.npy", np.ones((3, 5)))
@@ -341,7 +410,8 @@ def test_feature_file_is_read_or_explained(tmp_path):
     assert read_features(path).tolist() == [[0, 1, 2], [3, 4, 5]]
     spoilers = {
         "cut off": lambda: path.write_bytes(path.read_bytes()[:-3]),
-        r"shape \(4,\)": lambda: np.save(path, np.ones(4)),
+        r"shape \(2, 3, 4\)": lambda: np.save(path, np.ones((2, 3, 4))),
+        r"shape \(1, 0\)": lambda: np.save(path, np.ones(0)),
         "not a plain array": lambda: np.save(path, np.array([{}])),
         "not a .npy file": lambda: path.write_text("1,2,3"),
         "No such file": path.unlink,

@@ -20,8 +20,9 @@ from PIL import Image
 
 from capera_jax.errors import MediaError
 from capera_jax.media import containers, playback
-from capera_jax.media.video import Video, clip_times, find_media, sample_frames
-from tests.footage import cell_colours, clip, encode, number_of, picture
+from capera_jax.media.finding import find_media
+from capera_jax.media.video import Video, clip_times
+from tests.footage import cell_colours, clip, encode, number_of, picture, sample_frames
 
 os.environ.setdefault("SVT_LOG", "0")
 

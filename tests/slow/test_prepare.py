@@ -9,8 +9,7 @@ import numpy as np
 from benchmarks.prepare_memory import write_activitynet, write_era
 from capera_jax.annotations.official import read_capera
 from capera_jax.data.datasets import DataSpec, prepare
-from capera_jax.media.video import sample_frames
-from tests.footage import clip, number_of
+from tests.footage import clip, number_of, sample_frames
 
 PREPARE = """
 import logging, sys

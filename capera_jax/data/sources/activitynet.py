@@ -12,7 +12,7 @@ from capera_jax.annotations.official import (
 from capera_jax.data.sources.listing import Entry, Link, Listing, Missing, stamp
 from capera_jax.errors import InputError, some
 from capera_jax.media.feature_files import hdf5_groups
-from capera_jax.media.video import VIDEO_SUFFIXES, walk
+from capera_jax.media.finding import FEATURE_SUFFIXES, VIDEO_SUFFIXES, walk
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def _find_media(root: Path) -> tuple[dict[str, Link], bool]:
     paths = sorted(walk(root))
     hdf5, arrays, videos = (
         [path for path in paths if path.suffix.lower() in suffixes and path.is_file()]
-        for suffixes in ({".h5", ".hdf5"}, {".npy"}, VIDEO_SUFFIXES)
+        for suffixes in ({".h5", ".hdf5"}, FEATURE_SUFFIXES, VIDEO_SUFFIXES)
     )
     if not (chosen := hdf5 or arrays or videos):
         raise _no_data(root, "feature file or video")

@@ -16,7 +16,7 @@ from capera_jax.annotations.records import Event
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file
 from capera_jax.errors import InputError, MediaError
 from capera_jax.files import write_bytes
-from capera_jax.media.video import find_media
+from capera_jax.media.finding import find_media
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Anyone's own videos or photos, beside a `metadata.jsonl` or a `metadata.csv`."""
+"""Anyone's own videos, photos or features, beside a `metadata.jsonl` or a `metadata.csv`."""
 
 import math
 import os
@@ -8,9 +8,11 @@ from pathlib import Path
 
 from capera_jax import files
 from capera_jax.annotations.metadata import metadata_files, read_metadata
-from capera_jax.annotations.records import SPLITS
+from capera_jax.annotations.records import SPLITS, Event
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file, stamp
 from capera_jax.derived import Derived
+from capera_jax.errors import InputError, some
+from capera_jax.media.finding import FEATURE_SUFFIXES
 
 
 def folder_root(source: Path) -> Path:
@@ -18,13 +20,33 @@ def folder_root(source: Path) -> Path:
 
 
 def list_folder(source: Path) -> Listing:
-    root = folder_root(source)
+    root, rows = folder_root(source), read_metadata(source)
+    features = _holds_features(source, [row.file_name for row in rows])
     splits: dict[str, list[Entry]] = {split: [] for split in SPLITS}
-    for row in read_metadata(source):
+    for row in rows:
         timed = any(event.end < math.inf for event in row.events)
-        media = _media(root, row.file_name, timed)
-        splits[row.split].append(Entry(row.file_name, media, row.events))
-    return Listing(root, splits)
+        media = _media(root, row.file_name, link=features or timed)
+        events = tuple(map(_without_duration, row.events)) if features else row.events
+        splits[row.split].append(Entry(row.file_name, media, events))
+    return Listing(root, splits, features)
+
+
+def _holds_features(source: Path, names: list[str]) -> bool:
+    endings = tuple(FEATURE_SUFFIXES)
+    features = [name for name in names if name.lower().endswith(endings)]
+    footage = [name for name in names if not name.lower().endswith(endings)]
+    if features and footage:
+        raise InputError(
+            f"The metadata of {source} names both features ({some(features, 2)}) and videos or "
+            f"photos ({some(footage, 2)}). A model reads one kind, so list only one."
+        )
+    return bool(features)
+
+
+def _without_duration(event: Event) -> Event:
+    """A feature file has no duration, so the whole of it is the span from 0 to 0, as in a photo."""
+    is_whole = event.start == 0 and event.end == math.inf
+    return Event(0, 0, event.captions) if is_whole else event
 
 
 def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived) -> str:
@@ -49,10 +71,10 @@ def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived)
     return files.digest([metadata, [state(name) for name in names]])
 
 
-def _media(root: Path, name: str, long: bool = False) -> Clip | Link | Missing:
-    media = media_file(root, name, long)
+def _media(root: Path, name: str, link: bool = False) -> Clip | Link | Missing:
+    media = media_file(root, name, link)
     # Accented names are spelled in two ways, and copying from a Mac changes which.
     for form in ("NFC", "NFD"):
         if isinstance(media, Missing):
-            media = media_file(root, unicodedata.normalize(form, name), long)
+            media = media_file(root, unicodedata.normalize(form, name), link)
     return media

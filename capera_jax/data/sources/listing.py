@@ -77,8 +77,8 @@ def stamp(path: str | Path) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def media_file(root: Path, name: str, long: bool = False) -> Clip | Link | Missing:
-    """A file in the source folder, to be copied if it is a small clip and linked if not."""
+def media_file(root: Path, name: str, link: bool = False) -> Clip | Link | Missing:
+    """A file in the source folder, to be copied if it is small and no `link` is asked for."""
     path = root / name
     try:
         size = path.stat().st_size
@@ -86,7 +86,7 @@ def media_file(root: Path, name: str, long: bool = False) -> Clip | Link | Missi
         return Missing(str(path))
     except OSError as error:
         return Missing(str(path), str(error.strerror))
-    if long or size > MAX_CLIP_BYTES or not path.is_file():
+    if link or size > MAX_CLIP_BYTES or not path.is_file():
         return Link(name, stamp(path))
 
     def read() -> bytes:
