@@ -48,8 +48,9 @@ def import_gpt2(
         )
     if len(position) < decoder.positions:
         raise tensors.error(f"they know {len(position)} positions, not {decoder.positions}")
+    padding = -len(pieces) % 128  # The decoder's table has a multiple of 128 rows.
     params = {
-        "embedding": {"table": np.pad(table[list(pieces)], ((0, -len(pieces) % 128), (0, 0)))},
+        "embedding": {"table": np.pad(table[list(pieces)], ((0, padding), (0, 0)))},
         "position": position[: decoder.positions],
         "norm": tensors.norm("ln_f", width),
     } | {f"blocks_{layer}": block(f"h.{layer}") for layer in range(decoder.layers)}
@@ -57,4 +58,5 @@ def import_gpt2(
     # The later layers, the stored causal masks, and the output layer, which is the table again.
     tensors.discard(rf"h\.(?!({used})\.)\d+\..*|h\.\d+\.attn\.(masked_)?bias|lm_head\.weight")
     tensors.finish()
+    tensors.check_heads(tensors.config().get("n_head"), decoder.heads, "decoder.heads")
     return params

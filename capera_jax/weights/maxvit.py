@@ -34,24 +34,23 @@ def input_statistics(tensors: Tensors, model: MaxViT) -> Tree:
     """Of timm's files, only those for ImageNet-1K at 224 px use ImageNet's mean and std."""
     classes = len(tensors.take("head.fc.bias", (None,))) if "head.fc.bias" in tensors else None
     is_1k_at_224 = model.image_size == 224 and classes != IMAGENET_21K_CLASSES
-    return pixel_statistics(*255 * np.array(IMAGENET if is_1k_at_224 else (0.5, 0.5)))
+    mean, std = 255 * np.array(IMAGENET if is_1k_at_224 else (0.5, 0.5))
+    return pixel_statistics(mean, std)
 
 
 def batch_norm(tensors: Tensors, name: str, width: int) -> tuple[Tree, Tree]:
     """Its parameters, and its constants."""
-    return tensors.norm(name, width), {
-        "mean": tensors.take(f"{name}.running_mean", (width,)),
-        "variance": tensors.take(f"{name}.running_var", (width,)),
-    }
+    params = tensors.norm(name, width)
+    mean = tensors.take(f"{name}.running_mean", (width,))
+    variance = tensors.take(f"{name}.running_var", (width,))
+    return params, {"mean": mean, "variance": variance}
 
 
 def block(tensors: Tensors, at: str, model: MaxViT, inputs: int, width: int) -> tuple[Tree, Tree]:
     params, constants = mbconv(tensors, f"{at}.conv", inputs, width)
-    return {
-        "conv": params,
-        "window": partitioned_block(tensors, f"{at}.attn_block", model, width),
-        "grid": partitioned_block(tensors, f"{at}.attn_grid", model, width),
-    }, {"conv": constants}
+    window = partitioned_block(tensors, f"{at}.attn_block", model, width)
+    grid = partitioned_block(tensors, f"{at}.attn_grid", model, width)
+    return {"conv": params, "window": window, "grid": grid}, {"conv": constants}
 
 
 def mbconv(tensors: Tensors, at: str, inputs: int, width: int) -> tuple[Tree, Tree]:

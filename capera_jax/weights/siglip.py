@@ -17,7 +17,8 @@ from capera_jax.text.vocabulary import read_tokenizer
 from capera_jax.weights.tensors import CONFIG, TOKENIZER, Tensors, locate, read_tensors
 from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, stack
 
-NOT_IMAGE, NOT_TEXT = r"text_model\..*|logit_(scale|bias)", r"vision_model\..*|logit_(scale|bias)"
+NOT_IMAGE = r"text_model\..*|logit_(scale|bias)"
+NOT_TEXT = r"vision_model\..*|logit_(scale|bias)"
 # Our fields, by their names in config.json. It leaves out those that have the base model's value.
 SHARED = {
     "hidden_size": "width",
@@ -25,15 +26,13 @@ SHARED = {
     "num_attention_heads": "heads",
     "intermediate_size": "hidden",
 }
-FIELDS = {
-    "vision_config": SHARED | {"image_size": "image_size", "patch_size": "patch"},
-    "text_config": SHARED
-    | {
-        "vocab_size": "vocabulary",
-        "max_position_embeddings": "length",
-        "projection_size": "output",
-    },
+VISION = {"image_size": "image_size", "patch_size": "patch"}
+TEXT = {
+    "vocab_size": "vocabulary",
+    "max_position_embeddings": "length",
+    "projection_size": "output",
 }
+FIELDS = {"vision_config": SHARED | VISION, "text_config": SHARED | TEXT}
 
 
 def _beside(source: str) -> str:
@@ -98,12 +97,16 @@ def import_siglip(tensors: Tensors, model: Siglip) -> Tree:
         "mlp_norm": tensors.norm("head.layernorm", width),
         "mlp": mlp(tensors, "head.mlp.fc1", "head.mlp.fc2", width, model.hidden),
     }
+    if vision := tensors.config().get("vision_config"):
+        stated = vision.get("num_attention_heads", Siglip.heads)
+        tensors.check_heads(stated, model.heads, "encoder.sizes.heads")
     return {"params": params, "constants": pixel_statistics(127.5, 127.5)}
 
 
 def text_tower(source: str, dtype: Any) -> SiglipText:
     sizes: dict[str, Any] = configured_sizes(source, "text_config")
-    return SiglipText(**{"output": sizes.get("width", SiglipText.width)} | sizes, dtype=dtype)
+    sizes.setdefault("output", sizes.get("width", SiglipText.width))
+    return SiglipText(**sizes, dtype=dtype)
 
 
 def text_variables(source: str, model: SiglipText) -> Tree:

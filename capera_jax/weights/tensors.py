@@ -1,15 +1,17 @@
 """Finds a foreign checkpoint, reads its tensors and accounts for every one."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import huggingface_hub as hub
 import numpy as np
 import safetensors
 from huggingface_hub import errors as hub_errors
 
+from capera_jax.annotations.documents import read_json
 from capera_jax.errors import InputError, some
 from capera_jax.weights.pytorch import read_pytorch
 
@@ -20,12 +22,14 @@ class Kind(NamedTuple):
     title: str
     names: tuple[str, ...]  # In order of preference.
     suffixes: tuple[str, ...]
+    with_config: bool = False  # Whether a download also brings the repository's config.json.
 
 
 WEIGHTS = Kind(
     "weights",
     ("model.safetensors", "pytorch_model.bin"),
     (".safetensors", ".bin", ".pt", ".pth", ".pyth", ".pickle", ".pkl", ".ckpt"),
+    with_config=True,
 )
 TOKENIZER = Kind("tokenizer files", ("tokenizer.json",), (".json",))
 CONFIG = Kind("weights", ("config.json",), (".json", *WEIGHTS.suffixes))
@@ -64,11 +68,12 @@ def locate_on_hub(repository: str, kind: Kind) -> Path:
         for name in kind.names:
             if isinstance(cached := hub.try_to_load_from_cache(repository, name), str):
                 return Path(cached)
+        if kind.with_config:  # Now or never: weights in the cache are used without the network.
+            with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
+                hub.hf_hub_download(repository, "config.json")
         for name in kind.names:
-            try:
+            with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
                 return Path(hub.hf_hub_download(repository, name))
-            except hub_errors.RemoteEntryNotFoundError:
-                continue
         problem = f"that hub repository holds no {' or '.join(kind.names)}"
     except hub_errors.GatedRepoError:
         problem = "that hub repository is gated (accept its terms, then run `hf auth login`)"
@@ -90,11 +95,15 @@ def read_tensors(path: Path, unused: str = "") -> dict[str, np.ndarray]:
             start = file.read(32)
         if start.startswith(b"version https://git-lfs"):
             raise ValueError("it is a Git LFS pointer, which `git lfs pull` replaces")
-        if start[8:9] != b"{":
-            return {k: x for k, x in read_pytorch(path).items() if not re.fullmatch(unused, k)}
+        is_safetensors = start[8:9] == b"{"  # The header's length, then the header as JSON.
+        if not is_safetensors:
+            tensors = read_pytorch(path)
+            return {name: tensors[name] for name in tensors if not re.fullmatch(unused, name)}
         with safetensors.safe_open(path, "numpy") as stored:
             names = stored.keys()
-            return {k: stored.get_tensor(k) for k in names if not re.fullmatch(unused, k)}
+            return {
+                name: stored.get_tensor(name) for name in names if not re.fullmatch(unused, name)
+            }
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(
             f"Cannot read the weights {path}: {str(error) or type(error).__name__}. "
@@ -105,9 +114,9 @@ def read_tensors(path: Path, unused: str = "") -> dict[str, np.ndarray]:
 class Tensors:
     """Hands out each tensor of a checkpoint once, so that none is missed or left over."""
 
-    def __init__(self, tensors: Mapping[str, np.ndarray], source: object = "the file") -> None:
+    def __init__(self, tensors: Mapping[str, np.ndarray], path: Path) -> None:
         self.left = dict(tensors)
-        self.source = source
+        self.path = path
 
     def __contains__(self, name: str) -> bool:
         return name in self.left
@@ -124,9 +133,8 @@ class Tensors:
         if name not in self.left:
             raise self.error(f"the tensor {name} is missing")
         tensor = self.left.pop(name)
-        if tensor.ndim != len(shape) or any(
-            wanted not in (None, found) for wanted, found in zip(shape, tensor.shape, strict=True)
-        ):
+        lengths = zip(shape, tensor.shape, strict=False)
+        if tensor.ndim != len(shape) or any(want not in (None, found) for want, found in lengths):
             raise self.error(f"{name} has the shape {tensor.shape}, not {tuple(shape)}")
         tensor = tensor.astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
@@ -154,6 +162,17 @@ class Tensors:
         """Drops the tensors, knowingly unused, whose whole name matches a regular expression."""
         self.left = {name: x for name, x in self.left.items() if not re.fullmatch(pattern, name)}
 
+    def config(self) -> dict[str, Any]:
+        """Hugging Face's config.json beside the weights. It is empty if they come alone."""
+        path = self.path.with_name("config.json")
+        config = read_json(path) if path.is_file() else None
+        return config if isinstance(config, dict) else {}
+
+    def check_heads(self, stated: int | None, ours: int, field: str) -> None:
+        """The number of attention heads shows in no tensor's shape, so any would seem to fit."""
+        if stated not in (None, ours):
+            raise self.error(f"their config.json gives {stated} heads, and {field} is {ours}")
+
     def finish(self) -> None:
         """Refuses a checkpoint that holds more than was taken or discarded."""
         if self.left:
@@ -161,6 +180,6 @@ class Tensors:
 
     def error(self, problem: str) -> InputError:
         return InputError(
-            f"The weights in {self.source} do not fit the model: {problem}. "
+            f"The weights in {self.path} do not fit the model: {problem}. "
             "Give weights of this architecture, or set the model's sizes to match them."
         )

@@ -12,7 +12,7 @@ from capera_jax.models.timesformer import TimeSformer
 from capera_jax.weights.tensors import Tensors
 from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, stack
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Names(NamedTuple):
@@ -86,6 +86,9 @@ def import_timesformer(tensors: Tensors, model: TimeSformer) -> Tree:
         "blocks": stack([block(tensors, names, model, i) for i in range(model.layers)]),
         "norm": tensors.norm(names.norm, model.width),
     }
+    if names is not ORIGINAL:  # Those files have no config.json, so one beside them is another's.
+        stated = tensors.config().get("num_attention_heads")
+        tensors.check_heads(stated, model.heads, "encoder.sizes.heads")
     mean, std = (0.45, 0.225) if names.times else (0.5, 0.5)
     return {"params": params, "constants": pixel_statistics(255 * mean, 255 * std)}
 
@@ -115,11 +118,11 @@ def embeddings(tensors: Tensors, names: Names, model: TimeSformer) -> Tree:
     if names.times:
         when = tensors.take(names.times, (1, None, width))[0]
     else:
-        logger.info("Inflating an image ViT: until fine-tuned, it is blind to the frames' order.")
+        log.info("Inflating an image ViT: until fine-tuned, it is blind to the frames' order.")
         when = np.zeros((model.frames, width), np.float32)
     if (len(when), side) != (model.frames, grid):
         message = "Resizing the embeddings from %d frames of %d patches to %d of %d."
-        logger.info(message, len(when), side**2, model.frames, grid**2)
+        log.info(message, len(when), side**2, model.frames, grid**2)
     patches = tensors.convolution(names.patches, model.patch, model.patch, 3, width)
     return {
         "patches": patches | {"kernel": patches["kernel"].reshape(-1, width)},

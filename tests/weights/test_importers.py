@@ -1,7 +1,9 @@
 """From a file to a backbone's variables. The parity tests compare the results with PyTorch's."""
 
 import dataclasses
+import json
 import shutil
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,10 @@ import safetensors.numpy
 
 from capera_jax.errors import InputError
 from capera_jax.weights.backbones import BackboneSpec, load_variables, make_backbone, weights_digest
+from capera_jax.weights.gpt2 import import_gpt2
+from capera_jax.weights.siglip import configured_sizes
 from tests import torch_files
+from tests.siglip_files import write_siglip
 
 SIZES = {"image_size": 8, "patch": 4, "width": 8, "layers": 1, "heads": 2, "hidden": 12}
 
@@ -127,3 +132,80 @@ def test_the_digest_follows_a_files_content_and_not_its_path_or_the_seed(spec_of
     copy = shutil.copy(tmp_path / "model.safetensors", tmp_path / "copy")
     assert weights_digest(dataclasses.replace(spec, weights=str(copy), seed=1)) == before
     assert weights_digest(spec_of(original() | {"norm.bias": np.ones(8, np.float32)})) != before
+
+
+def hugging_face_timesformer():
+    renamed = {
+        "cls_token": "embeddings.cls_token",
+        "pos_embed": "embeddings.position_embeddings",
+        "time_embed": "embeddings.time_embeddings",
+        "patch_embed.proj": "embeddings.patch_embeddings.projection",
+        "norm": "layernorm",
+    }
+    block = {
+        "norm1": "layernorm_before",
+        "norm2": "layernorm_after",
+        "temporal_norm1": "temporal_layernorm",
+        "attn.qkv": "attention.attention.qkv",
+        "attn.proj": "attention.output.dense",
+        "temporal_attn.qkv": "temporal_attention.attention.qkv",
+        "temporal_attn.proj": "temporal_attention.output.dense",
+        "temporal_fc": "temporal_dense",
+        "mlp.fc1": "intermediate.dense",
+        "mlp.fc2": "output.dense",
+    }
+    renamed |= {f"blocks.0.{old}": f"encoder.layer.0.{new}" for old, new in block.items()}
+    return {
+        new + name.removeprefix(old): tensor
+        for name, tensor in original().items()
+        for old, new in renamed.items()
+        if name in (old, f"{old}.weight", f"{old}.bias")
+    }
+
+
+@pytest.mark.parametrize("tensors", [image_vit, hugging_face_timesformer])
+def test_a_backbone_with_another_head_count_than_its_config_is_refused(tensors, spec_of, tmp_path):
+    wrong = spec_of(tensors(), heads=4)
+    digest = weights_digest(wrong)
+    load_variables(wrong)  # Without a config.json, nothing can tell.
+    (tmp_path / "config.json").write_text(json.dumps({"num_attention_heads": 2}))
+    for source in (tmp_path, tmp_path / "model.safetensors"):
+        with pytest.raises(InputError, match=r"gives 2 heads, and encoder\.sizes\.heads is 4"):
+            load_variables(dataclasses.replace(wrong, weights=str(source)))
+    assert weights_digest(wrong) == digest
+    qkv = load_variables(spec_of(tensors(), heads=2))["params"]["blocks"]["space"]["qkv"]
+    assert qkv["bias"].shape == (1, 3, 2, 4)
+
+
+def test_another_models_config_beside_an_original_file_is_not_heeded(spec_of, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"num_attention_heads": 12}))
+    qkv = load_variables(spec_of(original()))["params"]["blocks"]["space"]["qkv"]
+    assert qkv["bias"].shape == (1, 3, 2, 4)
+
+
+def test_siglips_heads_cannot_be_set_against_its_config(tmp_path):
+    source = str(write_siglip(tmp_path))
+    sizes = configured_sizes(source)
+    load_variables(BackboneSpec("siglip", source, 1, sizes))
+    with pytest.raises(InputError, match=r"gives 2 heads, and encoder\.sizes\.heads is 4"):
+        load_variables(BackboneSpec("siglip", source, 1, sizes | {"heads": 4}))
+
+
+def test_gpt2_with_another_head_count_than_its_config_is_refused(tmp_path):
+    layers = dict.fromkeys(["ln_f", "h.0.ln_1", "h.0.ln_2"], (8,))
+    layers |= {"h.0.attn.c_attn": (24, 8), "h.0.attn.c_proj": (8, 8)}
+    layers |= {"h.0.mlp.c_fc": (32, 8), "h.0.mlp.c_proj": (8, 32)}
+    tensors = {name: x.T.copy() for name, x in random_tensors({}, layers).items()}
+    tensors |= random_tensors({"wte.weight": (5, 8), "wpe.weight": (16, 8)}, {})
+    safetensors.numpy.save_file(tensors, tmp_path / "model.safetensors")
+
+    def imported(heads):
+        decoder = SimpleNamespace(width=8, heads=heads, layers=1, positions=16)
+        params = import_gpt2(str(tmp_path), decoder, range(5), 5)
+        return params["blocks_0"]["attention"]["qkv"]["bias"].shape
+
+    assert imported(heads=4) == (3, 4, 2)  # Without a config.json, nothing can tell.
+    (tmp_path / "config.json").write_text(json.dumps({"n_head": 2}))
+    assert imported(heads=2) == (3, 2, 4)
+    with pytest.raises(InputError, match=r"gives 2 heads, and decoder\.heads is 4"):
+        imported(heads=4)

@@ -1,9 +1,11 @@
 """Finding and reading foreign checkpoints, with no PyTorch and no network."""
 
 import argparse
+import hashlib
 import http.server
 import os
 import threading
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,7 +34,7 @@ class MakesFolder:
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, jnp.bfloat16])
 def test_safetensors_of_any_precision_are_taken_as_float32_whatever_the_suffix(dtype, tmp_path):
     safetensors.numpy.save_file({"w": WEIGHT.astype(dtype)}, tmp_path / "a.bin")
-    taken = Tensors(read_tensors(tmp_path / "a.bin")).take("w", (2, 3))
+    taken = Tensors(read_tensors(tmp_path / "a.bin"), tmp_path).take("w", (2, 3))
     np.testing.assert_array_equal(taken, WEIGHT, strict=True)
 
 
@@ -109,7 +111,7 @@ def test_a_folder_gives_its_best_or_only_weight_file(tmp_path):
 def hub(monkeypatch, tmp_path):
     """A small hub on this machine, and an empty cache. Gives the list of paths requested."""
     files = {"both": ["model.safetensors", "pytorch_model.bin"], "old": ["pytorch_model.bin"]}
-    files["empty"] = []
+    files |= {"empty": [], "configured": ["model.safetensors", "config.json"]}
     requests = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -122,13 +124,14 @@ def hub(monkeypatch, tmp_path):
                 known = "EntryNotFound" if repository in files else "RepoNotFound"
                 self.send_header("X-Error-Code", "GatedRepo" if repository == "gated" else known)
             self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", "b" * 64)
-            self.send_header("Content-Length", "2")
+            self.send_header("ETag", hashlib.sha256(name.encode()).hexdigest())
+            self.body = b'{"n_head": 3}' if name == "config.json" else b"ok"
+            self.send_header("Content-Length", str(len(self.body)))
             self.end_headers()
 
         def do_GET(self):
             self.do_HEAD()
-            self.wfile.write(b"ok")
+            self.wfile.write(self.body)
 
     server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -170,6 +173,14 @@ def test_a_failure_on_the_hub_names_its_cause(source, cause, hub):
         locate(source)
 
 
+def test_a_hub_config_comes_with_the_weights_which_also_serve_without_it(hub, monkeypatch):
+    path = locate("a/configured")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert Tensors({}, locate("a/configured")).config() == {"n_head": 3}
+    path.with_name("config.json").unlink()
+    assert Tensors({}, locate("a/configured")).config() == {}
+
+
 def test_weights_that_are_not_cached_cannot_be_had_offline(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="cannot be reached"):
@@ -184,7 +195,7 @@ def test_a_missing_path_is_not_looked_for_on_the_hub(source, hub):
 
 
 def test_only_whole_names_are_discarded():
-    tensors = Tensors({"head.weight": WEIGHT, "head.weight_2": WEIGHT})
+    tensors = Tensors({"head.weight": WEIGHT, "head.weight_2": WEIGHT}, Path())
     tensors.discard(r"head\.weight")
     with pytest.raises(InputError, match=r"no place for head\.weight_2\."):
         tensors.finish()
@@ -192,4 +203,4 @@ def test_only_whole_names_are_discarded():
 
 def test_stripping_a_prefix_never_loses_a_tensor():
     with pytest.raises(InputError, match="with and without"):
-        Tensors({"module.w": WEIGHT, "w": WEIGHT}).unwrap("module.")
+        Tensors({"module.w": WEIGHT, "w": WEIGHT}, Path()).unwrap("module.")
