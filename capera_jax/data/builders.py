@@ -1,8 +1,18 @@
-"""The TFDS builders: they check every video of a listing and write ArrayRecord shards."""
+"""Writes a listing as a TFDS data set, and reads its records. TFDS is slow to import, so only
+preparing and the reading of a clip's bytes import this module.
+
+TFDS gives the folder's layout and version, the record format, the temporary folder that is renamed
+when whole, and random access to a split or a sum of splits. These it cannot do for us:
+
+- Choose the shards. Its `GeneratorBasedBuilder` holds 1 GB of records in memory, spills the rest
+  through TensorFlow, and sorts them all at once when asked to keep their order.
+- Keep a second process from preparing the same set, or clear up after one that was killed.
+- Check for disk space, since it knows a set's size only once that is written.
+"""
 
 import functools
-import hashlib
 import logging
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,59 +20,65 @@ from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
-from tensorflow_datasets.core import dataset_builder
+from filelock import FileLock, Timeout
+from tensorflow_datasets.core.dataset_builder import ShardBasedBuilder
 from tensorflow_datasets.core.utils import gcs_utils
 from tqdm import tqdm
 
-from capera_jax.annotations.records import Event, Example
-from capera_jax.data.index import FORMAT_VERSION, Index, Problem, Record
-from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, Unseen
-from capera_jax.errors import MediaError
-from capera_jax.files import file_digest
-from capera_jax.media.feature_files import read_features
-from capera_jax.media.video import Media, Video
+from capera_jax.data.checking import check_entry
+from capera_jax.data.index import FORMAT_VERSION, INDEX_FILE, Index, Problem, Record
+from capera_jax.data.sources.listing import Clip, Entry, Listing
+from capera_jax.errors import RunStopped
 from capera_jax.threads import cores
 
+log = logging.getLogger(__name__)
+
 gcs_utils._is_gcs_disabled = True  # TFDS has no public switch for its look-ups on GCS.
-# Each source is a config of its own, which TFDS would warn of.
+# Each key is a config of its own, which TFDS would warn of.
 logging.getLogger("absl").addFilter(lambda entry: "custom data config" not in str(entry.msg))
 
 _SHARD_BYTES = 128 << 20  # TFDS holds a shard in memory while writing it.
 _SHARD_VIDEOS = 4096
-_LATE_SECONDS = 1.0  # Annotations overrun a little; an event later than this is a mistake.
+_RECORD_BYTES = 4096  # A generous share of the index and the captions for each video.
 
 _Examples = Iterator[tuple[str, dict[str, Any]]]
 
 
-class Builder(dataset_builder.ShardBasedBuilder):
+class Builder(ShardBasedBuilder, skip_registration=True):
     """Keeps the listing's order, so that place i of the index describes record i."""
 
     VERSION = tfds.core.Version(FORMAT_VERSION)
 
-    def __init__(self, listing: Listing, key: str, data_dir: Path, skip_bad: bool) -> None:
+    def __init__(self, listing: Listing, root: Path, name: str, key: str, skip_bad: bool) -> None:
+        self.name = name  # TFDS would take it from the class, and so need one for each source.
         self._listing, self._skip_bad, self._index = listing, skip_bad, Index()
         config = tfds.core.BuilderConfig(name=key)
-        super().__init__(data_dir=data_dir, config=config, file_format="array_record")
+        super().__init__(data_dir=root, config=config, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
         text, seconds = tfds.features.Text(), tfds.features.Scalar(np.float32)
-        # One row for each caption: TFDS cannot read nested sequences without TensorFlow.
-        captions = tfds.features.Sequence({"start": seconds, "end": seconds, "text": text})
-        features = {"id": text, "digest": text, "label": text, "duration": seconds}
-        features |= {"captions": captions, "path": text, "clip": tfds.features.Scalar(np.bytes_)}
+        features = {
+            "id": text,
+            "digest": text,
+            "label": text,
+            "duration": seconds,
+            # One row for each caption: TFDS cannot read nested sequences without TensorFlow.
+            "captions": tfds.features.Sequence({"start": seconds, "end": seconds, "text": text}),
+            "path": text,
+            "clip": tfds.features.Scalar(np.bytes_),
+        }
         return tfds.core.DatasetInfo(
-            builder=self, description=self.__doc__, features=tfds.features.FeaturesDict(features)
+            builder=self,
+            description="Captioned footage. A record holds its clip, or a path in the source.",
+            features=tfds.features.FeaturesDict(features),
         )
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
         """TFDS runs this in a temporary folder, which it renames only on success."""
         total = sum(map(len, self._listing.splits.values()))
-        with (
-            ThreadPoolExecutor(cores()) as self._pool,
-            tqdm(
-                desc=f"Preparing {self.name}", total=total, unit="video", mininterval=1
-            ) as self._progress,
-        ):
+        self._pool = ThreadPoolExecutor(cores())
+        self._progress = tqdm(None, f"Preparing {self.name}", total, unit="video", mininterval=1)
+        with self._pool, self._progress:
             super()._download_and_prepare(dl_manager, download_config)
         self._index.summary().check(self._skip_bad)
         self._index.write(Path(self.data_dir))
@@ -75,31 +91,15 @@ class Builder(dataset_builder.ShardBasedBuilder):
         }
 
     def _examples(self, split: str, entries: list[Entry]) -> _Examples:
-        for result in self._pool.map(functools.partial(self._try, split), entries):
+        check = functools.partial(check_entry, self._listing, split)
+        for result in self._pool.map(check, entries):
             self._progress.update()
             if isinstance(result, Problem):
                 self._index.problems.append(result)
             else:
-                self._index.records[split].append(result[0])
-                yield result[0].example.id, _encode(*result)
-
-    def _try(self, split: str, entry: Entry) -> tuple[Record, bytes] | Problem:
-        media = entry.media
-        if isinstance(media, Missing):
-            return Problem(split, entry.id, f"{media.name}: {media.cause}.", media.expected)
-        if isinstance(media, Unseen):
-            events = tuple(Event(0, 0, event.captions) for event in entry.events)
-            return Record(Example(entry.id, "", 0, events, entry.label)), b""
-        try:
-            if isinstance(media, Clip):
-                clip = media.read()
-                return Record(_video_example(entry, clip, media.name)), clip
-            path = self._listing.root / media.path
-            if self._listing.features:
-                return _feature_record(entry, media, path), b""
-            return Record(_video_example(entry, path, str(path)), media.path), b""
-        except MediaError as error:
-            return Problem(split, entry.id, str(error))
+                record, clip = result
+                self._index.records[split].append(record)
+                yield record.example.id, _encode(record, clip)
 
     def _log_download_bytes(self) -> None:
         """TFDS would print to stdout, which is for results."""
@@ -107,28 +107,43 @@ class Builder(dataset_builder.ShardBasedBuilder):
     _log_download_done = _log_download_bytes
 
 
-class Capera(Builder):
-    """CapERA: Captioning Events in Aerial Videos (Bashmal et al., 2023), on the ERA videos."""
-
-
-class Activitynet(Builder):
-    """Videos with timed sentences, as in ActivityNet Captions (Krishna et al., 2017)."""
-
-
-class Folder(Builder):
-    """Videos or photos described by a metadata.jsonl."""
-
-
-class Synthetic(Builder):
-    """Rendered overhead scenes."""
-
-
-BUILDERS = {builder.name: builder for builder in (Capera, Activitynet, Folder, Synthetic)}
+def build(listing: Listing, root: Path, name: str, key: str, skip_bad: bool) -> None:
+    """Writes the set in `root/name/key`, unless another process has done so meanwhile."""
+    versions = root / name / key
+    versions.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(versions.with_suffix(".lock"))
+    try:
+        held = lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for another process to prepare %s.", versions)
+        held = lock.acquire()
+    with held:
+        folder = versions / FORMAT_VERSION
+        if (folder / INDEX_FILE).exists():
+            return
+        for leftover in [folder, *versions.glob("*incomplete*")]:  # From a killed process.
+            shutil.rmtree(leftover, ignore_errors=True)
+        _check_space(listing, versions)
+        Builder(listing, root, name, key, skip_bad).download_and_prepare()
 
 
 def data_source(folder: Path, split: str) -> Sequence[dict[str, Any]]:
     """Random access to the records of a TFDS split, such as "train" or "train+val"."""
     return tfds.builder_from_directory(folder).as_data_source(split)
+
+
+def _check_space(listing: Listing, target: Path) -> None:
+    entries = [entry for split in listing.splits.values() for entry in split]
+    needed = sum(_RECORD_BYTES + _copied_bytes(entry) for entry in entries)
+    free = shutil.disk_usage(target.parent).free
+    sizes = f"{needed / 1e6:,.0f} MB of disk in {target}, where {free / 1e6:,.0f} MB is free"
+    if needed > free:
+        raise RunStopped(f"Preparing needs {sizes}. Make room, or set --config.cache_dir=DIR")
+    log.info("Preparing %s videos needs %s.", f"{len(entries):,}", sizes)
+
+
+def _copied_bytes(entry: Entry) -> int:
+    return entry.media.size if isinstance(entry.media, Clip) else 0
 
 
 def _shards(entries: list[Entry]) -> Iterator[list[Entry]]:
@@ -139,30 +154,8 @@ def _shards(entries: list[Entry]) -> Iterator[list[Entry]]:
             yield shard
             shard, size = [], 0
         shard.append(entry)
-        size += entry.media.size if isinstance(entry.media, Clip) else 0
+        size += _copied_bytes(entry)
     yield shard
-
-
-def _video_example(entry: Entry, media: Media, name: str) -> Example:
-    with Video(media, name, alone=False) as video:
-        video.check()
-    if (start := entry.events[-1].start) > video.duration + _LATE_SECONDS:
-        raise MediaError(f"{name}: it lasts {video.duration:g} s, but an event is at {start:g} s.")
-    duration = entry.duration or video.duration
-    events = (Event(min(e.start, duration), min(e.end, duration), e.captions) for e in entry.events)
-    content = _digest(media) if isinstance(media, bytes) else file_digest(media)
-    return Example(entry.id, content, duration, tuple(events), entry.label)
-
-
-def _feature_record(entry: Entry, link: Link, path: Path) -> Record:
-    features = read_features(path, link.group)
-    example = Example(entry.id, _digest(features.data), entry.duration or 0, entry.events)
-    return Record(example, link.path, link.group, *features.shape)
-
-
-def _digest(content: bytes | memoryview) -> str:
-    """As `file_digest` gives for a file that holds it."""
-    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _encode(record: Record, clip: bytes) -> dict[str, Any]:

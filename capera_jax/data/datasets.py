@@ -3,16 +3,14 @@
 import errno
 import functools
 import logging
-import shutil
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from filelock import FileLock, Timeout
 from jaxtyping import Int
 
 from capera_jax import files
@@ -30,7 +28,7 @@ from capera_jax.data.lazy import Lazy
 from capera_jax.data.sources.activitynet import list_activitynet
 from capera_jax.data.sources.capera import list_capera
 from capera_jax.data.sources.folder import folder_root, folder_state, list_folder
-from capera_jax.data.sources.listing import Clip, Listing, Missing, References, Unseen
+from capera_jax.data.sources.listing import Annotations, Entry, Listing, Missing, References, Unseen
 from capera_jax.data.sources.synthetic import list_synthetic
 from capera_jax.derived import Derived
 from capera_jax.errors import InputError, RunStopped, some
@@ -39,8 +37,7 @@ from capera_jax.media.video import Media
 
 log = logging.getLogger(__name__)
 
-_RECORD_BYTES = 4096  # A generous share of the index and the captions for each video.
-_opening = threading.Lock()
+_opening = threading.Lock()  # Shared by all splits, since a lock of its own would not pickle.
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,28 @@ class DataSpec:
     examples: int = 2048
     captions_only: bool = False  # No training video is opened, and the others may be absent.
 
+    @property
+    def path(self) -> Path:
+        if "://" in self.source:
+            raise InputError(f"data.source must be a folder. Copy or mount {self.source} as one.")
+        return Path(self.source or f"data/{self.name}").expanduser()
+
+
+class Source(NamedTuple):
+    listing: Callable[[DataSpec, Path], Listing]  # The path is a folder for small downloads.
+    carves_validation: bool = False  # Whether its `val` is a part of its authors' training set.
+
+
+SOURCES = {
+    "capera": Source(
+        lambda spec, downloads: list_capera(spec.path, downloads, not spec.captions_only),
+        carves_validation=True,
+    ),
+    "activitynet": Source(lambda spec, _: list_activitynet(spec.path), carves_validation=True),
+    "folder": Source(lambda spec, _: list_folder(spec.path)),
+    "synthetic": Source(lambda spec, _: list_synthetic(spec.scene, spec.examples)),
+}
+
 
 class Split:
     """Examples and their media. It can be pickled, and read from many threads."""
@@ -60,7 +79,7 @@ class Split:
     def __init__(self, table: pa.Table, root: Path, folder: Path, tfds_split: str) -> None:
         self._records, self._root = table["record"], root
         self._folder, self._tfds_split = folder, tfds_split
-        self._source: Sequence[dict[str, Any]] | None = None
+        self._tfds_records: Sequence[dict[str, Any]] | None = None
         self.event_counts: Int[np.ndarray, " examples"] = table["events"].to_numpy()
         self.caption_counts: Int[np.ndarray, " examples"] = table["captions"].to_numpy()
 
@@ -81,18 +100,18 @@ class Split:
         return (caption for event in self.events() for caption in event.captions)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_source": None}
+        return vars(self) | {"_tfds_records": None}
 
     def media(self, i: int) -> Media:
         """A clip's encoded bytes, or the path of a long video."""
         if path := self._record(i).path:
             return self._root / path
         with _opening:
-            if self._source is None:
-                from capera_jax.data.builders import data_source  # TFDS is slow to import.
+            if self._tfds_records is None:
+                from capera_jax.data.builders import data_source  # Imports TFDS, which is slow.
 
-                self._source = data_source(self._folder, self._tfds_split)
-        return self._source[i % len(self)]["clip"]
+                self._tfds_records = data_source(self._folder, self._tfds_split)
+        return self._tfds_records[i % len(self)]["clip"]
 
     def features(self, i: int) -> Features:
         """The features that the source supplies.
@@ -125,61 +144,46 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
 
     `key` names the set that another host made from its copy, whose files have other dates.
     """
+    if spec.name not in SOURCES:
+        *others, last = SOURCES
+        raise InputError(f"data.name is {spec.name!r}. Use {', '.join(others)} or {last}.")
     cache_dir = files.location(cache_dir)
-    derived, listing = Derived.within(cache_dir), functools.cache(lambda: _list(spec, cache_dir))
+    derived = Derived.within(cache_dir)
+
+    @functools.cache
+    def listing() -> Listing:
+        listed = SOURCES[spec.name].listing(spec, files.local(cache_dir) / "downloads")
+        return _without_training_media(listed) if spec.captions_only else listed
+
     if spec.name == "folder":  # It may be of any size, so it is listed only when it has changed.
-        root, references = folder_root(_source(spec)), {}
+        root, references = folder_root(spec.path), {}
         if not key:
-            state = folder_state(_source(spec), listing, derived), spec.captions_only
+            state = folder_state(spec.path, listing, derived), spec.captions_only
             key = derived.of("folders").value("key", lambda: _key(listing()), *state)
     else:
-        root, references, key = listing().root, listing().references, key or _key(listing())
+        root, references = listing().root, listing().references
+        key = key or _key(listing())
+
+    # A bucket's set is built and read on this host's disk. Otherwise these two are one folder.
     shared = cache_dir / "datasets" / spec.name / key / FORMAT_VERSION
-    folder = files.local(shared)  # A bucket's set is built and read on this host's disk.
-    if not (folder / INDEX_FILE).exists() and (shared / INDEX_FILE).exists():
+    folder = files.local(shared)
+    if not _is_whole(folder) and _is_whole(shared):
         log.info("Downloading %s", shared)
         files.copy(shared, folder, last=INDEX_FILE)
-    if not (folder / INDEX_FILE).exists():
-        try:
-            _build(spec, listing(), folder)
-        except (OSError, RuntimeError) as error:  # ArrayRecord raises the latter.
-            if getattr(error, "errno", 0) == errno.ENOSPC or "No space left" in str(error):
-                raise RunStopped(f"The disk that holds {cache_dir} is full.") from None
-            if getattr(error, "errno", 0) in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
-                way_out = "Choose another folder: --config.cache_dir=DIR"
-                raise InputError(f"Cannot write in {cache_dir}: {error}. {way_out}") from None
-            raise
-    if not (shared / INDEX_FILE).exists():
+    if not _is_whole(folder):
+        _build(spec, listing(), key, cache_dir)
+    if not _is_whole(shared):
         log.info("Uploading %s", shared)
         files.copy(folder, shared, last=INDEX_FILE)
     return _open(spec, folder, root.absolute(), references, derived)
 
 
-def _source(spec: DataSpec) -> Path:
-    if "://" in spec.source:
-        raise InputError(f"data.source must be a folder. Copy or mount {spec.source} as one.")
-    return Path(spec.source or f"data/{spec.name}").expanduser()
-
-
-def _list(spec: DataSpec, cache_dir: Path) -> Listing:
-    listing = _list_all(spec, _source(spec), files.local(cache_dir))
-    return _without_training_media(listing) if spec.captions_only else listing
-
-
-def _list_all(spec: DataSpec, source: Path, cache_dir: Path) -> Listing:
-    match spec.name:
-        case "capera":
-            return list_capera(source, cache_dir / "downloads", not spec.captions_only)
-        case "activitynet":
-            return list_activitynet(source)
-        case "folder":
-            return list_folder(source)
-        case "synthetic":
-            return list_synthetic(spec.scene, spec.examples)
-    raise InputError(f"data.name is {spec.name!r}. Use capera, activitynet, folder or synthetic.")
+def _is_whole(folder: Path) -> bool:
+    return (folder / INDEX_FILE).exists()
 
 
 def _without_training_media(listing: Listing) -> Listing:
+    """For training on captions alone. A split whose videos are all absent is left empty."""
     splits = {
         split: [] if all(isinstance(entry.media, Missing) for entry in entries) else entries
         for split, entries in listing.splits.items()
@@ -190,58 +194,26 @@ def _without_training_media(listing: Listing) -> Listing:
 
 def _key(listing: Listing) -> str:
     """Changes when any file or caption does."""
-    return files.digest(
-        {
-            split: [
-                (entry.id, entry.duration, entry.media.stamp, [vars(e) for e in entry.events])
-                for entry in entries
-            ]
-            for split, entries in listing.splits.items()
-        }
-    )
+
+    def state(entry: Entry) -> tuple[Any, ...]:
+        return entry.id, entry.duration, entry.media.stamp, [vars(event) for event in entry.events]
+
+    return files.digest({name: list(map(state, split)) for name, split in listing.splits.items()})
 
 
-def _build(spec: DataSpec, listing: Listing, folder: Path) -> None:
-    home = folder.parent
-    home.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(home.with_suffix(".lock"))
+def _build(spec: DataSpec, listing: Listing, key: str, cache_dir: Path) -> None:
+    from capera_jax.data.builders import build  # Imports TFDS, which is slow.
+
     try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        log.info("Waiting for another process to prepare %s.", home)
-        lock.acquire()
-    try:
-        if (folder / INDEX_FILE).exists():
-            return
-        for leftover in [folder, *home.glob("*incomplete*")]:  # From a process that was killed.
-            shutil.rmtree(leftover, ignore_errors=True)
-        _check_space(listing, home)
-        from capera_jax.data.builders import BUILDERS  # TFDS is slow to import.
-
-        builder = BUILDERS[spec.name](listing, home.name, home.parents[1], spec.skip_bad)
-        builder.download_and_prepare()
-    finally:
-        lock.release()
-
-
-def _check_space(listing: Listing, home: Path) -> None:
-    media = [entry.media for entries in listing.splits.values() for entry in entries]
-    needed = _RECORD_BYTES * len(media) + sum(m.size for m in media if isinstance(m, Clip))
-    free = shutil.disk_usage(home.parent).free
-    sizes = f"{needed / 1e6:,.0f} MB of disk in {home}, where {free / 1e6:,.0f} MB is free"
-    if needed > free:
-        raise RunStopped(f"Preparing needs {sizes}. Make room, or set --config.cache_dir=DIR")
-    log.info("Preparing %s videos needs %s.", f"{len(media):,}", sizes)
-
-
-def _report(problems: list[Problem], folder: Path) -> None:
-    if not problems:
-        return
-    path = folder / "left_out.txt"
-    if not path.exists():
-        files.write_bytes(path, "".join(f"{p.split}\t{p.message}\n" for p in problems).encode())
-    first = some([problem.message.removesuffix(".") for problem in problems])
-    log.warning("%s videos are left out: %s. See %s", f"{len(problems):,}", first, path)
+        build(listing, files.local(cache_dir) / "datasets", spec.name, key, spec.skip_bad)
+    except (OSError, RuntimeError) as error:  # ArrayRecord raises the latter.
+        code = getattr(error, "errno", None)
+        if code == errno.ENOSPC or "No space left" in str(error):
+            raise RunStopped(f"The disk that holds {cache_dir} is full.") from None
+        if code in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
+            way_out = "Choose another folder: --config.cache_dir=DIR"
+            raise InputError(f"Cannot write in {cache_dir}: {error}. {way_out}") from None
+        raise
 
 
 def _open(
@@ -249,26 +221,39 @@ def _open(
 ) -> Dataset:
     summary, tables = open_index(folder, derived)
     summary.check(spec.skip_bad)
-    _report(summary.problems, folder)
-    # The choice of validation is a view, so that both share one copy of the videos.
-    merged = not spec.validation and spec.name in ("capera", "activitynet")
-    parts = {split: [split] for split in SPLITS}
+    _report_left_out(summary.problems, folder)
+    # Each split is made of stored ones, so that both choices of validation share the videos.
+    merged = not spec.validation and SOURCES[spec.name].carves_validation
+    made_of = {split: [split] for split in SPLITS}
     if merged:
-        parts |= {"train": ["train", "val"], "val": []}
+        made_of |= {"train": ["train", "val"], "val": []}
     splits, left_out, references = {}, {}, {}
-    for split, names in parts.items():
-        table = pa.concat_tables([tables[name] for name in names] or [tabulate([])])
-        tfds_split = "+".join(name for name in names if len(tables[name]))
+    for split, stored in made_of.items():
+        table = pa.concat_tables([tables[name] for name in stored] or [tabulate([])])
+        tfds_split = "+".join(name for name in stored if len(tables[name]))
         splits[split] = Split(table, root, folder, tfds_split)
-        left_out[split] = [problem.id for problem in summary.problems if problem.split in names]
+        left_out[split] = [problem.id for problem in summary.problems if problem.split in stored]
         if written:
-            gone = set(left_out[split])
-            references[split] = [
-                {key: events for file in group for key, events in file.items() if key not in gone}
-                for group in zip(*(written[name] for name in names), strict=True)
-            ]
-    content, key = files.digest([spec.name, summary.digest, merged]), folder.parent.name
+            references[split] = _joined(written, stored, without=set(left_out[split]))
+    digest = files.digest([spec.name, summary.digest, merged])
     width = max(summary.widths.values(), default=None)
-    return Dataset(
-        spec.name, content, splits, left_out, width, references, derived.of(content), key
-    )
+    key = folder.parent.name
+    return Dataset(spec.name, digest, splits, left_out, width, references, derived.of(digest), key)
+
+
+def _joined(written: References, splits: list[str], without: set[str]) -> list[Annotations]:
+    """The references of these splits as those of one, annotator by annotator."""
+    return [
+        {id: events for part in parts for id, events in part.items() if id not in without}
+        for parts in zip(*(written[split] for split in splits), strict=True)
+    ]
+
+
+def _report_left_out(problems: list[Problem], folder: Path) -> None:
+    if not problems:
+        return
+    path = folder / "left_out.txt"
+    if not path.exists():
+        files.write_bytes(path, "".join(f"{p.split}\t{p.message}\n" for p in problems).encode())
+    first = some([problem.message.removesuffix(".") for problem in problems])
+    log.warning("%s videos are left out: %s. See %s", f"{len(problems):,}", first, path)

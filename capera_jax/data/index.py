@@ -1,4 +1,8 @@
-"""The file in a prepared set that says what its records hold, so none need be read."""
+"""The file in a prepared set that says what its records hold, so none need be read.
+
+It is not TFDS's `Metadata`, since a warm start would then import TFDS and parse it all, and it is
+not the records, where each caption lies behind a clip's bytes and each time is rounded to float32.
+"""
 
 import functools
 import json
@@ -23,7 +27,7 @@ INDEX_FILE = "index.json"  # Written last: a set without it is not complete.
 class Record:
     example: Example
     path: str | None = None  # Of linked media, from the source folder.
-    group: str | None = None
+    group: str | None = None  # Within an HDF5 file.
     rows: int = 0  # Of supplied features.
     width: int = 0
 
@@ -35,7 +39,7 @@ class Problem:
     split: str
     id: str
     message: str
-    expected: bool = False
+    expected: bool = False  # Left out without `skip_bad`.
 
 
 @dataclass(frozen=True)
@@ -80,15 +84,17 @@ class Index:
     def read(cls, folder: Path) -> Self:
         try:
             saved = json.loads((folder / INDEX_FILE).read_bytes())
-            records = {s: [_record(**fields) for fields in saved["records"][s]] for s in SPLITS}
-            return cls(records, [Problem(**p) for p in saved["problems"]], saved["digest"])
+            records = {split: list(map(_record, saved["records"][split])) for split in SPLITS}
+            problems = [Problem(**fields) for fields in saved["problems"]]
+            return cls(records, problems, saved["digest"])
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{folder} is damaged. Delete it, and it is prepared again.") from None
 
     def summary(self) -> Summary:
         records = [record for split in SPLITS for record in self.records[split]]
-        ids = {record.width: record.example.id for record in records if record.width}
-        return Summary(self.digest, self.problems, len(records), {ids[w]: w for w in ids})
+        one_of_width = {record.width: record.example.id for record in records if record.width}
+        widths = {id: width for width, id in one_of_width.items()}
+        return Summary(self.digest, self.problems, len(records), widths)
 
 
 def open_index(folder: Path, derived: Derived) -> tuple[Summary, dict[str, pa.Table]]:
@@ -116,10 +122,10 @@ def tabulate(records: Sequence[Record]) -> pa.Table:
 
 
 def parse_record(text: str) -> Record:
-    return _record(**json.loads(text))
+    return _record(json.loads(text))
 
 
-def _record(example: dict[str, Any], **link: Any) -> Record:
-    events = tuple(Event(e["start"], e["end"], tuple(e["captions"])) for e in example["events"])
-    example["events"] = events
-    return Record(Example(**example), **link)
+def _record(fields: dict[str, Any]) -> Record:
+    example = fields.pop("example")
+    events = tuple(Event(e["start"], e["end"], tuple(e["captions"])) for e in example.pop("events"))
+    return Record(Example(**example, events=events), **fields)

@@ -17,8 +17,9 @@ from PIL import Image
 
 from capera_jax.annotations.records import Event
 from capera_jax.data import builders
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.datasets import SOURCES, DataSpec, Source, prepare
 from capera_jax.data.sources import capera
+from capera_jax.data.sources.listing import Entry, Listing, media_file
 from capera_jax.errors import InputError, MediaError, RunStopped
 from capera_jax.features.cache import Cache
 from capera_jax.media.feature_files import read_features
@@ -139,6 +140,18 @@ def test_prepared_set_is_an_ordinary_tfds_data_set(source, load, tmp_path, capsy
     assert (record["id"], list(record["captions"]["text"])) == (b"4.mp4", [b"clip 4"])
 
 
+def test_a_source_is_added_by_its_entry_in_the_table_alone(source, load, tmp_path, monkeypatch):
+    def listing(spec, _):
+        entry = Entry("a", media_file(spec.path, "a.mp4"), (Event(0, math.inf, ("a boat",)),))
+        return Listing(spec.path, {"train": [entry], "val": [], "test": []})
+
+    monkeypatch.setitem(SOURCES, "my_set", Source(listing))
+    (source / "a.mp4").write_bytes(clip(5))
+    assert shown(load("my_set").splits["train"], 0) == 5
+    [folder] = tmp_path.glob("cache/datasets/my_set/*/1.0.0")
+    assert json.loads((folder / "dataset_info.json").read_text())["name"] == "my_set"
+
+
 def test_preparing_and_reading_look_up_no_host(source, load, monkeypatch):
     looked_up = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *args, **_: looked_up.append(args) or [])
@@ -183,7 +196,7 @@ def test_every_bad_clip_is_listed_and_can_be_skipped(source, load, tmp_path, mon
 def test_unchanged_source_is_not_read_again(source, load, monkeypatch):
     write_folder(source)
     first = load("folder")
-    monkeypatch.setattr(builders, "BUILDERS", None)
+    monkeypatch.setattr(builders, "build", None)
     assert [*load("folder").splits["train"].examples] == [*first.splits["train"].examples]
 
 

@@ -10,7 +10,8 @@ from capera_jax.errors import MediaError
 
 MAX_CLIP_BYTES = 32 << 20  # A larger file stays where it is.
 
-References = dict[str, list[dict[str, tuple[Event, ...]]]]
+Annotations = dict[str, tuple[Event, ...]]  # One annotator's events, by video id.
+References = dict[str, list[Annotations]]  # By split.
 
 
 @dataclass(frozen=True)
