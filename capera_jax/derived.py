@@ -37,8 +37,10 @@ class Derived:
         return Derived(self.folder / subject)
 
     def table(self, name: str, make: Callable[[], pa.Table], *affects: Any) -> pa.Table:
+        """What `make` gives, stored under its name and all else that `affects` it."""
         path = self.folder / f"{name}-{files.digest(affects)}.parquet"
-        if (table := _read(path)) is None:
+        table = _read(path)
+        if table is None:
             table = make().replace_schema_metadata({"code": code_digest()})
             # A cache that cannot be written in still serves.
             with contextlib.suppress(OSError), files.replacing(path) as file:

@@ -1,7 +1,6 @@
 """Keeps a second run out of a folder, in such a way that a crashed run blocks nobody."""
 
 import contextlib
-import itertools
 import logging
 import threading
 import time
@@ -20,7 +19,8 @@ log = logging.getLogger(__name__)
 
 def lock(folder: Path) -> contextlib.AbstractContextManager[None]:
     busy = InputError(f"Another run is using {folder}. Wait for it, or choose another --workdir.")
-    return (_lease if files.in_bucket(folder) else _file_lock)(folder / ".lock", busy)
+    path = folder / ".lock"
+    return _lease(path, busy) if files.in_bucket(folder) else _file_lock(path, busy)
 
 
 @contextlib.contextmanager
@@ -43,7 +43,7 @@ def _file_lock(path: Path, busy: InputError) -> Iterator[None]:
 def _lease(path: Path, busy: InputError) -> Iterator[None]:
     """A bucket has no locks. The holder keeps rewriting a file, and one at rest is abandoned."""
 
-    def stays(content: bytes | None, beats: float) -> bool:
+    def nobody_rewrites(content: bytes, beats: float) -> bool:
         time.sleep(beats * BEAT_SECONDS)
         return read() in (content, None)
 
@@ -55,17 +55,19 @@ def _lease(path: Path, busy: InputError) -> Iterator[None]:
 
     if found := read():
         log.info("Watching whether another run still uses %s.", path.parent)
-        if not stays(found, 3):
+        if not nobody_rewrites(found, beats=3):
             raise busy
     name, done = uuid.uuid4().hex.encode(), threading.Event()
     files.write_bytes(path, name)
-    if not stays(name, 0.2):  # Of two runs that start together, the later write wins.
+    if not nobody_rewrites(name, beats=0.2):  # Of two runs that start together, the later wins.
         raise busy
 
     def beat() -> None:
-        for count in itertools.takewhile(lambda _: not done.wait(BEAT_SECONDS), itertools.count()):
+        count = 0
+        while not done.wait(BEAT_SECONDS):
             with contextlib.suppress(Exception):  # The next beat may get through.
                 files.write_bytes(path, b"%s %d" % (name, count))
+            count += 1
 
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()

@@ -44,7 +44,7 @@ _RECORD_BYTES = 4096  # A generous share of the index and the captions for each 
 _Examples = Iterator[tuple[str, dict[str, Any]]]
 
 
-class Builder(ShardBasedBuilder, skip_registration=True):
+class Builder(ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Keeps the listing's order, so that place i of the index describes record i."""
 
     VERSION = tfds.core.Version(FORMAT_VERSION)

@@ -2,7 +2,7 @@
 
 A shard is an ArrayRecord file of `.npy` records, and beside it their names, a line for each. It is
 called by the digest of its names and never changes, so any number of hosts may add shards at once.
-An array may also lie in the folder by itself, as `<name>.npy`.
+An array may also lie in the folder by itself, as `<name>.npy`: older caches hold those.
 """
 
 import contextlib
@@ -30,8 +30,11 @@ class Shards:
     """What the folder holds now. Many threads may read it."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, present = folder, files.names(folder)
+        self.folder = folder
+        present = files.names(folder)
         alone = [name.removesuffix(ALONE) for name in present if name.endswith(ALONE)]
+        # The names are in groups: those that lie alone, which have no shard, then each shard's.
+        # They are held as NumPy's bytes, since there may be millions.
         self._shards, groups = [""], [np.array(alone, "S")]
         for shard in sorted(name.removesuffix(NAMES) for name in present if name.endswith(NAMES)):
             names = files.fetch(folder / f"{shard}{NAMES}").read_text("latin-1").split()
@@ -45,8 +48,8 @@ class Shards:
 
     def holds(self, names: Sequence[str] | np.ndarray) -> Bool[np.ndarray, " names"]:
         names = np.asarray(names, "S")
-        first, last = (self._names.searchsorted(names, s, self._order) for s in ("left", "right"))
-        return first < last
+        first = self._names.searchsorted(names, "left", self._order)
+        return first < self._names.searchsorted(names, "right", self._order)
 
     def __getitem__(self, name: str) -> np.ndarray:
         # Cast, or NumPy would cast all the names to the type of this one.
@@ -82,10 +85,13 @@ def write_shards(folder: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None
     size, since = 0, time.monotonic()
     try:
         for name, array in arrays:
-            np.save(content := io.BytesIO(), array)
-            pending[name], size = content.getvalue(), size + array.nbytes
+            content = io.BytesIO()
+            np.save(content, array)
+            pending[name] = content.getvalue()
+            size += array.nbytes
             if size >= SHARD_BYTES or time.monotonic() - since >= SHARD_SECONDS:
-                full, pending, size, since = pending, {}, 0, time.monotonic()
+                full, pending = pending, {}  # So that a write that fails is not tried again below.
+                size, since = 0, time.monotonic()
                 _write(folder, full)
     finally:
         if pending:
@@ -100,6 +106,6 @@ def _write(folder: Path, records: Mapping[str, bytes]) -> None:
         for record in records.values():
             writer.write(record)
         writer.close()
-        for target in dict.fromkeys([here, folder]):
+        for target in [here, folder] if files.in_bucket(folder) else [here]:
             files.copy(Path(scratch.name), target / f"{shard}{RECORDS}")
             files.write_bytes(target / f"{shard}{NAMES}", "\n".join(records).encode())

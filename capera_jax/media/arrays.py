@@ -24,5 +24,6 @@ class ArrayVideo:
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
         for time in times:
+            # The margin keeps a time such as 29 / 100, at 100 a second, from rounding down.
             shown = min(int(time * self._fps + 1e-6), len(self._frames) - 1)
             yield resize(Image.fromarray(self._frames[shown]), size, resample)

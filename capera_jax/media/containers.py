@@ -13,6 +13,7 @@ MAX_PIXELS = 150_000_000  # 8K video has 33 million; a drone's largest photos, 1
 # Self-contained formats only: playlists and concat scripts name other files and URLs. The audio
 # formats are here so that the message can say what such a file is.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,gif,h264,hevc,mp3,wav,flac,aac"
+_MATROSKA_START, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 # Before version 19, which needs Python 3.12, PyAV refuses tags that are not UTF-8 unless told.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
@@ -58,9 +59,9 @@ def check_whole(file: BinaryIO) -> None:
     head = file.read(256).ljust(256, b"\0")
     if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide"):
         declared = _mp4_size(file, size)
-    elif head.startswith(b"\x1a\x45\xdf\xa3"):
+    elif head.startswith(_MATROSKA_START):
         declared = _matroska_size(head)
-    elif head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:
+    elif head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:  # All ones: it does not say.
         declared = 8 + int.from_bytes(head[4:8], "little")
     else:
         return
@@ -72,9 +73,10 @@ def _footage(container: InputContainer) -> av.VideoStream:
     streams = [s for s in container.streams.video if not s.disposition & _NOT_FOOTAGE]
     if not streams:
         raise Unreadable("it has sound but no video" if container.streams.audio else "no video")
-    if not (streams := [s for s in streams if s.codec_context]):
+    decodable = [stream for stream in streams if stream.codec_context]
+    if not decodable:
         raise Unreadable("its codec is unknown; convert it to H.264")
-    stream = max(streams, key=_rank)
+    stream = max(decodable, key=_rank)
     check_resolution(stream.codec_context.width, stream.codec_context.height)
     return stream
 
@@ -105,8 +107,12 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
 
 def _matroska_size(head: bytes) -> int:
     """Where the segment ends, or 0 for a live recording, which does not say."""
-    start = head.find(b"\x18\x53\x80\x67", 0, 128) + 4
+    found = head.find(_MATROSKA_SEGMENT, 0, 128)
+    if found < 0:
+        return 0
+    # The length's leading zeros say how many bytes it takes. If its value is all ones, it has none.
+    start = found + len(_MATROSKA_SEGMENT)
     width = 9 - head[start].bit_length()
     unknown = (1 << 7 * width) - 1
     length = int.from_bytes(head[start : start + width]) & unknown
-    return 0 if start < 4 or length == unknown else start + width + length
+    return 0 if length == unknown else start + width + length

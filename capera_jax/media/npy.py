@@ -19,7 +19,8 @@ def load(path: Path) -> np.ndarray:
 
 def view(content: bytes) -> np.ndarray:
     """Of what `np.save` wrote. `np.load` would copy it while holding the GIL."""
-    np.lib.format.read_magic(header := io.BytesIO(content))
+    header = io.BytesIO(content)
+    np.lib.format.read_magic(header)
     with _parsing:
         shape, fortran, dtype = np.lib.format.read_array_header_1_0(header)
     return np.ndarray(shape, dtype, content, header.tell(), order="F" if fortran else "C")

@@ -44,10 +44,11 @@ class Playback:
         self._clock: Literal["pts", "dts", "count"]
         self._clock = "dts" if self._container.format.name == "avi" else "pts"
         rate = self._stream.guessed_rate or self._stream.average_rate or 0
-        self._step = 1 / float(rate) if 0 < rate <= 240 else 1 / 25
+        self._step = 1 / float(rate) if 0 < rate <= 240 else 1 / 25  # Seconds between frames.
         self._target = -math.inf
         self._key_spacing = 2.0  # The longest seen so far, for files without an index.
-        self._warned = self._in_order = False
+        self._warned = False
+        self._stored_in_order = False  # Whether the packets' timestamps only ever rise.
         try:
             first, end = self._survey()
             self._rewind()
@@ -55,7 +56,8 @@ class Playback:
             # Decoding times run late by the decoder's delay, at the end as at the start.
             start = first if self._clock == "dts" else self._origin
             self.duration = round(max(end - start, self._step), 6)
-            if self._in_order and self._clock == "pts" and self._stream.codec_context.has_b_frames:
+            reorders = self._stream.codec_context.has_b_frames
+            if reorders and self._stored_in_order and self._clock == "pts":
                 self.at(8 * self._step)  # Such timestamps may be in decoding order. Find out now.
         except BaseException:
             self.close()
@@ -70,7 +72,8 @@ class Playback:
             while self._next and self._next.stamp <= self._target:
                 self._now, self._next = self._next, next(self._frames, None)
         except _OutOfOrder:
-            self._step, self._origin = self.duration / self._start_counting(), 0.0
+            frame_count = self._start_counting()
+            self._step, self._origin = self.duration / frame_count, 0.0
             self._rewind()
             return self.at(time)
         except (Unreadable, av.FFmpegError, OSError):
@@ -98,8 +101,8 @@ class Playback:
                 break
         if not head:
             raise Unreadable("it has no frames")
-        self._in_order = len(head) > 2 and head == sorted(head)
-        if step := self._sound_step([start for start, _ in head]):
+        self._stored_in_order = len(head) > 2 and head == sorted(head)
+        if step := self._usual_step([start for start, _ in head]):
             self._step = step
             first = min(head)[0]
             last, length = max(head) if whole else self._last_span(first)
@@ -107,7 +110,7 @@ class Playback:
                 return first, last + (length if step / 2 < length < _MAX_GAP else step)
         return 0.0, self._start_counting() * self._step
 
-    def _sound_step(self, stamps: list[float]) -> float | None:
+    def _usual_step(self, stamps: list[float]) -> float | None:
         """The usual time between frames, or None if the timestamps make no sense."""
         if any(math.isnan(stamp) for stamp in stamps):
             return None
@@ -122,29 +125,32 @@ class Playback:
         return None if late else step
 
     def _last_span(self, first: float) -> tuple[float, float]:
+        """From the last two seconds if the file can seek there, and otherwise from all of it."""
         length = (self._container.duration or math.inf) / av.time_base
-        if self._jump(first + min(max(length - 2, 0), 1e6)) and (span := self._latest()):
+        if self._jump(first + min(max(length - 2, 0), 1e6)) and (span := self._latest_ahead()):
             return span
         self._reopen()
-        return self._latest() or (first, 0.0)
+        return self._latest_ahead() or (first, 0.0)
 
-    def _latest(self) -> tuple[float, float] | None:
+    def _latest_ahead(self) -> tuple[float, float] | None:
         spans = map(self._span, self._packets())
         return max((span for span in spans if not math.isnan(span[0])), default=None)
 
     def _span(self, packet: av.Packet) -> tuple[float, float]:
-        stamp = getattr(packet, self._clock)
-        return math.nan if stamp is None else stamp * self._tick, (
-            packet.duration or 0
-        ) * self._tick
+        """When a packet starts, or NaN if it does not say, and how long it lasts, in seconds."""
+        ticks = getattr(packet, self._clock)
+        start = math.nan if ticks is None else ticks * self._tick
+        return start, (packet.duration or 0) * self._tick
 
     def _start_counting(self) -> int:
+        """Gives up on the timestamps, and returns the number of frames."""
         log.info("%s has broken timestamps, so its frames are spaced evenly.", self._name)
         self._clock = "count"
         self._reopen()
         return sum(1 for _ in self._packets())
 
     def _worth_seeking(self) -> bool:
+        """Whether a key frame lies between here and the target, so that frames can be skipped."""
         if self._clock == "count" or not self._next or self._next.stamp > self._target:
             return False
         index, target = self._stream.index_entries, int(self._target / self._tick)
@@ -194,6 +200,7 @@ class Playback:
         """Starts decoding at the next key frame, unless that is after `latest`."""
         packets = itertools.dropwhile(lambda p: not p.is_keyframe, self._packets(hidden=True))
         key = next(packets, None)
+        # A start of NaN is never early enough.
         if key is None or (latest < math.inf and not self._span(key)[0] <= latest):
             return False
         self._frames = self._stamped(self._decoded(itertools.chain([key], packets)))
@@ -221,7 +228,8 @@ class Playback:
             try:
                 frames = codec.decode(packet)
             except av.FFmpegError:
-                if (damaged := damaged + 1) > _MAX_DAMAGED:
+                damaged += 1
+                if damaged > _MAX_DAMAGED:
                     raise Unreadable("damaged: part of it cannot be decoded") from None
                 if not self._warned:
                     log.warning("%s has damaged frames; their neighbours stand in.", self._name)

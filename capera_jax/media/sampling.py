@@ -43,7 +43,8 @@ def event_rows(start: float, end: float, duration: float, rows: int) -> range:
     """The feature rows that an event touches, in proportion to the duration; at least one."""
     per_second = rows / duration if duration > 0 else 0
     first = min(math.floor(start * per_second + 1e-6), rows - 1)
-    return range(first, min(max(math.ceil(end * per_second - 1e-6), first + 1), rows))
+    stop = min(math.ceil(end * per_second - 1e-6), rows)
+    return range(first, max(stop, first + 1))
 
 
 def pieces(rows: range, size: int) -> list[range]:

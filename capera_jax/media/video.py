@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO, NamedTuple, Self
 
 import av
 import numpy as np
@@ -23,26 +23,54 @@ Frame = UInt8[np.ndarray, "size size 3"]
 
 _PHOTO_FORMATS = ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
 _DECODE_ALL_SECONDS = 30
+_EXACT_COLOURS = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+class _Orientation(NamedTuple):
+    """What makes a stored frame upright, in this order."""
+
+    transpose: bool = False
+    mirror: bool = False  # Left to right.
+    flip: bool = False  # Top to bottom.
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> Self:
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
+        return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
+
+    def upright(self, pixels: Frame) -> Frame:
+        pixels = pixels.swapaxes(0, 1) if self.transpose else pixels
+        pixels = np.fliplr(pixels) if self.mirror else pixels
+        return np.flipud(pixels) if self.flip else pixels
 
 
 class Video:
     """An open video, for one thread at a time. A photo is a video of one frame and no duration."""
+
+    duration: float
+    sides: tuple[int, int]  # The width and height of its first frame, upright and as decoded.
 
     def __init__(self, media: Media, name: str | None = None, alone: bool = True) -> None:
         """A video that is read `alone` is decoded on all cores; one of many takes one core."""
         self.name = name or ("the clip" if isinstance(media, bytes) else str(media))
         self._source: Image.Image | Playback
         self._in_use, self._closed = threading.Lock(), False
-        with self._explained(), contextlib.ExitStack() as stack:
+        with self._reading(), contextlib.ExitStack() as stack:
             file = stack.enter_context(_open(media))
             check_whole(file)
             if photo := _read_photo(file):
-                self._source, self.duration = photo, 0.0
+                self._source, self.duration, self.sides = photo, 0.0, photo.size
             else:
                 self._source = Playback(file, self.name, threaded=alone)
                 stack.callback(self._source.close)
                 self.duration = self._source.duration
-                self._orientation = _orientation(self._source.at(0))
+                first = self._source.at(0)
+                self._orientation = _Orientation.of(first)
+                stored = first.width, first.height
+                self.sides = stored[::-1] if self._orientation.transpose else stored
             self._resources = stack.pop_all()
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
@@ -52,19 +80,19 @@ class Video:
             yield from (pixels.copy() for _ in times)
             return
         scaler, shown = VideoReformatter(), None
-        flags = Interpolation[resample.upper()] | Interpolation.ACCURATE_RND
-        flags |= Interpolation.FULL_CHR_H_INT
+        how = Interpolation[resample.upper()] | _EXACT_COLOURS
         for time in times:
-            with self._explained():
-                if (frame := self._source.at(time)) is not shown:
-                    rgb = scaler.reformat(frame, size, size, "rgb24", None, None, flags, threads=1)
-                    shown, pixels = frame, _upright(rgb.to_ndarray(), *self._orientation)
+            with self._reading():
+                frame = self._source.at(time)
+                if frame is not shown:
+                    rgb = scaler.reformat(frame, size, size, "rgb24", interpolation=how, threads=1)
+                    shown, pixels = frame, self._orientation.upright(rgb.to_ndarray())
             yield pixels.copy()
 
     def check(self) -> None:
         """Looks for damage: in every frame of a clip, and at a few places in a long video."""
         if isinstance(self._source, Playback):
-            with self._explained():
+            with self._reading():
                 if self.duration <= _DECODE_ALL_SECONDS:
                     self._source.decode_all()
                 else:
@@ -84,7 +112,8 @@ class Video:
         self.close()
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _reading(self) -> Iterator[None]:
+        """Keeps `close` waiting, and puts the video's name to any failure."""
         try:
             with self._in_use:
                 if self._closed:
@@ -135,17 +164,3 @@ def _read_photo(file: BinaryIO) -> Image.Image | None:
     if image.mode.startswith("I;16"):  # Pillow would clip these to white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image.convert("RGB")
-
-
-def _orientation(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
-    """Whether to transpose, then mirror left to right, then top to bottom."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return False, False, False
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-    return (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
-
-
-def _upright(pixels: np.ndarray, transpose: bool, mirror: bool, flip: bool) -> Frame:
-    pixels = pixels.swapaxes(0, 1) if transpose else pixels
-    return pixels[:: -1 if flip else 1, :: -1 if mirror else 1]

@@ -56,12 +56,12 @@ class Flags(NamedTuple):
 
 
 @jax.custom_jvp
-def gate(x: Array, value: Float[Array, ""], gradient: Float[Array, ""]) -> Array:
+def scaled(x: Array, value: Float[Array, ""], gradient: Float[Array, ""]) -> Array:
     """`x` times `value`, whose gradient is multiplied by `gradient` instead."""
     return x * value
 
 
-gate.defjvp(lambda primals, tangents: (gate(*primals), tangents[0] * primals[2]))
+scaled.defjvp(lambda primals, tangents: (scaled(*primals), tangents[0] * primals[2]))
 
 
 class DncEncoder(nn.Module):
@@ -94,7 +94,7 @@ class DncEncoder(nn.Module):
         """Each event's vector, and each lane's state after its last valid step."""
         lanes, _, features = inputs.features.shape
         gates = 4 * self.controller
-        both = self.read_heads * self.slot_width + self.controller
+        reads_and_hidden = self.read_heads * self.slot_width + self.controller
         interface = sum(memory.interface_sizes(self.slot_width, self.read_heads))
 
         def kernel(name: str, rows: int, columns: int, axis: str | None = None) -> Any:
@@ -109,7 +109,7 @@ class DncEncoder(nn.Module):
             self.param("interface_bias", nn.initializers.zeros, (interface,)),
         )
         kernels = {
-            "gates": kernel("gates", both, gates).astype(self.dtype),
+            "gates": kernel("gates", reads_and_hidden, gates).astype(self.dtype),
             "interface": kernel("interface", self.controller, interface).astype(self.dtype),
         }
         chunk, sequences = self.schedule(inputs, key)
@@ -121,14 +121,15 @@ class DncEncoder(nn.Module):
             sequences,
         )
         last = jnp.take_along_axis(outputs.swapaxes(0, 1), inputs.ends[..., None], 1)
-        last = last.reshape(-1, 1, both).astype(self.dtype)
-        return last @ kernel("output", both, self.width, "mlp").astype(self.dtype), carry  # Eq. 9.
+        last = last.reshape(-1, 1, reads_and_hidden).astype(self.dtype)
+        output_kernel = kernel("output", reads_and_hidden, self.width, "mlp").astype(self.dtype)
+        return last @ output_kernel, carry  # Eq. 9.
 
     @nn.nowrap
     def schedule(self, inputs: Lanes, key: PRNGKeyArray | None) -> tuple[int, Sequences]:
         """The steps in a chunk, and what the loops go through, with dropout's masks drawn."""
         lanes, time, features = inputs.features.shape
-        # The root needs the least memory. Under 128 rows, the features' product is slow.
+        # A square root needs the least memory. Under 128 rows, the features' product is slow.
         chunk = min(self.chunk or max(math.isqrt(time), 128 // lanes), time)
         flags = partial(Flags, inputs.video_start, inputs.event_start, inputs.valid)
         draw = partial(self.masks, features, key)
@@ -177,11 +178,11 @@ class DncEncoder(nn.Module):
     def step(self, tape: Tape, old: Carry, inputs: tuple[Array, ...]) -> tuple[Carry, Array]:
         """One step of one lane."""
         mask, video_start, event_start, valid = inputs
-        forget = video_start if self.context else event_start
-        cut = forget if self.cross_gradients else event_start
+        forget = video_start if self.context else event_start  # Empties the memory.
+        cut = forget if self.cross_gradients else event_start  # Stops the gradient.
         # Factors fuse into the passes over the memory; `where` would slow those down.
         keep, flow = settled((1.0 - forget, 1.0 - cut))
-        state = jax.tree.map(lambda x: gate(x, keep, flow), old.memory)
+        state = jax.tree.map(lambda x: scaled(x, keep, flow), old.memory)
         cell, hidden = (jnp.where(event_start, 0, x) for x in (old.cell, old.hidden))
 
         i, f, g, o = jnp.split(tape.linear("gates", jnp.append(state.reads, hidden)), 4)  # Eq. 8.

@@ -50,12 +50,23 @@ class Interface(NamedTuple):
 
 def empty(lanes: int, slots: int, width: int, heads: int) -> Memory:
     """An all-zero memory for each lane."""
-    row = (slots,)
-    shapes = (slots, width), row, row, (slots, slots), row, (heads, slots), (heads, width)
-    return Memory(*(jnp.zeros((lanes, *shape), jnp.float32) for shape in shapes))
+
+    def zeros(*shape: int) -> Array:
+        return jnp.zeros((lanes, *shape), jnp.float32)
+
+    return Memory(
+        matrix=zeros(slots, width),
+        usage=zeros(slots),
+        precedence=zeros(slots),
+        links=zeros(slots, slots),
+        write_weights=zeros(slots),
+        read_weights=zeros(heads, slots),
+        reads=zeros(heads, width),
+    )
 
 
 def interface_sizes(width: int, heads: int) -> tuple[int, ...]:
+    """How many numbers each field of `Interface` takes, in order."""
     return heads * width, heads, width, 1, width, width, heads, 1, 1, 3 * heads
 
 

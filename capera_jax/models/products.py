@@ -52,6 +52,7 @@ def outer(left: Float[Array, "few n"], right: Float[Array, "few m"]) -> Float[Ar
     return reduce(jnp.add, (a[:, None] * b for a, b in pairs))
 
 
+# Each forward pass keeps its operands, `x`. Each backward pass takes them and the cotangent, `d`.
 settled.defvjp(lambda x: (settled(x), None), lambda _, d: (settled(d),))
 mix.defvjp(lambda *x: (mix(*x), x), lambda x, d: (match(d, x[1]), outer(x[0], d)))
 match.defvjp(lambda *x: (match(*x), x), lambda x, d: (mix(d, x[1]), outer(d, x[0])))

@@ -54,9 +54,8 @@ class Siglip(Backbone):
         x = self.normalise(frames)[:, :, : grid * patch, : grid * patch]
         x = x.reshape(-1, grid, patch, grid, patch * 3).swapaxes(2, 3)
         x = x.reshape(len(x), grid * grid, -1)
-        x = transform(
-            self, dense(self.width, (None, "embed"), "patches", self.dtype)(x), self.remat
-        )
+        x = dense(self.width, (None, "embed"), "patches", self.dtype)(x)
+        x = transform(self, x, self.remat)
 
         # A learnt probe is the one query that pools the patches.
         probe = self.param("probe", small_normal, (1, 1, self.width)).astype(self.dtype)

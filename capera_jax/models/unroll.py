@@ -114,27 +114,28 @@ def map_chunks(
 
 
 def take(tree: PyTree, index: Array | int, axis: int = 0) -> PyTree:
-    return jax.tree.map(
-        lambda x: lax.dynamic_index_in_dim(x, index, axis, False, allow_negative_indices=False),
-        tree,
-    )
+    """One row of each array."""
+
+    def row_of(x: Array) -> Array:
+        return lax.dynamic_index_in_dim(x, index, axis, False, allow_negative_indices=False)
+
+    return jax.tree.map(row_of, tree)
 
 
 def put(tree: PyTree, index: Array | int, rows: PyTree, axis: int = 0) -> PyTree:
-    return jax.tree.map(
-        lambda x, y: lax.dynamic_update_index_in_dim(
-            x, y, index, axis, allow_negative_indices=False
-        ),
-        tree,
-        rows,
-    )
+    """The arrays with one row of each replaced."""
+
+    def with_row(x: Array, row: Array) -> Array:
+        return lax.dynamic_update_index_in_dim(x, row, index, axis, allow_negative_indices=False)
+
+    return jax.tree.map(with_row, tree, rows)
 
 
-def stack_of(count: int, tree: PyTree) -> PyTree:
+def zero_rows(count: int, tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), tree)
 
 
-class Span(NamedTuple):
+class Chunk(NamedTuple):
     """A chunk's steps, and the start of the window that holds them.
 
     The last window slides back to fit, which spares a padded copy of the features.
@@ -150,13 +151,13 @@ def count_chunks(model: Recurrence, data: Sequences) -> int | Int[Array, ""]:
     return -(-length // model.chunk)
 
 
-def open_chunk(model: Recurrence, data: Sequences, index: Any) -> tuple[Span, Any]:
-    """A chunk's span, and the features and flags in its window."""
+def open_chunk(model: Recurrence, data: Sequences, index: Any) -> tuple[Chunk, Any]:
+    """Where a chunk lies, and the features and flags in its window."""
     first = index * model.chunk
     start = jnp.minimum(first, data.features.shape[1] - model.chunk)
     window = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, model.chunk, 1), data[:2])
     steps = model.chunk if data.length is None else jnp.minimum(model.chunk, data.length - first)
-    return Span(first, steps, start), window
+    return Chunk(first, steps, start), window
 
 
 def advance(
@@ -189,20 +190,21 @@ def forward(
 
     def run_chunk(index: Array, loop: Any) -> Any:
         state, records, checkpoints = loop
-        span, window = open_chunk(model, data, index)
+        chunk, window = open_chunk(model, data, index)
         fed = model.feed(weights, *window)
 
         def record(count: Array, loop: Any) -> Any:
-            t = span.first + count
-            state, row = run_step(fed, loop[0], t - span.window)
-            return state, put(loop[1], t, row)
+            state, records = loop
+            t = chunk.first + count
+            state, row = run_step(fed, state, t - chunk.window)
+            return state, put(records, t, row)
 
         checkpoints = put(checkpoints, index, state) if save else None
-        return *lax.fori_loop(0, span.steps, record, (state, records)), checkpoints
+        return *lax.fori_loop(0, chunk.steps, record, (state, records)), checkpoints
 
     fed = jax.eval_shape(model.feed, weights, *open_chunk(model, data, 0)[1])
-    records = stack_of(time, jax.eval_shape(run_step, fed, state, 0)[1])
-    checkpoints = stack_of(-(-time // model.chunk), state) if save else None
+    records = zero_rows(time, jax.eval_shape(run_step, fed, state, 0)[1])
+    checkpoints = zero_rows(-(-time // model.chunk), state) if save else None
     state, (outputs, notes), checkpoints = lax.fori_loop(
         0, count_chunks(model, data), run_chunk, (state, records, checkpoints)
     )
@@ -222,7 +224,7 @@ def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
     def rewind_chunk(count: Array, loop: Any) -> Any:
         d_state, totals, d_features, states = loop
         index = chunks - 1 - count
-        span, (features, flags) = open_chunk(model, data, index)
+        chunk, (features, flags) = open_chunk(model, data, index)
         offsets, pull_feed, further = jax.vjp(
             lambda *x: model.feed(*x, flags), weights, features, has_aux=True
         )
@@ -230,36 +232,40 @@ def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
         zeros = jax.tree.map(jnp.zeros_like, take(offsets, 0, 1))
 
         def redo(t: Array, state: PyTree, offsets: Named) -> Any:
-            inputs = take(further, t - span.window, 1)
+            inputs = take(further, t - chunk.window, 1)
             return advance(model, kernels, state, offsets, inputs, take(notes, t))
 
         def replay(count: Array, loop: Any) -> Any:
-            (state, _), _ = redo(span.first + count, loop[0], zeros)
+            state, states = loop
+            (state, _), _ = redo(chunk.first + count, state, zeros)
             state = settled(state)  # Or it is computed twice, from a copy of the one before.
-            return state, put(loop[1], count + 1, state)
+            return state, put(states, count + 1, state)
 
         def rewind(count: Array, loop: Any) -> Any:
-            t = span.first + span.steps - 1 - count
-            state = take(states, t - span.first)
+            d_state, rows = loop
+            t = chunk.first + chunk.steps - 1 - count
+            state = take(states, t - chunk.first)
             _, pull, (_, operands) = jax.vjp(partial(redo, t), state, zeros, has_aux=True)
-            d_state, d_offsets = pull((loop[0], take(d_outputs, t)))
-            return d_state, put(loop[1], t - span.window, (operands, d_offsets), 1)
+            d_state, d_offsets = pull((d_state, take(d_outputs, t)))
+            return d_state, put(rows, t - chunk.window, (operands, d_offsets), 1)
 
         state = take(checkpoints, index)
-        _, states = lax.fori_loop(0, span.steps - 1, replay, (state, put(states, 0, state)))
+        _, states = lax.fori_loop(0, chunk.steps - 1, replay, (state, put(states, 0, state)))
         shape = features.shape[:2]
         operands = {name: jnp.zeros((*shape, len(k)), k.dtype) for name, k in kernels.items()}
         rows = operands, jax.tree.map(jnp.zeros_like, offsets)
-        d_state, rows = lax.fori_loop(0, span.steps, rewind, (d_state, rows))
+        d_state, rows = lax.fori_loop(0, chunk.steps, rewind, (d_state, rows))
 
-        d_weights, d_window = pull_feed(rows[1])
-        totals = jax.tree.map(jnp.add, totals, (d_weights, jax.tree.map(kernel_gradient, *rows)))
-        d_window += lax.dynamic_slice_in_dim(d_features, span.window, model.chunk, 1)
-        d_features = lax.dynamic_update_slice_in_dim(d_features, d_window, span.window, 1)
+        operands, d_offsets = rows
+        d_weights, d_window = pull_feed(d_offsets)
+        d_kernels = jax.tree.map(kernel_gradient, operands, d_offsets)
+        totals = jax.tree.map(jnp.add, totals, (d_weights, d_kernels))
+        d_window += lax.dynamic_slice_in_dim(d_features, chunk.window, model.chunk, 1)
+        d_features = lax.dynamic_update_slice_in_dim(d_features, d_window, chunk.window, 1)
         return d_state, totals, d_features, states
 
     totals = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), (weights, kernels))
-    states = stack_of(model.chunk, d_state)  # Every chunk reuses it, so it is zeroed only once.
+    states = zero_rows(model.chunk, d_state)  # Every chunk reuses it, so it is zeroed only once.
     d_state, totals, d_features, _ = lax.fori_loop(
         0, chunks, rewind_chunk, (d_state, totals, jnp.zeros_like(data.features), states)
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)  # Seconds.
 TICKS = 5  # The most intervals on an axis.
+SLACK = 1e-9  # So that rounding neither loses a tick at an end nor widens the step.
 
 
 class Tick(NamedTuple):
@@ -50,6 +51,7 @@ class Axis(NamedTuple):
     def ticks(
         self, spacing: Callable[[float], float] = round_step, label: Callable[[float], str] = number
     ) -> list[Tick]:
-        step = spacing((self.high - self.low) / TICKS * (1 - 1e-9))
-        counts = range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
-        return [Tick(self.place(count * step), label(count * step)) for count in counts]
+        step = spacing((self.high - self.low) / TICKS * (1 - SLACK))
+        first, last = math.ceil(self.low / step - SLACK), math.floor(self.high / step + SLACK)
+        values = [count * step for count in range(first, last + 1)]
+        return [Tick(self.place(value), label(value)) for value in values]

@@ -30,13 +30,15 @@ def curves(history: Sequence[Mapping[str, Any]], step: int) -> list[Curve]:
     x_ticks = x.ticks(whole_step)
     drawn = []
     for key, title in TITLES.items():
-        if not (logged := series(history, key)):
+        logged = series(history, key)
+        if not logged:
             continue
         groups = np.array_split(np.array(logged), min(len(logged), MAX_POINTS))
         steps, values = np.array([group.mean(0) for group in groups]).T
         y = Axis.around(values)
         points = np.stack([x.place(steps), y.place(values)], 1).tolist()
-        drawn.append(Curve(title, points, x_ticks, y.ticks(), logged[-1][1], x.place(step)))
+        _, last = logged[-1]
+        drawn.append(Curve(title, points, x_ticks, y.ticks(), last, x.place(step)))
     return drawn
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from capera_jax.media.finding import FEATURE_SUFFIXES
 from capera_jax.report.page import render
 from capera_jax.report.strips import FRAMES, Strip, strips
 from capera_jax.report.timeline import Timeline, timeline
@@ -21,21 +22,24 @@ class Flight(NamedTuple):
     rows: list[tuple[Caption, Strip]]
 
 
+def _has_frames(caption: Caption) -> bool:
+    return Path(caption.file).suffix.lower() not in FEATURE_SUFFIXES
+
+
 def flight_page(captions: Sequence[Caption]) -> str:
     """Every caption is listed. With many, each gets fewer frames, and then only some get one."""
-    visible = [row for row, c in enumerate(captions) if Path(c.file).suffix.lower() != ".npy"]
+    visible = [row for row, caption in enumerate(captions) if _has_frames(caption)]
     count = min(max(MAX_FRAMES // max(len(visible), 1), 1), FRAMES)
     spread = np.linspace(0, len(visible) - 1, min(len(visible), MAX_FRAMES))
     pictured = {visible[round(place)] for place in spread}
     flights, photos = [], []
-    for file, group in itertools.groupby(enumerate(captions), lambda pair: pair[1].file):
-        own = dict(group)
-        spans = {row: (caption.start, caption.end) for row, caption in own.items()}
-        wanted = [row for row in own if row in pictured]
+    for file, group in itertools.groupby(range(len(captions)), lambda row: captions[row].file):
+        spans = {row: (captions[row].start, captions[row].end) for row in group}
+        wanted = [row for row in spans if row in pictured]
         made = strips(Path(file), file, [spans[row] for row in wanted], count) if wanted else []
-        found = dict(zip(wanted, made, strict=True))
-        rows = [(caption, found.get(row, Strip())) for row, caption in own.items()]
-        if any(caption.end for caption in own.values()):
+        strip_of = dict(zip(wanted, made, strict=True))
+        rows = [(captions[row], strip_of.get(row, Strip())) for row in spans]
+        if any(end for _, end in spans.values()):
             flights.append(Flight(file, timeline(list(spans.values())), rows))
         else:
             photos += rows

@@ -19,23 +19,12 @@ class Strip:
     problem: str = ""
 
 
-class Thumbnails(Video):
-    """A video whose frames keep their shape, where a model's are squeezed to a square."""
-
-    def __init__(self, media: Media, name: str) -> None:
-        super().__init__(media, name)
-        if isinstance(self._source, Image.Image):
-            sides = self._source.size
-        else:
-            frame, transposed = self._source.at(0), self._orientation[0]
-            sides = (frame.height, frame.width) if transposed else (frame.width, frame.height)
-        width, height = (max(round(SIDE * side / max(sides)), 1) for side in sides)
-        self._size = width, height
-
-    def strip(self, start: float, end: float, count: int) -> Strip:
-        times = clip_times(start, min(end, self.duration), count if self.duration else 1)
-        frames = map(Image.fromarray, self.frames(times, SIDE, "bicubic"))
-        return Strip([data_uri(frame.resize(self._size), "jpeg", quality=70) for frame in frames])
+def _strip(video: Video, start: float, end: float, count: int) -> Strip:
+    """The frames come squeezed to a square, as for a model, and get their own shape back."""
+    width, height = (max(round(SIDE * side / max(video.sides)), 1) for side in video.sides)
+    times = clip_times(start, min(end, video.duration), count if video.duration else 1)
+    squares = map(Image.fromarray, video.frames(times, SIDE, "bicubic"))
+    return Strip([data_uri(image.resize((width, height)), "jpeg", quality=70) for image in squares])
 
 
 def strips(
@@ -44,9 +33,9 @@ def strips(
     """One for each span. From where the video cannot be read, they say why."""
     made: list[Strip] = []
     try:
-        with Thumbnails(media, name) as video:
+        with Video(media, name) as video:
             for start, end in spans:
-                made.append(video.strip(start, end, count))
+                made.append(_strip(video, start, end, count))
     except MediaError as error:
         made += [Strip(problem=str(error))] * (len(spans) - len(made))
     return made

@@ -21,9 +21,11 @@ class Timeline(NamedTuple):
 def timeline(spans: Sequence[tuple[float, float]], duration: float = 0) -> Timeline:
     """Each span takes the first lane that is free at its start."""
     axis = Axis(0, max(duration, *(end for _, end in spans)) or 1)
-    bars, ends = [], dict[int, float]()
+    bars = []
+    busy_until: dict[int, float] = {}
     for start, end in spans:
-        lane = next((lane for lane, busy in ends.items() if busy <= start), len(ends))
-        ends[lane] = end
+        free = [lane for lane, until in busy_until.items() if until <= start]
+        lane = free[0] if free else len(busy_until)
+        busy_until[lane] = end
         bars.append(Bar(axis.place(start), axis.place(end - start), lane))
     return Timeline(bars, axis.ticks(clock_step, clock))

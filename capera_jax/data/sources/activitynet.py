@@ -1,6 +1,7 @@
 """Timed sentences in ActivityNet's format, with the videos or with features of them."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
 from capera_jax.annotations.official import (
@@ -24,7 +25,7 @@ VAL_FRACTION = 0.05
 def list_activitynet(root: Path) -> Listing:
     if absent := [name for name in ("train.json", "val_1.json") if not (root / name).is_file()]:
         raise _no_data(root, " or ".join(absent))
-    links, features = _find_media(root)
+    links, features = _links(root)
 
     names = [name for name in ("train.json", "val_1.json", "val_2.json") if (root / name).exists()]
     written = {name: read_activitynet(root / name, repair=False)[0] for name in names}
@@ -53,14 +54,17 @@ def _entry(key: str, video: Timeline, links: dict[str, Link]) -> Entry:
     return Entry(key, media or Missing(key, expected=True), video.events, duration=video.duration)
 
 
-def _find_media(root: Path) -> tuple[dict[str, Link], bool]:
+def _links(root: Path) -> tuple[dict[str, Link], bool]:
     """Each video's file, and whether those are features."""
     paths = sorted(walk(root))
-    hdf5, arrays, videos = (
-        [path for path in paths if path.suffix.lower() in suffixes and path.is_file()]
-        for suffixes in ({".h5", ".hdf5"}, FEATURE_SUFFIXES, VIDEO_SUFFIXES)
-    )
-    if not (chosen := hdf5 or arrays or videos):
+
+    def ending_in(suffixes: Collection[str]) -> list[Path]:
+        return [path for path in paths if path.suffix.lower() in suffixes and path.is_file()]
+
+    hdf5, arrays = ending_in({".h5", ".hdf5"}), ending_in(FEATURE_SUFFIXES)
+    videos = ending_in(VIDEO_SUFFIXES)
+    chosen = hdf5 or arrays or videos
+    if not chosen:
         raise _no_data(root, "feature file or video")
     if len(hdf5) > 1:
         raise InputError(f"{root} holds several HDF5 files: {some(hdf5)}. Keep only one there.")
@@ -73,9 +77,10 @@ def _find_media(root: Path) -> tuple[dict[str, Link], bool]:
     for path in chosen:
         link = Link(path.relative_to(root).as_posix(), stamp(path))
         # Two copies of a video show the same thing; two feature files may not, as RGB and flow.
-        if links.setdefault(path.stem, link) is not link and arrays:
+        if arrays and path.stem in links:
             both = f"{links[path.stem].path} and {link.path}"
             raise InputError(f"{root} holds both {both}. Keep one set of features there.")
+        links.setdefault(path.stem, link)
     return links, bool(arrays)
 
 

@@ -67,9 +67,10 @@ def _hold_out(entries: Iterable[Entry]) -> tuple[list[Entry], list[Entry]]:
 
 
 def _key(path: str) -> tuple[str, str]:
-    """The archive's names have a space before the extension, which the ids lack."""
-    *_, folder, _, name = ["", "", *path.replace("\\", "/").replace(" ", "").lower().split("/")]
-    return folder, name
+    """The split's folder and the id, of a path that ends in `<folder>/<class>/<id>`."""
+    # The archive's names have a space before the extension, which the ids lack.
+    parts = path.replace("\\", "/").replace(" ", "").lower().split("/")
+    return (parts[-3] if len(parts) >= 3 else ""), parts[-1]
 
 
 def _is_clip(path: str) -> bool:
@@ -121,5 +122,5 @@ def _captions(split: str, root: Path, downloads: Path) -> Path:
         raise InputError(
             f"Cannot download {url}: {error}. Fetch it some other way and put it in {root}."
         ) from None
-    write_bytes(path, content)
-    return path
+    write_bytes(downloads / name, content)
+    return downloads / name

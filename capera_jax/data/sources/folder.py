@@ -53,7 +53,7 @@ def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived)
     """Changes when the listing would. It asks for the listing only if the metadata is new."""
     root = folder_root(source)
     metadata = [
-        (folder, path.name, path.is_file() and os.access(path, os.R_OK) and files.file_digest(path))
+        (folder, path.name, _content(path))
         for folder, path in metadata_files(source).items()
         if path
     ]
@@ -64,11 +64,16 @@ def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived)
     def state(name: str) -> str:
         try:
             return stamp(os.path.join(root, name))  # noqa: PTH118  # A Path takes twice as long.
-        except (OSError, ValueError):
+        except (OSError, ValueError):  # It is missing, or its name is spelled in another way.
             return f"{_media(root, name).stamp}?"
 
     names = derived.of("folders").value("files", listed, metadata)
     return files.digest([metadata, [state(name) for name in names]])
+
+
+def _content(path: Path) -> str | None:
+    """None for a file that cannot be read, which the listing then explains."""
+    return files.file_digest(path) if path.is_file() and os.access(path, os.R_OK) else None
 
 
 def _media(root: Path, name: str, link: bool = False) -> Clip | Link | Missing:

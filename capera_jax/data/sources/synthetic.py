@@ -60,7 +60,8 @@ def _story(rng: random.Random) -> _Scene:
     colour, which = rng.choice(list(COLOURS)), "a"
     shots, captions = [], []
     for _ in range(rng.randint(3, 5)):
-        shots.append(shot := _shot(rng, colour, "car", radius=20, seconds=2))
+        shot = _shot(rng, colour, "car", radius=20, seconds=2)
+        shots.append(shot)
         captions.append((f"{which} {colour} car drives over the {shot.ground}",))
         which = rng.choice(["the same", "another"])
         if which == "another":
