@@ -10,7 +10,7 @@ import capera_jax
 from benchmarks.data import DATA
 from benchmarks.peer import device
 from capera_jax import build
-from capera_jax.annotations.official import read_capera
+from capera_jax.annotations.readers import read_annotations
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.runs.config import assign
 from capera_jax.sharding import make_mesh
@@ -24,7 +24,8 @@ class Setting:
 
     def __init__(self, fields: dict[str, Any] | None = None) -> None:
         self.config: ConfigDict = assign(capera_jax.get_config("timesformer"), fields or {})
-        self.clips = list(read_capera(DATA / "capera" / "CapERA_DATASET_train.json").values())
+        videos = read_annotations(DATA / "capera" / "CapERA_DATASET_train.json")
+        self.clips = [video.events[0].captions for video in videos.values()]
         captions = [caption for clip in self.clips for caption in clip]
         self.vocabulary: Vocabulary = build.vocabulary(self.config, captions)
         limit = self.config.decoder.max_tokens + 1

@@ -12,7 +12,7 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from benchmarks.data import DATA
 from benchmarks.timing import race
 from capera_jax.annotations.documents import read_json
-from capera_jax.annotations.official import read_capera
+from capera_jax.annotations.readers import read_annotations
 from capera_jax.metrics.scoring import corpus_scores
 
 Captions = Mapping[str, Sequence[str]]
@@ -40,7 +40,8 @@ def peer_scores(predictions: Mapping[str, str], references: Captions) -> dict[st
 
 def run() -> dict[str, float]:
     """Both sides start from raw text in every round; ours also draws its bootstrap interval."""
-    references = read_capera(DATA / "capera" / "CapERA_DATASET_test.json")
+    videos = read_annotations(DATA / "capera" / "CapERA_DATASET_test.json")
+    references = {name: video.events[0].captions for name, video in videos.items()}
     rows = read_json(DATA / "reference_scores" / "capera_predictions.json")
     predictions = {row["image_id"]: row["caption"] for row in rows}
     return race(

@@ -21,7 +21,7 @@ import numpy as np
 
 from benchmarks.data import DATA
 from benchmarks.timing import peak_memory_gb
-from capera_jax.annotations.official import read_activitynet, read_capera
+from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.data.sources.rendering import Shot, render
 
@@ -33,7 +33,7 @@ def write_era(folder: Path, clip: Callable[[str, str], bytes]) -> None:
         for split, name in (("train", "Tra"), ("test", "Test")):
             captions = f"CapERA_DATASET_{split}.json"
             shutil.copyfile(DATA / "capera" / captions, folder / captions)
-            for key in read_capera(folder / captions):
+            for key in read_annotations(folder / captions):
                 path = f"Videos/{name}/{key.rpartition('_')[0]}/{key.replace('.mp4', ' .mp4')}"
                 archive.writestr(path, clip(split, key))
 
@@ -54,7 +54,7 @@ def write_activitynet(folder: Path, width: int = 500) -> None:
     durations: dict[str, float] = {}
     for name in ("train.json", "val_1.json", "val_2.json"):
         shutil.copyfile(DATA / "activitynet" / name, folder / name)
-        durations |= {k: v.duration for k, v in read_activitynet(folder / name)[0].items()}
+        durations |= {k: v.duration for k, v in read_annotations(folder / name).items()}
     rng = np.random.default_rng(0)
     with h5py.File(folder / "sub_activitynet_v1-3.c3d.hdf5", "w") as file:
         for key, duration in durations.items():

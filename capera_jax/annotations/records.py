@@ -1,6 +1,9 @@
 """What every data set is made of, whatever files it came from."""
 
+import math
 from dataclasses import dataclass
+
+from capera_jax.files import digest
 
 SPLITS = ("train", "val", "test")
 
@@ -15,6 +18,18 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Annotation:
+    """All that a caption file says of one video. A whole clip is an event that ends at inf."""
+
+    events: tuple[Event, ...]
+    duration: float = math.inf  # Where the file gives none.
+    split: str | None = None
+
+
+Annotations = dict[str, Annotation]  # By video id, in the order of the file.
+
+
+@dataclass(frozen=True)
 class Example:
     """A video and its events in order of time. A clip is a video with one event."""
 
@@ -23,3 +38,12 @@ class Example:
     duration: float
     events: tuple[Event, ...]
     label: str = ""  # The class, where the data set has classes; for reports only.
+
+
+def whole_clip(captions: tuple[str, ...]) -> Annotation:
+    return Annotation((Event(0, math.inf, captions),))
+
+
+def stable_fraction(name: str) -> float:
+    """A number in [0, 1) that depends on the name alone, so adding files moves no other."""
+    return int(digest(name), 16) / 16**16

@@ -48,24 +48,32 @@ class SegmentsFile:
             entry = next((entry[name] for name in names if name in entry), None)
             if entry is None:
                 raise MediaError(f"{path}: {self.name} lists no segments under {path.stem!r}.")
-        fields = entry if isinstance(entry, dict) else {"timestamps": entry}
         try:
-            pairs = [self._pair(pair) for pair in fields["timestamps"]]
-            duration = float(fields["duration"]) if "duration" in fields else None
-            numbers = [*itertools.chain(*pairs), duration or 0]
-            if not pairs or not all(0 <= number < math.inf for number in numbers):
-                raise ValueError("no segments, or a time that is negative or not finite")
+            return _segments(entry if isinstance(entry, dict) else {"timestamps": entry})
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{self.name}: cannot read the segments for {path.name} ({error}).\n"
                 "Write them in seconds, as [[0, 12.5], [12.5, 30]]."
             ) from error
-        return Segments(sorted(pairs), duration)
 
-    @staticmethod
-    def _pair(pair: Any) -> Span:
-        if isinstance(pair, str):
-            raise ValueError(f"{pair!r} is not a pair")
-        start, end = (pair["start"], pair["end"]) if isinstance(pair, dict) else pair
-        # ActivityNet's own files have reversed pairs; they are turned round, as in training.
-        return min(float(start), float(end)), max(float(start), float(end))
+
+def _segments(fields: dict[str, Any]) -> Segments:
+    spans = sorted(map(_span, fields["timestamps"]))
+    if not spans:
+        raise ValueError("there are none")
+    return Segments(spans, _time(fields["duration"]) if "duration" in fields else None)
+
+
+def _span(pair: Any) -> Span:
+    if isinstance(pair, str):
+        raise ValueError(f"{pair!r} is not a pair")
+    ends = (pair["start"], pair["end"]) if isinstance(pair, dict) else pair
+    # ActivityNet's own files have reversed pairs; they are turned round, as in training.
+    start, end = sorted(map(_time, ends))
+    return start, end
+
+
+def _time(value: Any) -> float:
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"{value!r} is negative or not finite")
+    return float(value)

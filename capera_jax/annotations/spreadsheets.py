@@ -11,11 +11,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from capera_jax.annotations import values
 from capera_jax.errors import InputError
 
 _SEPARATORS = ",;\t|"
-_MEDIA = r"\.(?i:mp4|m4v|mov|avi|mkv|webm|m?ts|jpe?g|png|tiff?|webp)"
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_MEDIA_SUFFIX = r"\.(?i:mp4|m4v|mov|avi|mkv|webm|m?ts|jpe?g|png|tiff?|webp)"
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+# 1.234,5 and 0:01,5; 0,250 and 1234,567; 1,5 and 1,2345. None can be a thousands separator.
+_DECIMAL_COMMA = re.compile(r"(.*[.:]\d+|0|\d{4,}),\d+|[\d\s]+,(\d\d?|\d{4,})")
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def table_rows(
@@ -23,6 +27,8 @@ def table_rows(
 ) -> Iterator[tuple[int, list[tuple[str, str]]]]:
     """Each row's line, and its cells beside their headings. Nothing, if there is no header."""
     lines = text.split("\n")
+    # The separator is the one that makes a header of some line. A sniffer, which counts
+    # characters, takes the commas of captions and of numbers for it.
     for first, separator in itertools.product(range(len(lines)), _SEPARATORS):
         if is_header(header := _loose_cells(lines[first], separator)):
             break
@@ -39,7 +45,7 @@ def table_rows(
             yield line, _under_headings(cells, header, separator, f"{path}, line {line}")
 
 
-def listed(cell: str, where: str) -> Any:
+def as_list(cell: str, where: str) -> Any:
     """The list in a cell, as JSON, Python or NumPy prints one; or else the cell."""
     if not re.fullmatch(r"""(?s)\[\s*(['"].*['"][\s,]*)?\]""", cell):
         return cell
@@ -48,16 +54,42 @@ def listed(cell: str, where: str) -> Any:
     except (ValueError, RecursionError):
         pass
     # NumPy prints no commas, so Python would read the whole list as one string.
-    if re.fullmatch(rf"\[\s*(?:(?:{_STRING})[\s,]*)*\]", cell):
+    if re.fullmatch(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)*\]", cell):
         try:
             with warnings.catch_warnings(action="ignore"):
-                return [ast.literal_eval(item) for item in re.findall(_STRING, cell)]
+                return [ast.literal_eval(item) for item in re.findall(_QUOTED, cell)]
         except (SyntaxError, ValueError):
             pass
     raise InputError(f"{where}: cannot read the list {cell[:40]!r}. Give each caption a row.")
 
 
+def shows_decimal_comma(cell: Any) -> bool:
+    """Whether this time, such as 1,5, can only be read with a decimal comma."""
+    return bool(_DECIMAL_COMMA.fullmatch(str(cell)))
+
+
+def seconds(cell: Any, decimal_comma: bool, where: str) -> float:
+    """A time in any locale. `decimal_comma` says that some time in the file shows one."""
+    if not isinstance(cell, str):
+        return values.seconds(cell, where)
+    text = re.sub(r"(?<=\d)\s*(s|secs?|seconds?)$", "", cell)
+    text = re.sub(r"(?<=\d)[\s'](?=\d{3}\b)", "", text)  # 1 234 and 1'234.
+    ambiguous = _MAYBE_THOUSANDS.fullmatch(text)
+    if ambiguous and ("," in text) != decimal_comma:
+        whole, part = re.split("[.,]", text)
+        raise InputError(
+            f"{where}: {cell!r} may mean {whole}{part} s or {whole}.{part} s. "
+            "Write times with a decimal point and no thousands separator."
+        )
+    if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", text):  # 1,234.5
+        text = text.replace(",", "")
+    elif shows_decimal_comma(text) or (ambiguous and decimal_comma):
+        text = text.replace(".", "").replace(",", ".")
+    return values.seconds(text, where)
+
+
 def _loose_cells(line: str, separator: str) -> list[str]:
+    """For lines that need not be sound CSV, such as a title with one quote."""
     return [cell.strip().strip('"') for cell in line.split(separator)]
 
 
@@ -68,7 +100,7 @@ def _is_comment(line: str) -> bool:
 def _holds_a_row(text: str, separator: str) -> bool:
     """Whether a file's name stands in a cell of its own, beside another."""
     cells = list(filter(None, _loose_cells(text, separator)))
-    return len(cells) > 1 and any(re.search(f"{_MEDIA}$", cell) for cell in cells)
+    return len(cells) > 1 and any(re.search(f"{_MEDIA_SUFFIX}$", cell) for cell in cells)
 
 
 def _cells(
@@ -78,23 +110,21 @@ def _cells(
     padded = rf'("(?:[^"]|"")*+")(?: +(?={re.escape(separator)}|$))?'
     text = re.sub(padded, r"\1", "\n".join(lines[first:]), flags=re.MULTILINE)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        line = first + reader.line_num + 1
-        try:
-            cells = next(reader, None)
+    line = first + 1
+    try:
+        for cells in reader:
             # Two stray quotes would make one cell of all the rows between them.
-            inner = (part for cell in cells or () for part in cell.split("\n")[1:])
-            if any(_holds_a_row(part, separator) for part in inner):
+            later_lines = (part for cell in cells for part in cell.split("\n")[1:])
+            if any(_holds_a_row(part, separator) for part in later_lines):
                 raise csv.Error
-        except csv.Error:
-            raise InputError(
-                f"{path}, line {line}: a cell opens with a quote but does not close with one. "
-                'Put the whole cell in quotes, and write each quote inside it as "".'
-            ) from None
-        if cells is None:
-            return
-        if not _is_comment(lines[line - 1]):
-            yield line, [cell.strip() for cell in cells]
+            if not _is_comment(lines[line - 1]):
+                yield line, [cell.strip() for cell in cells]
+            line = first + reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"{path}, line {line}: a cell opens with a quote but does not close with one. "
+            'Put the whole cell in quotes, and write each quote inside it as "".'
+        ) from None
 
 
 def _under_headings(

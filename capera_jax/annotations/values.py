@@ -1,15 +1,29 @@
-"""Times and captions as people write them. `where` names the place, for messages."""
+"""Ids, times and captions as people write them. `where` names the place, for messages."""
 
 import math
+import os
 import re
+import unicodedata
+from numbers import Integral
 from typing import Any
 
 from capera_jax.errors import InputError
 
 MAX_CAPTION_CHARACTERS = 10_000
 
-_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f]")
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f]")  # With a terminal's colour codes.
 _CLOCK = re.compile(r"(\d+:){1,2}[0-5]?\d(\.\d*)?")
+
+
+def video_id(name: Any, where: str) -> str:
+    """One spelling for 7 and "7", either slash, and ERA's "Fire_001 .mp4" and "Fire_001.mp4"."""
+    if isinstance(name, float) and name.is_integer():
+        name = int(name)
+    if not isinstance(name, str | Integral | os.PathLike):
+        raise InputError(f"{where}: the id {name!r} must be a string or a whole number.")
+    text = unicodedata.normalize("NFC", str(name)).strip()
+    path = text.replace("\\", "/").removeprefix("./")
+    return re.sub(r" (?=\.\w+$)", "", path)
 
 
 def seconds(value: Any, where: str) -> float:
@@ -27,11 +41,17 @@ def seconds(value: Any, where: str) -> float:
     return time
 
 
-def captions(value: Any, where: str) -> tuple[str, ...]:
-    """One or more tidy captions, from a string or a list."""
-    texts = value if isinstance(value, list) else [value]
+def strings(value: Any, where: str) -> tuple[str, ...]:
+    """Captions as they are written, from a string or a list."""
+    texts = tuple(value) if isinstance(value, list | tuple) else (value,)
     if not all(isinstance(text, str) for text in texts):
         raise InputError(f"{where}: captions must be a string or a list of strings.")
+    return texts
+
+
+def captions(value: Any, where: str) -> tuple[str, ...]:
+    """One or more tidy captions, from a string or a list."""
+    texts = strings(value, where)
     for text in texts:
         check_text(text, where)
     if not (tidied := tuple(filter(None, map(tidy, texts)))):
@@ -41,7 +61,9 @@ def captions(value: Any, where: str) -> tuple[str, ...]:
 
 def tidy(text: str) -> str:
     """The text on one line, with single spaces and no control characters."""
-    return " ".join((text if text.isprintable() else _CONTROL.sub(" ", text)).split())
+    if not text.isprintable():
+        text = _CONTROL.sub(" ", text)
+    return " ".join(text.split())
 
 
 def check_text(text: str, where: str) -> None:

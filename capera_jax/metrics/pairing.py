@@ -1,11 +1,10 @@
 """Which reference each prediction is scored against, under each protocol."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from capera_jax.annotations.official import Timeline
 from capera_jax.annotations.readers import Predictions
-from capera_jax.annotations.records import Event
+from capera_jax.annotations.records import Annotation, Annotations, Event
 from capera_jax.errors import InputError, some
 
 SPAN_TOLERANCE = 0.051  # Seconds, so that a time rounded to one decimal still finds its event.
@@ -29,7 +28,7 @@ def check_ids(predicted: Collection[str], expected: Collection[str], advice: str
         )
 
 
-def merged(files: Sequence[Mapping[str, Timeline]]) -> dict[str, Timeline]:
+def merged(files: Sequence[Annotations]) -> Annotations:
     """Several reference files as one, pooling the captions of a video that is in more than one."""
     videos = dict(files[0])
     for name, video in (entry for file in files[1:] for entry in file.items()):
@@ -41,13 +40,13 @@ def merged(files: Sequence[Mapping[str, Timeline]]) -> dict[str, Timeline]:
                 )
             pairs = zip(known.events, video.events, strict=True)
             events = tuple(Event(a.start, a.end, a.captions + b.captions) for a, b in pairs)
-            video = Timeline(known.duration, events)
+            video = Annotation(events, known.duration)
         videos[name] = video
     return videos
 
 
 def by_span(
-    predictions: Predictions, references: Mapping[str, Timeline]
+    predictions: Predictions, references: Annotations
 ) -> tuple[dict[str, str], dict[str, tuple[str, ...]]]:
     """The corpus protocol: each event's predicted caption and its references, under one key."""
     excused = predictions.left_out - predictions.videos.keys()
@@ -61,14 +60,14 @@ def by_span(
     check_ids(predictions.videos, videos, advice)
     captions, truths = {}, {}
     for name, video in videos.items():
-        partners = _partners(name, predictions.videos[name], video)
+        partners = _partners(name, predictions.videos[name].events, video)
         for index, (event, partner) in enumerate(zip(video.events, partners, strict=True)):
             key = f"{name}#{index}"
             captions[key], truths[key] = partner.captions[0], event.captions
     return captions, truths
 
 
-def _partners(name: str, predicted: Sequence[Event], video: Timeline) -> Sequence[Event]:
+def _partners(name: str, predicted: Sequence[Event], video: Annotation) -> Sequence[Event]:
     """The prediction for each of a video's events. Events that share a span pair off in order."""
     if len(predicted) == len(video.events) == 1 and math.isinf(predicted[0].end):
         return predicted  # The caption of a whole clip.

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from capera_jax.annotations import readers as formats
-from capera_jax.annotations.records import Event
+from capera_jax.annotations import readers
+from capera_jax.annotations.records import Annotations, Event
 from capera_jax.errors import InputError, some
 from capera_jax.metrics import pairing
 from capera_jax.metrics.meteor import meteor_scores
@@ -26,8 +26,8 @@ RESAMPLES = 1000
 
 
 def score(
-    predictions: formats.Source | list[Any],
-    references: formats.Source | Sequence[formats.Source],
+    predictions: readers.Source | list[Any],
+    references: readers.Source | Sequence[readers.Source],
     *,
     split: str | None = None,
     protocol: str = "corpus",
@@ -48,11 +48,11 @@ def score(
     sources: Sequence[Any] = references if isinstance(references, list | tuple) else [references]
     if not sources:
         raise InputError("There are no references. Give at least one file.")
-    predicted = formats.read_predictions(predictions)
-    files = [formats.read_references(s, split, repair=protocol == "corpus") for s in sources]
+    predicted = readers.read_predictions(predictions)
+    files = [readers.read_references(s, split, repair=protocol == "corpus") for s in sources]
     if protocol == "activitynet":
-        timed = [{name: video.events for name, video in file.items()} for file in files]
-        return activitynet_scores(predicted.videos, timed) | {"protocol": protocol}
+        scores = activitynet_scores(_events(predicted.videos), [_events(file) for file in files])
+        return scores | {"protocol": protocol}
     videos = pairing.merged(files)
     scores = corpus_scores(*pairing.by_span(predicted, videos)) | {"protocol": protocol}
     if left_out := [name for name in videos if name not in predicted.videos]:
@@ -160,6 +160,10 @@ def format_scores(scores: Mapping[str, Any]) -> str:
     if blind:
         lines.append(f'Blind baseline, for every video: "{blind["caption"]}"')
     return "\n".join(lines)
+
+
+def _events(videos: Annotations) -> dict[str, tuple[Event, ...]]:
+    return {name: video.events for name, video in videos.items()}
 
 
 def _metrics(samples: Sequence[Sample]) -> tuple[dict[str, Any], list[float]]:

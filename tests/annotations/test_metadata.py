@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from capera_jax.annotations.metadata import Row, read_metadata
-from capera_jax.annotations.records import Event
+from capera_jax.annotations import metadata
+from capera_jax.annotations.readers import read_annotations
+from capera_jax.annotations.records import Annotation, Event
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.errors import InputError
 from tests.footage import clip, number_of, sample_frames
@@ -20,10 +21,10 @@ CLEAN = (
     '{"file_name": "clips/a.mp4", "split": "train", "captions": ["a café", "a roof"]}\n'
     '{"file_name": "b.mp4", "split": "val", "captions": ["a boat"]}\n'
 )
-ROWS = [
-    Row("clips/a.mp4", "train", (Event(0, math.inf, ("a café", "a roof")),)),
-    Row("b.mp4", "val", (Event(0, math.inf, ("a boat",)),)),
-]
+ROWS = {
+    "clips/a.mp4": Annotation((Event(0, math.inf, ("a café", "a roof")),), split="train"),
+    "b.mp4": Annotation((Event(0, math.inf, ("a boat",)),), split="val"),
+}
 RECORDS = [json.loads(line) for line in CLEAN.splitlines()]
 TABLE = (
     "file_name,split,caption\n"
@@ -43,6 +44,14 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
+
+
+def read_metadata(source):
+    return read_annotations(source, metadata)
+
+
+def splits(source):
+    return {name: video.split for name, video in read_metadata(source).items()}
 
 
 def table(*rows, **dialect):
@@ -84,18 +93,17 @@ def test_ordinary_variants_of_metadata_equal_the_clean_file(saved, text):
 def test_start_and_end_make_events_in_order_of_time(saved):
     spans = [(60, "1:15.5", "lands"), (0, 4, "takes off"), ("0", 4.0, "climbs")]
     rows = [{"file_name": "a.mp4", "start": a, "end": b, "text": text} for a, b, text in spans]
-    [row] = read_metadata(saved(lines(*rows)))
+    [row] = read_metadata(saved(lines(*rows))).values()
     assert row.events == (Event(0, 4, ("takes off", "climbs")), Event(60, 75.5, ("lands",)))
 
 
 def test_split_by_hash_is_about_80_10_10_and_ignores_the_other_rows(saved):
     rows = [{"file_name": f"{n}.mp4", "text": "x"} for n in range(2000)]
-    splits = {row.file_name: row.split for row in read_metadata(saved(lines(*rows)))}
-    assert Counter(splits.values()) == pytest.approx(
+    dealt = splits(saved(lines(*rows)))
+    assert Counter(dealt.values()) == pytest.approx(
         {"train": 1600, "val": 200, "test": 200}, abs=50
     )
-    fewer = read_metadata(saved(lines(*rows[::-7])))
-    assert all(splits[row.file_name] == row.split for row in fewer)
+    assert splits(saved(lines(*rows[::-7]))).items() < dealt.items()
 
 
 @pytest.mark.parametrize(
@@ -143,6 +151,7 @@ TABLES = {
     "backslashes": TABLE.replace("clips/", ".\\clips\\"),
     "row numbers": table(*([n or "", *row] for n, row in enumerate(CELLS))),
     "other columns": table(*([*row[::-1], "note", "note"] for row in CELLS)),
+    "commas in a heading": table(*([*row, "tags (a, b, c, d, e)"] for row in CELLS), delimiter=";"),
     "line break": TABLE.replace("a boat", '"a\r\nboat"'),
     "joined files": table(*CELLS[:2]) + "\ufeff" + table(*(CELLS[n][::-1] for n in (0, 2, 3))),
     "numbered columns": "file_name,split,Caption 1,Caption 2\n"
@@ -161,7 +170,10 @@ def test_ordinary_variants_of_a_table_equal_the_clean_file(saved, variant, caplo
 def test_a_cell_may_hold_a_list_as_json_python_or_numpy_prints_it(saved, show):
     texts = ["a man's café, by a long quay", 'a "stop" sign', "[music] a \\ and a roof " + "x" * 60]
     path = saved(table(["file_name", "captions"], ["a.mp4", show(texts)], ["b.mp4", "[music]"]))
-    assert [list(row.events[0].captions) for row in read_metadata(path)] == [texts, ["[music]"]]
+    assert [list(row.events[0].captions) for row in read_metadata(path).values()] == [
+        texts,
+        ["[music]"],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -176,8 +188,8 @@ def test_a_cell_may_hold_a_list_as_json_python_or_numpy_prints_it(saved, show):
     ],
 )
 def test_times_are_read_as_spreadsheets_write_them(saved, start, end, span):
-    [row] = read_metadata(saved(f"file_name;Start (s);End (s);text\na.mp4;{start};{end};lands"))
-    assert row.events == (Event(*span, ("lands",)),)
+    path = saved(f"file_name;Start (s);End (s);text\na.mp4;{start};{end};lands")
+    assert read_metadata(path)["a.mp4"].events == (Event(*span, ("lands",)),)
 
 
 @pytest.mark.parametrize(
@@ -227,10 +239,6 @@ def test_a_heading_that_is_nearly_ours_is_pointed_out(saved, caplog):
         ("spilt", "split"),
         ("start_time", "start"),
     ]
-
-
-def splits(source):
-    return {row.file_name: row.split for row in read_metadata(source)}
 
 
 @pytest.mark.parametrize("within", ["", "data/"])
@@ -318,7 +326,7 @@ def test_any_entries_come_back_alike_from_both_formats(
         path.write_bytes(text.encode(encoding))
         found.append(read_metadata(path))
     assert found[0] == found[1]
-    events = [(row.file_name, event) for row in found[0] for event in row.events]
+    events = [(name, event) for name, video in found[0].items() for event in video.events]
     read = [(name, [e.start, e.end], text) for name, e in events for text in e.captions]
     assert sorted(read) == sorted(entries)
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from capera_jax.annotations.official import read_capera
+from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Event
 from capera_jax.errors import InputError
 from capera_jax.metrics import meteor
@@ -66,8 +66,9 @@ def test_scores_are_the_official_scorers(real_data, name):
 
 def test_the_blind_baseline_on_capera_scores_what_the_official_scorer_gave_it(real_data):
     folder = real_data / "capera"
-    train, test = (read_capera(folder / f"CapERA_DATASET_{s}.json") for s in ("train", "test"))
-    scores = corpus_scores(dict.fromkeys(test, blind_caption(list(train.values()))), test)
+    train, test = (read_annotations(folder / f"CapERA_DATASET_{s}.json") for s in ("train", "test"))
+    caption = blind_caption(video.events[0].captions for video in train.values())
+    scores = score(dict.fromkeys(test, caption), folder / "CapERA_DATASET_test.json")
     assert (scores["bleu_4"], scores["cider"]) == pytest.approx((6.6, 21.3), abs=0.05)
 
 
@@ -156,8 +157,9 @@ def test_ids_match_however_they_are_spelled():
     ("predictions", "references", "message"),
     [
         ({"1": BOAT, "9": MEN}, REFERENCES, r"no prediction: 2\. .*no reference: 9"),
-        (ROWS, REFERENCES, "1 occurs more than once"),
-        ({"1": None, "2": MEN}, REFERENCES, "1 must have one caption"),
+        (ROWS, REFERENCES, "1 must have one caption, not 2"),
+        ({"1": BOAT, "./1": MEN}, REFERENCES, "1 occurs more than once"),
+        ({"1": None, "2": MEN}, REFERENCES, "1: captions must be a string"),
         ([{"id": 1, "text": MEN}], REFERENCES, "entry 1: expected"),
         ([], REFERENCES, "no captions to score"),
         (PREDICTIONS, {"1": [], "2": [MEN]}, "1 must have one or more captions"),
@@ -168,6 +170,11 @@ def test_ids_match_however_they_are_spelled():
 def test_mistakes_in_files_are_named(write, predictions, references, message):
     with pytest.raises(InputError, match=message):
         score(write(predictions), write(references))
+
+
+def test_predictions_on_lines_are_told_their_form(write):
+    with pytest.raises(InputError, match=r"line 2.*one JSON value.*image_id"):
+        score(write(*ROWS), REFERENCES)
 
 
 def test_a_broken_line_is_named(tmp_path):

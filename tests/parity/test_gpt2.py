@@ -9,7 +9,7 @@ from flax.traverse_util import unflatten_dict
 
 import capera_jax
 from capera_jax import build
-from capera_jax.annotations.official import read_capera
+from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.packing import pack_captions
 from capera_jax.decoding.search import beam_search
 from capera_jax.errors import InputError
@@ -81,7 +81,8 @@ def test_gpt2_weights_refuse_another_tokenizer():
 @pytest.mark.parametrize("name", ["timesformer", "timesformer_gpt2"])
 def test_capera_captions_get_the_tokens_that_transformers_gives(name, real_data):
     config = capera_jax.get_config(name)
-    clips = read_capera(real_data / "capera" / "CapERA_DATASET_train.json")
+    videos = read_annotations(real_data / "capera" / "CapERA_DATASET_train.json")
+    clips = {name: video.events[0].captions for name, video in videos.items()}
     tokens = build.vocabulary(config, []).encode(text for clip in clips.values() for text in clip)
     peer = transformers.AutoTokenizer.from_pretrained(config.decoder.tokenizer)
     expected = peer([" ".join(text.split()) for text in tokens], add_special_tokens=False).input_ids

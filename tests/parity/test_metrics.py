@@ -8,7 +8,7 @@ import pytest
 from pycocoevalcap.meteor.meteor import Meteor
 
 from benchmarks.metrics import peer_scores, peer_tokens
-from capera_jax.annotations.official import read_activitynet, read_capera
+from capera_jax.annotations.readers import read_annotations
 from capera_jax.metrics import meteor
 from capera_jax.metrics.scoring import corpus_scores, score
 from capera_jax.text.ptb import tokenize
@@ -37,22 +37,23 @@ def disagreements(texts):
     return [text for text, tokens in pairs if " ".join(tokenize(text)) != tokens]
 
 
+def captions_in(folder):
+    videos = [video for path in folder.glob("*.json") for video in read_annotations(path).values()]
+    return [text for video in videos for event in video.events for text in event.captions]
+
+
 def test_the_recorded_tokens_are_javas():
     assert java_tokens(list(CASES)) == list(CASES.values())
 
 
 def test_tokens_agree_on_every_capera_caption(real_data):
-    files = map(read_capera, (real_data / "capera").glob("*.json"))
-    texts = [text for file in files for captions in file.values() for text in captions]
+    texts = captions_in(real_data / "capera")
     assert len(texts) == 5 * 2864
     assert disagreements(texts) == []
 
 
 def test_tokens_agree_on_nearly_all_of_activitynet(real_data):
-    files = [
-        read_activitynet(p, repair=False)[0] for p in (real_data / "activitynet").glob("*.json")
-    ]
-    texts = [e.captions[0] for file in files for video in file.values() for e in video.events]
+    texts = captions_in(real_data / "activitynet")
     assert len(texts) > 70_000
     assert len(disagreements(texts)) <= len(texts) / 1000
 

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from benchmarks.prepare_memory import write_activitynet, write_era
-from capera_jax.annotations.official import read_capera
+from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.datasets import DataSpec, prepare
 from tests.footage import clip, number_of, sample_frames
 
@@ -36,11 +36,11 @@ def test_era_archive_with_every_real_id_gets_the_right_captions(real_data, tmp_p
     assert (len(splits["train"]) + len(splits["val"]), len(splits["test"])) == (1473, 1391)
     assert len({example.label for example in splits["val"].examples}) == 25
     for name, origin in (("train", "train"), ("val", "train"), ("test", "test")):
-        captions = read_capera(real_data / "capera" / f"CapERA_DATASET_{origin}.json")
+        videos = read_annotations(real_data / "capera" / f"CapERA_DATASET_{origin}.json")
         for i, example in enumerate(splits[name].examples):
             [frame] = sample_frames(splits[name].media(i), 0, 0, 1, 40, "bilinear")
             assert written[number_of(frame)] == (origin, example.id)
-            assert example.events[0].captions == captions[example.id]
+            assert example.events[0].captions == videos[example.id].events[0].captions
 
 
 def test_real_activitynet_annotations_with_features_of_true_length(real_data, tmp_path):

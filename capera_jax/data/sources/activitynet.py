@@ -4,12 +4,9 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from capera_jax.annotations.official import (
-    Timeline,
-    read_activitynet,
-    repair_timelines,
-    stable_fraction,
-)
+from capera_jax.annotations import activitynet
+from capera_jax.annotations.readers import read_annotations
+from capera_jax.annotations.records import Annotation, stable_fraction
 from capera_jax.data.sources.listing import Entry, Link, Listing, Missing, stamp
 from capera_jax.errors import InputError, some
 from capera_jax.media.feature_files import hdf5_groups
@@ -28,10 +25,10 @@ def list_activitynet(root: Path) -> Listing:
     links, features = _links(root)
 
     names = [name for name in ("train.json", "val_1.json", "val_2.json") if (root / name).exists()]
-    written = {name: read_activitynet(root / name, repair=False)[0] for name in names}
+    written = {name: read_annotations(root / name, activitynet) for name in names}
 
     def entries(name: str) -> list[Entry]:
-        videos, repairs = repair_timelines(written[name])
+        videos, repairs = activitynet.repaired(written[name])
         if repairs:
             log.info("In %s: %s.", name, "; ".join(f"{n:,} {what}" for what, n in repairs.items()))
         return [_entry(key, videos[key], links) for key in sorted(videos)]
@@ -46,7 +43,7 @@ def list_activitynet(root: Path) -> Listing:
     return Listing(root, splits, features, references)
 
 
-def _entry(key: str, video: Timeline, links: dict[str, Link]) -> Entry:
+def _entry(key: str, video: Annotation, links: dict[str, Link]) -> Entry:
     # Downloaders often name a file by its YouTube id alone.
     media: Link | Missing | None = links.get(key) or links.get(key.removeprefix("v_"))
     if not video.events:

@@ -4,15 +4,14 @@ import functools
 import http.client
 import itertools
 import logging
-import math
 import urllib.request
 import zipfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from capera_jax.annotations.official import read_capera
-from capera_jax.annotations.records import Event
+from capera_jax.annotations import capera
+from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file
 from capera_jax.errors import InputError, MediaError
 from capera_jax.files import write_bytes
@@ -46,11 +45,12 @@ def list_capera(source: Path, downloads: Path, needs_videos: bool = True) -> Lis
     entries: dict[str, list[Entry]] = {}
     for split, folder in FOLDERS.items():
         entries[split] = []
-        for name, captions in sorted(read_capera(_captions(split, root, downloads)).items()):
+        videos = read_annotations(_captions(split, root, downloads), capera)
+        for name, video in sorted(videos.items()):
             label = name.rpartition("_")[0]
             path = f"Videos/{folder}/{label}/{name}"
             media = clips.get(_key(path), Missing(path))
-            entries[split].append(Entry(name, media, (Event(0, math.inf, captions),), label))
+            entries[split].append(Entry(name, media, video.events, label))
     train, val = _hold_out(entries["train"]) if clips else (entries["train"], [])
     return Listing(root, {"train": train, "val": val, "test": entries["test"]})
 

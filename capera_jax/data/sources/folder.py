@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from capera_jax import files
-from capera_jax.annotations.metadata import metadata_files, read_metadata
+from capera_jax.annotations import metadata
+from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import SPLITS, Event
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file, stamp
 from capera_jax.derived import Derived
@@ -20,14 +21,15 @@ def folder_root(source: Path) -> Path:
 
 
 def list_folder(source: Path) -> Listing:
-    root, rows = folder_root(source), read_metadata(source)
-    features = _holds_features(source, [row.file_name for row in rows])
+    root, videos = folder_root(source), read_annotations(source, metadata)
+    features = _holds_features(source, list(videos))
     splits: dict[str, list[Entry]] = {split: [] for split in SPLITS}
-    for row in rows:
-        timed = any(event.end < math.inf for event in row.events)
-        media = _media(root, row.file_name, link=features or timed)
-        events = tuple(map(_without_duration, row.events)) if features else row.events
-        splits[row.split].append(Entry(row.file_name, media, events))
+    for name, video in videos.items():
+        assert video.split  # The metadata reader gives every file one.
+        timed = any(event.end < math.inf for event in video.events)
+        media = _media(root, name, link=features or timed)
+        events = tuple(map(_without_duration, video.events)) if features else video.events
+        splits[video.split].append(Entry(name, media, events))
     return Listing(root, splits, features)
 
 
@@ -52,9 +54,9 @@ def _without_duration(event: Event) -> Event:
 def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived) -> str:
     """Changes when the listing would. It asks for the listing only if the metadata is new."""
     root = folder_root(source)
-    metadata = [
+    digests = [
         (folder, path.name, _content(path))
-        for folder, path in metadata_files(source).items()
+        for folder, path in metadata.metadata_files(source).items()
         if path
     ]
 
@@ -67,8 +69,8 @@ def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived)
         except (OSError, ValueError):  # It is missing, or its name is spelled in another way.
             return f"{_media(root, name).stamp}?"
 
-    names = derived.of("folders").value("files", listed, metadata)
-    return files.digest([metadata, [state(name) for name in names]])
+    names = derived.of("folders").value("files", listed, digests)
+    return files.digest([digests, [state(name) for name in names]])
 
 
 def _content(path: Path) -> str | None:

@@ -1,0 +1,27 @@
+"""CapERA's caption files."""
+
+from capera_jax.annotations import values
+from capera_jax.annotations.documents import Document
+from capera_jax.annotations.records import Annotations, whole_clip
+from capera_jax.errors import InputError
+
+_ENTRY = '{"video_id": "...", "annotation": {"English_caption": [...]}}'
+
+
+def recognises(document: Document) -> bool:
+    return isinstance(document.json, dict) and "ERA_caption" in document.json
+
+
+def read(document: Document) -> Annotations:
+    path = document.path
+    if not (recognises(document) and isinstance(document.json["ERA_caption"], list)):
+        raise InputError(f'{path} is not a CapERA caption file: it has no list "ERA_caption".')
+    captions: dict[str, tuple[str, ...]] = {}
+    for number, entry in enumerate(document.json["ERA_caption"], 1):
+        where = f"{path}, entry {number}"
+        try:
+            name, texts = entry["video_id"].strip(), entry["annotation"]["English_caption"]
+        except (AttributeError, KeyError, TypeError):
+            raise InputError(f"{where}: expected {_ENTRY}.") from None
+        captions[name] = captions.get(name, ()) + values.captions(texts, where)
+    return {name: whole_clip(texts) for name, texts in captions.items()}
