@@ -15,30 +15,34 @@ def blind_caption(training_captions: Iterable[Sequence[str]]) -> str:
 
     Captions come grouped by clip or event, which are CIDEr's documents.
     """
-    texts, numbers, events = _numbered(training_captions)
+    texts, text_numbers, events = _numbered(training_captions)
     if not texts:
         raise InputError("There are no training captions to choose a blind baseline from.")
-    uses, closeness = _counts(events, numbers, events[-1] + 1), np.zeros(len(texts))
-    for counts in _ngram_counts(texts):
-        documents = (uses @ counts > 0).sum(axis=0)
-        weights = counts * np.log(uses.shape[0] / documents.clip(min=1))
+    event_count = events[-1] + 1
+    uses = _counts(events, text_numbers, event_count)  # (events, texts)
+    closeness = np.zeros(len(texts))
+    for counts in _ngram_counts(texts):  # (texts, n-grams)
+        frequencies = (uses @ counts > 0).sum(axis=0)
+        weights = counts * np.log(event_count / frequencies.clip(min=1))
         norms = np.sqrt((weights**2).sum(axis=1))
         directions = csr_array(weights / np.where(norms, norms, 1)[:, None])
         # The cosines to all captions sum to one dot product with the sum of their directions.
         closeness += directions @ (uses.sum(axis=0) @ directions)
-    best = np.flatnonzero(np.isclose(closeness, closeness.max(), rtol=1e-12, atol=0))
-    return " ".join(min(texts[i] for i in best).split())
+    tied = np.flatnonzero(np.isclose(closeness, closeness.max(), rtol=1e-12, atol=0))
+    return " ".join(min(texts[i] for i in tied).split())
 
 
 def _ngram_counts(texts: Sequence[str]) -> Iterator[csr_array]:
     """For each order, how often each text has each n-gram."""
+    # All texts end to end: each word's number, and the text that it is in.
     known, words, owners = _numbered(" ".join(tokenize(text)).split() for text in texts)
     grams = words
-    for skip in range(ORDERS):
-        if skip:
-            grams = np.unique(grams[:-1] * len(known) + words[skip:], return_inverse=True)[1]
-        within = owners[: len(grams)] == owners[skip:]
-        yield _counts(owners[skip:][within], grams[within], len(texts))
+    for last in range(ORDERS):  # The place of an n-gram's last word.
+        if last:  # An n-gram is a shorter one and the next word. Number those pairs.
+            pairs = grams[:-1] * len(known) + words[last:]
+            _, grams = np.unique(pairs, return_inverse=True)
+        in_one_text = owners[: len(grams)] == owners[last:]
+        yield _counts(owners[last:][in_one_text], grams[in_one_text], len(texts))
 
 
 def _numbered(groups: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -54,4 +58,5 @@ def _numbered(groups: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray, n
 
 
 def _counts(rows: np.ndarray, columns: np.ndarray, height: int) -> csr_array:
+    """How often each pair of a row and a column occurs."""
     return csr_array((np.ones(len(rows)), (rows, columns)), (height, columns.max(initial=0) + 1))

@@ -76,7 +76,8 @@ class _Scorer:
         self._socket.settimeout(TIMEOUT)
         self._answers = keep(self._socket.makefile(encoding="utf-8", errors="replace"))
         self._errors = keep(tempfile.TemporaryFile())  # noqa: SIM115
-        java = keep(subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=self._errors))
+        stream = theirs.fileno()
+        java = keep(subprocess.Popen(command, stdin=stream, stdout=stream, stderr=self._errors))
         self._cleanup.callback(java.kill)
         theirs.close()  # Or we would not see Java close its copy.
         self._started = True

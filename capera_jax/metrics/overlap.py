@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -51,14 +50,15 @@ def bleu(samples: Iterable[Sample]) -> list[float]:
     matched, proposed = [0] * ORDERS, [0] * ORDERS
     reference_length = 0
     for candidate, references in samples:
-        reference_length += min((abs(r.length - candidate.length), r.length) for r in references)[1]
+        _, closest = min((abs(r.length - candidate.length), r.length) for r in references)
+        reference_length += closest
         for order, counts in enumerate(candidate.ngrams):
-            most: dict[str, int] = {}
+            clipped: dict[str, int] = {}
             for reference in references:
                 found = reference.ngrams[order]
                 for gram in counts.keys() & found.keys():
-                    most[gram] = max(most.get(gram, 0), min(counts[gram], found[gram]))
-            matched[order] += sum(most.values())
+                    clipped[gram] = max(clipped.get(gram, 0), min(counts[gram], found[gram]))
+            matched[order] += sum(clipped.values())
             proposed[order] += max(candidate.length - order, 0)
 
     def ratio(top: int, bottom: int) -> float:
@@ -71,7 +71,7 @@ def bleu(samples: Iterable[Sample]) -> list[float]:
 
 def rouge_l(candidate: Sentence, references: Sequence[Sentence]) -> float:
     """The F-score of the best precision and the best recall over the references (Lin 2004)."""
-    places: dict[str, int] = {}
+    places: dict[str, int] = {}  # A bit for each place of the token in the candidate.
     for place, token in enumerate(candidate.tokens):
         places[token] = places.get(token, 0) | 1 << place
     everywhere = (1 << len(candidate.tokens)) - 1
@@ -92,12 +92,10 @@ def rouge_l(candidate: Sentence, references: Sequence[Sentence]) -> float:
 
 def document_frequencies(documents: Iterable[Sequence[Sentence]]) -> dict[str, int]:
     """An n-gram in one document weighs as much as one in none, so most need no entry."""
-    frequencies = Counter(
-        chain.from_iterable(
-            set().union(*(counts for sentence in document for counts in sentence.ngrams))
-            for document in documents
-        )
-    )
+    frequencies: Counter[str] = Counter()
+    for document in documents:
+        tables = (counts for sentence in document for counts in sentence.ngrams)
+        frequencies.update(set().union(*tables))
     return {gram: count for gram, count in frequencies.items() if count > 1}
 
 
@@ -141,18 +139,20 @@ class Cider:
         """`score` of each sentence, by row, against each as its one reference, all at once."""
         # The lesser of two counts is the number of levels that both reach.
         columns: dict[tuple[str, int], int] = {}
-        entries = [
-            (row, columns.setdefault((gram, level), len(columns)), weight / norm, count)
-            for row, sentence in enumerate(sentences)
-            for counts in sentence.ngrams
-            if (norm := self._norm(counts))
-            for gram, count in counts.items()
-            if (weight := self._idf.get(gram, self._rarest))
-            for level in range(count)
-        ]
+        entries = []
+        for row, sentence in enumerate(sentences):
+            for counts in sentence.ngrams:
+                norm = self._norm(counts)
+                for gram, count in counts.items():
+                    if not (idf := self._idf.get(gram, self._rarest)):
+                        continue
+                    for level in range(count):
+                        column = columns.setdefault((gram, level), len(columns))
+                        entries.append((row, column, idf / norm, count))
         rows, places, weights, repeats = np.reshape(entries, (-1, 4)).T
         where, shape = (rows.astype(int), places.astype(int)), (len(sentences), len(columns))
-        ours, theirs = (csr_array((x, where), shape) for x in (weights, weights * repeats))
+        ours = csr_array((weights, where), shape)
+        theirs = csr_array((weights * repeats, where), shape)
         cosines = (ours @ theirs.T).toarray()
         lengths = np.array([max(sentence.length, 1) for sentence in sentences])
         gaps = lengths[:, None] - lengths

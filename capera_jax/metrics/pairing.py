@@ -9,8 +9,8 @@ from capera_jax.errors import InputError, some
 
 SPAN_TOLERANCE = 0.051  # Seconds, so that a time rounded to one decimal still finds its event.
 THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
-MOST_PREDICTIONS = 1000
-NO_PARTNER = "abc123!@#"
+MOST_PREDICTIONS = 1000  # For one video.
+NO_PARTNER = "abc123!@#"  # The official reference for a prediction that overlaps no event.
 
 
 def check_ids(predicted: Collection[str], expected: Collection[str], advice: str = "") -> None:
@@ -30,19 +30,22 @@ def check_ids(predicted: Collection[str], expected: Collection[str], advice: str
 
 def merged(files: Sequence[Annotations]) -> Annotations:
     """Several reference files as one, pooling the captions of a video that is in more than one."""
-    videos = dict(files[0])
-    for name, video in (entry for file in files[1:] for entry in file.items()):
-        if known := videos.get(name):
-            if [(e.start, e.end) for e in known.events] != [(e.start, e.end) for e in video.events]:
-                raise InputError(
-                    f"The reference files give {name} different events, and the corpus protocol "
-                    "takes one set. Give one file, or use --protocol=activitynet."
-                )
-            pairs = zip(known.events, video.events, strict=True)
-            events = tuple(Event(a.start, a.end, a.captions + b.captions) for a, b in pairs)
-            video = Annotation(events, known.duration)
-        videos[name] = video
+    videos: Annotations = {}
+    for file in files:
+        for name, video in file.items():
+            videos[name] = _pooled(name, videos[name], video) if name in videos else video
     return videos
+
+
+def _pooled(name: str, first: Annotation, second: Annotation) -> Annotation:
+    if [(e.start, e.end) for e in first.events] != [(e.start, e.end) for e in second.events]:
+        raise InputError(
+            f"The reference files give {name} different events, and the corpus protocol "
+            "takes one set. Give one file, or use --protocol=activitynet."
+        )
+    pairs = zip(first.events, second.events, strict=True)
+    events = tuple(Event(a.start, a.end, a.captions + b.captions) for a, b in pairs)
+    return Annotation(events, first.duration)
 
 
 def by_span(
@@ -76,7 +79,7 @@ def _partners(name: str, predicted: Sequence[Event], video: Annotation) -> Seque
     duration = video.duration
     if math.isinf(duration):
         duration = max((end for _, end in spans), default=math.inf)
-    free = [
+    unpaired = [
         Event(max(start, 0), min(end, duration), event.captions)
         for event, (start, end) in zip(predicted, spans, strict=True)
         if start <= duration and end >= 0
@@ -87,19 +90,21 @@ def _partners(name: str, predicted: Sequence[Event], video: Annotation) -> Seque
     )
     partners = []
     for event in video.events:
-        end = min(event.end, duration)
-        gaps = [
-            max(abs(p.start - event.start), 0 if p.end == end else abs(p.end - end)) for p in free
-        ]
+        gaps = [_gap(other, event.start, min(event.end, duration)) for other in unpaired]
         if min(gaps, default=math.inf) > SPAN_TOLERANCE:
-            raise InputError(f"{name} has no prediction for {_span(event)}. {advice}")
-        partners.append(free.pop(gaps.index(min(gaps))))
-    if free:
-        raise InputError(f"{name} has no reference left for {_span(free[0])}. {advice}")
+            raise InputError(f"{name} has no prediction for {_in_words(event)}. {advice}")
+        partners.append(unpaired.pop(gaps.index(min(gaps))))
+    if unpaired:
+        raise InputError(f"{name} has no reference left for {_in_words(unpaired[0])}. {advice}")
     return partners
 
 
-def _span(event: Event) -> str:
+def _gap(event: Event, start: float, end: float) -> float:
+    at_end = 0 if event.end == end else abs(event.end - end)  # Both may be inf.
+    return max(abs(event.start - start), at_end)
+
+
+def _in_words(event: Event) -> str:
     return f"the event from {event.start:g} s to {event.end:g} s"
 
 

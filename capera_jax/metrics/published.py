@@ -1,6 +1,6 @@
 """The two papers' published scores, to stand beside ours."""
 
-from capera_jax.metrics.scoring import METRICS
+from capera_jax.metrics.overlap import METRICS
 
 # Bashmal et al. 2023, by table and row: BLEU-1 to 4, METEOR, ROUGE-L and CIDEr-D, then the times
 # to train and to test on a GeForce 1080 Ti, in hours.
@@ -35,6 +35,7 @@ CAPERA: dict[int, dict[str, tuple[float, ...]]] = {
         "fine-tuned": (48.55, 35.27, 27.38, 21.19, 20.35, 42.68, 54.44),
     },
 }
+_TIMES = ("train_seconds", "seconds")
 CAPERA_TEST = ("capera", 1391)  # The data set, and how many videos it is scored on.
 CAPERA_CAVEAT = (
     "The references in the paper's Figure 6 are not among the published captions, so it may have "
@@ -54,10 +55,9 @@ DNC_CAVEAT = (
 
 
 def capera(table: int, row: str) -> dict[str, float]:
-    figures = CAPERA[table][row]
-    seconds = [3600 * hours for hours in figures[len(METRICS) :]]
-    times = dict(zip(("train_seconds", "seconds"), seconds, strict=False))
-    return dict(zip(METRICS, figures, strict=False)) | times
+    """A row under the keys of our scores, with its times, if it has any, in seconds."""
+    figures = dict(zip([*METRICS, *_TIMES], CAPERA[table][row], strict=False))
+    return {key: 3600 * value if key in _TIMES else value for key, value in figures.items()}
 
 
 def dnc(row: str) -> dict[str, float]:

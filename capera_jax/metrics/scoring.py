@@ -18,10 +18,10 @@ from capera_jax.metrics import pairing
 from capera_jax.metrics.meteor import meteor_scores
 from capera_jax.metrics.overlap import METRICS, Cider, Sample, Sentence, bleu, rouge_l
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 PROTOCOLS = ("corpus", "activitynet")
-TINY_SET = 50
+TINY_SET = 50  # Captions. Fewer give a warning.
 RESAMPLES = 1000
 
 
@@ -49,16 +49,15 @@ def score(
     if not sources:
         raise InputError("There are no references. Give at least one file.")
     predicted = readers.read_predictions(predictions)
-    files = [readers.read_references(s, split, repair=protocol == "corpus") for s in sources]
+    repair = protocol == "corpus"  # The official scorer takes events as they are written.
+    files = [readers.read_references(source, split, repair) for source in sources]
     if protocol == "activitynet":
         scores = activitynet_scores(_events(predicted.videos), [_events(file) for file in files])
         return scores | {"protocol": protocol}
     videos = pairing.merged(files)
     scores = corpus_scores(*pairing.by_span(predicted, videos)) | {"protocol": protocol}
     if left_out := [name for name in videos if name not in predicted.videos]:
-        logger.warning(
-            "%d of %d videos are left out: %s.", len(left_out), len(videos), some(left_out)
-        )
+        log.warning("%d of %d videos are left out: %s.", len(left_out), len(videos), some(left_out))
         scores["left_out"] = len(left_out)
     return scores
 
@@ -76,7 +75,7 @@ def corpus_scores(
     if bare := [name for name, captions in references.items() if not captions]:
         raise InputError(f"There is no reference caption for {some(bare)}. Give each at least one.")
     if len(references) < TINY_SET:
-        logger.warning(
+        log.warning(
             "Scores of only %d captions are noisy, and CIDEr-D, which weighs words by their rarity "
             "in this set, cannot be compared with a larger one's. One caption alone scores 0.",
             len(references),
@@ -88,8 +87,9 @@ def corpus_scores(
         for name in sorted(references)
     ]
     scores, ciders = _metrics(samples)
-    meteors = meteor_scores([samples]) if meteor else None
-    return _percent(scores | {"meteor": meteors[0] if meteors else None}) | {
+    if meteor and (meteors := meteor_scores([samples])):
+        scores["meteor"] = meteors[0]
+    return _percent(scores) | {
         "count": len(samples),
         "cider_interval": _interval(100 * np.array(ciders)),
         "distinct": len({candidate.text for candidate, _ in samples}) / len(samples),
@@ -176,8 +176,9 @@ def _metrics(samples: Sequence[Sample]) -> tuple[dict[str, Any], list[float]]:
     return scores, ciders
 
 
-def _percent(scores: Mapping[str, float | None]) -> dict[str, Any]:
-    return {key: None if (value := scores.get(key)) is None else 100 * value for key in METRICS}
+def _percent(scores: Mapping[str, float]) -> dict[str, Any]:
+    """Every metric, with None for one that could not be computed."""
+    return {key: 100 * scores[key] if key in scores else None for key in METRICS}
 
 
 def _interval(values: np.ndarray) -> list[float]:
@@ -203,11 +204,13 @@ def _check_timed_videos(
         pairing.check_ids([name for name in predictions if predictions[name]], videos)
         raise InputError("There are no captions to score.")
     if missing:
-        logger.warning(
+        log.warning(
             "%d of %d videos have no predictions and score 0 under the activitynet protocol: %s.",
-            *(len(missing), len(videos), some(missing)),
+            len(missing),
+            len(videos),
+            some(missing),
         )
     if unknown := [name for name in predictions if name not in videos]:
-        logger.warning(
+        log.warning(
             "%d videos have no references and do not count: %s.", len(unknown), some(unknown)
         )

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 _LETTER = r"(?:[^\W\d_¼-¾²³¹]|[\u0300-\u036f])"
 _ALNUM = rf"(?:{_LETTER}|\d)"
 _WORD = rf"{_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)*"
-_PART = rf"(?:[dDoOlL]'{_ALNUM})?{_ALNUM}+"
+_COMPOUND_PART = rf"(?:[dDoOlL]'{_ALNUM})?{_ALNUM}+"
 _SLASHED = r"[A-Za-z0-9]+(?:-[A-Za-z]+){0,2}"
 _CLITIC = r"'(?i:[smd]|re|ve|ll)"
 _INITIALS = r"[A-Za-z](?:\.[A-Za-z])*"
@@ -57,9 +57,9 @@ _RULES = tuple(
         rf"(?i:{'|'.join(_ABBREVIATIONS.split())})\.",
         rf"(?=[A-Z])(?i:{'|'.join(_ALSO_PLAIN_WORDS.split())})\.",
         r"((?i:ca|figs?|prop|nos?|art|pp|op)\.)\s?\d",
-        rf"((?:{_WORD}|{_PART})\.)[,;:]",
+        rf"((?:{_WORD}|{_COMPOUND_PART})\.)[,;:]",
         # Compounds.
-        rf"{_PART}(?:[-_\u2010\u2011]{_PART})*",
+        rf"{_COMPOUND_PART}(?:[-_\u2010\u2011]{_COMPOUND_PART})*",
         rf"{_SLASHED}(?:/{_SLASHED}){{1,2}}",
         rf"{_ALNUM}[A-Za-z0-9.,]*(?:-[A-Za-z0-9]+)+",
         r"[A-Z]+(?:[+&][A-Z]+)+|[A-Z]*\$|[cC]\+\+|[cCfF]#|(?i:anti|pro)-",
@@ -78,13 +78,14 @@ _PLAIN = re.compile(
     r"(?:(?!(?i:cannot|gonna|wanna|gotta|lemme|gimme)\b)[A-Za-z]+,?(?:\s+|$))+|\s+|\.\s*$"
 )
 _DROPPED = re.compile(r"""['"`.?!,:;]|-{1,4}|\.{3,}|[^\x00-\uffff]""")
-_BEFORE = str.maketrans(
+# What is respelled in the text before the rules see it, and in the tokens that they give.
+_IN_TEXT = str.maketrans(
     {"\u2019": "'", "\u2018": "`", "\u2026": "...", "\xad": None}
     | dict.fromkeys("“”„«»", '"')
     | dict.fromkeys("\u2013\u2014\u2015", " -- ")
     | dict.fromkeys("\n\x00\u200b\u200d\u200e\u200f\ufe0f\ufeff", " ")
 )
-_AFTER = str.maketrans(
+_IN_TOKEN = str.maketrans(
     {"(": "-lrb-", ")": "-rrb-", " ": "\xa0", "£": "#", "€": "$", "¢": "cents"}
     | {"¼": "1/4", "½": "1/2", "¾": "3/4"}
 )
@@ -94,7 +95,7 @@ _BRACKETS = {"[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 def tokenize(text: str) -> list[str]:
     """For example, "The man's dog can't swim." gives: the man 's dog ca n't swim."""
     text = unicodedata.normalize("NFC", text)  # Unlike Java: "é" has two encodings.
-    return list(_tokens(text.translate(_BEFORE).replace("&amp;", "&")))
+    return list(_tokens(text.translate(_IN_TEXT).replace("&amp;", "&")))
 
 
 def _tokens(text: str) -> Iterator[str]:
@@ -110,4 +111,4 @@ def _tokens(text: str) -> Iterator[str]:
         position += len(token)
         # The official scorer means to drop brackets too, but looks for their names in upper case.
         if not _DROPPED.fullmatch(token):
-            yield _BRACKETS.get(token) or token.lower().translate(_AFTER)
+            yield _BRACKETS.get(token) or token.lower().translate(_IN_TOKEN)

@@ -14,14 +14,17 @@ from capera_jax import files
 from capera_jax.errors import InputError
 from capera_jax.text import ptb
 
-WORDS = "words"
+WORDS = "words"  # As `decoder.tokenizer`, it asks for `word_vocabulary`.
 CAPTIONS_AT_ONCE = 4096
 # The start and end tokens of BERT's family, GPT-2's, and RoBERTa's.
 MARKERS = (("[CLS]", "[SEP]"), ("<|endoftext|>", "<|endoftext|>"), ("<s>", "</s>"))
 
 
 class Vocabulary:
-    """A tokenizer, and the pieces of it that the decoder has: all, or those seen in training."""
+    """A tokenizer, and the pieces of it that the decoder has: all, or those seen in training.
+
+    A piece is the tokenizer's number for a token, and an id is the decoder's.
+    """
 
     def __init__(self, tokenizer: Tokenizer, pieces: Sequence[int] | None = None) -> None:
         tokenizer.no_padding()
@@ -30,16 +33,7 @@ class Vocabulary:
         self.tokenizer, self.trimmed = tokenizer, pieces is not None
         self.pieces = range(tokenizer.get_vocab_size()) if pieces is None else list(pieces)
         self._ids = {piece: id for id, piece in enumerate(self.pieces)}
-        known: list[list[Any]] = [
-            [tokenizer.token_to_id(token) for token in pair] for pair in MARKERS
-        ]
-        markers = next((pair for pair in known if None not in pair), None)
-        if markers is None:
-            raise InputError(
-                "decoder.tokenizer has no start and end tokens that we know.\nUse one with "
-                + ", or ".join(f"{start} and {end}" for start, end in MARKERS)
-            )
-        self.start, self.end = (self._ids[piece] for piece in markers)
+        self.start, self.end = (self._ids[piece] for piece in _marker_pieces(tokenizer))
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -68,6 +62,7 @@ class Vocabulary:
                 yield [self.start, *(self._ids[piece] for piece in encoding.ids), self.end]
 
     def encode(self, captions: Iterable[str]) -> dict[str, list[int]]:
+        """The ids of each distinct caption."""
         distinct = list(dict.fromkeys(captions))
         return dict(zip(distinct, self.stream(distinct), strict=True))
 
@@ -99,6 +94,17 @@ class Vocabulary:
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
         return cls.from_dict(json.loads(path.read_bytes()))
+
+
+def _marker_pieces(tokenizer: Tokenizer) -> tuple[int, int]:
+    for pair in MARKERS:
+        start, end = map(tokenizer.token_to_id, pair)
+        if start is not None and end is not None:
+            return start, end
+    raise InputError(
+        "decoder.tokenizer has no start and end tokens that we know.\nUse one with "
+        + ", or ".join(f"{start} and {end}" for start, end in MARKERS)
+    )
 
 
 def word_vocabulary(captions: Iterable[str], min_count: int = 1) -> Vocabulary:
