@@ -12,7 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.45")
 import jax
 import jax.numpy as jnp
 
-from benchmarks import decoder, dnc, search
+from benchmarks import decoder, dnc, search, workload
 from benchmarks.captions import Setting
 from benchmarks.rates import Result, dnc_flops, search_flops, with_rate
 from benchmarks.timing import race
@@ -29,13 +29,13 @@ def training(setting: Setting, steps: int) -> Result:
     count = flop_counter(setting.model, jax.eval_shape(setting.state).variables)
     train = setting.config.train
     whole_run = train.epochs * len(setting.clips) / train.batch_size / steps * result["seconds"]
-    flops = sum(count(batch) for batch in map(decoder.batches(setting), range(steps)))
+    flops = sum(count(batch) for batch in decoder.batches(setting, steps))
     return with_rate(result, flops) | {"minutes_for_50_epochs": whole_run / 60}
 
 
 def beam_search(setting: Setting) -> Result:
     result = race(lambda: search.ours(setting), lambda: search.peer(setting), 3)
-    tokens = search.CLIPS * search.BEAMS * search.LENGTH
+    tokens = workload.SEARCHED_CLIPS * workload.BEAMS * workload.LENGTH
     return with_rate(result, search_flops(setting.model.decoder, tokens))
 
 
@@ -46,15 +46,13 @@ def memory(model: DncEncoder, shape: tuple[int, int, int]) -> Result:
 def run() -> Result:
     toy = jax.default_backend() == "cpu"
     fields = (TOY if toy else {}) | {"dtype": "bfloat16"}
-    tuned = {"encoder.frozen": False, "train.remat": False, "train.batch_size": 2 if toy else 12}
-    encoder = DncEncoder(16, 8, 4, 2, 16) if toy else DncEncoder()
+    sizes = workload.TOY if toy else workload.PAPER
+    tuned = {"encoder.frozen": False, "train.remat": False, "train.batch_size": sizes.tuned_clips}
     parts = {
-        "cached": lambda: training(Setting(fields), 2 if toy else 100),
-        "fine_tuning": lambda: training(Setting(fields | tuned), 2 if toy else 8),
+        "cached": lambda: training(Setting(fields), sizes.cached_steps),
+        "fine_tuning": lambda: training(Setting(fields | tuned), sizes.tuned_steps),
         "search": lambda: beam_search(Setting(fields)),
-        "dnc": lambda: memory(
-            encoder.clone(dtype=jnp.bfloat16), (8, 4, 16) if toy else (256, 32, 4096)
-        ),
+        "dnc": lambda: memory(sizes.dnc.clone(dtype=jnp.bfloat16), sizes.videos),
     }
     result = {f"{name}_{key}": x for name, part in parts.items() for key, x in part().items()}
     return {"toy": toy} | result | {"ratio": result["fine_tuning_ratio"]}

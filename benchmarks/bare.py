@@ -25,12 +25,11 @@ import numpy as np
 from benchmarks import agreement, dnc, workload
 from benchmarks.rates import Result, dnc_flops, search_flops, with_rate
 from benchmarks.timing import Work, seconds
-from benchmarks.workload import Sizes, Training
+from benchmarks.workload import BEAMS, LENGTH, SEARCHED_CLIPS, Sizes, Training
 from capera_jax.decoding.search import Search, beam_search
 from capera_jax.training.step import make_step
 from capera_jax.training.utilisation import flop_counter
 
-CLIPS, BEAMS, LENGTH = 32, 4, 16  # Of the search.
 Results = dict[str, Result]
 
 
@@ -66,11 +65,11 @@ def training(ours: Training, steps: int) -> Result:
 
 
 def search(sizes: Sizes) -> Result:
-    ours = Training(sizes, CLIPS, False, jnp.bfloat16)
+    ours = Training(sizes, SEARCHED_CLIPS, False, jnp.bfloat16)
     rules = Search(0, 1, BEAMS, LENGTH)  # With random weights, some caption takes every step.
     find, variables = jax.jit(partial(beam_search, ours.model, rules)), ours.state().variables
     result = timed(lambda: jax.block_until_ready(find(variables, ours.batch.inputs)))
-    return with_rate(result, search_flops(sizes.decoder, CLIPS * BEAMS * LENGTH))
+    return with_rate(result, search_flops(sizes.decoder, SEARCHED_CLIPS * BEAMS * LENGTH))
 
 
 def memory(sizes: Sizes) -> Result:

@@ -4,15 +4,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
-import capera_jax
 from benchmarks.data import DATA
 from benchmarks.peer import device
-from capera_jax import build
+from capera_jax import families
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.models.caption_model import CaptionModel
-from capera_jax.runs.config import assign
+from capera_jax.runs.config import read_settings
+from capera_jax.runs.preparation import vocabulary_spec
+from capera_jax.runs.stages import recipe
 from capera_jax.sharding import make_mesh
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training.state import Initialiser
@@ -23,25 +23,26 @@ class Setting:
     """`configs/timesformer.py` on the real CapERA training captions, with random inputs."""
 
     def __init__(self, fields: dict[str, Any] | None = None) -> None:
-        self.config: ConfigDict = assign(capera_jax.get_config("timesformer"), fields or {})
+        self.config = read_settings("timesformer", fields)
+        self.family = families.choose(self.config)
         videos = read_annotations(DATA / "capera" / "CapERA_DATASET_train.json")
         self.clips = [video.events[0].captions for video in videos.values()]
         captions = [caption for clip in self.clips for caption in clip]
-        self.vocabulary: Vocabulary = build.vocabulary(self.config, captions)
+        self.vocabulary: Vocabulary = vocabulary_spec(self.config).make(captions)
         limit = self.config.decoder.max_tokens + 1
         self.tokens = {text: ids[:limit] for text, ids in self.vocabulary.encode(captions).items()}
-        like, rng = build.smallest_batch(self.config, None).inputs, np.random.default_rng(0)
+        like, rng = self.family.blank_batch().inputs, np.random.default_rng(0)
         values = rng.standard_normal((32, *like.shape[1:]), np.float32)
         self._inputs = values if self.config.encoder.frozen else (values > 0) * np.uint8(255)
-        self.model: CaptionModel = build.model(self.config, len(self.vocabulary))
-        self.optimizer = build.recipe(self.config, len(self.clips)).optimizer()
+        self.model: CaptionModel = self.family.model(len(self.vocabulary))
+        self.optimizer = recipe(self.config, len(self.clips)).optimizer()
 
     def inputs(self, clips: Any) -> np.ndarray:
         """The features of these clips, or their frames if the backbone is trained."""
         return self._inputs[np.asarray(clips) % len(self._inputs)]
 
     def state(self) -> State:
-        batch = build.smallest_batch(self.config, None)
+        batch = self.family.blank_batch()
         return jax.block_until_ready(
             Initialiser(self.model, batch, self.optimizer, 0, make_mesh())({})
         )
@@ -67,7 +68,7 @@ class Setting:
     def peer_encoder(self) -> Any:
         import transformers
 
-        ours = build.backbone(self.config)
+        ours = self.family.parts.backbone
         config = transformers.TimesformerConfig(
             image_size=ours.image_size,
             num_frames=ours.frames,

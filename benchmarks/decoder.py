@@ -6,28 +6,32 @@ import numpy as np
 from benchmarks.captions import Setting
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work, race
-from capera_jax import build
 from capera_jax.annotations.records import Event
-from capera_jax.data.batches import TrainingBatches
+from capera_jax.data.batches import item_batches, training_batches
 from capera_jax.data.layouts import WHOLE, Clips, Item
+from capera_jax.data.packing import Batch
+from capera_jax.runs.stages import batching
 from capera_jax.training.step import make_step
 
 STEPS = 4  # The first batches of a real run; both sides take the same ones in each round.
 
 
-def batches(setting: Setting) -> TrainingBatches:
-    items = [Item(i, (Event(0, 5, captions),)) for i, captions in enumerate(setting.clips)]
-    layout = Clips(items, lambda item: setting.inputs(item.index))
-    return TrainingBatches(layout, setting.tokens, build.batching(setting.config, WHOLE))
+def items(setting: Setting) -> list[Item]:
+    return [Item(i, (Event(0, 5, captions),)) for i, captions in enumerate(setting.clips)]
+
+
+def batches(setting: Setting, steps: int) -> list[Batch]:
+    layout = Clips(items(setting), lambda item: setting.inputs(item.index))
+    return list(training_batches(layout, setting.tokens, batching(setting.family, WHOLE))[:steps])
 
 
 def clips_of(setting: Setting, steps: int) -> list[list[Item]]:
-    return list(map(batches(setting).items, range(steps)))
+    return list(item_batches(items(setting), batching(setting.family, WHOLE))[:steps])
 
 
 def ours(setting: Setting, steps: int = STEPS) -> Work:
     state, step = setting.state(), make_step(setting.model, setting.optimizer, seed=0)
-    packed = list(map(batches(setting), range(steps)))
+    packed = batches(setting, steps)
 
     def work() -> None:
         nonlocal state

@@ -16,18 +16,19 @@ import av
 import jax
 import numpy as np
 
-import capera_jax
 from benchmarks.data import DATA
 from benchmarks.timing import Work, race
-from capera_jax import build
-from capera_jax.data.batches import AT_ONCE, TrainingBatches
+from capera_jax.data.batches import AT_ONCE, training_batches
+from capera_jax.data.datasets import Dataset
 from capera_jax.data.tokens import tokenize
+from capera_jax.families.family import Family
 from capera_jax.media.sampling import Sampling
 from capera_jax.media.video import Video
-from capera_jax.runs.config import assign
-from capera_jax.runs.inputs import Inputs, open_inputs
+from capera_jax.runs.config import read_settings
+from capera_jax.runs.preparation import open_experiment, vocabulary_spec
+from capera_jax.runs.stages import batching
 from capera_jax.sharding import host_share, make_mesh, put_share
-from capera_jax.threads import cores, read_ahead
+from capera_jax.threads import cores, prefetch
 
 SIDE, SECONDS, RATE = 640, 5, 24
 CLIPS, BATCH_SIZE = 120, 12
@@ -56,14 +57,15 @@ def write_clips(folder: Path) -> list[Path]:
     return paths
 
 
-def ours(inputs: Inputs) -> Work:
-    mesh, (_, tokens) = make_mesh(), tokenize(inputs.config, inputs.dataset, None)
-    batching = build.batching(inputs.config, host_share(mesh))
-    batches = TrainingBatches(inputs.layout("train"), tokens, batching)
-    steps, send = range(PASSES * CLIPS // BATCH_SIZE), partial(put_share, mesh=mesh, axis=1)
+def ours(family: Family, dataset: Dataset) -> Work:
+    mesh, settings = make_mesh(), family.settings
+    tokens = tokenize(dataset, vocabulary_spec(settings).of(dataset), settings.decoder.max_tokens)
+    layout = family.layout(dataset, "train")
+    batches = training_batches(layout, tokens, batching(family, host_share(mesh)))
+    steps, send = PASSES * CLIPS // BATCH_SIZE, partial(put_share, mesh=mesh, axis=1)
 
     def work() -> None:
-        for batch in read_ahead(batches, steps, AT_ONCE, send=send):
+        for batch in prefetch(batches[:steps], AT_ONCE, send=send):
             jax.block_until_ready(batch)
 
     return work
@@ -103,9 +105,9 @@ def run() -> dict[str, float]:
             "decoder.tokenizer": "words",
             "train.batch_size": BATCH_SIZE,
         }
-        inputs = open_inputs(assign(capera_jax.get_config("timesformer"), fields))
-        decoded = Decoded(paths, build.sampling(inputs.config))
-        times = race(lambda: ours(inputs), lambda: peer(decoded), rounds=3)
+        family, dataset = open_experiment(read_settings("timesformer", fields))
+        decoded = Decoded(paths, family.parts.inputs.sampling)
+        times = race(lambda: ours(family, dataset), lambda: peer(decoded), rounds=3)
     rate, peer_rate = PASSES * CLIPS / times["seconds"], CLIPS / times["peer_seconds"]
     return {
         "cores": cores(),

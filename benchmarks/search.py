@@ -11,14 +11,13 @@ import jax
 from benchmarks.captions import Setting
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work, race
-from capera_jax import build
+from benchmarks.workload import BEAMS, LENGTH, SEARCHED_CLIPS
 from capera_jax.decoding.search import beam_search
-
-CLIPS, BEAMS, LENGTH = 32, 4, 16
+from capera_jax.runs.assembly import make_search
 
 
 def ours(setting: Setting) -> Work:
-    search = build.search(setting.config, setting.vocabulary)
+    search = make_search(setting.config.decode, setting.vocabulary)
     search = replace(search, beam_size=BEAMS, max_length=LENGTH)
     variables, compiled = (
         setting.state().variables,
@@ -26,7 +25,7 @@ def ours(setting: Setting) -> Work:
     )
 
     def work() -> None:
-        tokens = jax.device_get(compiled(variables, setting.inputs(range(CLIPS))).tokens)
+        tokens = jax.device_get(compiled(variables, setting.inputs(range(SEARCHED_CLIPS))).tokens)
         assert (tokens != search.end).all(axis=1).any()
 
     return work
@@ -39,8 +38,8 @@ def peer(setting: Setting) -> Work:
 
     @torch.inference_mode()
     def work() -> None:
-        start = model.transformer.wte.weight[setting.vocabulary.start].expand(CLIPS, 1, -1)
-        prefixes = torch.from_numpy(setting.inputs(range(CLIPS))).to(device())
+        start = model.transformer.wte.weight[setting.vocabulary.start].expand(SEARCHED_CLIPS, 1, -1)
+        prefixes = torch.from_numpy(setting.inputs(range(SEARCHED_CLIPS))).to(device())
         inputs = torch.cat([prefixes, start], dim=1)
         tokens = model.generate(
             inputs_embeds=inputs,
@@ -49,7 +48,7 @@ def peer(setting: Setting) -> Work:
             max_new_tokens=LENGTH,
             pad_token_id=0,
         )
-        assert tokens.shape == (CLIPS, LENGTH)
+        assert tokens.shape == (SEARCHED_CLIPS, LENGTH)
 
     return on_device(work)
 

@@ -7,19 +7,20 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from capera_jax.data.packing import Batch, count_targets, deal_captions, pack_captions, round_up
+from capera_jax.data.packing import Batch, count_targets, deal_captions, pack_captions
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.models.clips import ClipEncoder
 from capera_jax.models.dnc import DncEncoder
 from capera_jax.models.timesformer import TimeSformer
 from capera_jax.models.transformer import TransformerDecoder
-from capera_jax.sharding import BATCH_AXES
+from capera_jax.sharding import BATCH_AXES, round_up
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Recipe, State
 
 # CapERA's training set in BERT's pieces, and the paper's recipe.
 CLIPS, CAPTIONS, TOKENS = 1473, 5, 14
 EPOCHS, BATCH_SIZE, ROW_LENGTH = 50, 10, 256
+SEARCHED_CLIPS, BEAMS, LENGTH = 32, 4, 16
 OPTIMIZER = Recipe(steps=1, learning_rate=3e-4, backbone_learning_rate=3e-5).optimizer()
 
 

@@ -7,18 +7,37 @@ from capera_jax.errors import CaperaError, InputError
 
 if TYPE_CHECKING:
     from capera_jax.metrics.scoring import score
+    from capera_jax.models.registry import register
     from capera_jax.report.transcripts import Caption
     from capera_jax.runs.captioner import load
     from capera_jax.runs.config import get_config
+    from capera_jax.runs.evaluation import evaluate
+    from capera_jax.runs.experiment import train
+    from capera_jax.runs.export import export
 
-__all__ = ["CaperaError", "Caption", "InputError", "get_config", "load", "score"]
+__all__ = [
+    "CaperaError",
+    "Caption",
+    "InputError",
+    "evaluate",
+    "export",
+    "get_config",
+    "load",
+    "register",
+    "score",
+    "train",
+]
 
 # Imported on first use, so that `--help` and `score` need not wait for JAX.
 _HOMES = {
     "Caption": "report.transcripts",
+    "evaluate": "runs.evaluation",
+    "export": "runs.export",
     "get_config": "runs.config",
     "load": "runs.captioner",
+    "register": "models.registry",
     "score": "metrics.scoring",
+    "train": "runs.experiment",
 }
 
 
@@ -26,3 +45,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'capera_jax' has no attribute {name!r}")
     return getattr(importlib.import_module(f"capera_jax.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    """So that a notebook completes the names that are not yet imported."""
+    return __all__

@@ -71,6 +71,12 @@ def own_errors() -> Iterator[None]:
         raise
 
 
+def refuse_if(condition: object, message: str) -> None:
+
+    if condition:
+        raise InputError(message)
+
+
 def some(names: Sequence[object], most: int = 5) -> str:
     """The first few names, for a message: "a, b, c and 12 more"."""
     shown = ", ".join(str(name) for name in names[:most])

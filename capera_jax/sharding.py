@@ -116,7 +116,7 @@ def warn_of_misfits(abstract: Any, mesh: Mesh) -> None:
             for name, size in zip(leaf.names, leaf.value.shape, strict=True)
             if MESH_AXES.get(name or "") == axis
         ]
-        total = sum(count for _, count in sizes)
+        total = sum(count for _, count in sizes) or 1  # Registered modules may name no axes.
         whole = {
             n: sum(count for size, count in sizes if size % n) / total
             for n in range(1, mesh.size + 1)
@@ -166,6 +166,15 @@ def gather(variables: Any, stored: Any) -> Any:
         return jax.lax.with_sharding_constraint(x, NamedSharding(sharding.mesh, spec))
 
     return jax.tree.map(gather_leaf, variables, stored)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def power_of_two(number: int) -> int:
+    """The least power of two that is at least `number`."""
+    return 1 << max(number - 1, 0).bit_length()
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:

@@ -1,11 +1,15 @@
 """Reading on the host's cores, beside the work of the devices."""
 
+import contextlib
 import functools
 import os
 import signal
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+import grain
+from absl import flags
 
 MOST_THREADS = 64  # Each holds a decoder's frames, and all share one interpreter.
 
@@ -28,23 +32,27 @@ def outlast_sigterm(worker: int, workers: int) -> None:
 
 
 def read_ahead(
-    read: Callable[[Any], Any],
-    jobs: Sequence[Any],
+    read: Callable[[Any], Any], jobs: Sequence[Any], threads: int
+) -> Generator[Any, None, None]:
+    """`read(job)` for each job in order, done ahead on threads."""
+    if jobs:
+        yield from prefetch(grain.MapDataset.source(jobs).map(read), threads)
+
+
+def prefetch(
+    elements: grain.MapDataset,
     threads: int,
     workers: int = 0,
     send: Callable[[Any], Any] | None = None,
 ) -> Generator[Any, None, None]:
-    """`read(job)` for each job in order, done ahead on threads, or in `workers` processes.
+    """The elements in order, made ahead on threads, or in `workers` processes.
 
-    `send` then takes each result to the devices, on a thread of this process.
+    `send` then takes each to the devices, on a thread of this process.
     """
-    import grain  # Not at the top, so that batches can be laid out where it is not installed.
-
-    if not jobs:
-        return
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
-    dataset = grain.MapDataset.source(jobs).map(read).to_iter_dataset(options)
+    dataset = elements.to_iter_dataset(options)
     if workers:
+        flags.FLAGS.mark_as_parsed()  # Grain reads absl's flags, which no notebook has parsed.
         dataset = dataset.mp_prefetch(grain.MultiprocessingOptions(workers), outlast_sigterm)
         # Batches go through pipes, since systemd removes a user's shared memory at logout.
         piped = grain.experimental.DatasetOptions(min_shm_size=2**62)
@@ -53,8 +61,5 @@ def read_ahead(
         dataset = grain.experimental.ThreadPrefetchIterDataset(
             dataset.map(send), prefetch_buffer_size=2
         )
-    iterator = iter(dataset)
-    try:
+    with contextlib.closing(iter(dataset)) as iterator:
         yield from iterator
-    finally:
-        iterator.close()

@@ -142,9 +142,9 @@ def logged(workdir, key="loss"):
 
 
 def parameters(workdir, checkpoint="latest"):
-    from capera_jax.runs.trained import Trained
+    from capera_jax.runs.assembly import Assembly
 
-    return jax.device_get(Trained(workdir, checkpoint).variables)
+    return jax.device_get(Assembly.open(workdir).restore(checkpoint)[1])
 
 
 def assert_identical(ours, theirs):

@@ -6,19 +6,22 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-import capera_jax
-from capera_jax import build
+from capera_jax import families
 from capera_jax.data.layouts import empty_lanes
 from capera_jax.data.packing import pack_captions
+from capera_jax.runs.config import read_settings
 from capera_jax.sharding import by_rows, make_mesh, place, shardings
 
 LANES, TIME = 8, 4
 
 
 def main():
-    config, rng = capera_jax.get_config("demo_dnc"), np.random.default_rng(0)
-    config.memory.dropout = config.decoder.dropout = 0.1
-    model, key = build.model(config, 20), jax.random.key(0)
+    settings = read_settings("demo_dnc", {"memory.dropout": 0.1, "decoder.dropout": 0.1})
+    model, key, rng = (
+        families.choose(settings).model(20),
+        jax.random.key(0),
+        np.random.default_rng(0),
+    )
     lanes = empty_lanes(LANES, TIME, 1, 64)
     lanes.features[:], lanes.valid[:] = rng.standard_normal(lanes.features.shape), True
     lanes.ids[:], lanes.ends[:] = np.arange(LANES * TIME).reshape(LANES, TIME), TIME - 1

@@ -5,13 +5,12 @@ import os
 
 import pytest
 
-import capera_jax
 from capera_jax import derived
 from capera_jax.data import datasets, index, tokens
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.derived import Derived
-from capera_jax.runs import scorer as scores
-from capera_jax.text import vocabulary as tokenizer
+from capera_jax.runs import scorer
+from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training import self_critical
 from tests.commands import CLIPS, flags, logged, read, succeed
 from tests.footage import clip
@@ -66,8 +65,8 @@ def test_a_second_run_lists_parses_tokenizes_and_counts_nothing(source, tmp_path
     succeed(*command, f"--workdir={tmp_path / 'cold'}")
     forbid(
         monkeypatch,
-        *((datasets, "list_folder"), (index.Index, "read"), (tokenizer.Vocabulary, "stream")),
-        *((tokens.build, "vocabulary"), (scores, "blind_caption"), (self_critical.Reward, "of")),
+        *((datasets, "list_folder"), (index.Index, "read"), (Vocabulary, "stream")),
+        *((tokens.VocabularySpec, "make"), (scorer, "blind_caption"), (self_critical.Reward, "of")),
     )
     monkeypatch.delattr("capera_jax.decoding.consensus.document_frequencies")
     succeed(*command, f"--workdir={tmp_path / 'warm'}")
@@ -94,13 +93,11 @@ def test_a_folder_is_listed_again_whenever_it_has_changed(source, tmp_path):
 
 
 def test_the_table_gives_each_caption_its_own_tokens(source, tmp_path, caplog):
-    config = capera_jax.get_config("demo")
-    config.decoder.update(tokenizer="words", max_tokens=5)
     dataset = prepare(DataSpec("folder", str(source)), tmp_path / "cache")
-    vocabulary, table = tokens.tokenize(config, dataset, None)
+    vocabulary = tokens.VocabularySpec("words").of(dataset)
+    table = tokens.tokenize(dataset, vocabulary, 5)
     for caption, ids in vocabulary.encode(dataset.splits["train"].captions()).items():
         assert table[caption] == ids[:6]
     assert "Captions of 2.mp4, 3.mp4 are" in caplog.text
     assert "max_tokens=7" in caplog.text
-    config.decoder.min_word_count = 2
-    assert len(tokens.tokenize(config, dataset, None)[0]) == len(vocabulary) - 4
+    assert len(tokens.VocabularySpec("words", min_word_count=2).of(dataset)) == len(vocabulary) - 4

@@ -1,90 +1,53 @@
-"""What each command prints. Each imports what it needs, so that none waits for another's."""
+"""What each command prints. Its parameters are its flags, and its docstring is its help.
+
+Each imports what it needs, so that `--help` and `score` do not wait for JAX.
+"""
 
 import contextlib
+import itertools
 import json
 import logging
-import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
+import capera_jax
 from capera_jax import files
-from capera_jax.errors import InputError, MediaError
+from capera_jax.errors import InputError, refuse_if
 from capera_jax.report.transcripts import FORMATS, SUBTITLES, Caption
 
 Overrides = Mapping[str, str] | None
 SOME_FAILED = 3
-MOST_DEVICES = 2048
 log = logging.getLogger(__name__)
 
 
-def _config(name: str, overrides: Overrides) -> Any:
-    from capera_jax.runs.config import assign, check, get_config
+def train(config: str, workdir: str = "", profile: str = "", overrides: Overrides = None) -> None:
+    """The default. Prepares the data, trains or resumes, and scores the best checkpoint.
+    > capera --config=demo
+    """
+    from capera_jax.cli import compilation
+    from capera_jax.report.summary import format_samples, summary
 
-    config = get_config(name)
-    if "rows" in config:
-        raise InputError(
-            f"{name} is a table of experiments. Run it with: capera sweep --config={name}"
-        )
-    check(assign(config, overrides or {}))
-    return config
-
-
-def _workdir(config: str, workdir: str | None) -> Path:
-    return files.location(workdir or Path("runs", Path(config).stem))
-
-
-def _keep_compiled(config: Any) -> None:
-    """Turns JAX's persistent compilation cache on, unless the user has seen to it."""
-    import jax
-
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    with contextlib.suppress(OSError):  # A model can caption where nothing can be written.
-        (folder := files.location(config.cache_dir) / "compiled").mkdir(parents=True, exist_ok=True)
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-        if files.in_bucket(folder):  # XLA would keep a GPU's tuning there too, and knows no gs://.
-            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
-
-
-def _trained(model: str, checkpoint: str, overrides: Overrides) -> Any:
-    from capera_jax.runs.trained import Trained
-
-    trained = Trained(model, checkpoint, overrides)
-    _keep_compiled(trained.config)
-    return trained
-
-
-def train(
-    config: str, workdir: str | None = None, profile: str | None = None, overrides: Overrides = None
-) -> None:
-    resolved, traced = _config(config, overrides), range(0)
-    if profile is not None:
-        window = re.fullmatch(r"(\d+):(\d+)", profile)
-        if not (traced := range(int(window[1]), int(window[2]) + 1) if window else traced):
-            raise InputError(
-                f"--profile names steps as FIRST:LAST, such as 20:25, not {profile!r}."
-            )
-    from capera_jax.runs import experiment
-    from capera_jax.runs import scorer as scores
-
-    _keep_compiled(resolved)
-    results = experiment.train(resolved, _workdir(config, workdir), traced)
-    for result in list(results.values())[-1:]:
-        print(scores.samples(result.predictions, 6), end="\n\n")
-    if results:
-        print("\n\n".join(scores.summary(result.scores) for result in results.values()))
+    traced = _steps(profile) if profile else range(0)
+    compilation.keep_for_config(config, overrides)
+    scores = capera_jax.train(
+        config, _workdir(config, workdir), overrides=overrides, profile=traced
+    )
+    if splits := list(scores.values()):
+        print(format_samples(splits[-1]["samples"]), *map(summary, splits), sep="\n\n")
 
 
 def prepare(config: str, overrides: Overrides = None) -> None:
-    resolved = _config(config, overrides)
-    from capera_jax.runs import experiment
+    """Builds the data set and the feature cache.
+    > capera prepare --config=timesformer --config.data.source=data/capera
+    """
+    from capera_jax.cli import compilation
+    from capera_jax.runs import preparation
 
-    _keep_compiled(resolved)
-    dataset = experiment.prepare(resolved)
+    compilation.keep_for_config(config, overrides)
+    dataset = preparation.prepare(config, overrides)
     for name, split in dataset.splits.items():
         print(
             f"{name}: {len(split):,} videos, {split.event_counts.sum():,} events, "
@@ -95,105 +58,73 @@ def prepare(config: str, overrides: Overrides = None) -> None:
 
 def evaluate(
     model: str,
-    checkpoint: str | None = None,
-    split: str | None = None,
+    checkpoint: str = "",
+    split: str = "",
     follow: bool = False,
-    output: str | None = None,
+    output: str = "",
     overrides: Overrides = None,
 ) -> None:
-    if follow and checkpoint:
-        raise InputError("Give either --follow or --checkpoint: following takes each new one.")
-    from capera_jax.runs.evaluation import evaluate
-    from capera_jax.runs.scorer import summary
+    """Scores a model, or with --follow each new checkpoint of a running job.
+    > capera evaluate --model=runs/demo --split=val
+    """
+    from capera_jax.cli import compilation
+    from capera_jax.report.summary import summary
+    from capera_jax.runs.evaluation import evaluate_each_new
 
-    trained = _trained(model, checkpoint or "best", overrides)
-    folder, split = (
-        files.location(output) if output else None,
-        split or ("val" if follow else "test"),
+    refuse_if(follow and checkpoint, "Give --follow or --checkpoint: following takes each new one.")
+    compilation.keep_for_model(model, overrides)
+    if follow:
+        for scores in evaluate_each_new(model, split or "val", output, overrides):
+            print(summary(scores), end="\n\n", flush=True)
+        return
+    checkpoint, split = checkpoint or "best", split or "test"
+    scores = capera_jax.evaluate(
+        model, checkpoint=checkpoint, split=split, output=output, overrides=overrides
     )
-    for scores in evaluate(trained, split, folder, follow):
-        print(summary(scores), end="\n\n" if follow else "\n", flush=True)
-
-
-def export(model: str, output: str, checkpoint: str = "best", overrides: Overrides = None) -> None:
-    trained = _trained(model, checkpoint, overrides)
-    trained.export(output)
-    print(f"Exported step {trained.step:,} to {output}")
-
-
-def plan(config: str, devices: int, overrides: Overrides = None) -> None:
-    resolved = _config(config, overrides)
-    if not 0 < devices <= MOST_DEVICES:
-        raise InputError(f"--devices must be from 1 to {MOST_DEVICES:,}, not {devices}.")
-    import jax
-
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", devices)
-    from capera_jax.runs.plan import plan
-
-    print(plan(resolved))
+    print(summary(scores))
 
 
 def caption(
     model: str,
     paths: Sequence[str],
-    format: str | None = None,
-    output: str | None = None,
+    format: str = "",
+    output: str = "",
     overwrite: bool = False,
     window: float | None = None,
-    segments: str | None = None,
+    segments: str = "",
     overrides: Overrides = None,
 ) -> int:
+    """Captions videos, photos, folders or .npy features.
+    > capera caption --model=runs/timesformer flight.mp4 --output=flight.vtt
+    """
+    from capera_jax.cli import compilation
+
+    _refuse_urls("caption", *paths, segments, output)
     target = Path(output).expanduser() if output else None
-    suffix = target.suffix.lower().lstrip(".") if target else ""
-    choices = [*FORMATS, "html"]
-    format = format or (suffix if suffix in choices else "text")
-    if format not in choices:
-        raise InputError(f"There is no format {format!r}. Choose from {', '.join(choices)}.")
+    format = _caption_format(format, target)
     if target and target.exists() and not overwrite:
         raise InputError(f"{target} exists. Choose another --output, or add --overwrite.")
     if segments and window is not None:
         raise InputError("Give either --segments or --window: segments take the windows' place.")
 
-    from capera_jax.annotations.segments import SegmentsFile
-    from capera_jax.runs.captioner import Captioner
-
-    listed = SegmentsFile(segments) if segments else None
-    captioner = Captioner(_trained(model, "best", overrides))
-    found = captioner._find(paths)
+    compilation.keep_for_model(model, overrides)
+    captioner = capera_jax.load(model, overrides=overrides)
+    found = captioner.find(paths)
     if format in SUBTITLES and len(found) > 1:
         raise InputError(f"Subtitles belong to one video, not {len(found)}. Use --format=jsonl.")
     if target and target.resolve() in [path.resolve() for path in found]:
         raise InputError(f"{target} is one of the files to caption. Choose another --output.")
 
-    failed, written = [], 0
+    failures = []
 
-    def rows() -> Iterator[Caption]:
-        for path in found:
-            try:
-                yield from captioner._stream(path, window, listed)
-            except MediaError as error:
-                log.error("%s", error)
-                failed.append(path)
+    def report(error: InputError) -> None:
+        log.error("%s", error)
+        failures.append(error)
 
-    def texts() -> Iterator[str]:
-        if format != "html":
-            yield from (FORMATS[format](row, number) for number, row in enumerate(rows(), 1))
-        elif captions := list(rows()):
-            from capera_jax.report.flight import flight_page
-
-            yield flight_page(captions)
-
-    with contextlib.ExitStack() as stack:
-        stream: TextIO = sys.stdout
-        for written, text in enumerate(texts(), 1):
-            if target and written == 1:  # Only now, so that a failure replaces nothing.
-                target.parent.mkdir(parents=True, exist_ok=True)
-                file = target.open("w", encoding="utf-8", errors="surrogateescape")
-                stream = stack.enter_context(file)
-            print(text, end="", file=stream, flush=True)
-    if failed:
-        return SOME_FAILED if written else InputError.exit_status
+    captions = captioner.stream(found, window=window, segments=segments or None, on_error=report)
+    wrote_any = _write(_formatted(captions, format), target)
+    if failures:
+        return SOME_FAILED if wrote_any else InputError.exit_status
     return 0
 
 
@@ -204,21 +135,104 @@ def score(
     protocol: str = "corpus",
     format: str = "text",
 ) -> None:
-    from capera_jax.metrics import scoring
+    """Scores anyone's predictions.
+    > capera score --predictions=test.json --references=CapERA_DATASET_test.json
+    """
+    from capera_jax.metrics.scoring import format_scores
 
-    if format not in ("text", "json"):
-        raise InputError(f"`score` has no format {format!r}. Choose text or json.")
-    scores = scoring.score(predictions, references, split=split, protocol=protocol)
-    print(json.dumps(scores) if format == "json" else scoring.format_scores(scores))
+    _refuse_urls("score", predictions, *references)
+    refuse_if(
+        format not in ("text", "json"), f"`score` has no format {format!r}. Use text or json."
+    )
+    scores = capera_jax.score(predictions, references, split=split, protocol=protocol)
+    print(json.dumps(scores) if format == "json" else format_scores(scores))
+
+
+def export(model: str, output: str, checkpoint: str = "best", overrides: Overrides = None) -> None:
+    """Writes a model folder that needs nothing else.
+    > capera export --model=runs/demo --output=demo_model
+    """
+    step = capera_jax.export(model, output, checkpoint=checkpoint, overrides=overrides)
+    print(f"Exported step {step:,} to {output}")
 
 
 def sweep(
-    config: str, workdir: str | None = None, seeds: Sequence[str] = (), overrides: Overrides = None
+    config: str, workdir: str = "", seeds: Sequence[str] = (), overrides: Overrides = None
 ) -> None:
-    from capera_jax.runs.config import get_config, parse
-    from capera_jax.runs.sweep import run_sweep
+    """Runs a table's experiments and prints the table.
+    > capera sweep --config=table3 --seeds=0,1,2
+    """
+    from capera_jax.runs.sweep import sweep
 
-    numbers = [parse("--seeds", seed, 0) for seed in seeds]
-    print(
-        run_sweep(get_config(config), _workdir(config, workdir), overrides or {}, numbers), end=""
-    )
+    print(sweep(config, _workdir(config, workdir), overrides or {}, seeds), end="")
+
+
+def plan(config: str, devices: int, overrides: Overrides = None) -> None:
+    """Computes each device's memory and each step's traffic, without the hardware.
+    > capera plan --config=timesformer_pod --devices=64
+    """
+    import jax
+
+    from capera_jax.runs.plan import plan
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", devices)
+    print(plan(config, overrides))
+
+
+COMMANDS: dict[str, Callable[..., int | None]] = {
+    command.__name__: command
+    for command in (train, prepare, evaluate, caption, score, export, sweep, plan)
+}
+ON_MANY_HOSTS = ("train", "prepare", "evaluate", "sweep")
+
+
+def _workdir(config: str, workdir: str) -> Path:
+    return files.location(workdir or Path("runs", Path(config).stem))
+
+
+def _steps(text: str) -> range:
+    match = re.fullmatch(r"(\d+):(\d+)", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise InputError(f"--profile names steps as FIRST:LAST, such as 20:25, not {text!r}.")
+    return range(int(match[1]), int(match[2]) + 1)
+
+
+def _refuse_urls(command: str, *names: str) -> None:
+    for name in names:
+        refuse_if(
+            "://" in name, f"`{command}` takes files on this machine, not {name}. Copy it here."
+        )
+
+
+def _caption_format(format: str, target: Path | None) -> str:
+    choices = [*FORMATS, "html"]
+    suffix = target.suffix.lower().lstrip(".") if target else ""
+    format = format or (suffix if suffix in choices else "text")
+    refuse_if(format not in choices, f"There is no format {format!r}. Use {', '.join(choices)}.")
+    return format
+
+
+def _formatted(captions: Iterable[Caption], format: str) -> Iterator[str]:
+    if format != "html":
+        yield from (FORMATS[format](row, number) for number, row in enumerate(captions, 1))
+    elif rows := list(captions):
+        from capera_jax.report.flight import flight_page
+
+        yield flight_page(rows)
+
+
+def _write(texts: Iterator[str], target: Path | None) -> bool:
+    """Each text as it comes. The file opens with the first, so a failure replaces nothing."""
+    if (first := next(texts, None)) is None:
+        return False
+    with contextlib.ExitStack() as stack:
+        stream: TextIO = sys.stdout
+        if target:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            stream = stack.enter_context(
+                target.open("w", encoding="utf-8", errors="surrogateescape")
+            )
+        for text in itertools.chain([first], texts):
+            print(text, end="", file=stream, flush=True)
+    return True

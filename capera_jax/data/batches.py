@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import grain
 import jax
 import numpy as np
 
@@ -16,11 +17,9 @@ from capera_jax.data.packing import (
     count_targets,
     deal_captions,
     pack_captions,
-    power_of_two,
-    round_up,
 )
 from capera_jax.models.decoder import Captions
-from capera_jax.sharding import Share
+from capera_jax.sharding import Share, power_of_two, round_up
 from capera_jax.threads import read_ahead
 
 SAMPLED_ITEMS = 8192  # About as many items' batches are planned to choose the shapes.
@@ -52,15 +51,55 @@ class Part:
 
 @functools.lru_cache(maxsize=4)
 def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
-    """Grain's own shuffle takes milliseconds for each index of a small data set."""
     return np.random.default_rng([seed, epoch, 2]).permutation(count)
 
 
-class TrainingBatches:
-    def __init__(self, layout: Layout, tokens: Tokenized, batching: Batching) -> None:
+class Shuffled(grain.MapDataset):
+    """Another order in each epoch. Grain's `shuffle` would give stored runs other batches."""
+
+    def __init__(self, items: Sequence[Item], seed: int) -> None:
+        super().__init__()
+        self._items, self._seed = items, seed
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self.slice(index)
+        epoch, place = divmod(index, len(self))
+        return self._items[shuffled(len(self), self._seed, epoch)[place]]
+
+
+def item_batches(items: Sequence[Item], batching: Batching) -> grain.MapDataset[list[Item]]:
+    """Each step's items. Epochs follow one another without a gap, so a batch may span two."""
+    return Shuffled(items, batching.seed).repeat().batch(batching.size, batch_fn=list)
+
+
+def training_batches(
+    layout: Layout, tokens: Tokenized, batching: Batching
+) -> grain.MapDataset[Batch]:
+    """This host's share of each step's batch, indexed by the step and without end."""
+    steps = item_batches(layout.items, batching)
+    sampled = min(max(SAMPLED_ITEMS // batching.size, 32), 1024)
+    return steps.map_with_index(Packer(layout, tokens, batching, steps[:sampled]))
+
+
+class Packer:
+    """Packs one step's items. Grain's packers fill rows from a stream, so with them a batch would
+    depend on the steps before it and on the number of hosts.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        tokens: Tokenized,
+        batching: Batching,
+        first_steps: grain.MapDataset[list[Item]],
+    ) -> None:
+        """The shapes are fitted to the first steps' batches."""
         self.layout, self.tokens, self.batching = layout, tokens, batching
-        steps = min(max(SAMPLED_ITEMS // batching.size, 32), 1024)
-        sample = [self._draw(step) for step in range(steps)]
+        sample = [self._draw(step, first_steps[step]) for step in range(len(first_steps))]
 
         lengths = [[count_targets(event) for event in parts[0].captions] for parts in sample]
         # Rows shorter than a batch's longest event would all be padded to it.
@@ -70,13 +109,7 @@ class TrainingBatches:
         self.input_rows = layout.rows(len(sample[0][0].items), batching.share.shards)
         self.shapes = Shapes(np.array([self._need(parts) for parts in sample]), batching.shapes)
 
-    def items(self, step: int) -> list[Item]:
-        """Epochs follow one another without a gap, so a batch may span two."""
-        items, seed, size = self.layout.items, self.batching.seed, self.batching.size
-        places = (divmod(place, len(items)) for place in range(step * size, (step + 1) * size))
-        return [items[shuffled(len(items), seed, epoch)[at]] for epoch, at in places]
-
-    def _draw(self, step: int) -> list[Part]:
+    def _draw(self, step: int, batch: Sequence[Item]) -> list[Part]:
         size, most = self.batching.size, self.batching.captions
         rng = np.random.default_rng([self.batching.seed, step, 0])
 
@@ -85,7 +118,7 @@ class TrainingBatches:
             chosen = range(count) if count <= most else rng.choice(count, most, replace=False)
             return [self.tokens[captions[i]] for i in chosen]
 
-        parts, batch = [], self.items(step)
+        parts = []
         for places in np.array_split(np.arange(size), self.batching.parts):
             items = [batch[place] for place in places]
             parts.append(Part(items, [choose(e.captions) for item in items for e in item.events]))
@@ -101,9 +134,9 @@ class TrainingBatches:
             )
         return np.max(needs, axis=0).tolist()
 
-    def __call__(self, step: int) -> Batch:
+    def __call__(self, step: int, items: Sequence[Item]) -> Batch:
         """This host's share of the step's batch, which it plans whole."""
-        parts, share = self._draw(step), self.batching.share
+        parts, share = self._draw(step, items), self.batching.share
         slots, length, *sizes = self.shapes.fit(self._need(parts))
         rng = np.random.default_rng([self.batching.seed, step, 1])
         packed, steps, events, tokens = [], 0, 0, 0
@@ -118,8 +151,9 @@ class TrainingBatches:
             steps += sum(item.steps for item in part.items)
             events += len(part.captions)
             tokens += sum(map(count_targets, part.captions))
-        # A lone part's frames are not copied again.
-        return jax.tree.map(lambda *x: np.stack(x) if x[1:] else x[0][None], *packed)
+        if len(packed) == 1:  # Stacking would copy the frames again.
+            return jax.tree.map(lambda array: array[None], packed[0])
+        return jax.tree.map(lambda *arrays: np.stack(arrays), *packed)
 
 
 def evaluation_batches(layout: Layout, size: int, share: Share) -> Iterator[tuple[Any, list[int]]]:

@@ -8,10 +8,10 @@ import numpy as np
 
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.lazy import Lazy
-from capera_jax.data.packing import balance, extent, round_up
+from capera_jax.data.packing import balance, extent
 from capera_jax.media.sampling import event_rows
 from capera_jax.models.dnc import Lanes
-from capera_jax.sharding import Share
+from capera_jax.sharding import Share, round_up
 from capera_jax.threads import decoders
 
 
@@ -55,6 +55,10 @@ class Layout(Protocol):
     @property
     def items(self) -> Sequence[Item]: ...
 
+    @property
+    def decodes(self) -> bool:
+        """Whether filling decodes video, which is worth every core."""
+
     def rows(self, items: int, shards: int) -> int:
         """The leading size of the inputs, for batches of so many items."""
 
@@ -79,7 +83,7 @@ class Clips:
     items: Sequence[Item]
     read: Reader
     noise: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
-    decodes: bool = False  # Whether `read` decodes video, which is worth every core.
+    decodes: bool = False
 
     def rows(self, items: int, shards: int) -> int:
         return round_up(items, shards)
@@ -127,6 +131,7 @@ class Videos:
     read: Reader
     width: int
     per_lane: int
+    decodes = False
 
     def rows(self, items: int, shards: int) -> int:
         return round_up(-(-items // self.per_lane), shards)

@@ -20,15 +20,6 @@ class Batch(NamedTuple):
     captions: Captions
 
 
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
-
-
-def power_of_two(number: int) -> int:
-    """The least power of two that is at least `number`."""
-    return 1 << max(number - 1, 0).bit_length()
-
-
 def balance(lengths: Sequence[int], rows: int, most: int | None = None) -> Rows:
     """Deals items out, longest first, each to the shortest row that has fewer than `most`."""
     dealt: Rows = [[] for _ in range(rows)]

@@ -2,20 +2,43 @@
 
 import hashlib
 import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from ml_collections import ConfigDict
 
-from capera_jax import build, files
+from capera_jax import files
 from capera_jax.data.datasets import Dataset, Split
 from capera_jax.data.lazy import Lazy
 from capera_jax.data.packing import Tokens
-from capera_jax.errors import InputError, some
-from capera_jax.text.vocabulary import WORDS, Vocabulary
+from capera_jax.errors import some
+from capera_jax.text.vocabulary import WORDS, Vocabulary, read_vocabulary, word_vocabulary
 from capera_jax.weights.tensors import TOKENIZER, locate
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class VocabularySpec:
+    tokenizer: str  # A hub id, a path or "words".
+    min_word_count: int = 1
+    trim: bool = False
+
+    def make(self, training_captions: Iterable[str]) -> Vocabulary:
+        if self.tokenizer == WORDS:
+            return word_vocabulary(training_captions, self.min_word_count)
+        whole = read_vocabulary(locate(self.tokenizer, TOKENIZER))
+        return whole.trim(training_captions) if self.trim else whole
+
+    def of(self, dataset: Dataset) -> Vocabulary:
+        source = self.tokenizer != WORDS and files.file_digest(locate(self.tokenizer, TOKENIZER))
+        affects = source, self.min_word_count, self.trim
+        captions = dataset.splits["train"].captions()
+        stored = dataset.derived.value(
+            "vocabulary", lambda: self.make(captions).to_dict(), *affects
+        )
+        return Vocabulary.from_dict(stored)
 
 
 class TokenTable:
@@ -36,33 +59,20 @@ class TokenTable:
         return np.diff(self._starts) - 1
 
 
-def tokenize(
-    config: ConfigDict, dataset: Dataset, stored: Vocabulary | None
-) -> tuple[Vocabulary, TokenTable]:
-    train, limit = dataset.splits["train"], config.decoder.max_tokens
-    if not train.caption_counts.any():
-        raise InputError(f"{config.data.source} has no training examples. Mark some as `train`.")
-    vocabulary = stored or _vocabulary(config, dataset)
+def tokenize(dataset: Dataset, vocabulary: Vocabulary, limit: int) -> TokenTable:
+    train = dataset.splits["train"]
     table = dataset.derived.table("tokens", lambda: _table(train, vocabulary), vocabulary.digest)
     tokens = TokenTable(table, limit)
-    if len(long := np.unique(table["example"].to_numpy()[tokens.lengths > limit])):
+    too_long = np.unique(table["example"].to_numpy()[tokens.lengths > limit])
+    if len(too_long):
         log.warning(
             "Captions of %s are learnt only up to %d tokens. --config.decoder.max_tokens=%d "
             "would take them whole.",
-            *(some(Lazy(lambda i: train.examples[i].id, long)), limit, tokens.lengths.max()),
+            some(Lazy(lambda i: train.examples[i].id, too_long)),
+            limit,
+            tokens.lengths.max(),
         )
-    return vocabulary, tokens
-
-
-def _vocabulary(config: ConfigDict, dataset: Dataset) -> Vocabulary:
-    decoder = config.decoder
-    source = decoder.tokenizer != WORDS and files.file_digest(locate(decoder.tokenizer, TOKENIZER))
-    stored = dataset.derived.value(
-        "vocabulary",
-        lambda: build.vocabulary(config, dataset.splits["train"].captions()).to_dict(),
-        *(source, decoder.min_word_count, decoder.trim_vocabulary),
-    )
-    return Vocabulary.from_dict(stored)
+    return tokens
 
 
 def _table(split: Split, vocabulary: Vocabulary) -> pa.Table:

@@ -24,6 +24,8 @@ class Consensus:
 
         return Cider(*self.derived.value("ngrams", count, files.file_digest(self.path)))
 
-    def __call__(self, samples: Sequence[str]) -> int:
+    def rank(self, samples: Sequence[str]) -> list[int]:
+        """The samples' places, from the one that agrees most with the others."""
         scores = self.cider.agreement([Sentence(sample) for sample in samples])
-        return int((scores.sum(axis=1) - scores.diagonal()).argmax())
+        with_others = scores.sum(axis=1) - scores.diagonal()
+        return (-with_others).argsort(kind="stable").tolist()

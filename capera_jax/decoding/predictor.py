@@ -2,17 +2,17 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from capera_jax.data.packing import power_of_two, round_up
 from capera_jax.decoding.consensus import Consensus
-from capera_jax.decoding.search import Search, beam_search, sample
+from capera_jax.decoding.search import Found, Samples, Search, best_beams, sample
 from capera_jax.models.array_types import Variables
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.sharding import (
@@ -20,13 +20,20 @@ from capera_jax.sharding import (
     by_rows,
     gather,
     pad_rows,
+    power_of_two,
     put,
+    round_up,
     shardings,
     to_host,
 )
 from capera_jax.text.vocabulary import Vocabulary
 
 HostContexts = Float[np.ndarray, "events prefix width"]
+
+
+class Said(NamedTuple):
+    text: str
+    logprob: float  # The mean for a token.
 
 
 class Predictor:
@@ -42,8 +49,9 @@ class Predictor:
         self.vocabulary, self.mesh, self.batch_size = vocabulary, mesh, batch_size
         self.shards = batch_shards(mesh)
         self._encode = jax.jit(partial(model.apply, method="encode"), out_shardings=by_rows(mesh))
-        self._consensus = consensus if search.samples else None
-        self._search = jax.jit(partial(sample if search.samples else beam_search, model, search))
+        self._search, self._consensus = search, consensus
+        self._sample = jax.jit(partial(sample, model, search))
+        self._best_beams = jax.jit(partial(best_beams, model), static_argnums=(0, 1))
 
     def encode(
         self, variables: Variables, inputs: Any, carry: Any = None
@@ -53,21 +61,40 @@ class Predictor:
         return to_host(contexts), carry
 
     def describe(
-        self, variables: Variables, contexts: Iterable[Float[np.ndarray, "prefix width"]]
-    ) -> Iterator[tuple[str, float]]:
-        """Each context's caption, and the mean log-probability of its tokens."""
+        self,
+        variables: Variables,
+        contexts: Iterable[Float[np.ndarray, "prefix width"]],
+        count: int = 1,
+    ) -> Iterator[list[Said]]:
+        """For each context, up to `count` different captions, the best first."""
         stream, variables = iter(contexts), self._whole(variables)
-        first = list(itertools.islice(stream, self.batch_size))
-        size = round_up(min(self.batch_size, power_of_two(len(first))), self.shards)
-        stream = itertools.chain(first, stream)
-        while batch := list(itertools.islice(stream, size)):
+        batch = list(itertools.islice(stream, self.batch_size))
+        size = round_up(min(self.batch_size, power_of_two(len(batch))), self.shards)
+        while batch:
             padded = put(pad_rows(np.stack(batch), size), by_rows(self.mesh))
-            found, logprobs = to_host(self._search(variables, padded)[:2])
-            for tokens, logprob in zip(found[: len(batch)], logprobs, strict=False):
-                if self._consensus:
-                    best = self._consensus([self.vocabulary.decode(ids) for ids in tokens.tolist()])
-                    tokens, logprob = tokens[best], logprob[best]
-                yield self.vocabulary.decode(tokens), float(logprob)
+            found = to_host(self._find(variables, padded, count))
+            for row in range(len(batch)):
+                yield self._ranked(found.tokens[row], found.logprob[row])[:count]
+            batch = list(itertools.islice(stream, size))
+
+    def _find(self, variables: Variables, contexts: jax.Array, count: int) -> Found | Samples:
+        search = self._search
+        if search.samples:
+            return self._sample(variables, contexts)
+        first_words = len(self.vocabulary) - len(search.banned) - 1
+        count = min(count, max(first_words, 1))
+        wide_enough = replace(search, beam_size=max(search.beam_size, count))
+        return self._best_beams(wide_enough, count, variables, contexts)
+
+    def _ranked(
+        self, tokens: Int[np.ndarray, "captions length"], logprobs: Float[np.ndarray, " captions"]
+    ) -> list[Said]:
+        texts = [self.vocabulary.decode(ids) for ids in tokens.tolist()]
+        order = self._consensus.rank(texts) if self._search.samples else range(len(texts))
+        distinct: dict[str, Said] = {}
+        for place in order:
+            distinct.setdefault(texts[place], Said(texts[place], float(logprobs[place])))
+        return list(distinct.values())
 
     def _whole(self, variables: Variables) -> Variables:
         sharded = self.mesh.shape["fsdp"] > 1

@@ -33,11 +33,11 @@ class Search:
 
 
 class Found(NamedTuple):
-    """Each event's best finished caption."""
+    """Each event's best finished captions, the best first."""
 
-    tokens: Int[Array, "events max_length"]  # Filled up with the end token.
-    logprob: Float[Array, " events"]  # The mean for a token.
-    score: Float[Array, " events"]
+    tokens: Int[Array, "events *count max_length"]  # Filled up with the end token.
+    logprob: Float[Array, "events *count"]  # The mean for a token.
+    score: Float[Array, "events *count"]
 
 
 class Beams(NamedTuple):
@@ -67,16 +67,21 @@ def top_words(
 
 
 def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) -> Found:
-    """Stops as soon as no live beam could still beat its event's best finished caption."""
+    """Each event's one best caption."""
+    return jax.tree.map(lambda x: x[:, 0], best_beams(model, search, 1, variables, contexts))
+
+
+def best_beams(model: Any, search: Search, count: int, variables: Any, contexts: Contexts) -> Found:
+    """Stops as soon as no live beam could still be among its event's `count` best captions."""
     events, size, longest = len(contexts), search.beam_size, search.max_length
 
     def can_improve(beams: Beams) -> Array:
         # A sum of log-probabilities only falls, and the longest caption is penalised least.
         best_possible = beams.logprob.max(axis=1) / longest**search.length_penalty
-        return (beams.position < longest) & (best_possible > beams.found.score).any()
+        return (beams.position < longest) & (best_possible > beams.found.score[:, -1]).any()
 
     def extend(beams: Beams) -> Beams:
-        logits, state = model.apply(
+        logits, (shared, by_beam) = model.apply(
             variables, beams.state, beams.last, beams.position, method="step"
         )
         top, words = top_words(search.allowed(logits, beams.position), size)
@@ -88,13 +93,10 @@ def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) 
         length = beams.position + 1
         ended = (last == search.end) | (length == longest)
         scores = jnp.where(ended, logprob / length**search.length_penalty, -jnp.inf)
-        best = pick(Found(tokens, logprob / length, scores), scores.argmax(axis=1))
-        found = jax.tree.map(
-            lambda new, old: jax.vmap(jnp.where)(best.score > beams.found.score, new, old),
-            best,
-            beams.found,
-        )
-        state = state._replace(beams=pick(state.beams, parents))
+        new = Found(tokens, logprob / length, scores)
+        rivals = jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), beams.found, new)
+        found = pick(rivals, jax.lax.top_k(rivals.score, count)[1])
+        state = SearchState(shared, pick(by_beam, parents))
         return Beams(length, last, tokens, jnp.where(ended, NEVER, logprob), state, found)
 
     tokens = jnp.full((events, size, longest), search.end)
@@ -103,45 +105,67 @@ def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) 
         last=jnp.full((events, size), search.start),
         tokens=tokens,
         logprob=jnp.full((events, size), NEVER).at[:, 0].set(0),  # All beams begin as one.
-        state=model.apply(variables, contexts, size, longest, method="start"),
-        found=Found(tokens[:, 0], jnp.zeros(events), jnp.full(events, -jnp.inf)),
+        state=SearchState(*model.apply(variables, contexts, size, longest, method="start")),
+        found=Found(
+            tokens[:, :count], jnp.zeros((events, count)), jnp.full((events, count), -jnp.inf)
+        ),
     )
     return jax.lax.while_loop(can_improve, extend, first).found
 
 
+class Samples(NamedTuple):
+    tokens: Int[Array, "events samples max_length"]  # Filled up with the end token.
+    logprob: Float[Array, "events samples"]  # The mean for a token.
+    length: Int[Array, "events samples"]
+
+
+class Drawing(NamedTuple):
+    position: Int[Array, ""]
+    last: Int[Array, "events samples"]
+    tokens: Int[Array, "events samples max_length"]
+    logprob: Float[Array, "events samples"]  # The sum so far.
+    length: Int[Array, "events samples"]
+    state: SearchState
+
+
 def sample(
     model: Any, search: Search, variables: Any, contexts: Contexts, keys: PRNGKeyArray | None = None
-) -> tuple[
-    Int[Array, "events samples max_length"],
-    Float[Array, "events samples"],
-    Int[Array, "events samples"],
-]:
-    """Random captions, their tokens' mean log-probabilities, and their lengths.
-
-    An event's samples do not depend on its batch: it has a key of its own, or all share one.
-    """
+) -> Samples:
+    """Random captions. An event has a key of its own, or all share one, whatever their batch."""
     keys = jax.random.key(0)[None] if keys is None else keys
     shape, longest = (len(contexts), search.samples), search.max_length
 
-    def unfinished(loop: tuple[Any, ...]) -> Array:
-        position, last, *_ = loop
-        return (position == 0) | (position < longest) & (last != search.end).any()
+    def live(drawing: Drawing) -> Array:
+        return (drawing.position == 0) | (drawing.last != search.end)
 
-    def extend(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        position, last, tokens, total, length, state = loop
-        logits, state = model.apply(variables, state, last, position, method="step")
+    def unfinished(drawing: Drawing) -> Array:
+        return (drawing.position < longest) & live(drawing).any()
+
+    def extend(old: Drawing) -> Drawing:
+        position = old.position
+        logits, state = model.apply(variables, old.state, old.last, position, method="step")
         noise = jax.vmap(
             lambda key: jax.random.gumbel(jax.random.fold_in(key, position), logits.shape[1:])
         )(keys)
         drawn = (search.allowed(logits, position) / search.temperature + noise).argmax(axis=-1)
         logprob = jnp.take_along_axis(jax.nn.log_softmax(logits), drawn[..., None], -1)[..., 0]
-        live = (position == 0) | (last != search.end)
-        last = jnp.where(live, drawn, search.end)
-        tokens = tokens.at[:, :, position].set(last)
-        return position + 1, last, tokens, total + live * logprob, length + live, state
+        last = jnp.where(live(old), drawn, search.end)
+        return Drawing(
+            position=position + 1,
+            last=last,
+            tokens=old.tokens.at[:, :, position].set(last),
+            logprob=old.logprob + live(old) * logprob,
+            length=old.length + live(old),
+            state=state,
+        )
 
-    state = model.apply(variables, contexts, search.samples, longest, method="start")
-    last, tokens = jnp.full(shape, search.start), jnp.full((*shape, longest), search.end)
-    first = (jnp.int32(0), last, tokens, jnp.zeros(shape), jnp.zeros(shape, int), state)
-    _, _, tokens, total, length, _ = jax.lax.while_loop(unfinished, extend, first)
-    return tokens, total / length, length
+    first = Drawing(
+        position=jnp.int32(0),
+        last=jnp.full(shape, search.start),
+        tokens=jnp.full((*shape, longest), search.end),
+        logprob=jnp.zeros(shape),
+        length=jnp.zeros(shape, int),
+        state=model.apply(variables, contexts, search.samples, longest, method="start"),
+    )
+    done = jax.lax.while_loop(unfinished, extend, first)
+    return Samples(done.tokens, done.logprob / done.length, done.length)

@@ -1,5 +1,6 @@
 """Each clip is decoded once: what is made of it is cached under all that affects it."""
 
+import contextlib
 import itertools
 import logging
 import shutil
@@ -25,6 +26,10 @@ Extract = Callable[[Iterable[Frames]], Iterator[np.ndarray]]
 log = logging.getLogger(__name__)
 
 
+def folder_name(key: dict[str, Any]) -> str:
+    return f"v{FORMAT}-{files.digest(key)}"
+
+
 @dataclass(frozen=True)
 class Job:
     """The making of one entry, which has a row for each of its clips or windows."""
@@ -42,10 +47,10 @@ class Cache:
 
     @classmethod
     def of(
-        cls, cache_dir: Path, kind: str, extract: Extract, clip_bytes: int, **affects: Any
+        cls, cache_dir: Path, kind: str, extract: Extract, clip_bytes: int, key: dict[str, Any]
     ) -> Self:
-        folder = cache_dir / kind / f"v{FORMAT}-{files.digest(affects)}"
-        return cls(kind, folder, extract, clip_bytes)
+        """`key` holds all that affects an entry, beside its name."""
+        return cls(kind, cache_dir / kind / folder_name(key), extract, clip_bytes)
 
     def fill(
         self, names: Sequence[str], jobs: Sequence[Job], title: str
@@ -70,25 +75,42 @@ class Cache:
                 failed.update(messages)
 
         shards = Shards(self.folder)
-        count = int((~shards.holds(ordered)).sum())
-        counts = len(names) - count, count
-        log.info("%s of %s: %d cached, %d to compute.", self.kind.capitalize(), title, *counts)
-        if not any(hosts.gather(count)):
+        absent = int((~shards.holds(ordered)).sum())
+        cached = len(names) - absent
+        log.info(f"{self.kind.capitalize()} of {title}: {cached} cached, {absent} to compute.")
+        if not any(hosts.gather(absent)):
             return shards, failed
         distinct = np.sort(firsts)
         make_missing(distinct[jax.process_index() :: jax.process_count()])
         make_missing(distinct)  # Nothing is left, unless the hosts do not share their cache.
         return Shards(self.folder), failed
 
-    def free_bytes(self) -> int:
+    def has_room(self, names: Sequence[str], title: str) -> bool:
+        """Whether every host can keep these clips, and still have half of its free disk."""
+        here = files.local(self.folder)
+        absent = ~Shards(here).holds(np.unique(np.array(names, "S")))
+        needed, free = int(absent.sum()) * self.clip_bytes, 0
+        with contextlib.suppress(OSError):  # A cache that cannot be written in has no room.
+            free = self._free_bytes()
+        if all(hosts.gather(2 * needed <= free)):
+            return True
+        log.warning(
+            f"The {self.kind} of {title} are decoded again at every pass. To cache their "
+            f"{needed / 1e9:.1f} GB, every host needs twice that free; {here} has "
+            f"{free / 1e9:.1f} GB. Make room, or set --config.cache_dir=DIR"
+        )
+        return False
+
+    def _free_bytes(self) -> int:
         """On this host's disk. Raises if the cache cannot be written in."""
-        (here := files.local(self.folder)).mkdir(parents=True, exist_ok=True)
+        here = files.local(self.folder)
+        here.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=here).close()
         return shutil.disk_usage(here).free
 
     def _make(self, jobs: dict[str, Job], title: str) -> dict[str, str]:
         clips = sum(job.clips for job in jobs.values())
-        if (needed := clips * self.clip_bytes) > (free := self.free_bytes()):
+        if (needed := clips * self.clip_bytes) > (free := self._free_bytes()):
             raise RunStopped(
                 f"The {self.kind} need {needed / 1e9:.1f} GB, and {files.local(self.folder)} has "
                 f"{free / 1e9:.1f} GB free.\nMake room, or move the cache with --config.cache_dir."
@@ -109,8 +131,8 @@ class Cache:
 
         def entries() -> Iterator[tuple[str, np.ndarray]]:
             tagged = ((owners.popleft(), row) for row in self.extract(decoded()))
-            shown = {"mininterval": 1, "disable": not hosts.leads()}
-            counted = tqdm(tagged, f"{self.kind} of {title}", clips, **shown)
+            label = f"{self.kind} of {title}"
+            counted = tqdm(tagged, label, clips, mininterval=1, disable=not hosts.leads())
             for name, group in itertools.groupby(counted, lambda pair: pair[0]):
                 # No further than its last row, so that a failure in the next does not lose it.
                 rows = [row for _, row in itertools.islice(group, jobs[name].clips)]

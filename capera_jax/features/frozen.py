@@ -20,8 +20,11 @@ CLIP_PIXELS = 8 * 224 * 224  # One such clip keeps a CPU busy; an accelerator wa
 class FrozenBackbone:
     """Runs a backbone on this host's devices. The weights are loaded when first needed."""
 
-    def __init__(self, module: Any, load: Callable[[], Variables]) -> None:
-        self.module, self.load, self.mesh = module, load, host_mesh()
+    def __init__(
+        self, module: Any, load: Callable[[], Variables], identity: Callable[[], dict[str, Any]]
+    ) -> None:
+        """`identity` gives all that decides the module's results, for a cache's key."""
+        self.load, self.identity, self.mesh = load, identity, host_mesh()
         self._apply = jax.jit(lambda *inputs: module.apply(*inputs).astype(jnp.float32))
 
     @cached_property
@@ -34,14 +37,9 @@ class FrozenBackbone:
         """Takes the clips in batches of one size, with at most `most` on a device."""
         stream = iter(clips)
         for first in stream:
-            pixels = CLIP_PIXELS * (1 if jax.default_backend() == "cpu" else 32)
-            size = int(np.clip(pixels * 3 // first.size, 1, min(most, 32))) * batch_shards(
-                self.mesh
-            )
+            wanted_pixels = CLIP_PIXELS * (1 if jax.default_backend() == "cpu" else 32)
+            on_each_device = int(np.clip(3 * wanted_pixels // first.size, 1, min(most, 32)))
+            size = on_each_device * batch_shards(self.mesh)
             batch = np.stack([first, *itertools.islice(stream, size - 1)])
             frames = jax.device_put(pad_rows(batch, size), by_rows(self.mesh))
             yield from jax.device_get(self._apply(self.variables, frames))[: len(batch)]
-
-    def rows(self, windows: Iterable[Frames]) -> Iterator[Float[np.ndarray, " width"]]:
-        """One vector for each window of a long video: the mean of its tokens."""
-        return (tokens.mean(axis=0) for tokens in self(windows))

@@ -3,6 +3,7 @@
 from typing import Any
 
 import flax.linen as nn
+import jax.numpy as jnp
 
 from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray
 from capera_jax.models.decoder import Captions, Contexts, SearchState, subkey
@@ -15,16 +16,18 @@ class CaptionModel(nn.Module):
     def __call__(
         self, inputs: Any, captions: Captions, key: PRNGKeyArray | None = None
     ) -> Float[Array, "rows length"]:
-        """The log-probability of each target. A key turns dropout on."""
+        """The log-probability of each target, and 0 on padding. A key turns dropout on."""
         contexts, _ = self.encoder(inputs, None, subkey(key, 0))
-        return self.decoder(contexts, captions, subkey(key, 1))
+        return self.logprobs(contexts, captions, subkey(key, 1))
 
     def encode(self, inputs: Any, carry: Any) -> tuple[Contexts, Any]:
         """One context for each event, and what the next events should remember."""
         return self.encoder(inputs, carry)
 
-    def logprobs(self, contexts: Contexts, captions: Captions) -> Float[Array, "rows length"]:
-        return self.decoder(contexts, captions)
+    def logprobs(
+        self, contexts: Contexts, captions: Captions, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "rows length"]:
+        return jnp.where(captions.slots >= 0, self.decoder(contexts, captions, key), 0)
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
         return self.decoder.start(contexts, beams, length)

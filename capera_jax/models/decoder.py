@@ -24,12 +24,17 @@ class Captions(NamedTuple):
     slots: Int[Array, "rows length"]  # Whose caption a token is; -1 on padding.
     ids: Int[Array, "rows length"]  # Place in the whole batch, for dropout.
 
+    @property
+    def owners(self) -> Int[Array, "rows length"]:
+        """Which of the encoder's contexts each token belongs to."""
+        return jnp.take_along_axis(self.contexts, jnp.maximum(self.slots, 0), axis=1)
+
     def count_events(self) -> Int[Array, ""]:
         return (self.slots.max(axis=-1) + 1).sum()
 
 
 class SearchState(NamedTuple):
-    """A decoder's state between two steps of the search."""
+    """A decoder's state between two steps of the search. Any pair will do."""
 
     shared: Any  # Arrays with a leading [events] axis, which the search leaves alone.
     beams: Any  # Arrays with leading [events, beams] axes, which follow their beams.
@@ -57,12 +62,12 @@ class TiedEmbedding(nn.Module):
     def logprobs(
         self, x: Float[Array, "rows length width"], captions: Captions
     ) -> Float[Array, "rows length"]:
-        """The log-probability of each target, and 0 on padding."""
+        """The log-probability of each target."""
         # A product with the target's own row spares several passes over all the logits.
         target = (x.astype(jnp.float32) * self(captions.targets)).sum(axis=-1)
         # With more axes than a matrix has, a CPU would transpose the logits for the gradient.
         total = jax.nn.logsumexp(self.logits(x.reshape(-1, self.width)), axis=-1)
-        return jnp.where(captions.slots >= 0, target - total.reshape(target.shape), 0)
+        return target - total.reshape(target.shape)
 
 
 def subkey(key: Array | None, number: int) -> Array | None:

@@ -53,8 +53,7 @@ class LstmDecoder(nn.Module):
         self, contexts: Contexts, captions: Captions, key: PRNGKeyArray | None = None
     ) -> Float[Array, "rows length"]:
         """The log-probability of each target (the terms of Eq. 12)."""
-        owners = jnp.take_along_axis(captions.contexts, jnp.maximum(captions.slots, 0), axis=1)
-        initial = self._initial(contexts)[owners]
+        initial = self._initial(contexts)[captions.owners]
         words = dropout(self._words(captions.tokens), self.dropout, subkey(key, 0), captions.ids)
         recurrent = self.recurrent.astype(self.dtype)
 
@@ -79,7 +78,7 @@ class LstmDecoder(nn.Module):
         self, state: SearchState, tokens: Int[Array, "events beams"], position: Int[Array, ""]
     ) -> tuple[Float[Array, "events beams vocab"], SearchState]:
         """The logits of the word after `tokens` (Eq. 11)."""
-        cell, hidden = state.beams
+        _, (cell, hidden) = state
         gates = self.input(self._words(tokens)) + hidden @ self.recurrent.astype(self.dtype)
         cell, hidden = advance(cell, gates)
         return self.embedding.logits(self.output(hidden)), SearchState((), (cell, hidden))

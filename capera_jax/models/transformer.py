@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -51,6 +51,8 @@ class KeyValueCache:
 
 
 class TransformerDecoder(nn.Module):
+    row_length: ClassVar[int] = 256  # Of packed captions. Attention makes longer rows dear.
+
     vocabulary: int
     positions: int  # The prefix and the longest caption.
     width: int = 768

@@ -1,54 +1,62 @@
-"""Captions files with a trained model, by the same sampling and backbone as its training."""
+"""Captions files and arrays with a trained model."""
 
 import contextlib
 import itertools
 import math
 import os
 import statistics
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from capera_jax import build
-from capera_jax.annotations.segments import Segments, SegmentsFile, Span, windows
-from capera_jax.data.layouts import empty_lanes
-from capera_jax.data.packing import power_of_two, round_up
+from capera_jax.annotations.segments import SegmentsFile, Span, windows
 from capera_jax.decoding.predictor import HostContexts
-from capera_jax.errors import InputError, MediaError, own_errors, some
-from capera_jax.media.arrays import ArrayVideo
-from capera_jax.media.feature_files import read_features
-from capera_jax.media.finding import find_media
-from capera_jax.media.sampling import WINDOWS_AT_ONCE, Footage, event_rows, pieces
-from capera_jax.media.video import Video
+from capera_jax.errors import InputError, MediaError, own_errors, refuse_if
 from capera_jax.report.transcripts import Caption
-from capera_jax.runs.trained import Trained
-from capera_jax.sharding import pad_rows
-from capera_jax.threads import read_ahead
+from capera_jax.runs.assembly import Assembly
+from capera_jax.runs.config import Overrides
 
-CLIPS_AT_ONCE = 4
 Source = str | Path | np.ndarray
-Rows = Callable[[Sequence[range]], Iterable[np.ndarray]]  # The features of each piece of a video.
+Sources = Source | Sequence[Source]
 
 
 @own_errors()
-def load(model: str | Path) -> "Captioner":
-    """An export, or the best checkpoint of a workdir, ready to caption."""
-    return Captioner(Trained(model))
+def load(
+    model: str | Path, *, checkpoint: str | int = "best", overrides: Overrides = None
+) -> "Captioner":
+    """A trained model, ready to caption.
+
+    Args:
+        model: An export or a workdir.
+        checkpoint: "best", "latest" or a step.
+        overrides: Fields to set, such as `{"decode.beam_size": 4}`.
+    """
+    return Captioner(Assembly.open(model, overrides), checkpoint)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One file or array, and how to cut it into spans."""
+
+    path: Path  # With an array, this only names it.
+    array: np.ndarray | None
+    fps: float
+    window: float
+    listed: SegmentsFile | None
 
 
 class Captioner:
-    def __init__(self, trained: Trained) -> None:
-        self._trained, self._config = trained, trained.config
-        self._feature_width = trained.provenance.feature_width
-        trained.load(trained.checkpoint)
+    def __init__(self, assembly: Assembly, checkpoint: str | int) -> None:
+        self._assembly, self._inputs = assembly, assembly.family.parts.inputs
+        _, self._variables = assembly.restore(checkpoint)
 
-    @own_errors()
     def caption(
         self,
-        paths: Source | Sequence[Source],
+        paths: Sources,
         *,
         window: float | None = None,
         segments: Any = None,
@@ -64,154 +72,127 @@ class Captioner:
             segments: Events to caption instead: `[(start, end), ...]`, or a JSON file of them.
             fps: The frame rate of arrays.
         """
-        if not 0 < fps < math.inf:
-            raise InputError(f"fps must be more than 0, not {fps}.")
-        listed = None if segments is None else SegmentsFile(segments)
-        several = (
-            isinstance(paths, Iterable) and not isinstance(paths, str) and not _is_array(paths)
-        )
-        sources: list[Any] = list(paths) if several else [paths]  # type: ignore[arg-type]
-        if odd := [s for s in sources if not (isinstance(s, str | os.PathLike) or _is_array(s))]:
-            raise InputError(f"Give paths or NumPy arrays to caption, not {type(odd[0]).__name__}.")
-        if not any(map(_is_array, sources)):
-            return [c for path in self._find(sources) for c in self._stream(path, window, listed)]
-        captions: list[Caption] = []
-        for number, source in enumerate(sources):
-            if _is_array(source):
-                name = Path(f"array {number}")
-                captions += self._stream(name, window, listed, np.asarray(source), fps)
-            else:
-                captions += self.caption(source, window=window, segments=segments)
-        return captions
+        return list(self.stream(paths, window=window, segments=segments, fps=fps))
 
-    def _find(self, paths: Sequence[str | Path]) -> list[Path]:
-        given = [Path(path).expanduser() for path in paths]
-        if not self._feature_width:
-            if found := find_media(given):
-                return found
-            raise InputError(f"There is no video or photo in {some(given) or 'an empty list'}.")
-        found = [f for p in given for f in (sorted(p.rglob("[!.]*.npy")) if p.is_dir() else [p])]
-        if not any(path.suffix.lower() == ".npy" for path in found):
-            raise InputError(
-                "This model was trained on supplied features, so it cannot read video.\n"
-                f"Give .npy files of shape (rows, {self._feature_width}), made as those were."
-            )
-        return found
-
-    def _stream(
+    def stream(
         self,
-        path: Path,
-        window: float | None,
-        listed: SegmentsFile | None,
-        array: np.ndarray | None = None,
+        paths: Sources,
+        *,
+        window: float | None = None,
+        segments: Any = None,
         fps: float = 30.0,
+        on_error: Callable[[InputError], object] | None = None,
     ) -> Iterator[Caption]:
-        """One file's captions, each as soon as it is known. With an array, `path` only names it."""
-        if window is not None and not 0 <= window < math.inf:
-            raise InputError(f"The window must be 0 or more seconds, not {window}.")
-        seconds = self._config.decode.window if window is None else window
-        captions = self._captions(path, seconds, listed.of(path) if listed else None, array, fps)
-        return captions if listed else merge_repeats(captions)
+        """As `caption`, but gives each as soon as it is known.
 
-    def _captions(
+        `on_error` takes the error of a file that cannot be read, and the other files go on.
+        """
+        with own_errors():
+            for request in self._requests(paths, window, segments, fps):
+                captions = (best for [best] in self._candidates(request, 1))
+                try:
+                    yield from captions if request.listed else merge_repeats(captions)
+                except MediaError as error:
+                    if not on_error:
+                        raise
+                    on_error(error)
+
+    @own_errors()
+    def candidates(
         self,
-        path: Path,
-        window: float,
-        segments: Segments | None,
-        array: np.ndarray | None,
-        fps: float,
-    ) -> Iterator[Caption]:
-        def cut(duration: float) -> list[Span]:
-            return segments.within(duration, path) if segments else windows(duration, window)
+        paths: Sources,
+        *,
+        count: int = 5,
+        window: float | None = None,
+        segments: Any = None,
+        fps: float = 30.0,
+    ) -> list[list[Caption]]:
+        """For each window or segment, up to `count` different captions, the best first.
 
-        with contextlib.ExitStack() as stack:
-            if self._feature_width:
-                features, data = self._features(path, array), self._config.data
-                rows = len(features)
-                duration = (segments and segments.duration) or rows * data.stride / data.fps
-                spans = cut(duration)
-                contexts = self._events(
-                    spans, duration, rows, lambda wanted: (features[r] for r in wanted)
-                )
+        They are the best of a beam search with at least `count` beams, or with `decode.consensus`
+        the samples that agree most with the others. The other arguments are those of `caption`.
+        """
+        refuse_if(
+            not isinstance(count, int) or count < 1, f"count must be 1 or more, not {count!r}."
+        )
+        requests = self._requests(paths, window, segments, fps)
+        return [ranked for request in requests for ranked in self._candidates(request, count)]
+
+    @own_errors()
+    def features(
+        self,
+        paths: Sources,
+        *,
+        window: float | None = None,
+        segments: Any = None,
+        fps: float = 30.0,
+    ) -> Float[np.ndarray, "spans tokens width"]:
+        """For each window or segment, the vectors that the encoder hands to the decoder.
+
+        The arguments are those of `caption`.
+        """
+        requests = self._requests(paths, window, segments, fps)
+        batches = [contexts for request in requests for _, contexts in self._encode(request)]
+        return np.concatenate(batches).astype(np.float32)
+
+    @own_errors()
+    def find(self, paths: str | Path | Sequence[str | Path]) -> list[Path]:
+        """The files that `caption` would read: each folder gives those under it."""
+        return self._inputs.find([Path(path).expanduser() for path in _as_list(paths)])
+
+    def _requests(
+        self, paths: Sources, window: float | None, segments: Any, fps: float
+    ) -> list[Request]:
+        window = self._assembly.settings.decode.window if window is None else window
+        refuse_if(
+            not 0 <= window < math.inf, f"The window must be 0 or more seconds, not {window}."
+        )
+        refuse_if(not 0 < fps < math.inf, f"fps must be more than 0, not {fps}.")
+        listed = None if segments is None else SegmentsFile(segments)
+        sources = _as_list(paths)
+        found: list[tuple[Path, np.ndarray | None]] = []
+        if not any(map(_is_array, sources)):  # Then one folder of several may be empty.
+            found = [(path, None) for path in self.find(sources)]
+        else:
+            for number, source in enumerate(sources):
+                if _is_array(source):
+                    found.append((Path(f"array {number}"), np.asarray(source)))
+                else:
+                    found += [(path, None) for path in self.find(source)]
+        return [Request(path, array, fps, window, listed) for path, array in found]
+
+    def _encode(self, request: Request) -> Iterator[tuple[Sequence[Span], HostContexts]]:
+        """A few spans at a time, with their contexts."""
+        family, predictor, path = self._assembly.family, self._assembly.predictor, request.path
+        segments = request.listed.of(path) if request.listed else None
+        stated = segments.duration if segments else None
+        with self._inputs.open(path, request.array, request.fps, stated) as footage:
+            if segments:
+                spans = segments.within(footage.duration, path)
             else:
-                if path.suffix.lower() == ".npy":
-                    raise MediaError(f"{path}: this model reads video, not features.")
-                video: Footage = (
-                    stack.enter_context(Video(path, name=str(path)))
-                    if array is None
-                    else ArrayVideo(array, fps, str(path))
-                )
-                spans = cut(video.duration)
-                encode = self._video if self._config.memory.enabled else self._clips
-                contexts = encode(video, spans)
-            stack.callback(contexts.close)
-            trained = self._trained
-            said = (
-                s
-                for batch in contexts
-                for s in trained.predictor.describe(trained.variables, batch)
-            )
-            for (start, end), (caption, logprob) in zip(spans, said, strict=True):
-                yield Caption(str(path), round(start, 3), round(end, 3), caption, logprob)
+                spans = windows(footage.duration, request.window)
+            carry, done = family.first_carry(predictor.shards), 0
+            with contextlib.closing(family.stream(footage, spans, predictor.shards)) as batches:
+                for inputs, places in batches:
+                    contexts, carry = predictor.encode(self._variables, inputs, carry)
+                    yield spans[done : done + len(places)], contexts[places]
+                    done += len(places)
 
-    def _features(self, path: Path, array: np.ndarray | None) -> np.ndarray:
-        if array is not None and not (
-            array.ndim == 2
-            and array.size
-            and array.dtype.kind in "fiu"
-            and np.isfinite(array).all()
-        ):
-            raise MediaError(
-                f"{path}: this model was trained on supplied features, so give finite numbers of "
-                f"shape (rows, {self._feature_width})."
-            )
-        features = read_features(path) if array is None else array
-        if features.shape[1] != self._feature_width:
-            raise MediaError(
-                f"{path}: its features have width {features.shape[1]}, and this model was trained "
-                f"on width {self._feature_width}."
-            )
-        return features
+    def _candidates(self, request: Request, count: int) -> Iterator[list[Caption]]:
+        for spans, contexts in self._encode(request):
+            ranked = self._assembly.predictor.describe(self._variables, contexts, count)
+            for (start, end), said in zip(spans, ranked, strict=True):
+                place = str(request.path), round(start, 3), round(end, 3)
+                yield [Caption(*place, text, logprob) for text, logprob in said]
 
-    def _clips(self, video: Footage, spans: Sequence[Span]) -> Generator[HostContexts, None, None]:
-        trained, sampling = self._trained, build.sampling(self._config)
-        size = round_up(min(power_of_two(len(spans)), CLIPS_AT_ONCE), trained.predictor.shards)
-        # One thread, since the video is read from start to end.
-        frames = read_ahead(lambda span: sampling.clip(video, *span), spans, threads=1)
-        with contextlib.closing(frames):
-            clips = trained.backbone(frames, len(spans)) if trained.backbone else frames
-            while batch := list(itertools.islice(clips, size)):
-                contexts, _ = trained.predictor.encode(
-                    trained.variables, pad_rows(np.stack(batch), size)
-                )
-                yield contexts[: len(batch)]
 
-    def _video(self, video: Footage, spans: Sequence[Span]) -> Generator[HostContexts, None, None]:
-        sampling, backbone = build.sampling(self._config), self._trained.backbone
-        assert backbone, "A DNC's backbone is always frozen."
-
-        def features(wanted: Sequence[range]) -> Iterator[np.ndarray]:
-            frames = read_ahead(lambda rows: sampling.windows(video, rows), wanted, threads=1)
-            with contextlib.closing(frames):
-                yield from (np.stack(list(backbone.rows(piece))) for piece in frames)
-
-        return self._events(spans, video.duration, sampling.rows(video.duration), features)
-
-    def _events(
-        self, spans: Sequence[Span], duration: float, rows: int, features: Rows
-    ) -> Generator[HostContexts, None, None]:
-        """Feeds the DNC a piece at a time; only its state passes on, so memory use stays level."""
-        trained, lanes = self._trained, self._trained.predictor.shards
-        events = [pieces(event_rows(*span, duration, rows), WINDOWS_AT_ONCE) for span in spans]
-        stream = iter(features([piece for event in events for piece in event]))
-        carry = trained.model.encoder.initial_carry(lanes)
-        for event in events:
-            for number, piece in enumerate(itertools.islice(stream, len(event))):
-                inputs = empty_lanes(lanes, WINDOWS_AT_ONCE, 1, piece.shape[1])
-                inputs.features[0, : len(piece)], inputs.valid[0, : len(piece)] = piece, True
-                inputs.event_start[0, 0], inputs.ends[0, 0] = number == 0, len(piece) - 1
-                contexts, carry = trained.predictor.encode(trained.variables, inputs, carry)
-            yield contexts[:1]
+def _as_list(paths: Any) -> list[Any]:
+    several = isinstance(paths, Iterable) and not isinstance(paths, str) and not _is_array(paths)
+    sources = list(paths) if several else [paths]
+    for source in sources:
+        if not (isinstance(source, str | os.PathLike) or _is_array(source)):
+            raise InputError(f"Give paths or NumPy arrays to caption, not {type(source).__name__}.")
+    return sources
 
 
 def _is_array(source: object) -> bool:
@@ -231,5 +212,5 @@ def merge_repeats(captions: Iterable[Caption]) -> Iterator[Caption]:
     for _, group in itertools.groupby(readable(), lambda caption: caption.caption):
         run = list(group)
         yield replace(run[0], end=run[-1].end, logprob=statistics.fmean(c.logprob for c in run))
-    for error in damage:
-        raise error
+    if damage:
+        raise damage[0]

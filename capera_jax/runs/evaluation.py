@@ -1,104 +1,116 @@
-"""The `evaluate` command: scores a trained model again, on any split, data or devices."""
+"""Scores a trained model again, on any split, data or devices."""
 
 import itertools
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from capera_jax import files, hosts
 from capera_jax.annotations.records import SPLITS
-from capera_jax.data.layouts import Layout
-from capera_jax.errors import DamagedCheckpoint, InputError
+from capera_jax.errors import DamagedCheckpoint, InputError, own_errors, refuse_if
 from capera_jax.models.array_types import Variables
-from capera_jax.report.evaluation import evaluation_page
-from capera_jax.runs.inputs import Inputs, prepare_dataset
-from capera_jax.runs.scorer import Prediction, Scorer
-from capera_jax.runs.trained import Trained
-from capera_jax.runs.workdir import saved_steps
-from capera_jax.sharding import to_host
-from capera_jax.training.logs import read_rows
+from capera_jax.runs.assembly import Assembly
+from capera_jax.runs.config import Overrides
+from capera_jax.runs.preparation import open_dataset
+from capera_jax.runs.scorer import Scorer, Scores
+from capera_jax.training.checkpoints import saved_steps
 
 POLL_SECONDS = 5.0
 log = logging.getLogger(__name__)
 
 
+@own_errors()
 def evaluate(
-    trained: Trained, split: str, output: Path | None = None, follow: bool = False
-) -> Iterator[dict[str, Any]]:
-    """Writes under `output`, by default a new folder in the workdir's evaluations/."""
-    config, workdir = trained.config, trained.workdir.path
-    if output and (output / "checkpoints").exists():
-        raise InputError("Only `train` writes a workdir's own scores. Choose another --output.")
-    if follow and trained.workdir.exported.exists():
-        raise InputError(f"{workdir} is an export. Give --follow the workdir of a run.")
-    steps = new_steps(trained) if follow else [trained.step]
-    dataset = prepare_dataset(config)
-    if not (split in SPLITS and dataset.splits[split].examples):
-        filled = ", ".join(name for name in SPLITS if dataset.splits[name].examples)
-        raise InputError(f"The data has no {split} split. Choose from {filled} with --split.")
-    if split == "train" and config.text_only.enabled:
-        raise InputError("A text-only model opens no training video. Choose another --split.")
-    if dataset.feature_width != trained.provenance.feature_width:
-        wanted, found = (
-            f"features of width {width}" if width else "video"
-            for width in (trained.provenance.feature_width, dataset.feature_width)
-        )
-        raise InputError(f"This model reads {wanted}, and {config.data.source} holds {found}.")
-    inputs = Inputs(config, dataset, trained.backbone, trained.provenance.weights_digest)
-    layout, scorer = inputs.layout(split), Scorer(config, dataset, trained.predictor)
-    for step in steps:
+    model: str | Path,
+    *,
+    checkpoint: str | int = "best",
+    split: str = "test",
+    output: str | Path | None = None,
+    overrides: Overrides = None,
+) -> Scores:
+    """Captions a split with a trained model, and returns its scores.
+
+    Args:
+        model: A workdir or an export.
+        checkpoint: "best", "latest" or a step.
+        split: "train", "val" or "test".
+        output: Gets the predictions, scores and report. By default a new folder in the model's
+            `evaluations/`.
+        overrides: Fields to set, such as `{"decode.beam_size": 4}`.
+    """
+    assembly, folder = Assembly.open(model, overrides), _checked_output(output)
+    step, variables = assembly.restore(checkpoint)
+    scorer = _scorer(assembly, split)
+    folder = folder or _new_folder(assembly, f"{split}-step{step}")
+    return scorer.evaluate(step, variables, folder, report=True)
+
+
+def evaluate_each_new(
+    model: str | Path, split: str, output: str | Path | None, overrides: Overrides
+) -> Iterator[Scores]:
+    """Follows a running job, and gives each evaluation a folder of its own."""
+    assembly, parent = Assembly.open(model, overrides), _checked_output(output)
+    refuse_if(
+        assembly.workdir.exported.exists(),
+        f"{assembly.workdir.path} is an export. Give --follow the workdir of a run.",
+    )
+    scorer = _scorer(assembly, split)
+    for step, variables in _new_checkpoints(assembly):
         name = f"{split}-step{step}"
-        if output:
-            folder = output / name if follow else output
-        else:
-            folder = new_folder(workdir / "evaluations", name)
-        scores, predictions = scorer.evaluate(trained.variables, step, split, layout, folder)
-        write_report(scorer, trained.variables, split, layout, scores, predictions, workdir, folder)
-        yield scores
+        folder = parent / name if parent else _new_folder(assembly, name)
+        yield scorer.evaluate(step, variables, folder, report=True)
 
 
-def new_steps(trained: Trained) -> Iterator[int]:
-    """Loads the newest checkpoint each time there is a newer one, until the run has finished."""
-    workdir, last = trained.workdir, 0
+def _checked_output(output: str | Path | None) -> Path | None:
+    folder = files.location(output) if output else None
+    if folder and (folder / "checkpoints").exists():
+        raise InputError("Only `train` writes a workdir's own scores. Choose another --output.")
+    return folder
+
+
+def _scorer(assembly: Assembly, split: str) -> Scorer:
+    family = assembly.family
+    dataset = open_dataset(family)
+    filled = [name for name in SPLITS if dataset.splits[name].examples]
+    refuse_if(
+        split not in filled,
+        f"The data has no {split} split. Choose from {', '.join(filled)} with --split.",
+    )
+    refuse_if(
+        split == "train" and not family.opens_training_media,
+        "This model opens no training video. Choose another --split.",
+    )
+    wanted, found = (
+        f"features of width {width}" if width else "video"
+        for width in (family.parts.provenance.feature_width, dataset.feature_width)
+    )
+    source = assembly.settings.data.source
+    refuse_if(wanted != found, f"This model reads {wanted}, and {source} holds {found}.")
+    return Scorer(assembly, dataset, split, family.layout(dataset, split))
+
+
+def _new_checkpoints(assembly: Assembly) -> Iterator[tuple[int, Variables]]:
+    """The newest one each time there is a newer one, until the run has finished."""
+    workdir, last = assembly.workdir, 0
     while True:
-        finished, saved = hosts.once(
-            lambda: (workdir.finished.exists(), saved_steps(workdir.checkpoints))
-        )
-        if saved and saved[-1] > last:
-            last = saved[-1]
+        finished = hosts.once(workdir.finished.exists)
+        newest = hosts.once(lambda: max(saved_steps(workdir.checkpoints), default=0))
+        if newest > last:
+            last = newest
             try:
-                yield trained.load(str(last))[0]
+                yield assembly.restore(newest)
             except (DamagedCheckpoint, InputError):  # The run may just have deleted it.
-                log.warning("Step %d is not scored, since its checkpoint cannot be read.", last)
+                log.warning("Step %d is not scored, since its checkpoint cannot be read.", newest)
         elif finished:
             return
         else:
             time.sleep(POLL_SECONDS)
 
 
-def write_report(
-    scorer: Scorer,
-    variables: Variables,
-    split: str,
-    layout: Layout,
-    scores: dict[str, Any],
-    predictions: Sequence[Prediction],
-    workdir: Path,
-    output: Path,
-) -> None:
-    def write() -> None:
-        history = read_rows(workdir)
-        page = evaluation_page(scorer, variables, split, layout, scores, predictions, history)
-        files.write_bytes(output / "report.html", page.encode())
-        log.info("Scores, predictions and report.html are in %s.", output)
+def _new_folder(assembly: Assembly, name: str) -> Path:
+    parent = assembly.workdir.path / "evaluations"
 
-    variables = to_host(variables)
-    hosts.once(write)
-
-
-def new_folder(parent: Path, name: str) -> Path:
     def reserve() -> str:
         taken = files.names(parent)
         numbered = (f"{number:03}-{name}" for number in itertools.count(len(taken) + 1))

@@ -1,181 +1,192 @@
-"""From a config to a trained and scored workdir: the `prepare` and `train` commands."""
+"""From a config to a trained and scored workdir."""
 
 import contextlib
 import logging
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from clu import parameter_overview
-from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
-from capera_jax import build, files, hosts
-from capera_jax.annotations.records import SPLITS
-from capera_jax.data.batches import TrainingBatches
+from capera_jax import files, hosts
+from capera_jax.data.batches import training_batches
 from capera_jax.data.datasets import Dataset
-from capera_jax.data.layouts import Clips, Layout
 from capera_jax.data.tokens import tokenize
-from capera_jax.models.array_types import Variables
-from capera_jax.runs.config import check
-from capera_jax.runs.evaluation import write_report
-from capera_jax.runs.inputs import Inputs, open_inputs
-from capera_jax.runs.scorer import Prediction, Scorer, corpus_scores, samples
-from capera_jax.runs.stages import check_schedule, plan_stages
+from capera_jax.errors import own_errors, refuse_if
+from capera_jax.families.family import Family
+from capera_jax.runs.assembly import Assembly
+from capera_jax.runs.config import Config, Overrides, read_settings
+from capera_jax.runs.preparation import open_experiment, vocabulary_spec
+from capera_jax.runs.resuming import check_folder, check_schedule
+from capera_jax.runs.scorer import Scorer, Scores
+from capera_jax.runs.stages import batching, plan_stages
 from capera_jax.runs.start import starting_variables
-from capera_jax.runs.workdir import Provenance, Workdir, write_arrays
+from capera_jax.runs.workdir import Workdir
 from capera_jax.sharding import host_share, make_mesh, put, shardings
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training.checkpoints import Checkpoints
-from capera_jax.training.loop import Loop
+from capera_jax.training.loop import Loop, Progress, Stage
 from capera_jax.training.state import Initialiser
-from capera_jax.training.step import cross_entropy, make_step
+from capera_jax.training.step import State, cross_entropy, make_step
 from capera_jax.training.utilisation import flop_counter
 from capera_jax.weights.backbones import RANDOM
+from capera_jax.weights.saved import write_arrays
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Result:
-    scores: dict[str, Any]
-    predictions: list[Prediction]
+@own_errors()
+def train(
+    config: Config, workdir: str | Path, *, overrides: Overrides = None, profile: range = range(0)
+) -> dict[str, Scores]:
+    """Prepares what is missing, trains or resumes, and scores the best checkpoint.
+
+    Args:
+        config: A ConfigDict, the name of a packaged config, or a Python file. It is not changed.
+        workdir: The run's folder. A second call resumes the run, or only scores it again.
+        overrides: Fields to set, such as `{"train.steps": 100}`.
+        profile: Steps to trace, such as `range(20, 26)`.
+
+    Returns:
+        The scores of "val" and "test", where the data has those splits, as in `scores/`.
+    """
+    settings, folder = read_settings(config, overrides), Workdir(workdir)
+    make_mesh(**dict(settings.mesh))  # This and the next line find mistakes before the long work.
+    hosts.once(lambda: check_folder(folder, settings, None))
+    return run_experiment(*open_experiment(settings), folder, profile)
 
 
-def prepare(config: ConfigDict) -> Dataset:
-    """Builds the data set and fills the cache of its features or frames."""
-    check(config)
-    inputs = open_inputs(config)
-    for split in SPLITS:
-        inputs.layout(split)
-    return inputs.dataset
-
-
-def train(config: ConfigDict, path: str | Path, profile: range = range(0)) -> dict[str, Result]:
-    """Prepares what is missing, trains or resumes, and scores the best checkpoint by split."""
-    check(config)
-    workdir, mesh = Workdir(path), make_mesh(**config.mesh)
-    hosts.once(lambda: workdir.check_resume(config))
-    inputs = open_inputs(config)
-    dataset = inputs.dataset
-    captions = int(dataset.splits["train"].caption_counts.sum())
-    provenance = Provenance(dataset.digest, inputs.weights_digest, dataset.feature_width, captions)
+def run_experiment(
+    family: Family, dataset: Dataset, workdir: Workdir, profile: range = range(0)
+) -> dict[str, Scores]:
+    settings, provenance = family.settings, family.parts.provenance
+    refuse_if(
+        not provenance.captions, f"{settings.data.source} has no `train` examples. Mark some."
+    )
     with workdir.lock():
-        hosts.once(lambda: workdir.check_resume(inputs.config, provenance))
+        hosts.once(lambda: check_folder(workdir, settings, provenance))
         with contextlib.closing(Checkpoints(workdir.checkpoints)) as checkpoints:
-            results = Run(inputs, provenance, workdir, checkpoints, mesh).complete(profile)
+            run = Run(family, dataset, workdir, checkpoints)
+            run.train(profile)
+            scores = run.score()
         hosts.once(lambda: files.write_bytes(workdir.finished, b""))
-    return results
+    return scores
 
 
 class Run:
-    """The parts of one experiment, in a workdir that it has to itself."""
+    """One experiment, in a workdir that it has to itself."""
 
     def __init__(
-        self,
-        inputs: Inputs,
-        provenance: Provenance,
-        workdir: Workdir,
-        checkpoints: Checkpoints,
-        mesh: Mesh,
+        self, family: Family, dataset: Dataset, workdir: Workdir, checkpoints: Checkpoints
     ) -> None:
-        self.inputs, self.provenance, self.workdir = inputs, provenance, workdir
-        self.checkpoints, self.mesh = checkpoints, mesh
-        self.config = config = inputs.config
-        dataset = inputs.dataset
-        stored = Vocabulary.load(workdir.vocabulary) if checkpoints.latest else None
-        self.vocabulary, self.tokens = hosts.leader_first(lambda: tokenize(config, dataset, stored))
-        self.model = build.model(config, len(self.vocabulary), provenance.captions)
-        predictor = build.predictor(config, self.model, self.vocabulary, mesh, workdir)
-        self.scorer = Scorer(config, dataset, predictor)
-        wanted = SPLITS if config.train.score_test else ("train", "val")
-        self.scored: dict[str, Layout] = {
-            name: inputs.layout(name) for name in wanted if dataset.splits[name].examples
+        self.dataset, self.workdir, self.checkpoints = dataset, workdir, checkpoints
+        self.settings = settings = family.settings
+        if checkpoints.latest:
+            vocabulary = Vocabulary.load(workdir.vocabulary)
+        else:
+            vocabulary = hosts.leader_first(lambda: vocabulary_spec(settings).of(dataset))
+        limit = settings.decoder.max_tokens
+        self.tokens = hosts.leader_first(lambda: tokenize(dataset, vocabulary, limit))
+        self.assembly = assembly = Assembly(family, vocabulary, workdir)
+        self.training = family.layout(dataset, "train")
+        self.scorers = {
+            split: Scorer(assembly, dataset, split, family.layout(dataset, split))
+            for split in (["val", "test"] if settings.train.score_test else ["val"])
+            if dataset.splits[split].examples
         }
-        self.training = self.scored.pop("train")
-        self.stages = plan_stages(
-            config, dataset, self.training.items, self.vocabulary, self.tokens
-        )
-        batch = build.smallest_batch(config, dataset.feature_width)
+        self.stages = plan_stages(assembly, dataset, self.training.items, self.tokens)
         optimizer = self.stages[0].recipe.optimizer()  # Every stage's begins in the same state.
-        self.initialiser = Initialiser(self.model, batch, optimizer, config.seed, mesh)
+        self.initialiser = Initialiser(
+            assembly.model, family.blank_batch(), optimizer, settings.seed, assembly.mesh
+        )
+        self.abstract = self.initialiser.abstract
 
-    def complete(self, profile: range) -> dict[str, Result]:
-        self._train(profile)
-        if not self.scored:
+    def train(self, profile: range) -> None:
+        state = self._resume_or_begin()
+        count = parameter_overview.count_parameters(self.abstract.variables["params"])
+        devices = self.assembly.mesh.size
+        log.info(f"Training {count:,} parameters on {devices} device(s), in {self.workdir.path}.")
+        loop = self._loop(profile)
+        for stage in self.stages:
+            latest = self.checkpoints.latest
+            if loop.is_over(stage, latest):
+                continue
+            if stage.first and latest <= stage.first:
+                state = self._best_with_new_optimizer(stage.first)
+            self._run_stage(loop, stage, state)
+
+    def score(self) -> dict[str, Scores]:
+        """Of the best checkpoint. The report is on test, or else on val."""
+        if not self.scorers:
             log.warning("There is no val or test split, so nothing is scored.")
             return {}
-        best, variables = self.checkpoints.variables("best", self.initialiser.abstract.variables)
-        folder, results = self.workdir.path, {}
-        for split, layout in self.scored.items():
-            scored = self.scorer.evaluate(variables, best, split, layout, folder)
-            results[split] = Result(*scored)
-        write_report(self.scorer, variables, split, layout, *scored, folder, folder)
-        return results
+        step, variables = self.checkpoints.variables("best", self.abstract.variables)
+        reported = list(self.scorers)[-1]
+        return {
+            split: scorer.evaluate(step, variables, self.workdir.path, report=split == reported)
+            for split, scorer in self.scorers.items()
+        }
 
-    def _train(self, profile: range) -> None:
-        config, checkpoints, abstract = self.config, self.checkpoints, self.initialiser.abstract
-        if state := checkpoints.resume(abstract):
-            before, items = self.workdir.read()[0], len(self.training.items)
-            check_schedule(before, config, items, checkpoints.latest)
-            log.info("Resuming from step %s.", f"{checkpoints.latest:,}")
-        else:
-            parts = self.inputs, self.training, self.model, self.vocabulary, abstract.variables
-            state = self.initialiser(starting_variables(*parts))
-        hosts.once(self._describe)
-        count = parameter_overview.count_parameters(abstract.variables["params"])
-        where = f"on {self.mesh.size} device(s), in {self.workdir.path}"
-        log.info("Training %s parameters %s.", f"{count:,}", where)
+    def _resume_or_begin(self) -> State:
+        if state := self.checkpoints.resume(self.abstract):
+            step, (before, _) = int(state.step), self.workdir.read()
+            check_schedule(before, self.settings, len(self.training.items), step)
+            log.info(f"Resuming from step {step:,}.")
+            hosts.once(self._write_settings)
+            return state
+        given = starting_variables(self.assembly, self.training, self.abstract.variables)
+        hosts.once(self._write_settings)  # First, since it marks the folder as ours.
+        hosts.once(self._write_description)
+        return self.initialiser(given)
 
-        batching = build.batching(config, host_share(self.mesh))
-        loop = Loop(
-            batches=TrainingBatches(self.training, self.tokens, batching),
-            validate=self._validate,
-            checkpoints=checkpoints,
+    def _write_settings(self) -> None:
+        self.workdir.finished.unlink(missing_ok=True)
+        self.workdir.write(self.settings, self.assembly.family.parts.provenance)
+
+    def _write_description(self) -> None:
+        """What a checkpoint needs beside it."""
+        workdir, variables = self.workdir, self.abstract.variables
+        self.assembly.vocabulary.save(workdir.vocabulary)
+        overview = parameter_overview.get_parameter_overview(variables, include_stats=False)
+        files.write_bytes(workdir.path / "parameters.txt", overview.encode())
+        captions = (event.captions for event in self.dataset.splits["train"].events())
+        files.write_json_list(
+            workdir.captions, self.dataset.derived.json_lines("captions", captions)
+        )
+        workdir.backbone.unlink(missing_ok=True)
+        # Other frozen weights are only referred to; random ones exist nowhere else.
+        frozen = self.assembly.family.parts.frozen
+        if frozen and self.settings.encoder.weights == RANDOM:
+            write_arrays(workdir.backbone, jax.device_get(frozen.variables))
+
+    def _loop(self, profile: range) -> Loop:
+        train, mesh, val = self.settings.train, self.assembly.mesh, self.scorers.get("val")
+        sizes = batching(self.assembly.family, host_share(mesh))
+        return Loop(
+            batches=training_batches(self.training, self.tokens, sizes),
+            batch_size=train.batch_size,
+            validate=val.validate if val else lambda variables: None,
+            progress=Progress(self.workdir.path, self.checkpoints.latest),
+            checkpoints=self.checkpoints,
             workdir=self.workdir.path,
-            mesh=self.mesh,
-            log_every=config.train.log_every,
-            checkpoint_every=config.train.checkpoint_every,
-            patience=config.train.patience,
-            decodes=isinstance(self.training, Clips) and self.training.decodes,
-            workers=config.data.workers,
+            mesh=mesh,
+            log_every=train.log_every,
+            checkpoint_every=train.checkpoint_every,
+            patience=train.patience,
+            decodes=self.training.decodes,
+            workers=self.settings.data.workers,
             profile=profile,
         )
-        for stage in self.stages:
-            if loop.is_over(stage, checkpoints.latest):
-                continue
-            if stage.first and checkpoints.latest <= stage.first:
-                state = self.initialiser(checkpoints.variables("best", abstract.variables)[1])
-                state = state._replace(step=put(np.int32(stage.first), abstract.step.sharding))
-            optimizer = stage.recipe.optimizer()
-            objective = build.objective(config, stage.objective)
-            step = make_step(self.model, optimizer, config.seed, shardings(abstract), objective)
-            flops = flop_counter(self.model, abstract.variables)
-            loop.run(stage, step, flops if stage.objective is cross_entropy else lambda _: 0, state)
 
-    def _describe(self) -> None:
-        """Writes what a checkpoint needs beside it."""
-        workdir, dataset, backbone = self.workdir, self.inputs.dataset, self.inputs.backbone
-        workdir.write(self.config, self.provenance)  # First, since it marks the folder as ours.
-        workdir.finished.unlink(missing_ok=True)
-        if not self.checkpoints.latest:
-            self.vocabulary.save(workdir.vocabulary)
-            variables = self.initialiser.abstract.variables
-            overview = parameter_overview.get_parameter_overview(variables, include_stats=False)
-            files.write_bytes(workdir.path / "parameters.txt", overview.encode())
-            captions = (event.captions for event in dataset.splits["train"].events())
-            lines = dataset.derived.json_lines("captions", captions)
-            files.write_json_list(workdir.captions, lines)
-            workdir.backbone.unlink(missing_ok=True)
-            # Other frozen weights are only referred to; random ones exist nowhere else.
-            if backbone and self.config.encoder.weights == RANDOM:
-                write_arrays(workdir.backbone, jax.device_get(backbone.variables))
+    def _best_with_new_optimizer(self, step: int) -> State:
+        _, variables = self.checkpoints.variables("best", self.abstract.variables)
+        state = self.initialiser(variables)
+        return state._replace(step=put(np.int32(step), self.abstract.step.sharding))
 
-    def _validate(self, variables: Variables) -> float | None:
-        if "val" not in self.scored:
-            return None
-        predictions = self.scorer.predict(variables, "val", self.scored["val"])
-        log.info("%s", samples(predictions, 2))
-        return hosts.once(lambda: corpus_scores(predictions, with_meteor=False)["cider"])
+    def _run_stage(self, loop: Loop, stage: Stage, state: State) -> None:
+        model, objective = self.assembly.model, self.assembly.family.objective(stage.objective)
+        optimizer, placed = stage.recipe.optimizer(), shardings(self.abstract)
+        step = make_step(model, optimizer, self.settings.seed, placed, objective)
+        countable = stage.objective is cross_entropy  # Sampling's loop has no fixed length.
+        flops = flop_counter(model, self.abstract.variables) if countable else lambda batch: 0
+        loop.run(stage, step, flops, state)

@@ -8,22 +8,21 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import numpy as np
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
-from capera_jax import build
-from capera_jax.annotations.records import Event
-from capera_jax.data.batches import TrainingBatches
-from capera_jax.data.layouts import Clips, Item, Layout, Videos
+from capera_jax import families
+from capera_jax.data.batches import training_batches
 from capera_jax.data.packing import Batch
+from capera_jax.families.family import Family
+from capera_jax.runs.config import Config, Overrides, read_settings
+from capera_jax.runs.preparation import vocabulary_spec, with_stated_sizes
+from capera_jax.runs.stages import batching, recipe
 from capera_jax.sharding import Share, batch_shards, by_rows, make_mesh, shardings
 from capera_jax.text.vocabulary import WORDS
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Objective, State, cross_entropy, make_step
 
-# No data is read. These stand for it, at about CapERA's and ActivityNet's averages.
-CAPTION_TOKENS, WORD_PIECES, EVENTS, EVENT_STEPS = 14, 10_000, 4, 135
+CAPTION_TOKENS, WORD_PIECES = 14, 10_000  # No data is read. These stand for it.
 COLLECTIVES = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute"
 
 
@@ -59,16 +58,18 @@ class Plan:
         )
 
 
-def plan(config: ConfigDict) -> Plan:
+def plan(config: Config, overrides: Overrides = None) -> Plan:
     """For all devices of this process, which the caller has simulated."""
-    config, mesh = build.resolved(config), make_mesh(**config.mesh)
-    words = config.decoder.tokenizer == WORDS or config.decoder.trim_vocabulary
-    model = build.model(config, WORD_PIECES if words else len(build.vocabulary(config, [])))
-    step, state, batch = abstract_step(config, model, mesh)
+    settings = with_stated_sizes(read_settings(config, overrides))
+    family, mesh = families.choose(settings), make_mesh(**dict(settings.mesh))
+    spec = vocabulary_spec(settings)
+    from_data = spec.tokenizer == WORDS or spec.trim
+    model = family.model(WORD_PIECES if from_data else len(spec.make([])))
+    step, state, batch = abstract_step(family, model, mesh)
     compiled = step.lower(state, batch).compile()
     return Plan(
         mesh=dict(mesh.shape),
-        batch_size=config.train.batch_size,
+        batch_size=settings.train.batch_size,
         whole_state=sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)),
         state=_on_one_device(state),
         batch=_on_one_device(batch),
@@ -78,35 +79,22 @@ def plan(config: ConfigDict) -> Plan:
 
 
 def abstract_step(
-    config: ConfigDict, model: nn.Module, mesh: Mesh, objective: Objective = cross_entropy
+    family: Family, model: nn.Module, mesh: Mesh, objective: Objective = cross_entropy
 ) -> tuple[Any, State, Batch]:
     """The jitted step that training takes, and the shapes and shardings of its arguments."""
-    optimizer = build.recipe(config, config.train.batch_size).optimizer()
-    smallest = build.smallest_batch(config, None)
-    state = Initialiser(model, smallest, optimizer, config.seed, mesh).abstract
+    settings, shards = family.settings, batch_shards(mesh)
+    optimizer = recipe(settings, settings.train.batch_size).optimizer()
+    state = Initialiser(model, family.blank_batch(), optimizer, settings.seed, mesh).abstract
+    step = make_step(model, optimizer, settings.seed, shardings(state), family.objective(objective))
 
-    shards = batch_shards(mesh)
-    tokens = {"": [0] * (1 + min(CAPTION_TOKENS, config.decoder.max_tokens))}
-    one_shard = TrainingBatches(
-        _stand_in(config, smallest), tokens, build.batching(config, Share(shards, (0,)))
-    )(0)
-    batch = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(
-            (len(x), shards * x.shape[1], *x.shape[2:]), x.dtype, sharding=by_rows(mesh, 1)
-        ),
-        one_shard,
-    )
-    objective = build.objective(config, objective)
-    return make_step(model, optimizer, config.seed, shardings(state), objective), state, batch
+    def on_all_shards(one: Any) -> jax.ShapeDtypeStruct:
+        parts, rows, *rest = one.shape
+        shape = (parts, shards * rows, *rest)
+        return jax.ShapeDtypeStruct(shape, one.dtype, sharding=by_rows(mesh, 1))
 
-
-def _stand_in(config: ConfigDict, smallest: Batch) -> Layout:
-    if not config.memory.enabled:
-        clip = Item(0, (Event(0, 1, ("",) * config.train.captions),))
-        return Clips([clip], lambda item: smallest.inputs[0])
-    video = Item(0, (Event(0, 1, ("",)),) * EVENTS, (range(EVENT_STEPS),) * EVENTS)
-    rows = np.zeros((EVENT_STEPS, smallest.inputs.features.shape[-1]), np.float32)
-    return Videos([video], lambda item: rows, rows.shape[1], config.memory.videos_per_lane)
+    tokens = {"": [0] * (1 + min(CAPTION_TOKENS, settings.decoder.max_tokens))}
+    batches = training_batches(family.blank_layout(), tokens, batching(family, Share(shards, (0,))))
+    return step, state, jax.tree.map(on_all_shards, batches[0])
 
 
 def _on_one_device(tree: Any) -> int:

@@ -1,14 +1,13 @@
-"""Captions a split, scores it, and writes both down."""
+"""Captions a split, scores it, and writes the predictions, the scores and the report."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from capera_jax import files, hosts
@@ -16,11 +15,20 @@ from capera_jax.annotations.records import Event
 from capera_jax.data.batches import evaluation_batches
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Layout
-from capera_jax.decoding.predictor import Predictor
 from capera_jax.metrics import meteor, scoring
 from capera_jax.metrics.blind import blind_caption
 from capera_jax.models.array_types import Variables
-from capera_jax.sharding import host_share, put_share
+from capera_jax.report import paper
+from capera_jax.report.evaluation import evaluation_page
+from capera_jax.report.results import score_each
+from capera_jax.report.summary import format_samples
+from capera_jax.runs.assembly import Assembly
+from capera_jax.runs.config import dotted
+from capera_jax.sharding import host_share, put_share, to_host
+from capera_jax.training.logs import read_rows
+
+Scores = dict[str, Any]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,86 +38,64 @@ class Prediction:
     caption: str
 
 
-def corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) -> dict[str, Any]:
-    captions = {str(i): prediction.caption for i, prediction in enumerate(predictions)}
-    references = {str(i): prediction.event.captions for i, prediction in enumerate(predictions)}
-    return scoring.corpus_scores(captions, references, meteor=with_meteor)
-
-
-def samples(predictions: Sequence[Prediction], count: int) -> str:
-    """A few captions from across a split, each above a true one."""
-    chosen = predictions[:: max(len(predictions) // count, 1)][:count]
-    return "\n".join(
-        f"{p.id}\n  model: {p.caption}\n  truth: {' '.join(p.event.captions[0].split())}"
-        for p in chosen
-    )
-
-
 @dataclass(frozen=True)
 class Scorer:
-    config: ConfigDict
+    assembly: Assembly
     dataset: Dataset
-    predictor: Predictor
+    split: str
+    layout: Layout
 
-    def predict(self, variables: Variables, split: str, layout: Layout) -> list[Prediction]:
-        predictor, examples = self.predictor, self.dataset.splits[split].examples
-        events = [(examples[item.index].id, e) for item in layout.items for e in item.events]
+    def validate(self, variables: Variables) -> float:
+        """CIDEr-D alone, and nothing is written."""
+        predictions = self._predict(variables)
+        log.info("%s", format_samples(_samples(predictions, 2)))
+        return hosts.once(lambda: _corpus_scores(predictions, with_meteor=False)["cider"])
+
+    def evaluate(self, step: int, variables: Variables, output: Path, report: bool) -> Scores:
+        """The predictions are written before any metric runs."""
+        started = time.monotonic()
+        predictions = self._predict(variables)
+        seconds = time.monotonic() - started
+
+        def score() -> Scores:
+            name = f"{self.split}.json"
+            files.write_json(output / "predictions" / name, self._submission(predictions))
+            scores = self._scores(predictions)
+            scores |= {"seconds": seconds, "settings": self._settings(step)}
+            files.write_json(output / "scores" / name, scores)
+            return scores
+
+        scores = hosts.once(score)
+        if report:
+            on_host = to_host(variables)
+            hosts.once(lambda: self._write_report(on_host, scores, predictions, output))
+        return scores
+
+    def _predict(self, variables: Variables) -> list[Prediction]:
+        predictor, examples = self.assembly.predictor, self.dataset.splits[self.split].examples
+        events = [(examples[item.index].id, e) for item in self.layout.items for e in item.events]
 
         def contexts() -> Iterator[np.ndarray]:
             share = host_share(predictor.mesh)
-            for inputs, places in evaluation_batches(layout, predictor.batch_size, share):
-                yield from predictor.encode(variables, put_share(inputs, predictor.mesh))[0][places]
+            for inputs, places in evaluation_batches(self.layout, predictor.batch_size, share):
+                encoded, _ = predictor.encode(variables, put_share(inputs, predictor.mesh))
+                yield from encoded[places]
 
-        shown = {"leave": False, "delay": 5, "disable": not hosts.leads()}
-        said = tqdm(
-            predictor.describe(variables, contexts()), f"captioning {split}", len(events), **shown
-        )
+        label, hidden = f"captioning {self.split}", not hosts.leads()
+        said = predictor.describe(variables, contexts())
+        counted = tqdm(said, label, len(events), leave=False, delay=5, disable=hidden)
         return [
-            Prediction(id, event, caption)
-            for (id, event), (caption, _) in zip(events, said, strict=True)
+            Prediction(id, event, best.text)
+            for (id, event), [best] in zip(events, counted, strict=True)
         ]
 
-    @cached_property
-    def blind_caption(self) -> str | None:
-        if not (train := self.dataset.splits["train"]).examples:
-            return None
-        captions = (event.captions for event in train.events())
-        return self.dataset.derived.value("blind", lambda: blind_caption(captions))
+    @property
+    def _left_out(self) -> list[str]:
+        return self.dataset.left_out.get(self.split, [])
 
-    def evaluate(
-        self, variables: Variables, step: int, split: str, layout: Layout, output: Path
-    ) -> tuple[dict[str, Any], list[Prediction]]:
-        """Writes predictions/<split>.json, and only then scores/<split>.json."""
-        started = time.monotonic()
-        predictions = self.predict(variables, split, layout)
-        seconds = time.monotonic() - started
-        return hosts.once(
-            lambda: self._write(predictions, seconds, step, split, output)
-        ), predictions
-
-    def _write(
-        self, predictions: Sequence[Prediction], seconds: float, step: int, split: str, output: Path
-    ) -> dict[str, Any]:
-        files.write_json(
-            output / "predictions" / f"{split}.json", self._results(predictions, split)
-        )
-
-        with meteor.one_process():
-            scores = self._both_protocols(predictions, split)
-            if sentence := self.blind_caption:
-                same = [replace(prediction, caption=sentence) for prediction in predictions]
-                blind = self._both_protocols(same, split)
-                kept = {k: blind[k] for k in (*scoring.METRICS, "activitynet") if k in blind}
-                scores["blind"] = kept | {"caption": sentence}
-        scores["left_out"] = len(self.dataset.left_out.get(split, ()))
-        scores["seconds"] = seconds
-        scores["settings"] = self._settings(step, split)
-        files.write_json(output / "scores" / f"{split}.json", scores)
-        return scores
-
-    def _results(self, predictions: Sequence[Prediction], split: str) -> Any:
+    def _submission(self, predictions: Sequence[Prediction]) -> Any:
         """COCO's results for whole clips; ActivityNet's submission format for events."""
-        videos = by_video(predictions)
+        videos = _by_video(predictions)
         if self.dataset.name != "activitynet" and len(videos) == len(predictions):
             return [{"image_id": p.id, "caption": p.caption} for p in predictions]
         return {
@@ -119,47 +105,81 @@ class Scorer:
                 for id, events in videos.items()
             },
             "external_data": {"used": True, "details": "Pretrained visual features."},
-            "left_out": list(self.dataset.left_out.get(split, ())),
+            "left_out": self._left_out,
         }
 
-    def _both_protocols(self, predictions: Sequence[Prediction], split: str) -> dict[str, Any]:
-        scores = corpus_scores(predictions)
-        if references := self.dataset.references.get(split):
-            videos = by_video(predictions)
+    def _scores(self, predictions: Sequence[Prediction]) -> Scores:
+        train = self.dataset.splits["train"]
+        with meteor.one_process():
+            scores = self._both_protocols(predictions)
+            if train.examples:
+                captions = (event.captions for event in train.events())
+                sentence = self.dataset.derived.value("blind", lambda: blind_caption(captions))
+                blind = self._both_protocols([replace(p, caption=sentence) for p in predictions])
+                kept = {k: blind[k] for k in (*scoring.METRICS, "activitynet") if k in blind}
+                scores["blind"] = kept | {"caption": sentence}
+        return scores | {"left_out": len(self._left_out), "samples": _samples(predictions, 6)}
+
+    def _both_protocols(self, predictions: Sequence[Prediction]) -> Scores:
+        scores = _corpus_scores(predictions)
+        if references := self.dataset.references.get(self.split):
+            videos = _by_video(predictions)
             present = [{id: file[id] for id in file if id in videos} for file in references]
             scores["activitynet"] = scoring.activitynet_scores(videos, present)
         return scores
 
-    def _settings(self, step: int, split: str) -> dict[str, Any]:
-        config, supplied = self.config, bool(self.dataset.feature_width)
+    def _settings(self, step: int) -> dict[str, Any]:
+        settings, supplied = self.assembly.settings, bool(self.dataset.feature_width)
         return {
             "protocol": "corpus",
-            "data": config.data.name,
-            "split": split,
+            "data": settings.data.name,
+            "split": self.split,
             "step": step,
-            "seed": config.seed,
-            "frames": None if supplied else config.data.frames,
-            "encoder_weights": None if supplied else config.encoder.weights,
-            "beam_size": config.decode.beam_size,
-            "max_length": config.decode.max_length,
-            "length_penalty": config.decode.length_penalty,
-            "consensus": config.decode.consensus,
-            "temperature": config.decode.temperature,
-        }
+            "seed": settings.seed,
+            "frames": None if supplied else settings.data.frames,
+            "encoder_weights": None if supplied else settings.encoder.weights,
+        } | settings.decode.model_dump(exclude={"batch_size", "window"})
+
+    def _write_report(
+        self, variables: Variables, scores: Scores, predictions: Sequence[Prediction], output: Path
+    ) -> None:
+        family, split, items = (
+            self.assembly.family,
+            self.dataset.splits[self.split],
+            self.layout.items,
+        )
+        captions = [prediction.caption for prediction in predictions]
+        results = score_each(
+            split.examples, items, captions, scores.get("blind", {}).get("caption")
+        )
+        listed = len({item.index for item in items}) + len(self._left_out)
+        page = evaluation_page(
+            scores=scores,
+            results=results,
+            media=None if self.dataset.feature_width else split.media,
+            history=read_rows(self.assembly.workdir.path),
+            fields=dotted(self.assembly.settings),
+            paper=paper.comparable(family.nearest_paper(), self.dataset.name, self.split, listed),
+            stories=family.stories(variables, self.layout, results),
+        )
+        files.write_bytes(output / "report.html", page.encode())
+        log.info("Scores, predictions and report.html are in %s.", output)
 
 
-def by_video(predictions: Sequence[Prediction]) -> dict[str, list[Event]]:
+def _corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) -> Scores:
+    captions = {str(i): prediction.caption for i, prediction in enumerate(predictions)}
+    references = {str(i): prediction.event.captions for i, prediction in enumerate(predictions)}
+    return scoring.corpus_scores(captions, references, meteor=with_meteor)
+
+
+def _samples(predictions: Sequence[Prediction], count: int) -> list[dict[str, str]]:
+    """A few captions from across a split, each with a true one."""
+    chosen = predictions[:: max(len(predictions) // count, 1)][:count]
+    return [{"id": p.id, "caption": p.caption, "reference": p.event.captions[0]} for p in chosen]
+
+
+def _by_video(predictions: Sequence[Prediction]) -> dict[str, list[Event]]:
     videos: dict[str, list[Event]] = {}
     for p in predictions:
         videos.setdefault(p.id, []).append(replace(p.event, captions=(p.caption,)))
     return videos
-
-
-def summary(scores: dict[str, Any]) -> str:
-    """The scores as a table, under all that is needed to read them rightly."""
-    settings = scores["settings"]
-    search = "consensus of {consensus}" if settings["consensus"] else "beam {beam_size}"
-    lines = [("{data} {split}, step {step}, " + search).format(**settings)]
-    if settings["encoder_weights"] == "random":
-        lines.append("The backbone began with RANDOM weights, not pretrained ones.")
-    return "\n".join([*lines, scoring.format_scores(scores)])

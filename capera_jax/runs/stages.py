@@ -1,85 +1,82 @@
-"""A run's stages: cross-entropy, and then perhaps self-critical training."""
+"""What a run trains on, and in which stages: cross-entropy, then perhaps self-critical training."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from ml_collections import ConfigDict
 
-from capera_jax import build, hosts
-from capera_jax.data.batches import Tokenized
+from capera_jax import hosts
+from capera_jax.data.batches import Batching, Tokenized
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Item
-from capera_jax.data.packing import Tokens
-from capera_jax.derived import Derived
-from capera_jax.errors import InputError
-from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.families.family import Family
+from capera_jax.runs.assembly import Assembly
+from capera_jax.settings import Settings
+from capera_jax.sharding import Share
+from capera_jax.training.loop import Stage
 from capera_jax.training.self_critical import Reward, SelfCritical
-from capera_jax.training.step import Objective, Recipe, cross_entropy
+from capera_jax.training.step import Recipe
+
+ROW_LENGTH = 32  # Of packed captions, for a decoder that walks along its rows.
 
 
-@dataclass(frozen=True)
-class Stage:
-    """A later stage begins from the best checkpoint so far, with a new optimizer."""
+def batching(family: Family, share: Share) -> Batching:
+    train = family.settings.train
+    return Batching(
+        seed=family.settings.seed,
+        size=train.batch_size,
+        row_length=getattr(family.parts.decoder_class, "row_length", ROW_LENGTH),
+        captions=train.captions,
+        parts=train.accumulate,
+        share=share,
+        shapes=train.shapes,
+    )
 
-    name: str
-    first: int  # The step that it counts on from, even if the stage before stopped early.
-    recipe: Recipe
-    objective: Objective = cross_entropy
 
-    @property
-    def last(self) -> int:
-        return self.first + self.recipe.steps
+def recipe(settings: Settings, items: int) -> Recipe:
+    """Of the first stage, for a training split of so many items."""
+    train = settings.train
+    return Recipe(
+        steps=train.steps or math.ceil(train.epochs * items / train.batch_size),
+        learning_rate=train.learning_rate,
+        backbone_learning_rate=train.backbone_learning_rate,
+        warmup_steps=train.warmup_steps,
+        cosine=train.schedule == "cosine",
+        weight_decay=train.weight_decay,
+        clip_norm=train.clip_norm,
+    )
 
 
 def plan_stages(
-    config: ConfigDict,
-    dataset: Dataset,
-    items: Sequence[Item],
-    vocabulary: Vocabulary,
-    tokens: Tokenized,
+    assembly: Assembly, dataset: Dataset, items: Sequence[Item], tokens: Tokenized
 ) -> list[Stage]:
-    recipe, fields = build.recipe(config, len(items)), config.self_critical
-    stages = [Stage("training", 0, recipe)]
+    first, fields = recipe(assembly.settings, len(items)), assembly.settings.self_critical
+    stages = [Stage("training", 0, first)]
     if fields.steps:
-        events = ([tokens[c] for c in e.captions] for item in items for e in item.events)
-        left_out = dataset.left_out["train"]
-        affects = vocabulary.digest, config.decoder.max_tokens, config.text_only.enabled, left_out
-        reward = hosts.leader_first(lambda: _reward(events, dataset.derived, affects))
-        search = replace(build.search(config, vocabulary), samples=fields.samples, temperature=1.0)
-        slower = fields.learning_rate / recipe.learning_rate
+        slower = fields.learning_rate / first.learning_rate
         second = replace(
-            recipe,
+            first,
             steps=fields.steps,
             learning_rate=fields.learning_rate,
-            backbone_learning_rate=recipe.backbone_learning_rate * slower,
+            backbone_learning_rate=first.backbone_learning_rate * slower,
         )
-        stages.append(Stage("self-critical", recipe.steps, second, SelfCritical(reward, search)))
+        reward = hosts.leader_first(lambda: _reward(assembly, dataset, items, tokens))
+        search = replace(assembly.search, samples=fields.samples, temperature=1.0)
+        stages.append(Stage("self-critical", first.steps, second, SelfCritical(reward, search)))
     return stages
 
 
-def _reward(events: Iterable[Sequence[Tokens]], derived: Derived, affects: Any) -> Reward:
+def _reward(
+    assembly: Assembly, dataset: Dataset, items: Sequence[Item], tokens: Tokenized
+) -> Reward:
     def make() -> pa.Table:
-        reward = Reward.of(events)
+        events = (event for item in items for event in item.events)
+        reward = Reward.of([tokens[caption] for caption in event.captions] for event in events)
         return pa.table(vars(reward) | {"rarest": np.full(len(reward.hashes), reward.rarest)})
 
-    hashes, weights, rarest = map(np.asarray, derived.table("reward", make, affects).columns)
+    limit, left_out = assembly.settings.decoder.max_tokens, dataset.left_out["train"]
+    table = dataset.derived.table("reward", make, assembly.vocabulary.digest, limit, left_out)
+    hashes, weights, rarest = map(np.asarray, table.columns)
     return Reward(hashes, weights, float(rarest[0]))
-
-
-def check_schedule(before: ConfigDict, now: ConfigDict, items: int, step: int) -> None:
-    """Refuses a schedule that would not have led to the step that the run is at."""
-    old, new = (build.recipe(config, items).steps for config in (before, now))
-    settings = [(c.self_critical.samples, c.self_critical.learning_rate) for c in (before, now)]
-    if step > old and (old != new or settings[0] != settings[1]):
-        raise InputError(
-            f"This run's self-critical stage began at step {old:,}, so only self_critical.steps "
-            "can still change its schedule.\nSet the other fields back, or use another --workdir."
-        )
-    if step > (end := new + (now.self_critical.steps if step > old else 0)):
-        raise InputError(
-            f"This run is at step {step:,}, past the {end:,} that the config now asks for.\n"
-            "Lengthen the schedule, or choose another --workdir."
-        )

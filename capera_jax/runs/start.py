@@ -1,97 +1,70 @@
-"""The variables that a run does not draw at random."""
-
-from typing import Any
+"""The variables that a new run does not draw at random."""
 
 import numpy as np
 from flax import traverse_util
-from ml_collections import ConfigDict
 
-from capera_jax import build
-from capera_jax.data.layouts import Clips, Layout
+from capera_jax.data.layouts import Layout
 from capera_jax.errors import InputError, some
+from capera_jax.families.clips import as_trained_backbone
+from capera_jax.families.family import Flat, flatten
 from capera_jax.models.array_types import Variables
-from capera_jax.runs.inputs import Inputs
-from capera_jax.runs.trained import Trained
+from capera_jax.runs.assembly import Assembly
 from capera_jax.sharding import to_host
 from capera_jax.text.vocabulary import Vocabulary
-from capera_jax.weights.backbones import RANDOM, load_variables
-from capera_jax.weights.gpt2 import import_gpt2
 
-Flat = dict[str, np.ndarray]
-CENTRED_ON = 4096  # At most about so many clips' features.
-CAPTIONS, TABLE = "constants/encoder/captions", "params/decoder/embedding/table"
+TABLE = "params/decoder/embedding/table"
 
 
-def flatten(variables: Variables) -> dict[str, Any]:
-    return traverse_util.flatten_dict(variables, sep="/")
-
-
-def starting_variables(
-    inputs: Inputs, training: Layout, model: Any, vocabulary: Vocabulary, abstract: Variables
-) -> Variables:
-    config = inputs.config
-    given = _measured(config, training) if isinstance(training, Clips) else {}
-    if config.train.start_from:
-        given |= _earlier(inputs, vocabulary, flatten(abstract))
+def starting_variables(assembly: Assembly, training: Layout, abstract: Variables) -> Variables:
+    family = assembly.family
+    given = family.measured(training)
+    if assembly.settings.train.start_from:
+        given |= _inherited(assembly, flatten(abstract))
     else:
-        given |= _pretrained(config, model, vocabulary)
+        given |= family.pretrained(assembly.model, assembly.vocabulary)
     return traverse_util.unflatten_dict(given, sep="/")
 
 
-def _measured(config: ConfigDict, training: Clips) -> Flat:
-    """The constants that are taken from the training inputs."""
-    text_only, items = config.text_only.enabled, training.items
-    if not (text_only or config.encoder.centre):
-        return {}
-    sample = items if text_only else items[:: -(-len(items) // CENTRED_ON)]
-    rows = np.concatenate([training.read(item) for item in sample])
-    return ({CAPTIONS: rows} if text_only else {}) | {
-        "constants/encoder/centre/mean": rows.mean(axis=0),
-        "constants/encoder/centre/deviation": np.sqrt(rows.var(axis=0).mean()) or np.float32(1),
-    }
-
-
-def _as_backbone(variables: Variables) -> Flat:
-    return flatten({name: {"encoder": {"backbone": tree}} for name, tree in variables.items()})
-
-
-def _pretrained(config: ConfigDict, model: Any, vocabulary: Vocabulary) -> Flat:
-    given: Flat = {}
-    if not config.encoder.frozen and config.encoder.weights != RANDOM:
-        given |= _as_backbone(load_variables(build.backbone_spec(config)))
-    if (source := config.decoder.weights) != RANDOM:
-        size = vocabulary.tokenizer.get_vocab_size()
-        decoder = import_gpt2(source, model.decoder, vocabulary.pieces, size)
-        given |= flatten({"params": {"decoder": decoder}})
-    return given
-
-
-def _earlier(inputs: Inputs, vocabulary: Vocabulary, wanted: dict[str, Any]) -> Flat:
-    """An earlier run's best variables. Each word keeps its embedding, wherever it now stands."""
-    config = inputs.config
-    earlier = Trained(config.train.start_from)
-    given = flatten(to_host(earlier.variables))
-    problems = []
-    if earlier.backbone and not config.encoder.frozen:
-        given |= _as_backbone(earlier.backbone.load())
-    elif earlier.backbone and earlier.provenance.weights_digest != inputs.weights_digest:
+def _inherited(assembly: Assembly, wanted: Flat) -> Flat:
+    """An earlier run's best variables."""
+    source = assembly.settings.train.start_from
+    earlier = Assembly.open(source)
+    given = flatten(to_host(earlier.restore()[1]))
+    then, now, problems = earlier.family.parts, assembly.family.parts, []
+    trains_backbone = any("/encoder/backbone/" in path for path in wanted)
+    if then.frozen and trains_backbone:
+        given |= as_trained_backbone(then.frozen.load())
+    elif then.frozen and then.provenance.weights_digest != now.provenance.weights_digest:
         problems.append("its frozen backbone has other encoder.weights, sizes or data.frames")
 
-    old, rng = given[TABLE], np.random.default_rng(config.seed)
-    given[TABLE] = 0.02 * rng.standard_normal((wanted[TABLE].shape[0], old.shape[1]), np.float32)
-    rows = {spelling: row for row, spelling in enumerate(earlier.predictor.vocabulary.spellings)}
-    for row, spelling in enumerate(vocabulary.spellings):
-        if spelling in rows:
-            given[TABLE][row] = old[rows[spelling]]
+    if TABLE in given and TABLE in wanted:
+        shape = wanted[TABLE].shape[0], given[TABLE].shape[1]
+        table = 0.02 * np.random.default_rng(assembly.settings.seed).standard_normal(
+            shape, np.float32
+        )
+        given[TABLE] = _keep_words(table, assembly.vocabulary, given[TABLE], earlier.vocabulary)
+    elif earlier.vocabulary.spellings != assembly.vocabulary.spellings:
+        problems.append("its vocabulary differs, and its decoder is not one of ours")
 
-    shapes = [{k: x.shape for k, x in flat.items() if k != CAPTIONS} for flat in (given, wanted)]
-    problems += [
-        f"{name} is {shapes[0].get(name, 'absent')} there and {shapes[1].get(name, 'absent')} here"
-        for name in sorted({name for name, _ in shapes[0].items() ^ shapes[1].items()})
-    ]
+    paths = sorted((given.keys() | wanted.keys()) - set(assembly.family.not_inherited))
+    for path in paths:
+        there, here = (flat[path].shape if path in flat else "absent" for flat in (given, wanted))
+        if there != here:
+            problems.append(f"{path} is {there} there and {here} here")
     if problems:
         raise InputError(
-            f"train.start_from={config.train.start_from} is another model: {some(problems, 2)}.\n"
+            f"train.start_from={source} is another model: {some(problems, 2)}.\n"
             "Use the config that it was trained with, and change only the data and train.*."
         )
-    return {name: given[name] for name in shapes[0]}
+    return {path: given[path] for path in paths}
+
+
+def _keep_words(
+    table: np.ndarray, vocabulary: Vocabulary, old_table: np.ndarray, old_vocabulary: Vocabulary
+) -> np.ndarray:
+    """Each word keeps its embedding, wherever it now stands."""
+    old_rows = {spelling: row for row, spelling in enumerate(old_vocabulary.spellings)}
+    for row, spelling in enumerate(vocabulary.spellings):
+        if spelling in old_rows:
+            table[row] = old_table[old_rows[spelling]]
+    return table

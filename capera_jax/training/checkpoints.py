@@ -1,27 +1,28 @@
 """Orbax checkpoints: the latest two, and the best by validation CIDEr-D."""
 
+import functools
 import itertools
 import json
 import logging
+import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
-from etils import epath
 from jaxtyping import Array, UInt32
 
 from capera_jax import files, hosts
 from capera_jax.errors import DamagedCheckpoint, InputError
 from capera_jax.models.array_types import Variables
-from capera_jax.runs.workdir import saved_steps
 from capera_jax.training.step import State
 
-T = TypeVar("T")
-PASSING = "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|MemoryError|HttpError"
+TEMPORARY = (
+    "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|MemoryError|HttpError"
+)
 log = logging.getLogger(__name__)
 
 
@@ -32,7 +33,12 @@ def checksum(tree: Any) -> UInt32[Array, ""]:
     return sum((x.sum() for x in words), jnp.uint32(0))
 
 
-class Manager(ocp.CheckpointManager):
+def saved_steps(folder: Path) -> list[int]:
+    """Of the checkpoints that are complete."""
+    return sorted(ocp.utils.checkpoint_steps(folder)) if folder.exists() else []
+
+
+class Writer(ocp.CheckpointManager):
     def reached_preemption(self, step: int) -> bool:
         """Orbax asks only for its log, which would upset the count of `hosts.stop_requests`."""
         return False
@@ -43,143 +49,140 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._manager: ocp.CheckpointManager | None = None
-        self.refresh()
+        self._writer: Writer | None = None
+        # Each host reads alone, so that a fault on one leaves no other waiting at a barrier.
+        me = jax.process_index()
+        alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+        options = ocp.CheckpointManagerOptions(
+            create=False, lightweight_initialize=True, multiprocessing_options=alone
+        )
+        self._reader = ocp.CheckpointManager(folder, options=options)
 
-    def refresh(self) -> None:
-        """Waits for a save in progress, and looks at what is there."""
-        if self._manager:
-            self._manager.wait_until_finished()
-        listed = hosts.once(lambda: [(s, self._cider(s)) for s in saved_steps(self.folder)])
-        self.ciders: dict[int, float | None] = dict(listed)
-
-    def _cider(self, step: int) -> float | None:
-        try:
-            return json.loads((self.folder / f"{step}/metrics/metrics").read_bytes())["cider"]
-        except (FileNotFoundError, ValueError):
-            return None
+    def steps(self) -> list[int]:
+        """The latest first. It waits for a save in progress."""
+        if self._writer:
+            self._writer.wait_until_finished()
+        return hosts.once(lambda: saved_steps(self.folder))[::-1]
 
     @property
     def latest(self) -> int:
-        return max(self.ciders, default=0)
-
-    @property
-    def best(self) -> int:
-        """0 while none has been validated."""
-        return max(((c, s) for s, c in self.ciders.items() if c is not None), default=(0, 0))[1]
+        return max(self.steps(), default=0)
 
     def variables(self, which: str, abstract: Variables) -> tuple[int, Variables]:
         """Those of "best", "latest" or a step, sharded as asked. With no val, latest is best."""
-        self.refresh()
-        steps = sorted(self.ciders, reverse=True)
+        steps = self.steps()
+        if not steps:
+            raise InputError(f"{self.folder.parent} has no checkpoint yet. Let `train` save one.")
         if which == "best":
-            steps.sort(key=lambda step: 1 if (cider := self.ciders[step]) is None else -cider)
+            steps = hosts.once(functools.partial(sorted, steps, key=self._cider, reverse=True))
         elif which.isdecimal() and int(which) in steps:
             steps = [int(which)]
         elif which != "latest":
             choices = ", ".join(["best", "latest", *map(str, sorted(steps))])
             raise InputError(f"{self.folder} has no checkpoint {which}. Choose one of: {choices}.")
-        return self._first_sound(steps, lambda step: self._read(step, "variables", abstract))
+        step, items = self._first_sound(steps, {"variables": abstract})
+        return step, items["variables"]
 
     def resume(self, abstract: State) -> State | None:
         """The latest sound state. Damaged checkpoints that are in the way move to damaged/."""
-
-        def read(step: int) -> State:
-            training = {"step": abstract.step, "optimizer": abstract.optimizer}
-            variables = self._read(step, "variables", abstract.variables)
-            return State(variables=variables, **self._read(step, "training", training))
+        if not (steps := self.steps()):
+            return None
+        sound, items = self._first_sound(steps, _items(abstract))
 
         def clear_the_way() -> None:
-            for step in self.ciders:
-                if step > sound or self._fault(lambda: self._read_notes(step)):  # noqa: B023
-                    places = (
-                        self.folder.parent / f"damaged/{step}-{n}" for n in itertools.count(1)
-                    )
-                    place = next(place for place in places if not place.exists())
-                    files.move(self.folder / str(step), place)
-                    log.warning("The damaged checkpoint of step %d is now in %s.", step, place)
+            for step in steps:
+                if step > sound or _fault(functools.partial(self._check_metadata, step)):
+                    self._set_aside(step)
 
-        if not self.ciders:
-            return None
-        sound, state = self._first_sound(sorted(self.ciders, reverse=True), read)
         hosts.once(clear_the_way)
-        self.refresh()
-        return state
+        return State(variables=items["variables"], **items["training"])
 
-    def _first_sound(self, steps: list[int], read: Callable[[int], T]) -> tuple[int, T]:
+    def save(self, step: int, state: State, cider: float | None) -> None:
+        """Returns once the state is copied. It is written in the background, and appears whole."""
+        items = {
+            name: ocp.args.StandardSave({"arrays": arrays, "checksum": int(checksum(arrays))})
+            for name, arrays in _items(state).items()
+        }
+        metrics = None if cider is None else {"cider": cider}
+        self._writer = self._writer or _open_writer(self.folder)
+        self._writer.save(step, args=ocp.args.Composite(**items), metrics=metrics, force=True)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+    def _cider(self, step: int) -> float:
+        """Below every score if it has none."""
+        try:
+            return (self._reader.metrics(step) or {"cider": -1})["cider"]
+        except ValueError:
+            return -1
+
+    def _first_sound(self, steps: list[int], abstract: Mapping[str, Any]) -> tuple[int, Any]:
         for step in steps:
             try:
-                return step, read(step)
+                return step, self._restore(step, abstract)
             except DamagedCheckpoint as error:
-                log.warning(
-                    "The checkpoint of step %d is damaged, and passed over: %s", step, error
-                )
+                log.warning(f"The checkpoint of step {step} is damaged, and passed over: {error}")
         raise DamagedCheckpoint(
             f"No checkpoint of step {' or '.join(map(str, steps))} in {self.folder} can be read, "
             "and nothing was changed.\nRestore one from a copy, or train in another --workdir."
         )
 
-    def _read_notes(self, step: int) -> None:
-        """What Orbax keeps beside the arrays, and fails on when it next saves."""
-        json.loads((self.folder / f"{step}/_CHECKPOINT_METADATA").read_bytes())
-        if (metrics := self.folder / f"{step}/metrics/metrics").exists():
-            json.loads(metrics.read_bytes())
-
-    @staticmethod
-    def _fault(read: Callable[[], object]) -> str:
-        """What is wrong with the files. Trouble in reaching them is raised, and is no damage."""
-        try:
-            read()
-        except Exception as error:  # TensorStore and Orbax raise nearly anything, even this.
-            cause = error.__cause__ or error
-            unreachable = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
-            if unreachable or re.search(PASSING, f"{type(cause).__name__}: {cause}"):
-                raise
-            return str(cause).partition("\n")[0][:200] or repr(error)
-        return ""
-
-    def _read(self, step: int, name: str, abstract: Any) -> Any:
-        """Each host reads alone, so that a fault on one leaves no other waiting at a barrier."""
+    def _restore(self, step: int, abstract: Mapping[str, Any]) -> dict[str, Any]:
+        wanted = {
+            name: ocp.args.StandardRestore({"arrays": arrays, "checksum": 0})
+            for name, arrays in abstract.items()
+        }
         stored: dict[str, Any] = {}
 
         def read() -> None:
-            self._read_notes(step)
-            wanted = ocp.args.StandardRestore({"arrays": abstract, "checksum": 0})
-            path = epath.Path(self.folder / str(step) / name)
-            stored.update(ocp.StandardCheckpointHandler().restore(path, args=wanted))
+            self._check_metadata(step)
+            stored.update(self._reader.restore(step, args=ocp.args.Composite(**wanted)))
 
-        for fault in filter(None, hosts.gather(self._fault(read))):
-            raise DamagedCheckpoint(fault)
-        if int(checksum(stored["arrays"])) != stored["checksum"]:
+        if faults := [fault for fault in hosts.gather(_fault(read)) if fault]:
+            raise DamagedCheckpoint(faults[0])
+        if any(int(checksum(item["arrays"])) != item["checksum"] for item in stored.values()):
             raise DamagedCheckpoint("its values are not those that were saved")
-        return stored["arrays"]
+        return {name: item["arrays"] for name, item in stored.items()}
 
-    def save(self, step: int, state: State, cider: float | None) -> None:
-        """Returns once the state is copied. It is written in the background, and appears whole."""
+    def _check_metadata(self, step: int) -> None:
+        """Orbax restores without these files, but fails on them when it next saves."""
+        json.loads((self.folder / f"{step}/_CHECKPOINT_METADATA").read_bytes())
+        self._reader.metrics(step)
 
-        def item(arrays: Any) -> ocp.args.StandardSave:
-            return ocp.args.StandardSave({"arrays": arrays, "checksum": int(checksum(arrays))})
+    def _set_aside(self, step: int) -> None:
+        places = (self.folder.parent / f"damaged/{step}-{n}" for n in itertools.count(1))
+        place = next(place for place in places if not place.exists())
+        files.move(self.folder / str(step), place)
+        log.warning("The damaged checkpoint of step %d is now in %s.", step, place)
 
-        training = {"step": state.step, "optimizer": state.optimizer}
-        items = ocp.args.Composite(variables=item(state.variables), training=item(training))
-        self._manager = self._manager or self._open()
-        metrics = None if cider is None else {"cider": cider}
-        self._manager.save(step, args=items, metrics=metrics, force=True)
-        self.ciders[step] = cider
 
-    def _open(self) -> ocp.CheckpointManager:
-        def cider(metrics: Any) -> float:
-            return metrics["cider"]
+def _items(state: State) -> dict[str, Any]:
+    """The variables lie apart, so that captioning need not read the optimizer's state."""
+    training = {"step": state.step, "optimizer": state.optimizer}
+    return {"variables": state.variables, "training": training}
 
-        policies = ocp.checkpoint_managers
-        best = policies.BestN(get_metric_fn=cider, n=1, keep_checkpoints_without_metrics=False)
-        options = ocp.CheckpointManagerOptions(
-            best_fn=cider,
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
-            cleanup_tmp_directories=True,
-        )
-        return Manager(self.folder, options=options)
 
-    def close(self) -> None:
-        if self._manager:
-            self._manager.close()
+def _open_writer(folder: Path) -> Writer:
+    cider, policies = operator.itemgetter("cider"), ocp.checkpoint_managers
+    best = policies.BestN(get_metric_fn=cider, n=1, keep_checkpoints_without_metrics=False)
+    options = ocp.CheckpointManagerOptions(
+        best_fn=cider,
+        preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
+        cleanup_tmp_directories=True,
+    )
+    return Writer(folder, options=options)
+
+
+def _fault(read: Callable[[], object]) -> str:
+    """What is wrong with the files. Trouble in reaching them is raised, and is no damage."""
+    try:
+        read()
+    except Exception as error:  # TensorStore and Orbax raise nearly anything, even this.
+        cause = error.__cause__ or error
+        unreachable = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
+        if unreachable or re.search(TEMPORARY, f"{type(cause).__name__}: {cause}"):
+            raise
+        return str(cause).partition("\n")[0][:200] or repr(error)
+    return ""

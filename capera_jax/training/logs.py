@@ -14,7 +14,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from capera_jax import files
+from capera_jax import files, hosts
 
 PUBLISH_SECONDS = 60  # How far a bucket's copy may lag, between checkpoints.
 HIGH_WAIT, STARVED_SECONDS = 0.1, 60
@@ -86,9 +86,14 @@ def read_rows(workdir: Path) -> list[dict[str, Any]]:
 
 
 class Logs:
-    """One row for each logged step. It appends on this host's disk, and copies that to a bucket."""
+    """One row for each logged step. The leader appends on its disk, and copies that to a bucket.
+
+    clu's writers and periodic actions would import TensorFlow, so events go through tensorboardX.
+    """
 
     def __init__(self, workdir: Path, step: int) -> None:
+        if not hosts.leads():
+            return
         self.workdir, self.here = workdir, files.local(workdir)
         self.rows, self.published = self.here / "metrics.jsonl", time.monotonic()
         # Steps after the checkpoint that a run resumes from will be taken again.
@@ -106,6 +111,8 @@ class Logs:
         self.board.write_event(Event(wall_time=time.time(), step=step, **content))
 
     def write(self, step: int, scalars: dict[str, float], publish: bool = False) -> None:
+        if not hosts.leads():
+            return
         row = {"step": step, **scalars, "seconds": time.monotonic() - self.started}
         with self.rows.open("a") as file:
             file.write(json.dumps(row) + "\n")
@@ -119,4 +126,5 @@ class Logs:
             self.published = time.monotonic()
 
     def close(self) -> None:
-        self.board.close()
+        if hosts.leads():
+            self.board.close()

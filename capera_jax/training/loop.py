@@ -4,35 +4,65 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import grain
 import jax
 from jax.sharding import Mesh
 from tqdm import tqdm
 
 from capera_jax import files, hosts
-from capera_jax.data.batches import AT_ONCE, TrainingBatches
+from capera_jax.data.batches import AT_ONCE
 from capera_jax.data.packing import Batch
 from capera_jax.errors import RunStopped, Terminated
 from capera_jax.models.array_types import Variables
-from capera_jax.runs.stages import Stage
 from capera_jax.sharding import put_share
-from capera_jax.threads import read_ahead
+from capera_jax.threads import prefetch
 from capera_jax.training.checkpoints import Checkpoints
-from capera_jax.training.logs import InputWatch, Logs, Meter
-from capera_jax.training.step import State, Step
+from capera_jax.training.logs import InputWatch, Logs, Meter, read_rows
+from capera_jax.training.step import Objective, Recipe, State, Step, cross_entropy
 from capera_jax.training.utilisation import peak_flops
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Stage:
+    name: str
+    first: int  # The step that it counts on from, even if the stage before stopped early.
+    recipe: Recipe
+    objective: Objective = cross_entropy
+
+    @property
+    def last(self) -> int:
+        return self.first + self.recipe.steps
+
+
+class Progress:
+    """When the validation score last rose. Merely matching the best is no progress."""
+
+    def __init__(self, workdir: Path, step: int) -> None:
+        """From the log, since the checkpoint of that step may be gone."""
+        self.best, self.step = -math.inf, 0
+        validations = hosts.once(lambda: [row for row in read_rows(workdir) if "val_cider" in row])
+        for row in validations:
+            if row["step"] <= step:
+                self.add(row["step"], row["val_cider"])
+
+    def add(self, step: int, score: float) -> None:
+        if score > self.best:
+            self.best, self.step = score, step
+
+
+@dataclass(frozen=True)
 class Loop:
-    batches: TrainingBatches
+    batches: grain.MapDataset[Batch]  # By step.
+    batch_size: int
     validate: Callable[[Variables], float | None]  # CIDEr-D, or None with no val split.
+    progress: Progress
     checkpoints: Checkpoints
     workdir: Path
     mesh: Mesh
@@ -46,39 +76,40 @@ class Loop:
 
     def is_over(self, stage: Stage, step: int) -> bool:
         """Whether the stage has reached its end, or has gone too long without a better score."""
-        best = self.checkpoints.best
-        waited = step - step % self.checkpoint_every - max(best, stage.first) if best else 0
-        return step >= stage.last or 0 < self.patience * self.checkpoint_every <= waited
+        if step >= stage.last:
+            return True
+        if not (self.patience and self.progress.step):
+            return False
+        last_validated = step - step % self.checkpoint_every
+        waited = last_validated - max(self.progress.step, stage.first)
+        return waited >= self.patience * self.checkpoint_every
 
     def run(
         self, stage: Stage, take_step: Step, flops: Callable[[Batch], float], state: State
     ) -> None:
         """Goes from `state` to the stage's end, and leaves the result in the checkpoints."""
-        first, measured = int(state.step), None
-        meter = Meter(self.batches.batching.size, peak := peak_flops())
-        with contextlib.ExitStack() as stack:
-            steps, workers = range(first, stage.last), self.workers if self.decodes else 0
-            send = partial(put_share, mesh=self.mesh, axis=1)
-            batches = read_ahead(self.batches, steps, 2 if workers else AT_ONCE, workers, send)
-            stack.callback(batches.close)
-            if logs := hosts.leads() and Logs(self.workdir, first):
-                stack.callback(logs.close)
-            asked_to_stop = stack.enter_context(hosts.stop_requests())
-            tracing = stack.enter_context(contextlib.ExitStack())
-            shown = {"unit": "step", "initial": first, "mininterval": 1, "disable": not logs}
-            bar = stack.enter_context(tqdm(None, stage.name, stage.last, **shown))
-
+        first, previous, peak = int(state.step), None, peak_flops()
+        meter = Meter(self.batch_size, peak)
+        with (
+            contextlib.closing(self._on_devices(first, stage.last)) as batches,
+            contextlib.closing(Logs(self.workdir, first)) as logs,
+            hosts.stop_requests() as asked_to_stop,
+            contextlib.ExitStack() as tracing,
+            _progress_bar(stage, first) as bar,
+        ):
+            traced = [step for step in self.profile if step > first and hosts.leads()]
             for step in range(first + 1, stage.last + 1):
-                if step in self.profile and step == max(self.profile.start, first + 1) and logs:
+                if traced and step == traced[0]:
                     tracing.enter_context(self._trace())
                 asked = time.monotonic()
                 batch = next(batches)
-                waited, previous = time.monotonic() - asked, measured
+                waited = time.monotonic() - asked
                 with jax.transfer_guard("disallow"):
                     state, measured = take_step(state, batch)
                 meter.add(measured, flops(batch) if peak else 0, waited)
                 jax.block_until_ready(previous)  # The host stays one step ahead, and no more.
-                if step + 1 == self.profile.stop:
+                previous = measured
+                if traced and step == traced[-1]:
                     jax.block_until_ready(measured)
                     tracing.close()
                 bar.update()
@@ -92,20 +123,24 @@ class Loop:
                 bar.set_postfix(loss=f"{scalars['loss']:.3f}", refresh=False)
                 if due and (cider := self.validate(state.variables)) is not None:
                     scalars["val_cider"] = cider
+                    self.progress.add(step, cider)
                     log.info("Step %d: loss %.3f, val CIDEr-D %.1f.", step, scalars["loss"], cider)
                 stopping = stopping or asked_to_stop()  # Validation takes a while.
-                if logs:
-                    logs.write(step, scalars, publish=due or stopping)
+                logs.write(step, scalars, publish=due or stopping)
                 if due or stopping:
                     self.checkpoints.save(step, state, scalars.get("val_cider"))
                 if stopping:
                     raise Terminated(f"Saved step {step:,}. The same command resumes the run.")
                 if due and step < stage.last and self.is_over(stage, step):
-                    log.info(
-                        "Stopping early: no better score since step %d.", self.checkpoints.best
-                    )
+                    log.info("Stopping early: no better score since step %d.", self.progress.step)
                     return
                 meter.reset()
+
+    def _on_devices(self, first: int, last: int) -> Generator[Batch, None, None]:
+        workers = self.workers if self.decodes else 0
+        threads = 2 if workers else AT_ONCE
+        send = partial(put_share, mesh=self.mesh, axis=1)
+        return prefetch(self.batches[first:last], threads, workers, send)
 
     @contextlib.contextmanager
     def _trace(self) -> Iterator[None]:
@@ -126,3 +161,10 @@ class Loop:
             + (f"The checkpoint of step {latest:,} is kept." if latest else "Nothing was saved.")
             + "\nLower train.learning_rate or set train.clip_norm, in a new --workdir."
         )
+
+
+def _progress_bar(stage: Stage, step: int) -> tqdm:
+    hidden = not hosts.leads()
+    return tqdm(
+        desc=stage.name, total=stage.last, initial=step, unit="step", mininterval=1, disable=hidden
+    )

@@ -1,8 +1,10 @@
-"""The table of backbones, and the way from a name and a source to a module and its variables."""
+"""From a backbone's name, sizes and source to its module and its variables."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -12,11 +14,7 @@ from jaxtyping import PRNGKeyArray
 
 from capera_jax.errors import InputError
 from capera_jax.files import digest, file_digest
-from capera_jax.models.backbone import Backbone
-from capera_jax.models.c3d import C3D
-from capera_jax.models.maxvit import MaxViT
-from capera_jax.models.siglip import Siglip
-from capera_jax.models.timesformer import TimeSformer
+from capera_jax.models import registry
 from capera_jax.weights import siglip
 from capera_jax.weights.c3d import import_c3d
 from capera_jax.weights.maxvit import import_maxvit
@@ -25,21 +23,13 @@ from capera_jax.weights.timesformer import import_timesformer
 from capera_jax.weights.trees import Tree
 
 RANDOM = "random"
-
-
-class Entry(NamedTuple):
-    module: type[Backbone]
-    importer: Callable[[Tensors, Any], Tree]
-    unused: str = ""  # Matches the tensors of its files that need not even be read.
-    sizes: Callable[[str], dict[str, int]] = lambda source: {}  # As stated beside the weights.
-
-
-BACKBONES = {
-    "timesformer": Entry(TimeSformer, import_timesformer),
-    "maxvit": Entry(MaxViT, import_maxvit),
-    "c3d": Entry(C3D, import_c3d),
-    "siglip": Entry(Siglip, siglip.import_siglip, siglip.NOT_IMAGE, siglip.configured_sizes),
+IMPORTERS: dict[str, Callable[[Tensors, Any], Tree]] = {
+    "timesformer": import_timesformer,
+    "maxvit": import_maxvit,
+    "c3d": import_c3d,
+    "siglip": siglip.import_siglip,
 }
+UNUSED = {"siglip": siglip.NOT_IMAGE}  # Matches the tensors that need not even be read.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,36 +43,63 @@ class BackboneSpec:
     seed: int = 0  # Of random weights.
 
 
-def make_backbone(spec: BackboneSpec, dtype: Any, remat: bool = False) -> Backbone:
+def stated_sizes(name: str, weights: str) -> dict[str, int]:
+    """The sizes that come with the weights."""
+    return siglip.configured_sizes(weights) if name == "siglip" and weights != RANDOM else {}
+
+
+def make_backbone(spec: BackboneSpec, dtype: Any, remat: bool = False) -> Any:
     """The module alone; no file is read."""
-    if spec.name not in BACKBONES:
-        raise InputError(f"There is no backbone {spec.name!r}. Choose from {', '.join(BACKBONES)}.")
-    module = BACKBONES[spec.name].module
-    defaults = {field.name: field.default for field in dataclasses.fields(module)}
-    known = sorted(defaults.keys() - {"dtype", "remat", "frames", "name", "parent"})
-    if unknown := sorted(set(spec.sizes) - set(known)):
+    module = registry.find("backbone", spec.name)
+    offered = {"dtype": dtype, "remat": remat, "frames": spec.frames}
+    defaults = {name: x for name, x in registry.defaults(module).items() if name not in offered}
+    if unknown := sorted(spec.sizes.keys() - defaults.keys()):
         raise InputError(
             f"The backbone {spec.name} has no size {', '.join(unknown)}. "
-            f"Its sizes are {', '.join(known)}."
+            f"Its sizes are {', '.join(sorted(defaults))}."
         )
-    sizes: dict[str, Any] = {
-        name: tuple(x) if isinstance(x, list) else x for name, x in spec.sizes.items()
-    }
-    if "frames" in defaults:
-        sizes["frames"] = spec.frames
-    try:
-        for name, size in sizes.items():
-            check_size(name, size, defaults[name])
-        return module(dtype=dtype, remat=remat, **sizes)
-    except ValueError as error:
-        raise InputError(f"Cannot build {spec.name} with the sizes {sizes}: {error}.") from error
+    sizes = {name: _checked(name, size, defaults[name]) for name, size in spec.sizes.items()}
+    return registry.construct(module, offered | sizes)
 
 
-def check_size(name: str, size: Any, default: Any) -> None:
-    numbers = size if isinstance(size, tuple) else (size,)
-    is_counts = bool(numbers) and all(type(n) is int and n > 0 for n in numbers)
-    if type(size) is not type(default) or not is_counts:
-        raise ValueError(f"{name} must be positive and whole, in the form of {default}")
+def _checked(name: str, size: Any, default: Any) -> Any:
+    size = tuple(size) if isinstance(size, list) else size
+    if type(default) in (int, tuple):
+        numbers = size if isinstance(size, tuple) else (size,)
+        positive = numbers and all(type(number) is int and number > 0 for number in numbers)
+        if type(size) is not type(default) or not positive:
+            raise InputError(
+                f"encoder.sizes.{name} must be positive and whole, in the form of {default}."
+            )
+    return size
+
+
+def _one_clip(spec: BackboneSpec, model: Any, key: PRNGKeyArray) -> tuple[jax.Array, Tree]:
+    """The features of a black clip, and the random variables that give them."""
+    frames = jnp.zeros((1, spec.frames, model.image_size, model.image_size, 3), jnp.uint8)
+    features, variables = model.init_with_output(key, frames)
+    return features, nn.unbox(variables)
+
+
+def output_shape(spec: BackboneSpec) -> tuple[int, int]:
+    """The most tokens of one clip, and their width."""
+    model = make_backbone(spec, jnp.float32)
+    if spec.name in IMPORTERS:  # Ours are too slow to trace at every start.
+        return spec.frames + (0 if model.per_frame else 1), model.width
+    features, _ = jax.eval_shape(functools.partial(_one_clip, spec, model), jax.random.key(0))
+    if features.ndim != 3:
+        raise InputError(
+            f"The backbone {spec.name} must give [clips, tokens, width], not {features.shape}."
+        )
+    return features.shape[1:]
+
+
+def code_identity(spec: BackboneSpec) -> dict[str, str]:
+    """For a cache's key. A registered backbone may be edited, and must not get its old features."""
+    if spec.name in IMPORTERS:
+        return {}
+    program = jax.jit(functools.partial(_one_clip, spec, make_backbone(spec, jnp.float32)))
+    return {"program": digest(program.lower(jax.random.key(0)).as_text())}
 
 
 def load_variables(spec: BackboneSpec) -> Tree:
@@ -90,17 +107,16 @@ def load_variables(spec: BackboneSpec) -> Tree:
     model, key = make_backbone(spec, jnp.float32), jax.random.key(spec.seed)
 
     def initialise(key: PRNGKeyArray) -> Tree:
-        frames = jnp.zeros((1, spec.frames, model.image_size, model.image_size, 3), jnp.uint8)
-        return nn.unbox(model.init(key, frames))
+        return _one_clip(spec, model, key)[1]
 
     if spec.weights == RANDOM:
         # This runs once, and optimising the code that draws each tensor takes far longer than it.
         hasty = jax.jit(initialise, compiler_options={"xla_backend_optimization_level": 1})
         return jax.device_get(hasty(key))
     path = locate(spec.weights)
-    tensors = Tensors(read_tensors(path, BACKBONES[spec.name].unused), path)
+    tensors = Tensors(read_tensors(path, UNUSED.get(spec.name, "")), path)
     tensors.unwrap("module.")  # Left by PyTorch's data-parallel wrappers.
-    variables = BACKBONES[spec.name].importer(tensors, model)
+    variables = IMPORTERS.get(spec.name, _import_registered)(tensors, model)
     tensors.finish()
 
     def check(where: Any, wanted: jax.ShapeDtypeStruct, found: np.ndarray) -> np.ndarray:
@@ -112,7 +128,28 @@ def load_variables(spec: BackboneSpec) -> Tree:
     return jax.tree.map_with_path(check, jax.eval_shape(initialise, key), variables)
 
 
+def _import_registered(tensors: Tensors, model: Any) -> Tree:
+    if not hasattr(model, "import_weights"):
+        raise InputError(
+            f"{type(model).__name__} has no import_weights. Write it or set encoder.weights=random."
+        )
+    by_name = dict(tensors.left)
+    tensors.discard(".*")
+    try:
+        return model.import_weights(by_name)
+    except KeyError as error:
+        raise tensors.error(f"the tensor {error} is missing") from error
+
+
 def weights_digest(spec: BackboneSpec) -> str:
     """A short name for what `load_variables` gives. It follows a file's content, not its path."""
-    source = spec.seed if spec.weights == RANDOM else file_digest(locate(spec.weights))
+    source: int | str = spec.seed
+    if spec.weights != RANDOM:
+        path = locate(spec.weights).resolve()
+        source = _content(path, path.stat().st_ctime_ns)
     return digest([spec.name, spec.frames, dict(spec.sizes), source])
+
+
+@functools.cache
+def _content(path: Path, changed: int) -> str:
+    return file_digest(path)

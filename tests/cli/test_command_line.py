@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-import capera_jax
-from capera_jax.runs.config import CONFIGS, assign, check, flatten
+from capera_jax.cli import flags
+from capera_jax.runs.config import CONFIGS
 from tests.commands import ROOT, refused, succeed
 
 
@@ -22,22 +22,30 @@ from tests.commands import ROOT, refused, succeed
         (["sweep", "--config=demo"], "Use `train`"),
         (["--config=demo", "--config.train.batchsize=2"], "Did you mean train.batch_size?"),
         (["--config=demo", "--config.epochs=2"], "Did you mean train.epochs?"),
-        (["--config=demo", "--config.train.steps=1.5"], "train.steps must be a whole number"),
-        (["--config=demo", "--config.train.learning_rate=fast"], "must be a number"),
-        (["--config=demo", "--config.encoder.frozen=2"], "must be True or False"),
-        (["--config=demo", "--config.train.batch_size=0"], "must be more than 0"),
-        (["--config=demo", "--config.decoder.dropout=1"], "must be less than 1"),
+        (
+            ["--config=demo", "--config.train.steps=1.5"],
+            "train.steps is 1.5, and should be a valid integer",
+        ),
+        (["--config=demo", "--config.train.learning_rate=fast"], "should be a valid number"),
+        (["--config=demo", "--config.encoder.frozen=2"], "should be a valid boolean"),
+        (["--config=demo", "--config.train.batch_size=0"], "should be greater than 0"),
+        (["--config=demo", "--config.decoder.dropout=1"], "should be less than 1"),
         (["--config=demo", "--config.decoder.heads=5"], "multiple of decoder.heads"),
-        (["--config=demo", "--config.data.name=era"], "capera, activitynet, folder, synthetic"),
+        (["--config=demo", "--config.data.name=era"], "capera, activitynet, folder"),
         (["--config=demo", "--config.encoder.sizes.depth=2"], "has no size depth"),
         (["--config=demo", "--config.mesh.fsdp=3"], "does not fit the 1 device"),
         (["--config=dnc", "--config.encoder.frozen=False"], "needs encoder.frozen=True"),
+        (["--config=dnc", "--config.text_only.enabled"], "choose different models"),
+        (["--config=demo", "--config.decoder.name=gru"], "Choose from transformer, lstm"),
         (["evaluate", "--model=nowhere"], "is not a workdir"),
         (["caption", "--model=x", "a.mp4", "--format=doc"], "text, jsonl, srt, vtt"),
         (["caption", "--model=x", "a.mp4", "--output=gs://b/a.vtt"], "files on this machine"),
         (["--config=demo", "--profile=5"], "FIRST:LAST"),
         (["--config=demo", "--num_processes=2"], "need all of --coordinator"),
-        (["plan", "--config=demo", "--devices=-1"], "must be from 1"),
+        (
+            ["plan", "--config=demo", "--devices=-1"],
+            "--devices=-1: -1 is not an integer in the range [1,",
+        ),
     ],
 )
 def test_a_mistake_gets_one_message_with_the_fix(arguments, said, tmp_path, monkeypatch):
@@ -57,50 +65,29 @@ def test_without_data_the_message_says_what_to_fetch(config, file, tmp_path, mon
     assert not list(tmp_path.iterdir())
 
 
-def test_overrides_take_the_type_of_their_field():
-    fields = {"train.learning_rate": "1", "encoder.frozen": "false", "data.source": "2024"}
-    fields |= {"train.steps": "1e3", "encoder.sizes.depths": "(1, 2)"}
-    got = flatten(assign(capera_jax.get_config("maxvit"), fields))
-    assert [repr(got[name]) for name in fields] == ["1.0", "False", "'2024'", "1000", "[1, 2]"]
+SPELLINGS = {
+    "plain": "caption --model=m a b --overwrite --config.x.y=-1 --config.z=true",
+    "spaces": "caption --model m a b --config.x.y -1 --config.z true --overwrite",
+    "one dash": "caption -model=m a b -overwrite --config.x.y=-1 --config.z",
+    "any order": "--model m --config.z --overwrite caption a --config.x.y=-1 b",
+    "values of booleans": "caption --model=m a b --overwrite=T --config.x.y=-1 --config.z=true",
+    "the last wins": "caption --model=n --model=m --nooverwrite --overwrite=1 --config.x.y=0 "
+    "--config.x.y=-1 --config.z -- a b",
+    "a flag file": "caption --flagfile={} a b --config.x.y=-1 --config.z",
+    "excused": "caption --model=m a b --undefok=c --c=1 --overwrite --config.x.y=-1 --config.z",
+}
 
 
-def test_a_users_config_builds_on_a_packaged_one_and_its_slips_are_named(tmp_path):
-    path = tmp_path / "mine.py"
-    text = (
-        "import capera_jax\ndef get_config():\n c = capera_jax.get_config('demo')\n {}\n return c"
-    )
-    path.write_text(text.format("c.seed = 7"))
-    assert capera_jax.get_config(path).seed == 7
-    path.write_text(text.format("c.train.epoch = 7"))
-    assert "Did you mean train.epochs?" in refused(f"--config={path}")
-    path.write_text(text.format("c.train.steps = None"))
-    assert "train.steps must be a whole number" in refused(f"--config={path}")
-    path.write_text(text.format("c.seed = seven"))
-    assert "mine.py, line 4: NameError" in refused(f"--config={path}")
-
-
-@pytest.mark.parametrize("path", sorted(CONFIGS.rglob("*.py")), ids=lambda path: path.stem)
-def test_every_packaged_config_is_valid(path):
-    from capera_jax import build
-
-    config = capera_jax.get_config(path.stem)
-    rows = [
-        assign(capera_jax.get_config(config.base), row["fields"]) for row in config.get("rows", [])
-    ]
-    for experiment in rows or [config]:
-        check(experiment)
-        assert build.model(experiment, 100).decoder.width == experiment.decoder.width
-
-
-def test_the_manual_lists_every_config_field():
-    page = (ROOT / "docs" / "configuration.md").read_text()
-    assert [
-        name for name in flatten(capera_jax.get_config("base")) if f"`{name}`" not in page
-    ] == []
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_of_a_command_line_means_the_same(spelling, tmp_path):
+    (tmp_path / "flags").write_text("--model=m\n--overwrite\n")
+    words, given = flags.parse(SPELLINGS[spelling].format(tmp_path / "flags").split())
+    assert words == ["caption", "a", "b"]
+    assert given == {"model": "m", "overwrite": True, "overrides": {"x.y": "-1", "z": "true"}}
 
 
 def test_help_names_each_command_without_importing_jax():
-    from capera_jax.main import COMMANDS
+    from capera_jax.cli.commands import COMMANDS
 
     assert all(f"\n{name} " in succeed("--help").out for name in COMMANDS)
     program = "import sys, capera_jax.main; sys.exit('jax' in sys.modules)"

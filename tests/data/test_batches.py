@@ -11,7 +11,7 @@ import capera_jax
 from capera_jax.annotations.activitynet import repaired
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Event, Example
-from capera_jax.data.batches import Batching, TrainingBatches, evaluation_batches
+from capera_jax.data.batches import Batching, evaluation_batches, training_batches
 from capera_jax.data.layouts import Clips, Videos, clip_items, video_items
 from capera_jax.data.packing import Batch, Shapes, deal_captions, pack_captions
 from capera_jax.media.sampling import event_rows
@@ -98,9 +98,9 @@ def pairs(batch):
 
 
 def test_each_epoch_shows_every_clip_once_with_its_own_captions():
-    batches = TrainingBatches(*numbered_clips(12), Batching(seed=0, size=4, row_length=12))
+    batches = training_batches(*numbered_clips(12), Batching(seed=0, size=4, row_length=12))
     epochs = [
-        [pair for step in steps for pair in pairs(batches(step))]
+        [pair for step in steps for pair in pairs(batches[step])]
         for steps in ([0, 1, 2], [3, 4, 5])
     ]
     assert sorted(epochs[0]) == sorted(epochs[1]) == [(i, i, j) for i in range(12) for j in (0, 1)]
@@ -110,7 +110,7 @@ def test_each_epoch_shows_every_clip_once_with_its_own_captions():
 def test_a_batch_depends_on_seed_and_step_but_not_on_devices_or_parts():
     def batch(seed, step, **layout):
         batching = Batching(seed, size=10, row_length=30, captions=3, **layout)
-        return pairs(TrainingBatches(*numbered_clips(40, captions=7), batching)(step))
+        return pairs(training_batches(*numbered_clips(40, captions=7), batching)[step])
 
     plain = batch(0, 5)
     assert set(Counter(clip for clip, _, _ in plain).values()) == {3}
@@ -158,8 +158,8 @@ def test_packed_activitynet_spends_little_on_padding(real_data):
     }
     config = capera_jax.get_config("dnc_packed")
     layout = Videos(items, lambda item: np.zeros((9999, 1)), 1, config.memory.videos_per_lane)
-    batches = TrainingBatches(layout, tokens, Batching(0, config.train.batch_size, 32))
-    valid = [batches(step).inputs.valid for step in range(len(items) // config.train.batch_size)]
+    batches = training_batches(layout, tokens, Batching(0, config.train.batch_size, 32))
+    valid = [batches[step].inputs.valid for step in range(len(items) // config.train.batch_size)]
     padding = 1 - sum(map(np.sum, valid)) / sum(map(np.size, valid))
     print(f"Padding: {padding:.1%}")
     assert padding < 0.15

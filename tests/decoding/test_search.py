@@ -91,7 +91,7 @@ def test_consensus_chooses_the_best_mean_cider_against_the_other_samples(tmp_pat
     sentences = list(map(Sentence, samples))
     expected = [[consensus.cider.score(a, [b]) for b in sentences] for a in sentences]
     np.testing.assert_allclose(consensus.cider.agreement(sentences), expected, atol=1e-9)
-    assert samples[consensus(samples)] == "a red car drives"
+    assert samples[consensus.rank(samples)[0]] == "a red car drives"
 
 
 @pytest.mark.parametrize("count", [1, 4, 9])

@@ -9,25 +9,16 @@ import pytest
 import capera_jax
 from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
-from capera_jax.runs.inputs import Inputs, prepare_dataset
-from capera_jax.runs.trained import Trained
 from tests.commands import MEMORY, STORIES, TOY, cached, flags, read, refused, render, succeed
+from tests.opened import opened
 
 SPANS = [[0, 20], [15, 21], [21, 40]]  # The first and the last are longer than a piece of 32 rows.
 
 
 def packed_captions(workdir):
     """The first test video and its captions, as evaluation makes them: from one packed scan."""
-    trained = Trained(workdir)
-    dataset = prepare_dataset(trained.config)
-    layout = Inputs(
-        trained.config, dataset, trained.backbone, trained.provenance.weights_digest
-    ).layout("test")
-    inputs, places = layout.fill(layout.items[:1], (1, 256, 8))
-    contexts, _ = trained.predictor.encode(trained.variables, inputs)
-    return dataset.splits["test"], list(
-        trained.predictor.describe(trained.variables, contexts[places])
-    )
+    model = opened(workdir)
+    return model.split, model.say(*model.layout.fill(model.layout.items[:1], (1, 256, 8)))
 
 
 def assert_same(captions, expected):

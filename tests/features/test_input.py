@@ -5,6 +5,7 @@ import shutil
 import threading
 from types import SimpleNamespace
 
+import grain
 import numpy as np
 import pytest
 
@@ -106,14 +107,15 @@ def test_as_many_clips_are_decoded_at_once_as_the_host_has_cores(tmp_path, monke
 
 def test_the_next_batch_is_sent_while_this_one_is_in_use():
     sent = [threading.Event() for _ in range(3)]
-    batches = threads.read_ahead(int, range(3), 2, send=lambda n: sent[n].set() or n)
+    batches = threads.prefetch(grain.MapDataset.range(3), 2, send=lambda n: sent[n].set() or n)
     assert next(batches) == 0
     assert sent[1].wait(60)
     assert list(batches) == [1, 2]
 
 
 def test_workers_hand_over_batches_without_shared_memory():
-    batches = list(threads.read_ahead(np.ones, [2**20, 2**21], 1, workers=1, send=lambda x: x))
+    arrays = grain.MapDataset.source([2**20, 2**21]).map(np.ones)
+    batches = list(threads.prefetch(arrays, 1, workers=1, send=lambda x: x))
     assert [(type(batch), batch.sum()) for batch in batches] == [
         (np.ndarray, 2**20),
         (np.ndarray, 2**21),

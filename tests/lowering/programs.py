@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
-from capera_jax import build
+from capera_jax import families
 from capera_jax.decoding.search import beam_search, sample
-from capera_jax.runs.config import CONFIGS, assign, check, get_config
+from capera_jax.families.parts import Provenance
+from capera_jax.runs.assembly import make_search
+from capera_jax.runs.config import CONFIGS, changed, read_settings
 from capera_jax.runs.plan import WORD_PIECES, abstract_step
 from capera_jax.sharding import BATCH_AXES, by_rows, gather, replicated, shardings
 from capera_jax.text.vocabulary import WORDS, word_vocabulary
@@ -85,24 +86,24 @@ def lower(jitted, target, *arguments):
 class Programs:
     def __init__(self, recipe: str, target: Target):
         name, fields = RECIPES[recipe]
-        self.config: ConfigDict = assign(get_config(name), fields | {"dtype": "bfloat16"})
-        check(self.config)
+        self.config = read_settings(name, fields | {"dtype": "bfloat16"})
+        family = families.choose(self.config, Provenance(captions=CAPTIONS))
         self.target = target
-        self.model = build.model(self.config, PIECES[self.config.decoder.tokenizer], CAPTIONS)
-        self._search = build.search(self.config, VOCABULARY)
+        self.model = family.model(PIECES[self.config.decoder.tokenizer])
+        self._search = make_search(self.config.decode, VOCABULARY)
         objective = cross_entropy
         if self.config.self_critical.steps:
             search = replace(self._search, samples=self.config.self_critical.samples)
             objective = SelfCritical(Reward.of([[[1, 3, 2]], [[1, 4, 2]]]), search)
-        step, self.state, self.batch = abstract_step(
-            self.config, self.model, target.mesh, objective
-        )
+        step, self.state, self.batch = abstract_step(family, self.model, target.mesh, objective)
         self.step = lower(step, target, self.state, self.batch)
 
     @property
     def backbone(self):
-        frozen = assign(ConfigDict(self.config.to_dict()), {"encoder.frozen": True})
-        return frozen_forward_pass(build.backbone(frozen), self.config.data.frames, self.target)
+        frozen = families.choose(
+            changed(self.config, {"encoder.frozen": True, "data.augment": False})
+        )
+        return frozen_forward_pass(frozen.parts.backbone, self.config.data.frames, self.target)
 
     @functools.cached_property
     def search(self):

@@ -8,12 +8,14 @@ import transformers
 from flax.traverse_util import unflatten_dict
 
 import capera_jax
-from capera_jax import build
+from capera_jax import families
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.packing import pack_captions
 from capera_jax.decoding.search import beam_search
 from capera_jax.errors import InputError
-from capera_jax.runs.start import _pretrained
+from capera_jax.runs.assembly import make_search
+from capera_jax.runs.config import read_settings
+from capera_jax.runs.preparation import vocabulary_spec
 
 GPT2 = "openai-community/gpt2"
 CAPTIONS = ["A police car chases a white car.", "smoke rises over the forest"]
@@ -24,9 +26,10 @@ def ours(layers, **decoder):
     config = capera_jax.get_config("timesformer_gpt2")
     config.decoder.update(layers=layers, **decoder)
     config.decode.max_length = 8
-    vocabulary = build.vocabulary(config, CAPTIONS)
-    model = build.model(config, len(vocabulary))
-    variables = unflatten_dict(_pretrained(config, model, vocabulary), sep="/")
+    family = families.choose(read_settings(config))
+    vocabulary = vocabulary_spec(family.settings).make(CAPTIONS)
+    model = family.model(len(vocabulary))
+    variables = unflatten_dict(family.pretrained(model, vocabulary), sep="/")
     return config, vocabulary, model, variables
 
 
@@ -57,7 +60,7 @@ def test_decoder_started_from_gpt2_matches_transformers(layers, trim):
 def test_search_says_what_generate_says(beams):
     config, vocabulary, model, variables = ours(4)
     config.decode.beam_size = beams
-    search = build.search(config, vocabulary)
+    search = make_search(read_settings(config).decode, vocabulary)
     found = jax.jit(lambda *args: beam_search(model, search, *args))(variables, PREFIX)
 
     peer = transformers.GPT2LMHeadModel.from_pretrained(GPT2, n_layer=4).eval()
@@ -82,8 +85,8 @@ def test_gpt2_weights_refuse_another_tokenizer():
 def test_capera_captions_get_the_tokens_that_transformers_gives(name, real_data):
     config = capera_jax.get_config(name)
     videos = read_annotations(real_data / "capera" / "CapERA_DATASET_train.json")
-    clips = {name: video.events[0].captions for name, video in videos.items()}
-    tokens = build.vocabulary(config, []).encode(text for clip in clips.values() for text in clip)
+    vocabulary = vocabulary_spec(read_settings(config)).make([])
+    tokens = vocabulary.encode(text for v in videos.values() for text in v.events[0].captions)
     peer = transformers.AutoTokenizer.from_pretrained(config.decoder.tokenizer)
     expected = peer([" ".join(text.split()) for text in tokens], add_special_tokens=False).input_ids
     assert [ids[1:-1] for ids in tokens.values()] == expected

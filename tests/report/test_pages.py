@@ -7,7 +7,6 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 from html.parser import HTMLParser
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -15,21 +14,17 @@ import pytest
 from PIL import Image
 
 import capera_jax
-from capera_jax import build
+from capera_jax import families
 from capera_jax.annotations.records import Event, Example
-from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Clips, Videos, clip_items, empty_lanes, video_items
-from capera_jax.derived import Derived
 from capera_jax.metrics import meteor, published
-from capera_jax.report import accesses as memory
-from capera_jax.report import curves, flight, paper
-from capera_jax.report.evaluation import evaluation_page
+from capera_jax.report import accesses, curves, flight, paper
 from capera_jax.report.flight import flight_page
 from capera_jax.report.transcripts import Caption
-from capera_jax.runs.scorer import Scorer
-from capera_jax.sharding import make_mesh
+from capera_jax.runs.config import read_settings
 from tests import footage, reference_dnc
 from tests.commands import split_of
+from tests.stand_ins import scorer
 
 MARKUP = """<script>document.title = "a" & 'b'</script><img src=x> &amp; {{ 1 }} حريق 火事"""
 WIDTH = 6
@@ -107,21 +102,15 @@ def parse(page):
 
 def evaluate(output, config, split, layout, guesses, history=(), variables=None, **data):
     """The scores, and the page."""
-    predictor = SimpleNamespace(
-        batch_size=4,
-        mesh=make_mesh(),
-        encode=lambda *_: (np.zeros((64, 1)), None),
-        describe=lambda *_: ((guess, 0.0) for guess in guesses),
+    stand_in = scorer(
+        output, config, split, layout, lambda _: np.zeros((64, 1)), lambda _: guesses, **data
     )
-    fields = {"name": "folder", "left_out": {}, "feature_width": None, "references": {}} | data
-    dataset = Dataset(
-        digest="", splits={"train": split, "test": split}, derived=Derived(output), **fields
-    )
-    scorer = Scorer(config, dataset, predictor)
+    output.mkdir(parents=True, exist_ok=True)
+    (output / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in history))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(meteor, "find_jar", lambda: None)
-        scores, predictions = scorer.evaluate({}, 30, "test", layout, output)
-    return scores, evaluation_page(scorer, variables, "test", layout, scores, predictions, history)
+        scores = stand_in.evaluate(30, variables, output, report=True)
+    return scores, (output / "report.html").read_text()
 
 
 def clip_report(output, text="", media=footage.clip, config="demo", **options):
@@ -148,7 +137,7 @@ def dnc_report(output, context=True, text=""):
     examples = [Example("video", "", 10, events)]
     features = np.random.default_rng(0).standard_normal((10, WIDTH), np.float32)
     layout = Videos(video_items(examples, [10]), lambda item: features, WIDTH, 1)
-    encoder, rng = build.encoder(config), np.random.default_rng(1)
+    encoder, rng = families.choose(read_settings(config)).encoder(), np.random.default_rng(1)
     shapes = jax.eval_shape(encoder.init, jax.random.key(0), empty_lanes(1, 1, 1, WIDTH))["params"]
     params = {
         name: rng.standard_normal(jax.tree.leaves(leaf)[0].shape, np.float32)
@@ -237,7 +226,9 @@ def test_the_paper_is_quoted_only_on_its_own_test_set(tmp_path):
     assert section.rows()["CIDEr-D"][2] == "61.05"
     assert published.CAPERA_CAVEAT in section.text
     assert "1,379 videos left out" in section.text
-    maxvit, dnc = capera_jax.get_config("maxvit"), capera_jax.get_config("dnc")
+    maxvit, dnc = (
+        families.choose(read_settings(name)).nearest_paper() for name in ("maxvit", "dnc")
+    )
     assert paper.comparable(maxvit, "capera", "test", 1391).scores["cider"] == 53.43
     assert paper.comparable(dnc, "activitynet", "test", 4917).scores["cider"] == 28.08
     assert paper.comparable(maxvit, "capera", "val", 1391) is None
@@ -281,7 +272,7 @@ def reference_accesses(encoder, params, events):
 
 @pytest.mark.parametrize(("context", "most"), [(True, 1024), (False, 7)])
 def test_the_memory_pictures_are_the_reference_dncs_weights(context, most, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "MAX_STEPS", most)
+    monkeypatch.setattr(accesses, "MAX_STEPS", most)
     scores, page, given = dnc_report(tmp_path, context)
     page = parse(page)
     section = page.one(id="memory")

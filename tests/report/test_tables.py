@@ -3,7 +3,7 @@ import csv
 import capera_jax
 from capera_jax.metrics.scoring import METRICS
 from capera_jax.report import tables
-from capera_jax.runs.config import assign
+from capera_jax.runs.config import read_settings
 from capera_jax.runs.sweep import departures
 
 
@@ -22,7 +22,7 @@ def run(seed, cider):
 def notes(number, **overrides):
     sweep = capera_jax.get_config("table5")
     row, overrides = sweep.rows[number], {k.replace("__", "."): v for k, v in overrides.items()}
-    config = assign(capera_jax.get_config(sweep.base), row["fields"] | overrides)
+    config = read_settings(sweep.base, row["fields"] | overrides)
     return departures(sweep, row, config, overrides)
 
 

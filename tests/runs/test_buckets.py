@@ -10,7 +10,7 @@ from etils.epath import backend
 import capera_jax
 from capera_jax import files, locks
 from capera_jax.errors import InputError
-from capera_jax.runs.workdir import Workdir, saved_steps
+from capera_jax.runs.workdir import Workdir
 from tests.commands import CLIPS, flags, logged, read, render, succeed
 
 
@@ -132,9 +132,8 @@ def test_a_live_run_keeps_others_out_and_a_dead_one_does_not(store):
         assert store.objects["bucket/run/.lock"] != b"a run that crashed"
 
 
-def test_only_marked_checkpoints_count_and_a_damaged_one_moves_without_a_rename(store):
+def test_a_damaged_checkpoint_moves_without_a_rename(store):
     store.objects |= {"b/c/2/commit_success.txt": b"", "b/c/2/x/y": b"1", "b/c/4/x/y": b"2"}
-    assert saved_steps(files.location("gs://b/c")) == [2]
     files.move(files.location("gs://b/c/4"), files.location("gs://b/damaged/4-1"))
     assert [name for name, content in store.objects.items() if content == b"2"] == [
         "b/damaged/4-1/x/y"

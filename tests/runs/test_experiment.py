@@ -11,12 +11,13 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+from ml_collections import ConfigDict
 from PIL import Image
 
 import capera_jax
 from capera_jax.features.frozen import FrozenBackbone
-from capera_jax.runs import evaluation as evaluate
-from capera_jax.runs import experiment
+from capera_jax.runs import evaluation
+from capera_jax.runs.scorer import Scorer
 from capera_jax.runs.workdir import Workdir
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training import loop, utilisation
@@ -35,6 +36,7 @@ from tests.commands import (
     unshard,
     write_vit,
 )
+from tests.opened import opened
 
 
 @pytest.fixture(scope="module")
@@ -168,19 +170,13 @@ def test_evaluate_repeats_the_scores_in_a_folder_of_its_own(copy):
 
 
 def test_caption_sees_a_file_as_training_saw_it(workdir, tmp_path):
-    from capera_jax.runs.inputs import Inputs, prepare_dataset
-    from capera_jax.runs.trained import Trained
-
-    trained = Trained(workdir)
-    dataset = prepare_dataset(trained.config)
-    layout = Inputs(
-        trained.config, dataset, trained.backbone, trained.provenance.weights_digest
-    ).layout("test")
-    cached = np.stack([layout.read(item) for item in layout.items])
+    model = opened(workdir)
+    cached = np.stack([model.layout.read(item) for item in model.layout.items])
     for i in range(2):
-        (tmp_path / f"{i}.mp4").write_bytes(dataset.splits["test"].media(i))
-    captions = capera_jax.load(workdir).caption(tmp_path)
-    texts, logprobs = zip(*trained.predictor.describe(trained.variables, cached), strict=True)
+        (tmp_path / f"{i}.mp4").write_bytes(model.split.media(i))
+    captioner = capera_jax.load(workdir)
+    np.testing.assert_allclose(captioner.features(tmp_path), cached, atol=1e-5, strict=True)
+    captions, (texts, logprobs) = captioner.caption(tmp_path), zip(*model.say(cached), strict=True)
     assert tuple(caption.caption for caption in captions) == texts
     assert [caption.logprob for caption in captions] == pytest.approx(logprobs, abs=1e-5)
     assert abs(logprobs[0] - logprobs[1]) > 1e-4
@@ -206,7 +202,7 @@ def test_caption_goes_on_past_a_bad_file_and_overwrites_nothing(workdir, tmp_pat
 
 @pytest.mark.parametrize("rate", [0.0, 0.01])
 def test_fine_tuning_moves_the_backbone_at_its_own_rate(toy, tmp_path, rate):
-    from capera_jax import build
+    from capera_jax.families.parts import backbone_spec
     from capera_jax.weights.backbones import load_variables
 
     weights = write_vit(tmp_path / "vit.safetensors")
@@ -217,7 +213,7 @@ def test_fine_tuning_moves_the_backbone_at_its_own_rate(toy, tmp_path, rate):
     }
     fields |= {"data.workers": 0, "data.augment": True, "train.accumulate": 2, "train.steps": 2}
     succeed(*toy, f"--workdir={tmp_path / 'run'}", *flags(fields))
-    before = load_variables(build.backbone_spec(Workdir(tmp_path / "run").read()[0]))
+    before = load_variables(backbone_spec(Workdir(tmp_path / "run").read()[0]))
     after = {
         name: tree["encoder"]["backbone"] for name, tree in parameters(tmp_path / "run").items()
     }
@@ -281,11 +277,11 @@ def test_a_stray_transfer_in_the_step_is_an_error(toy, tmp_path, monkeypatch):
 def test_a_run_stops_early_and_its_second_stage_begins_from_the_best(toy, tmp_path, monkeypatch):
     ciders, seen = iter([5.0, 9.0, 8.0, 7.0, 1.0, 10.0]), []
 
-    def validate(run, variables):
+    def validate(scorer, variables):
         seen.append(jax.device_get(variables))
         return next(ciders)
 
-    monkeypatch.setattr(experiment.Run, "_validate", validate)
+    monkeypatch.setattr(Scorer, "validate", validate)
     command = [*toy, f"--workdir={tmp_path}", *flags({"train.steps": 20, "train.patience": 2})]
     assert "no better score since step 4" in succeed(*command).err
     assert "step 4," in succeed(*command).out  # A second call takes no more steps.
@@ -297,6 +293,37 @@ def test_a_run_stops_early_and_its_second_stage_begins_from_the_best(toy, tmp_pa
     assert len(logged(tmp_path, "reward")) == 4
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-9), seen[-1], seen[1])
     assert "stage began at step 20" in refused(*command, "--config.train.steps=30")
+
+
+def test_a_plateau_counts_against_patience_also_across_a_resume(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(Scorer, "validate", lambda *_: 5.0)
+    command = [*toy, f"--workdir={tmp_path}", "--config.train.patience=4"]
+    succeed(*command, "--config.train.steps=8")
+    assert not (tmp_path / "checkpoints/2").exists()
+    assert "no better score since step 2" in succeed(*command, "--config.train.steps=40").err
+    assert logged(tmp_path, "step")[-1] == 10
+
+
+def test_python_gets_the_scores_that_the_commands_write(toy, copy, workdir):
+    config = ConfigDict(read(copy / "config.json")["config"])
+    before = config.to_dict()
+    scores = capera_jax.train(config, copy, overrides={"decode.max_length": 3})
+    assert scores == {split: read(copy / f"scores/{split}.json") for split in ("val", "test")}
+    assert (scores["test"]["settings"]["max_length"], config.to_dict()) == (3, before)
+    again = capera_jax.evaluate(copy, overrides={"decode.max_length": 10})
+    assert again | {"seconds": 0} == read(workdir / "scores/test.json") | {"seconds": 0}
+    assert capera_jax.evaluate(copy, checkpoint=2, split="val")["settings"]["step"] == 2
+
+
+@pytest.mark.parametrize("search", [{"decode.beam_size": 3}, {"decode.consensus": 6}], ids=str)
+def test_candidates_begin_with_the_caption_and_differ(workdir, search, tmp_path):
+    video = render(tmp_path / "a.mp4", "red", "blue")
+    captioner, spans = capera_jax.load(workdir, overrides=search), [(0, 2), (2, 4)]
+    ranked = captioner.candidates(video, count=3, segments=spans)
+    assert [first for first, *_ in ranked] == captioner.caption(video, segments=spans)
+    assert [len({candidate.caption for candidate in span}) for span in ranked] == [3, 3]
+    with pytest.raises(capera_jax.InputError, match="width is part of the trained model"):
+        capera_jax.load(workdir, overrides={"decoder.width": 32})
 
 
 def test_a_run_starts_from_an_earlier_ones_weights_and_words(toy, workdir, tmp_path):
@@ -383,7 +410,7 @@ def test_follow_scores_each_new_checkpoint_until_the_run_has_finished(copy, tmp_
     ]
     places = iter([copy / "checkpoints/4", copy / "finished"])
     clock = SimpleNamespace(sleep=lambda _: to_come.pop(0).rename(next(places)))
-    monkeypatch.setattr(evaluate, "time", clock)
+    monkeypatch.setattr(evaluation, "time", clock)
     succeed("evaluate", f"--model={copy}", "--follow")
     scores = [read(path) for path in sorted(copy.glob("evaluations/*/scores/val.json"))]
     assert [score["settings"]["step"] for score in scores] == [2, 4]

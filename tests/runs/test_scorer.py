@@ -1,20 +1,15 @@
 """How a run scores a split, with a stand-in for the model."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-import capera_jax
 from capera_jax.annotations.records import Event, Example
-from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Clips, clip_items
-from capera_jax.derived import Derived
 from capera_jax.metrics import meteor, scoring
-from capera_jax.runs.scorer import Scorer
-from capera_jax.sharding import make_mesh
 from tests.commands import split_of
+from tests.stand_ins import scorer
 
 TRUTHS = [f"a{n} b{n} c{n} d{n}" for n in range(6)]
 GUESSES = [*TRUTHS[:3], *["the same words"] * 3]
@@ -22,17 +17,13 @@ GUESSES = [*TRUTHS[:3], *["the same words"] * 3]
 
 def evaluate(output, batch_size=1):
     examples = [Example(str(n), "", 1, (Event(0, 1, (text,)),)) for n, text in enumerate(TRUTHS)]
-    splits = dict.fromkeys(["train", "test"], split_of(examples))
-    predictor = SimpleNamespace(
-        batch_size=batch_size,
-        mesh=make_mesh(),
-        encode=lambda _, inputs: (np.asarray(inputs), None),
-        describe=lambda _, contexts: ((GUESSES[n], 0.0) for [n] in contexts),
-    )
-    dataset = Dataset("folder", "", splits, {}, None, {}, Derived(output))
     layout = Clips(clip_items(examples, [1] * 6), lambda item: np.array([item.index]))
-    scorer = Scorer(capera_jax.get_config("demo"), dataset, predictor)
-    return scorer.evaluate({}, 0, "test", layout, output)[0]
+
+    def say(contexts):
+        return (GUESSES[n] for [n] in contexts)
+
+    stand_in = scorer(output, "demo", split_of(examples), layout, np.asarray, say, batch_size)
+    return stand_in.evaluate(0, {}, output, report=False)
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])

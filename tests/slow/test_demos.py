@@ -1,25 +1,35 @@
 """The two demos learn what they claim to, and only from the evidence that should allow it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import capera_jax
-from capera_jax.runs import experiment
+from capera_jax.data.datasets import DataSpec, prepare
+from tests.commands import read
 
 DIRECTIONS = {"north", "south", "east", "west"}
 
 
 def train(name, tmp_path_factory, **groups):
-    config = capera_jax.get_config(name)
-    config.update(cache_dir=str(tmp_path_factory.getbasetemp() / "demos"), **groups)
-    return experiment.train(config, tmp_path_factory.mktemp(name))["test"]
+    """The test split's scores, and each of its captions beside the true one."""
+    config, cache = capera_jax.get_config(name), tmp_path_factory.getbasetemp() / "demos"
+    config.update(cache_dir=str(cache), **groups)
+    workdir = tmp_path_factory.mktemp(name)
+    scores = capera_jax.train(config, workdir)["test"]
+    saved = read(workdir / "predictions/test.json")
+    if isinstance(saved, list):
+        said = [row["caption"] for row in saved]
+    else:
+        said = [row["sentence"] for video in saved["results"].values() for row in video]
+    spec = DataSpec("synthetic", scene=config.data.scene, examples=config.data.examples)
+    truths = (event.captions[0] for event in prepare(spec, cache).splits["test"].events())
+    return SimpleNamespace(scores=scores, pairs=list(zip(said, truths, strict=True)))
 
 
 def accuracy(result, words):
     """How often a caption has the same of these words as its truth, where that has any."""
-    pairs = [
-        (words & set(p.caption.split()), words & set(p.event.captions[0].split()))
-        for p in result.predictions
-    ]
+    pairs = [(words & set(said.split()), words & set(true.split())) for said, true in result.pairs]
     right = [said == true for said, true in pairs if true]
     print(f"{sum(right)} of {len(right)} right; BLEU-4 {result.scores['bleu_4']:.1f}")
     return sum(right) / len(right)

@@ -55,7 +55,7 @@ def test_a_sweep_killed_halfway_finishes_without_redoing_a_row(tmp_path):
     wait_for((tmp_path / "3-layers" / "seed1" / "metrics.jsonl").exists, process)
     process.kill()
     finish(process, status=-signal.SIGKILL)
-    done = [path for row in tmp_path.glob("*/*/row.json") for path in row.parent.rglob("*")]
+    done = [path for row in tmp_path.glob("*/*/finished") for path in row.parent.rglob("*")]
     written = [path.stat().st_mtime_ns for path in done]
 
     result = succeed(*command)

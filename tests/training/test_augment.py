@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from capera_jax.annotations.records import Event
-from capera_jax.data.batches import Batching, TrainingBatches
+from capera_jax.data.batches import Batching, training_batches
 from capera_jax.data.layouts import Clips, Item
 from capera_jax.sharding import Share
 from capera_jax.training.augment import Augmented, augment
@@ -44,7 +44,7 @@ def test_a_clips_draw_follows_the_key_and_not_the_parts_or_shards():
         items = [Item(i, (Event(0, 1, (str(i),)),)) for i in range(6)]
         tokens = {str(i): [0] * (2 + i) for i in range(6)}
         batching = Batching(0, size=6, row_length=9, **layout)
-        batch = TrainingBatches(Clips(items, lambda item: RAMP), tokens, batching)(0)
+        batch = training_batches(Clips(items, lambda item: RAMP), tokens, batching)[0]
         assert batch.inputs.dtype == np.uint8
         parts = [jax.tree.map(lambda x, i=i: x[i], batch) for i in range(batching.parts)]
         frames = Augmented(lambda model, variables, batch, key: batch.inputs)

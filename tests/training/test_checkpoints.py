@@ -102,7 +102,7 @@ def test_with_none_sound_the_run_stops_and_nothing_is_moved(folder):
     "error", [ValueError("UNAVAILABLE: HTTP 503"), OSError(errno.EIO, "", "x")]
 )
 def test_a_store_that_is_out_of_reach_is_not_taken_for_damage(folder, error, monkeypatch):
-    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", Mock(side_effect=error))
+    monkeypatch.setattr(ocp.CheckpointManager, "restore", Mock(side_effect=error))
     with pytest.raises(type(error)), own_errors():
         Checkpoints(folder).resume(ABSTRACT)
     assert (folder / "6").is_dir()

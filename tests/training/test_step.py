@@ -4,7 +4,7 @@ import optax
 import pytest
 
 from capera_jax.annotations.records import Event
-from capera_jax.data.batches import Batching, TrainingBatches
+from capera_jax.data.batches import Batching, training_batches
 from capera_jax.data.layouts import Clips, Item
 from capera_jax.decoding.search import Search, beam_search
 from capera_jax.training.step import Recipe, State, make_step
@@ -16,7 +16,7 @@ TOKENS = {str(i): [0, *[2 + i % 4] * (i + 1), 1] for i in range(6)}
 def batch(parts):
     items = [Item(i, (Event(0, 1, (str(i),)),)) for i in range(6)]
     layout = Clips(items, lambda item: contexts(6)[item.index])
-    return TrainingBatches(layout, TOKENS, Batching(0, size=6, row_length=12, parts=parts))(0)
+    return training_batches(layout, TOKENS, Batching(0, size=6, row_length=12, parts=parts))[0]
 
 
 def take_step(model, variables, parts):

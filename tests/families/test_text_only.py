@@ -8,11 +8,10 @@ import pytest
 from scipy.special import softmax
 
 import capera_jax
-from capera_jax.features.sentences import noisy
+from capera_jax.families.text_only import noisy
 from capera_jax.models.text_only import TextOnlyEncoder
-from capera_jax.runs.inputs import open_inputs
-from capera_jax.runs.trained import Trained
 from tests.commands import flags, parameters, read, refused, succeed
+from tests.opened import opened
 from tests.siglip_files import COLOURS, write_photos, write_siglip
 
 
@@ -36,7 +35,7 @@ def test_photos_are_learnt_from_centred_features(toy, photos, tmp_path):
     succeed("--config=ucm", *toy, f"--config.data.source={photos}", f"--workdir={run}")
     said = capera_jax.load(run).caption([photos / f"test-{colour}.png" for colour in COLOURS])
     assert [caption.caption for caption in said] == [f"a {colour} field" for colour in COLOURS]
-    layout = open_inputs(Trained(run).config).layout("train")
+    layout = opened(run, "train").layout
     centre = parameters(run)["constants"]["encoder"]["centre"]
     centred = (np.stack([*map(layout.read, layout.items)]) - centre["mean"]) / centre["deviation"]
     np.testing.assert_allclose(centred.mean(axis=0), 0, atol=1e-4)
@@ -50,10 +49,9 @@ def test_text_only_opens_no_training_photo_and_rebuilds_captions(toy, photos, tm
     succeed("--config=ucm_text_only", *toy, *fields, f"--workdir={run}")
     assert read(run / "scores/test.json")["count"] == 4
     # A frame that lay just where a caption does would get that caption.
-    trained = Trained(run, overrides={"text_only.temperature": 1e-5})
-    frames = np.asarray(trained.variables["constants"]["encoder"]["captions"])[:, None]
-    contexts, _ = trained.predictor.encode(trained.variables, frames)
-    said = [text for text, _ in trained.predictor.describe(trained.variables, contexts)]
+    model = opened(run, overrides={"text_only.temperature": 1e-5})
+    frames = np.asarray(model.variables["constants"]["encoder"]["captions"])[:, None]
+    said = [text for text, _ in model.say(frames)]
     assert sorted(said) == sorted(f"a {colour} field" for colour in COLOURS)
     assert "no training video" in refused("evaluate", f"--model={run}", "--split=train")
 
@@ -68,6 +66,15 @@ def test_text_only_needs_just_the_capera_caption_files(toy, photos, tmp_path):
     run = tmp_path / "run"
     succeed("--config=text_only", *toy, f"--config.data.source={tmp_path}", f"--workdir={run}")
     assert succeed("caption", f"--model={run}", photos / "test-red.png").out.endswith(" fire\n")
+
+
+def test_the_captions_features_serve_every_frame_count(toy, photos, tmp_path):
+    command = ["prepare", "--config=ucm_text_only", *toy, f"--config.data.source={photos}"]
+    command.append(f"--config.cache_dir={tmp_path / 'cache'}")
+    assert "the captions: 0 cached, 1 to compute" in succeed(*command).err
+    with_more_frames = succeed(*command, "--config.data.frames=3").err
+    assert "the captions: 1 cached, 0 to compute" in with_more_frames
+    assert "test: 0 cached, 4 to compute" in with_more_frames
 
 
 def test_a_clip_becomes_a_softmax_weighted_mean_of_the_captions():

@@ -1,0 +1,62 @@
+"""The flags. absl parses them, into a set of our own: libraries add many to its global one."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from capera_jax.errors import InputError
+
+OVERRIDE = "config."
+
+
+def define() -> flags.FlagValues:
+    ours = flags.FlagValues()
+    flags.DEFINE_string("config", None, "A Python file, or the name of a packaged config.", ours)
+    flags.DEFINE_string("workdir", None, "The run's folder; by default runs/<config name>.", ours)
+    flags.DEFINE_string("profile", None, "Steps to trace, as FIRST:LAST.", ours)
+    flags.DEFINE_list("seeds", None, "The seeds of each row, such as 0,1,2.", ours)
+    flags.DEFINE_integer("devices", None, "How many to simulate.", 1, 2048, ours)
+    flags.DEFINE_string("model", None, "A workdir or an export.", ours)
+    flags.DEFINE_string("checkpoint", None, "best, latest or a step.", ours)
+    flags.DEFINE_string("split", None, "train, val or test.", ours)
+    flags.DEFINE_boolean("follow", None, "Score each new checkpoint of a running job.", ours)
+    flags.DEFINE_string("output", None, "The file or folder to write.", ours)
+    flags.DEFINE_boolean("overwrite", None, "Replace --output if it exists.", ours)
+    flags.DEFINE_string(
+        "format", None, "text, jsonl, srt, vtt or html; for score, text or json.", ours
+    )
+    flags.DEFINE_float(
+        "window", None, "Seconds for each caption; 0 is a whole file.", flag_values=ours
+    )
+    flags.DEFINE_string("segments", None, "A JSON file of the events to caption.", ours)
+    flags.DEFINE_string("predictions", None, "A file of captions to score.", ours)
+    flags.DEFINE_multi_string("references", None, "A file of true captions. It may repeat.", ours)
+    flags.DEFINE_string("protocol", None, "corpus or activitynet.", ours)
+    flags.DEFINE_string("coordinator", None, "HOST:PORT, outside TPU pods and Slurm.", ours)
+    flags.DEFINE_integer("num_processes", None, "How many join the coordinator.", flag_values=ours)
+    flags.DEFINE_integer("process_id", None, "This one's number, from 0.", flag_values=ours)
+    return ours
+
+
+def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The plain words, and the flags that were given. Each --config.a.b goes under "overrides"."""
+    ours = define()
+    for argument, following in itertools.pairwise([*arguments, "--"]):
+        if argument.startswith(f"--{OVERRIDE}"):
+            # Any field has a flag. Like a boolean, it means True where no value follows.
+            name, bare = argument[2:].partition("=")[0], following.startswith("--")
+            parser = flags.ArgumentParser[str]()
+            ours[name] = flags.Flag(parser, None, name, None, "", boolean=bare, allow_override=True)
+    try:
+        _, *words = ours(["capera", *arguments])
+    except flags.Error as error:
+        raise InputError(f"{error}\n`capera --help` lists the flags.") from error
+    given: dict[str, Any] = {}
+    for name in ours:
+        if ours[name].present and name.startswith(OVERRIDE):
+            given.setdefault("overrides", {})[name.removeprefix(OVERRIDE)] = ours[name].value
+        elif ours[name].present:
+            given[name] = ours[name].value
+    return words, given

@@ -1,0 +1,123 @@
+"""From a command line to one command, and from errors to an exit status."""
+
+import contextlib
+import difflib
+import inspect
+import io
+import logging
+import os
+import sys
+import textwrap
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from capera_jax.cli import flags
+from capera_jax.cli.commands import COMMANDS, ON_MANY_HOSTS
+from capera_jax.errors import CaperaError, InputError, Terminated, own_errors
+
+HOST_FLAGS = ("coordinator", "num_processes", "process_id")
+SPELLINGS = {"paths": "PATH...", "overrides": "--config.FIELD"}
+
+
+def spelled(name: str) -> str:
+    return SPELLINGS.get(name, f"--{name}")
+
+
+def takes(command: Callable[..., Any]) -> dict[str, bool]:
+    """A command's parameters are its flags. Each is given with whether it is needed."""
+    parameters = inspect.signature(command).parameters
+    return {name: p.default is inspect.Parameter.empty for name, p in parameters.items()}
+
+
+def usage() -> str:
+    parts = ["usage: capera [COMMAND] [FLAGS]      (or: python -m capera_jax.main ...)"]
+    for name, command in COMMANDS.items():
+        shown = [
+            spelled(f) if needed else f"[{spelled(f)}]" for f, needed in takes(command).items()
+        ]
+        description = textwrap.indent(inspect.getdoc(command) or "", " " * 10)
+        parts.append(f"{name:<10}{' '.join(shown)}\n{description}")
+    defined = flags.define()
+    parts.append("\n".join(f"--{name:<15}{defined[name].help}" for name in defined))
+    parts.append(
+        "--config.a.b=VALUE sets any field of the config. The last three flags are for "
+        f"{', '.join(ON_MANY_HOSTS)}."
+    )
+    return "\n\n".join(parts)
+
+
+def check_flags(name: str, given: Mapping[str, Any]) -> None:
+    wanted = takes(COMMANDS[name])
+    problems = [f"takes no {spelled(flag)}" for flag in given if flag not in wanted]
+    problems += [
+        f"needs {spelled(flag)}" for flag in wanted if wanted[flag] and not given.get(flag)
+    ]
+    if problems:
+        raise InputError(f"`{name}` {problems[0]}. `capera --help` has examples.")
+
+
+def dispatch(arguments: Sequence[str]) -> int:
+    words, given = flags.parse(arguments)
+    name, *paths = words or ["train"]
+    if name not in COMMANDS:
+        close = difflib.get_close_matches(name, COMMANDS, n=1) or COMMANDS
+        raise InputError(f"There is no command {name!r}. Did you mean {' or '.join(close)}?")
+    if paths:
+        given["paths"] = paths
+    address = [given.pop(flag, None) for flag in HOST_FLAGS if name in ON_MANY_HOSTS]
+    check_flags(name, given)
+    with contextlib.ExitStack() as stack:
+        if address:
+            from capera_jax import hosts
+
+            hosts.join(*address)
+            if not hosts.leads():
+                logging.getLogger("capera_jax").setLevel(logging.ERROR)
+                stack.enter_context(contextlib.redirect_stdout(None))
+        return COMMANDS[name](**given) or 0
+
+
+class AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Runs one command line and returns its exit status."""
+    if not arguments:
+        print(usage(), file=sys.stderr)
+        return InputError.exit_status
+    if {"--help", "-h"} & set(arguments) or arguments[0] == "help":
+        print(usage())
+        return 0
+    log = logging.getLogger("capera_jax")
+    log.handlers, log.propagate = [AboveProgressBars()], False
+    log.setLevel(logging.INFO)
+    try:
+        with own_errors():
+            return dispatch(arguments)
+    except CaperaError as error:
+        log.log(logging.INFO if isinstance(error, Terminated) else logging.ERROR, "%s", error)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `capera caption ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Captions and names are in any script.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        status = main(sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    if hosts := sys.modules.get("capera_jax.hosts"):
+        hosts.leave(status)
+    sys.exit(status)

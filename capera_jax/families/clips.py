@@ -1,0 +1,118 @@
+"""CapERA's models: each span is a clip by itself, and the backbone is frozen or trained."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import numpy as np
+from jaxtyping import Float
+
+from capera_jax.annotations.records import Event
+from capera_jax.annotations.segments import Span
+from capera_jax.data.datasets import Dataset
+from capera_jax.data.layouts import Clips, Item
+from capera_jax.errors import refuse_if
+from capera_jax.families.family import Family, Flat, Stream, flatten
+from capera_jax.metrics import published
+from capera_jax.models.array_types import Variables
+from capera_jax.models.clips import Centre, ClipEncoder, FrameFusion
+from capera_jax.report import paper
+from capera_jax.sharding import pad_rows, power_of_two, round_up
+from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.training.augment import Augmented
+from capera_jax.training.step import Objective
+from capera_jax.weights.backbones import RANDOM, load_variables
+
+CLIPS_AT_ONCE = 4  # Of one file, so that its first captions come soon.
+CENTRED_ON = 4096  # At most about so many clips' features.
+
+
+class ClipFamily(Family):
+    @property
+    def fine_tuned(self) -> bool:
+        return not self.settings.encoder.frozen
+
+    def check(self) -> None:
+        refuse_if(
+            self.fine_tuned and self.settings.encoder.centre,
+            "encoder.centre is for cached features, so it needs encoder.frozen=True.",
+        )
+        refuse_if(
+            self.fine_tuned and self.parts.provenance.feature_width,
+            f"{self.settings.data.source} holds features, so no backbone can be trained on it. "
+            "Give a folder of videos, or set encoder.frozen=True.",
+        )
+
+    def encoder(self) -> nn.Module:
+        return ClipEncoder(
+            backbone=self.parts.backbone if self.fine_tuned else None,
+            fusion=self._fusion() if self.parts.inputs.per_frame else None,
+            centre=Centre() if self.settings.encoder.centre else None,
+        )
+
+    def _fusion(self) -> FrameFusion:
+        width, temporal = self.settings.decoder.width, self.settings.temporal
+        refuse_if(
+            temporal.enabled and width % temporal.heads,
+            "decoder.width must be a multiple of temporal.heads.",
+        )
+        return FrameFusion(
+            width, temporal.enabled, temporal.heads, temporal.hidden, self.parts.dtype
+        )
+
+    def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
+        given = super().pretrained(model, vocabulary)
+        if self.fine_tuned and self.parts.spec.weights != RANDOM:
+            given |= as_trained_backbone(load_variables(self.parts.spec))
+        return given
+
+    def measured(self, training: Clips) -> Flat:
+        if not self.settings.encoder.centre:
+            return {}
+        sample = training.items[:: math.ceil(len(training.items) / CENTRED_ON)]
+        return centre_on(np.concatenate([training.read(item) for item in sample]))
+
+    def objective(self, plain: Objective) -> Objective:
+        return Augmented(plain) if self.settings.data.augment else plain
+
+    def layout(self, dataset: Dataset, split: str) -> Clips:
+        return self.parts.inputs.stored_clips(dataset, split)
+
+    def blank_layout(self) -> Clips:
+        event = Event(0, 1, ("",) * self.settings.train.captions)
+        return Clips([Item(0, (event,))], lambda item: self.parts.inputs.blank_clip)
+
+    def stream(self, footage: Any, spans: Sequence[Span], shards: int) -> Stream:
+        size = round_up(min(power_of_two(len(spans)), CLIPS_AT_ONCE), shards)
+        with contextlib.closing(self.parts.inputs.clips(footage, spans)) as clips:
+            while batch := list(itertools.islice(clips, size)):
+                yield pad_rows(np.stack(batch), size), list(range(len(batch)))
+
+    def nearest_paper(self) -> paper.Paper | None:
+        encoder, frames = self.settings.encoder, f"{self.settings.data.frames} frames"
+        frames = frames if frames in published.CAPERA[3] else "8 frames"
+        if encoder.name == "maxvit":
+            fusion = "temporal" if self.settings.temporal.enabled else "concatenated"
+            return paper.capera(2, f"{frames}, {fusion}")
+        if encoder.name == "timesformer" and self.fine_tuned:
+            return paper.capera(6, "fine-tuned")
+        if encoder.name == "timesformer" and "howto100m" in encoder.weights.lower():
+            return paper.capera(3, frames)
+        return None
+
+
+def as_trained_backbone(variables: Variables) -> Flat:
+    """A backbone's variables, at their paths in a model that trains it."""
+    return flatten({name: {"encoder": {"backbone": tree}} for name, tree in variables.items()})
+
+
+def centre_on(rows: Float[np.ndarray, "rows width"]) -> Flat:
+    """The constants of an encoder's `Centre`."""
+    deviation = np.sqrt(rows.var(axis=0).mean())
+    return {
+        "constants/encoder/centre/mean": rows.mean(axis=0),
+        "constants/encoder/centre/deviation": deviation or np.float32(1),
+    }

@@ -1,0 +1,122 @@
+"""What a kind of model must answer, so that nothing else asks which kind it has."""
+
+from abc import abstractmethod
+from collections.abc import Generator, Sequence
+from typing import Any, ClassVar, Protocol
+
+import flax.linen as nn
+import numpy as np
+from flax import traverse_util
+
+from capera_jax.annotations.segments import Span
+from capera_jax.data.datasets import Dataset
+from capera_jax.data.layouts import Layout
+from capera_jax.data.packing import Batch, pack_captions
+from capera_jax.families.parts import Parts
+from capera_jax.models.array_types import Variables
+from capera_jax.models.caption_model import CaptionModel
+from capera_jax.report.accesses import Story
+from capera_jax.report.paper import Paper
+from capera_jax.report.results import Result
+from capera_jax.settings import FamilyOptions, Settings
+from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.training.step import Objective
+from capera_jax.weights.backbones import RANDOM
+from capera_jax.weights.gpt2 import import_gpt2
+
+Flat = dict[str, np.ndarray]  # Variables by their paths, such as "params/decoder/position".
+Stream = Generator[tuple[Any, list[int]], None, None]
+
+
+def flatten(variables: Variables) -> dict[str, Any]:
+    return traverse_util.flatten_dict(variables, sep="/")
+
+
+class Family(Protocol):
+    """A subclass writes the four abstract methods, or inherits them from a family like it."""
+
+    group: ClassVar[str] = ""  # The config's name for its options.
+    Options: ClassVar[type[FamilyOptions]] = FamilyOptions
+    opens_training_media: ClassVar[bool] = True
+    not_inherited: ClassVar[tuple[str, ...]] = ()  # Paths that `train.start_from` passes over.
+
+    parts: Parts
+    settings: Settings
+    options: Any  # The values of its `Options`.
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.settings = parts, parts.settings
+        self.options = getattr(self.settings, self.group, None)
+
+    def check(self) -> None:
+        """Refuses settings that this family cannot run, before any work is done."""
+        return
+
+    # Which modules and weights make the model.
+
+    @abstractmethod
+    def encoder(self) -> nn.Module:
+        """Called as (inputs, carry, key=None), it gives [events, tokens, width] and a new carry."""
+
+    def model(self, pieces: int) -> CaptionModel:
+        """For a vocabulary of so many pieces."""
+        encoder = self.encoder()
+        return CaptionModel(encoder, self.parts.decoder(pieces, encoder, self.blank_batch().inputs))
+
+    def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
+        """The variables that a new run takes from other people's weights."""
+        source = self.settings.decoder.weights
+        if source == RANDOM:
+            return {}
+        size = vocabulary.tokenizer.get_vocab_size()
+        decoder = import_gpt2(source, model.decoder, vocabulary.pieces, size)
+        return flatten({"params": {"decoder": decoder}})
+
+    def measured(self, training: Any) -> Flat:
+        """The constants that a new run takes from the layout of its training split."""
+        return {}
+
+    # What is trained.
+
+    def objective(self, plain: Objective) -> Objective:
+        """What a stage minimises, given cross-entropy or the self-critical loss."""
+        return plain
+
+    # How footage becomes inputs, and how those lie in a batch.
+
+    @abstractmethod
+    def layout(self, dataset: Dataset, split: str) -> Layout:
+        """A split's items and their inputs. What the cache lacks is computed first."""
+
+    @abstractmethod
+    def blank_layout(self) -> Layout:
+        """One item of a typical size, whose inputs are zeros and whose captions are empty."""
+
+    def blank_batch(self) -> Batch:
+        """From this the model learns the shapes of its parameters."""
+        layout = self.blank_layout()
+        inputs, _ = layout.fill(layout.items, (1, *layout.need(layout.items, 1)))
+        return Batch(inputs, pack_captions([[(0, 0)]], [0], (1, 1, 1)))
+
+    @abstractmethod
+    def stream(self, footage: Any, spans: Sequence[Span], shards: int) -> Stream:
+        """One file's inputs, a batch at a time, each with the places of the contexts it completes.
+
+        A batch's rows are a multiple of `shards`.
+        """
+
+    # What passes from event to event.
+
+    def first_carry(self, shards: int) -> Any:
+        """The encoder's carry at the start of a file. Each batch of `stream` hands it on."""
+        return None
+
+    # What a report adds.
+
+    def nearest_paper(self) -> Paper | None:
+        return None
+
+    def stories(
+        self, variables: Variables, layout: Layout, results: Sequence[Result]
+    ) -> list[Story]:
+        return []

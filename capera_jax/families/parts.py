@@ -1,0 +1,132 @@
+"""What families build with: the backbone, the inputs and the decoder that the settings name."""
+
+import logging
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from capera_jax import files
+from capera_jax.errors import InputError
+from capera_jax.features.decoded import Decoded
+from capera_jax.features.frozen import FrozenBackbone
+from capera_jax.features.inputs import Inputs
+from capera_jax.features.supplied import Supplied
+from capera_jax.media.sampling import Sampling
+from capera_jax.models import registry
+from capera_jax.models.array_types import Variables
+from capera_jax.settings import Settings
+from capera_jax.weights import backbones
+from capera_jax.weights.backbones import RANDOM, BackboneSpec
+from capera_jax.weights.saved import read_arrays
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a config's names stood for when the run began. The defaults stand for no data."""
+
+    data_digest: str = ""
+    weights_digest: str | None = None  # This is None with supplied features,
+    feature_width: int | None = None  # and this is None without them.
+    captions: int = 1  # In train.
+
+
+def backbone_spec(settings: Settings) -> BackboneSpec:
+    encoder = settings.encoder
+    # Runs that differ only in their seed share a frozen backbone's features, even a random one's.
+    seed = 0 if encoder.frozen else settings.seed
+    return BackboneSpec(encoder.name, encoder.weights, settings.data.frames, encoder.sizes, seed)
+
+
+class Parts:
+    def __init__(
+        self, settings: Settings, provenance: Provenance, saved_backbone: Path | None
+    ) -> None:
+        """`saved_backbone` is where a workdir or an export may hold the frozen weights."""
+        self.settings, self.provenance, self._saved = settings, provenance, saved_backbone
+        self.spec, self.cache_dir = backbone_spec(settings), files.location(settings.cache_dir)
+        self.decoder_class = registry.find("decoder", settings.decoder.name)
+
+    @property
+    def dtype(self) -> Any:
+        """The type to compute in. Parameters are always float32."""
+        if self.settings.dtype == "auto":
+            return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+        return getattr(jnp, self.settings.dtype)
+
+    @cached_property
+    def backbone(self) -> Any:
+        remat = self.settings.train.remat and not self.settings.encoder.frozen
+        return backbones.make_backbone(self.spec, self.dtype, remat)
+
+    @cached_property
+    def frozen(self) -> FrozenBackbone | None:
+        """None where the backbone is trained, or the features are supplied."""
+        if self.provenance.feature_width or not self.settings.encoder.frozen:
+            return None
+        return FrozenBackbone(self.backbone, self._frozen_variables, self._frozen_identity)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        data = self.settings.data
+        if width := self.provenance.feature_width:
+            return Supplied(width, data.frames, data.fps, data.stride)
+        size, resample = self.backbone.image_size, getattr(self.backbone, "resample", "bilinear")
+        if self.frozen:
+            blank_clip = np.zeros(backbones.output_shape(self.spec), np.float32)
+        else:
+            blank_clip = np.zeros((data.frames, size, size, 3), np.uint8)
+        return Decoded(
+            sampling=Sampling(data.frames, size, resample, data.fps, data.stride),
+            backbone=self.frozen,
+            blank_clip=blank_clip,
+            per_frame=getattr(self.backbone, "per_frame", False),
+            cache_dir=self.cache_dir,
+            skip_bad=data.skip_bad,
+        )
+
+    def decoder(self, pieces: int, encoder: nn.Module, inputs: Any) -> nn.Module:
+        """For a vocabulary of so many pieces, behind an encoder that takes such inputs."""
+        fields = self.settings.decoder
+        offered = {
+            "vocabulary": pieces,
+            "width": fields.width,
+            "layers": fields.layers,
+            "heads": fields.heads,
+            "embedding_width": fields.embedding,
+            "dropout": fields.dropout,
+            "dtype": self.dtype,
+        }
+        if "positions" in registry.defaults(self.decoder_class):
+            initialise = encoder.init_with_output
+            (contexts, _), _ = jax.eval_shape(initialise, jax.random.key(0), inputs, None)
+            prefix = max(contexts.shape[1], self.settings.data.frames + 1)
+            offered["positions"] = prefix + fields.max_tokens
+        return registry.construct(self.decoder_class, offered)
+
+    def check_weights(self) -> None:
+        if backbones.weights_digest(self.spec) != self.provenance.weights_digest:
+            raise InputError(
+                f"{self.spec.weights} are not the weights that this model was trained on.\n"
+                "Say where those lie with --config.encoder.weights=PATH"
+            )
+
+    def _frozen_variables(self) -> Variables:
+        if self._saved and self._saved.exists():
+            if self.spec.weights == RANDOM:
+                log.warning("This model's backbone has RANDOM weights, not pretrained ones.")
+            return read_arrays(self._saved)
+        self.check_weights()
+        return backbones.load_variables(self.spec)
+
+    def _frozen_identity(self) -> dict[str, Any]:
+        backbone = asdict(self.spec) | {"weights": self.provenance.weights_digest}
+        backbone |= backbones.code_identity(self.spec)
+        return {"backbone": backbone, "dtype": np.dtype(self.dtype).name}

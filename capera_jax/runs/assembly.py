@@ -1,0 +1,98 @@
+"""The one assembly of a model, for `train`, `evaluate`, `caption` and `export`."""
+
+from pathlib import Path
+from typing import Self
+
+import jax
+import numpy as np
+
+from capera_jax import families
+from capera_jax.decoding.consensus import Consensus
+from capera_jax.decoding.predictor import Predictor
+from capera_jax.decoding.search import Search
+from capera_jax.derived import Derived
+from capera_jax.errors import InputError
+from capera_jax.families.family import Family
+from capera_jax.models.array_types import Variables
+from capera_jax.runs.config import Overrides, changed, dotted
+from capera_jax.runs.workdir import Workdir
+from capera_jax.settings import Decode
+from capera_jax.sharding import make_mesh, place, put
+from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.weights.saved import read_arrays
+
+# All else is part of a trained model. `encoder.weights` may only say where the same weights lie.
+MAY_OVERRIDE = ("data.", "decode.", "mesh.", "cache_dir", "dtype", "encoder.weights")
+FIXED = ("data.frames", "data.validation")  # Another validation rule would score training clips.
+PLAIN_MESH = {"mesh.data": -1, "mesh.fsdp": 1, "mesh.tensor": 1}
+
+
+class Assembly:
+    """A family's model for one vocabulary, with its search, on today's devices."""
+
+    def __init__(self, family: Family, vocabulary: Vocabulary, workdir: Workdir) -> None:
+        self.family, self.vocabulary, self.workdir = family, vocabulary, workdir
+        self.settings = settings = family.settings
+        self.mesh = make_mesh(**dict(settings.mesh))
+        self.model = family.model(len(vocabulary))
+        self.search = make_search(settings.decode, vocabulary)
+        consensus = Consensus(workdir.captions, Derived.within(family.parts.cache_dir))
+        self.predictor = Predictor(
+            self.model, vocabulary, self.search, self.mesh, settings.decode.batch_size, consensus
+        )
+
+    @classmethod
+    def open(cls, path: str | Path, overrides: Overrides = None) -> Self:
+        """As a workdir or an export describes it."""
+        workdir, overrides = Workdir(path), dict(overrides or {})
+        stored, provenance = workdir.read()
+        settings = changed(stored, PLAIN_MESH | overrides)
+        allowed = MAY_OVERRIDE + families.adjustable()
+        refused = [name for name in overrides if not name.startswith(allowed)]
+        refused += [name for name in FIXED if dotted(settings)[name] != dotted(stored)[name]]
+        if refused:
+            raise InputError(
+                f"{refused[0]} is part of the trained model and cannot change now. You may set "
+                f"{', '.join(name + '*' * name.endswith('.') for name in allowed)}, "
+                f"but not {' or '.join(FIXED)}."
+            )
+        family = families.choose(settings, provenance, workdir.backbone)
+        if "encoder.weights" in overrides:
+            family.parts.check_weights()
+        return cls(family, Vocabulary.load(workdir.vocabulary), workdir)
+
+    def restore(self, checkpoint: str | int = "best") -> tuple[int, Variables]:
+        """The step and the variables of "best", "latest" or a step."""
+        workdir, checkpoint = self.workdir, str(checkpoint)
+        shapes = jax.eval_shape(self.model.init, jax.random.key(0), *self.family.blank_batch())
+        abstract = place(shapes, self.mesh)
+        if not workdir.exported.exists():
+            from capera_jax.training.checkpoints import Checkpoints  # Orbax is slow to import.
+
+            return Checkpoints(workdir.checkpoints).variables(checkpoint, abstract)
+        stored = read_arrays(workdir.exported)
+        step = int(stored.pop("step"))
+        if checkpoint not in ("best", "latest", str(step)):
+            raise InputError(f"{workdir.path} is an export of step {step}, and has no other.")
+        if jax.tree.map(np.shape, stored) != jax.tree.map(np.shape, abstract):
+            raise InputError(
+                f"The variables in {workdir.exported} do not fit the model that its config names. "
+                "If a backbone or a decoder was registered, use the version that was trained."
+            )
+        return step, jax.tree.map(lambda x, wanted: put(x, wanted.sharding), stored, abstract)
+
+
+def make_search(decode: Decode, vocabulary: Vocabulary) -> Search:
+    spoken = len(vocabulary) - len(vocabulary.unspoken)
+    if decode.beam_size > spoken:
+        raise InputError(f"decode.beam_size must not exceed the vocabulary's {spoken} pieces.")
+    return Search(
+        start=vocabulary.start,
+        end=vocabulary.end,
+        beam_size=decode.beam_size,
+        max_length=decode.max_length,
+        length_penalty=decode.length_penalty,
+        banned=vocabulary.unspoken,
+        samples=decode.consensus,
+        temperature=decode.temperature,
+    )

@@ -1,0 +1,83 @@
+"""Opens the data and finds the weights that the settings name: the `prepare` command."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+import jax
+
+from capera_jax import families, files, hosts
+from capera_jax.annotations.records import SPLITS
+from capera_jax.data import datasets
+from capera_jax.data.datasets import Dataset, DataSpec
+from capera_jax.data.tokens import VocabularySpec
+from capera_jax.families.family import Family
+from capera_jax.families.parts import Provenance, backbone_spec
+from capera_jax.runs.config import SIZES, Config, Overrides, changed, dotted, read_settings
+from capera_jax.settings import Settings
+from capera_jax.weights.backbones import RANDOM, stated_sizes, weights_digest
+
+log = logging.getLogger(__name__)
+
+
+def prepare(config: Config, overrides: Overrides = None) -> Dataset:
+    """Builds the data set and fills the cache of its features or frames."""
+    family, dataset = open_experiment(read_settings(config, overrides))
+    for split in SPLITS:
+        family.layout(dataset, split)
+    return dataset
+
+
+def open_experiment(settings: Settings) -> tuple[Family, Dataset]:
+    """The data comes first, so that its absence is reported before any weights are fetched."""
+    unresolved = families.choose(settings)
+    unresolved.encoder()  # Finds a mistake in the sizes before the long work.
+    dataset = open_dataset(unresolved)
+    settings, digest = with_absolute_paths(settings), None
+    if not dataset.feature_width:
+        settings = with_stated_sizes(settings)
+        digest = weights_digest(backbone_spec(settings))
+        if settings.encoder.weights == RANDOM:
+            log.warning("The backbone has RANDOM weights (encoder.weights), not pretrained ones.")
+    captions = int(dataset.splits["train"].caption_counts.sum())
+    provenance = Provenance(dataset.digest, digest, dataset.feature_width, captions)
+    return families.choose(settings, provenance), dataset
+
+
+def open_dataset(family: Family) -> Dataset:
+    data = family.settings.data
+    spec = DataSpec(
+        name=data.name,
+        source=data.source,
+        skip_bad=data.skip_bad,
+        validation=data.validation,
+        scene=data.scene,
+        examples=data.examples,
+        captions_only=not family.opens_training_media,
+    )
+    open_set = partial(datasets.prepare, spec, family.parts.cache_dir)
+    leaders_key = hosts.once(lambda: open_set().key) if jax.process_count() > 1 else ""
+    return open_set(leaders_key)
+
+
+def with_absolute_paths(settings: Settings) -> Settings:
+    """A workdir's settings must mean the same from any folder."""
+    fields = dotted(settings)
+    paths = {"cache_dir": str(files.location(settings.cache_dir))}
+    for name in ("data.source", "encoder.weights", "train.start_from"):
+        path = Path(fields[name]).expanduser()
+        if fields[name] not in ("", RANDOM) and path.exists():
+            paths[name] = str(path.absolute())
+    return changed(settings, paths)
+
+
+def with_stated_sizes(settings: Settings) -> Settings:
+    """Adds the sizes that come with the weights, so that an export needs nothing else."""
+    encoder = settings.encoder
+    sizes = stated_sizes(encoder.name, encoder.weights) | encoder.sizes
+    return changed(settings, {SIZES + name: size for name, size in sizes.items()})
+
+
+def vocabulary_spec(settings: Settings) -> VocabularySpec:
+    decoder = settings.decoder
+    return VocabularySpec(decoder.tokenizer, decoder.min_word_count, decoder.trim_vocabulary)

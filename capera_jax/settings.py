@@ -1,0 +1,171 @@
+"""A config's fields as typed values. docs/configuration.md explains them.
+
+The defaults are the CapERA paper's recipe. A family adds its own group, in its own file.
+"""
+
+import ast
+import contextlib
+from pathlib import PurePath
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import pydantic
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from capera_jax.errors import refuse_if
+
+Rate = Annotated[float, pydantic.Field(ge=0, lt=1)]
+
+
+def literal(value: Any) -> Any:
+    """What Python makes of a flag's text, such as 1e3 or (2, 2). Anything else stays as it is."""
+    with contextlib.suppress(ValueError, SyntaxError):
+        return ast.literal_eval(value)
+    return value
+
+
+class Group(pydantic.BaseModel):
+    model_config = {"frozen": True, "allow_inf_nan": False, "coerce_numbers_to_str": True}
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _read(cls, value: Any, field: pydantic.ValidationInfo) -> Any:
+        if isinstance(value, PurePath):
+            return str(value)
+        is_text = cls.model_fields[str(field.field_name)].annotation is str
+        return value if is_text else literal(value)
+
+
+class FamilyOptions(Group):
+    """A family's own fields. `enabled` chooses the family."""
+
+    adjustable: ClassVar[tuple[str, ...]] = ()  # Those that may change after training has begun.
+
+    enabled: bool = False
+
+
+class Data(Group):
+    name: str = "capera"
+    source: str = "data/capera"
+    frames: PositiveInt = 8
+    skip_bad: bool = False
+    validation: bool = True
+    augment: bool = False
+    workers: NonNegativeInt = 2
+    fps: PositiveFloat = 30.0
+    stride: PositiveInt = 8
+    scene: Literal["clips", "stories"] = "clips"
+    examples: PositiveInt = 2000
+
+
+class Encoder(Group):
+    name: str = "timesformer"
+    weights: str = "facebook/timesformer-base-finetuned-k600"
+    frozen: bool = True
+    centre: bool = False
+    sizes: dict[str, Annotated[Any, pydantic.BeforeValidator(literal)]] = {}
+
+
+class Temporal(Group):
+    enabled: bool = True
+    heads: PositiveInt = 8
+    hidden: PositiveInt = 512
+
+
+class Decoder(Group):
+    name: str = "transformer"
+    weights: str = "random"
+    tokenizer: str = "google-bert/bert-base-uncased"
+    trim_vocabulary: bool = False
+    min_word_count: PositiveInt = 1
+    max_tokens: PositiveInt = 120
+    width: PositiveInt = 768
+    layers: PositiveInt = 4
+    heads: PositiveInt = 12
+    embedding: PositiveInt = 300
+    dropout: Rate = 0.1
+
+
+class Train(Group):
+    start_from: str = ""
+    epochs: PositiveInt = 50
+    steps: NonNegativeInt = 0
+    batch_size: PositiveInt = 10
+    captions: PositiveInt = 5
+    learning_rate: PositiveFloat = 3e-4
+    backbone_learning_rate: NonNegativeFloat = 3e-5
+    schedule: Literal["constant", "cosine"] = "constant"
+    warmup_steps: NonNegativeInt = 0
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: NonNegativeFloat = 0.0
+    accumulate: PositiveInt = 1
+    remat: bool = True
+    shapes: PositiveInt = 4
+    log_every: PositiveInt = 10
+    checkpoint_every: PositiveInt = 250
+    patience: NonNegativeInt = 0
+    score_test: bool = True
+
+
+class SelfCritical(Group):
+    steps: NonNegativeInt = 0
+    samples: Annotated[int, pydantic.Field(ge=2)] = 5  # Each is judged against the others.
+    learning_rate: PositiveFloat = 5e-5
+
+
+class Decode(Group):
+    beam_size: PositiveInt = 1
+    max_length: PositiveInt = 50
+    length_penalty: NonNegativeFloat = 0.0
+    consensus: NonNegativeInt = 0
+    temperature: PositiveFloat = 0.7
+    batch_size: PositiveInt = 32
+    window: NonNegativeFloat = 5.0
+
+
+class Mesh(Group):
+    data: int = -1
+    fsdp: int = 1
+    tensor: int = 1
+
+
+class Settings(Group):
+    seed: NonNegativeInt = 0
+    cache_dir: str = "~/.cache/capera_jax"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    data: Data = Data()
+    encoder: Encoder = Encoder()
+    temporal: Temporal = Temporal()
+    decoder: Decoder = Decoder()
+    train: Train = Train()
+    self_critical: SelfCritical = SelfCritical()
+    decode: Decode = Decode()
+    mesh: Mesh = Mesh()
+
+    @pydantic.model_validator(mode="after")
+    def _agree(self) -> Self:
+        decoder, decode = self.decoder, self.decode
+        refuse_if(
+            decoder.name == "transformer" and decoder.width % decoder.heads,
+            "decoder.width must be a multiple of decoder.heads.",
+        )
+        refuse_if(
+            decoder.name != "transformer" and decoder.weights != "random",
+            "decoder.weights are GPT-2's, so they need decoder.name=transformer.",
+        )
+        refuse_if(
+            decode.max_length > decoder.max_tokens,
+            f"decode.max_length must not exceed decoder.max_tokens, which is {decoder.max_tokens}.",
+        )
+        refuse_if(
+            decode.consensus and decode.beam_size > 1,
+            "decode.consensus samples captions, so set it to 0 to search with decode.beam_size.",
+        )
+        refuse_if(
+            self.train.accumulate > self.train.batch_size,
+            "train.accumulate must not exceed train.batch_size.",
+        )
+        refuse_if(
+            self.data.augment and self.encoder.frozen,
+            "data.augment needs encoder.frozen=False: a frozen backbone sees each clip only once.",
+        )
+        return self
