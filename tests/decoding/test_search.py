@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from capera_jax.decoding.consensus import Consensus
-from capera_jax.decoding.search import Search, beam_search, sample, top_words
+from capera_jax.decoding.search import Search, beam_search, best_beams, sample, top_words
 from capera_jax.derived import Derived
 from capera_jax.metrics.overlap import Sentence
 from capera_jax.models.decoder import SearchState
@@ -35,6 +35,17 @@ def test_a_wide_beam_finds_what_trying_every_caption_finds(name, penalty):
         best = np.argmax([tokens.sum() / len(tokens) ** penalty for tokens in logprobs])
         assert tuple(found.tokens[event]) == (*every[best], END, END)[:4]
         assert found.logprob[event] == pytest.approx(logprobs[best].mean(), abs=1e-5)
+
+
+def test_the_best_beams_are_the_best_of_all_captions_in_order():
+    model, variables = tiny_model("lstm")
+    every = [(word, END) for word in WORDS] + list(itertools.product(WORDS, WORDS, (*WORDS, END)))
+    search = Search(START, END, beam_size=40, max_length=3, banned=(START, 5))
+    found = jax.jit(partial(best_beams, model, search, 6))(variables, contexts(2))
+    for tokens, context in zip(found.tokens.tolist(), contexts(2), strict=True):
+        logprobs = alone(model, variables, context, [(START, *caption) for caption in every])
+        order = np.argsort([-caption.sum() for caption in logprobs])
+        assert tokens == [[*every[place], END][:3] for place in order[:6]]
 
 
 @pytest.mark.parametrize("name", DECODERS)

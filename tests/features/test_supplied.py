@@ -18,7 +18,7 @@ def folder(tmp_path):
     rows, rng = ["file_name,split,caption"], np.random.default_rng(0)
     for number, split in enumerate(["train"] * 9 + ["test"] * 3):
         noise = 0.1 * rng.standard_normal((1 + number, 3))
-        np.save(tmp_path / f"{number}.npy", np.eye(3)[number % 3] + noise)
+        np.save(tmp_path / f"{number}.npy", 9 * np.eye(3)[number % 3] + noise)
         rows.append(f"{number}.npy,{split},a {WORDS[number % 3]}")
     (tmp_path / "metadata.csv").write_text("\n".join(rows))
     return tmp_path
@@ -32,7 +32,7 @@ def test_a_clip_model_learns_from_them_with_no_backbone(folder):
     succeed(*command, f"--workdir={folder / 'run'}")
     said = [row["caption"] for row in read(folder / "run/predictions/test.json")]
     assert said == [f"a {word}" for word in WORDS]
-    captions = capera_jax.load(folder / "run").caption([folder / "10.npy", np.eye(3)[2]])
+    captions = capera_jax.load(folder / "run").caption([folder / "10.npy", 9 * np.eye(3)[2]])
     assert [caption.caption for caption in captions] == ["a river", "a road"]
     assert "no backbone can be trained" in refused(*command, "--config.encoder.frozen=False")
     assert "text_only is scored on video" in refused(
