@@ -29,6 +29,8 @@ from tests.commands import (
 
 RUN = ["--config=timesformer", *flags(CLIPS | {"train.steps": 6})]
 IN_BUCKET = ["--workdir=gs://bucket/run", "--config.cache_dir=gs://bucket/cache"]
+# What decides the last bits of a result.
+ARITHMETIC = ("JAX_DISABLE_MOST_OPTIMIZATIONS", "XLA_FLAGS", "PJRT_NPROC")
 
 # As in a notebook, etils has looked for TensorFlow before we are imported.
 CAPERA = """
@@ -51,13 +53,13 @@ class Bucket:
         (folder / "installed/tensorflow/__init__.py").write_text("raise SystemExit('TensorFlow!')")
 
     def start(self, host, *arguments):
-        """Nothing is inherited, and the home is empty, so there are no credentials to find."""
+        """Little is inherited, and the home is empty, so there are no credentials to find."""
         environment = {
             "PATH": os.defpath,
             "HOME": str(self.folder / host),
             "PYTHONPATH": str(self.folder / "installed"),
             "JAX_PLATFORMS": "cpu",
-            "JAX_DISABLE_MOST_OPTIMIZATIONS": os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS", "0"),
+            **{name: os.environ[name] for name in ARITHMETIC if name in os.environ},
             "HF_HUB_OFFLINE": "1",
             "STORAGE_EMULATOR_HOST": self.url,  # For gcsfs and google-cloud-storage.
             "TENSORSTORE_GCS_HTTP_URL": self.url,
