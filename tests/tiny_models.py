@@ -1,5 +1,7 @@
 """Tiny decoders with random weights, and the plain way to run one caption through them."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -29,17 +31,28 @@ def scramble(variables, scale, seed=0):
     )
 
 
-def tiny_model(name):
+@functools.cache
+def _initialised(name):
     model = CaptionModel(ClipEncoder(), DECODERS[name])
     nothing = pack_captions([[(0, 0)]], [0], (1, 1, 1))
-    variables = jax.jit(model.init)(jax.random.key(0), contexts(1), nothing)
-    return model, scramble(nn.unbox(variables), 0.4)
+    return model, nn.unbox(jax.jit(model.init)(jax.random.key(0), contexts(1), nothing))
+
+
+def tiny_model(name):
+    model, variables = _initialised(name)
+    return model, scramble(variables, 0.4)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def forward(model, *arguments):
+    """Compiled once for each model and shape, which `jax.jit(model.apply)` would not be."""
+    return model.apply(*arguments)
 
 
 def alone(model, variables, context, captions, length=8):
     """Each caption's token log-probabilities, from a row that holds nothing else."""
     events = [[caption] for caption in captions]
     packed = pack_captions(events, [0] * len(events), (len(events), 1, length))
-    logprobs = np.asarray(jax.jit(model.apply)(variables, context[None], packed))
+    logprobs = np.asarray(forward(model, variables, context[None], packed))
     rows = np.argsort(packed.context_ids[:, 0])
     return [logprobs[row, : len(caption) - 1] for row, caption in zip(rows, captions, strict=True)]

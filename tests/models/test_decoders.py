@@ -7,7 +7,7 @@ import pytest
 from capera_jax.data.packing import pack_captions
 from capera_jax.models.clips import FrameFusion
 from capera_jax.models.dropout import dropout
-from tests.tiny_models import DECODERS, PIECES, alone, contexts, scramble, tiny_model
+from tests.tiny_models import DECODERS, PIECES, alone, contexts, forward, scramble, tiny_model
 
 EVENTS = [[(0, 2, 3, 1), (0, 4, 1)], [(0, 5, 5, 2, 3, 1)], [(0, 3, 1), (0, 2, 1), (0, 4, 2, 1)]]
 
@@ -19,7 +19,7 @@ def tiny(request):
 
 def by_token(model, variables, shape, key=None):
     packed = pack_captions(EVENTS, range(3), shape)
-    logprobs = np.asarray(jax.jit(model.apply)(variables, contexts(3), packed, key))
+    logprobs = np.asarray(forward(model, variables, contexts(3), packed, key))
     real = packed.slots >= 0
     assert not logprobs[~real].any()
     return logprobs[real][np.argsort(packed.ids[real])]
@@ -47,7 +47,7 @@ def test_next_word_probabilities_sum_to_one_over_the_real_vocabulary(tiny):
 def test_cached_decoding_equals_full_forward_pass(tiny):
     model, variables = tiny
     captions = np.array([(0, 2, 3, 4, 1), (0, 5, 5, 2, 1)])
-    state = model.apply(variables, contexts(1), 2, 4, method="start")
+    state = jax.jit(lambda x: model.apply(variables, x, 2, 4, method="start"))(contexts(1))
     step = jax.jit(lambda *args: model.apply(variables, *args, method="step"))
     stepped = []
     for position in range(4):

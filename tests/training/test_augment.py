@@ -40,6 +40,10 @@ def test_a_crop_keeps_at_least_four_fifths_of_a_side_from_anywhere():
 
 
 def test_a_clips_draw_follows_the_key_and_not_the_parts_or_shards():
+    @jax.jit
+    def augmented(part, key):
+        return Augmented(lambda model, variables, batch, key: batch.inputs)(None, None, part, key)
+
     def seen(seed, **layout):
         items = [Item(i, (Event(0, 1, (str(i),)),)) for i in range(6)]
         tokens = {str(i): [0] * (2 + i) for i in range(6)}
@@ -47,8 +51,7 @@ def test_a_clips_draw_follows_the_key_and_not_the_parts_or_shards():
         batch = training_batches(Clips(items, lambda item: RAMP), tokens, batching)[0]
         assert batch.inputs.dtype == np.uint8
         parts = [jax.tree.map(lambda x, i=i: x[i], batch) for i in range(batching.parts)]
-        frames = Augmented(lambda model, variables, batch, key: batch.inputs)
-        clips = [frames(None, None, part, jax.random.key(seed)) for part in parts]
+        clips = [augmented(part, jax.random.key(seed)) for part in parts]
         return np.concatenate([part[: 6 // len(parts)] for part in clips])
 
     plain = seen(0)

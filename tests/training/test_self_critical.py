@@ -68,10 +68,10 @@ def test_the_reward_alone_teaches_each_event_its_caption(name):
     batch = Batch(contexts(2), pack_captions(events, [0, 1], (1, 2, 8)))
     optimizer = optax.adam(3e-3)
     step = make_step(model, optimizer, 0, objective=SelfCritical(Reward.of(events), search))
-    state, history = State(0, variables, optimizer.init(variables["params"])), []
+    state, history = State(np.int32(0), variables, optimizer.init(variables["params"])), []
     for _ in range(150):
         state, measured = step(state, jax.tree.map(lambda x: x[None], batch))
         history.append(float(measured["reward"]))
     assert history[-1] > 3 * history[0]
-    found = beam_search(model, search, state.variables, contexts(2))
+    found = jax.jit(beam_search, static_argnums=(0, 1))(model, search, state.variables, contexts(2))
     assert found.tokens[:, :2].tolist() == [[2, END], [4, END]]

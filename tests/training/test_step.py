@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import optax
@@ -23,13 +25,17 @@ def take_step(model, variables, parts):
     sgd = optax.sgd(1.0)  # Adam would hide a wrong scale.
     state = State(np.int32(0), variables, sgd.init(variables["params"]))
     state, measured = make_step(model, sgd, seed=0)(state, batch(parts))
-    return state.variables, measured
+    return jax.device_get((state.variables, measured))
+
+
+@functools.cache
+def whole_step(name):
+    return take_step(*tiny_model(name), 1)
 
 
 @pytest.mark.parametrize("name", DECODERS)
 def test_two_half_batches_give_the_update_of_one_whole_batch(name):
-    model, variables = tiny_model(name)
-    whole, halves = take_step(model, variables, 1), take_step(model, variables, 2)
+    whole, halves = whole_step(name), take_step(*tiny_model(name), 2)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), whole, halves)
     assert whole[1]["gradient_norm"] > 0.1
 
@@ -60,9 +66,10 @@ def test_bfloat16_computes_nearly_the_same_and_keeps_float32_parameters(name):
     model, variables = tiny_model(name)
     half = model.copy(decoder=model.decoder.copy(dtype=jax.numpy.bfloat16))
     updated, measured = take_step(half, variables, 1)
-    exact = float(take_step(model, variables, 1)[1]["loss"])
+    exact = float(whole_step(name)[1]["loss"])
     assert measured["loss"] == pytest.approx(exact, rel=0.03)
     assert measured["loss"] != exact
     assert {array.dtype.name for array in jax.tree.leaves(updated)} == {"float32"}
-    found = beam_search(half, Search(0, 1, beam_size=2, max_length=4), variables, contexts(2))
+    search = functools.partial(beam_search, half, Search(0, 1, beam_size=2, max_length=4))
+    found = jax.jit(search)(variables, contexts(2))
     assert np.isfinite(found.logprob).all()
