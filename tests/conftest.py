@@ -13,11 +13,12 @@ if os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS") == "1" and version("jaxlib")
     os.environ["XLA_FLAGS"] = (
         "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     )
-gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
 
 import pytest
 
 from benchmarks.data import DATA
+
+gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
 
 
 @pytest.fixture(scope="session")
