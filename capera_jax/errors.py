@@ -5,10 +5,8 @@ import errno
 from collections.abc import Iterator, Sequence
 
 # Other failures of I/O may pass, so they keep the exit status after which a launcher tries again.
-WRONG_PATH = (
-    *(errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP),
-    *(errno.EACCES, errno.EPERM, errno.EROFS),
-)
+WRONG_PATH = ("ENOENT", "EEXIST", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ELOOP")
+NOT_ALLOWED = ("EACCES", "EPERM", "EROFS")
 
 
 class CaperaError(Exception):
@@ -47,15 +45,15 @@ def explained(error: BaseException) -> CaperaError | None:
     """The error as one of ours, if the user can do something about it."""
     if isinstance(error, CaperaError):
         return error
-    name = getattr(error, "filename", None)
+    name, code = getattr(error, "filename", None), errno.errorcode.get(getattr(error, "errno", 0))
     # ArrayRecord and TensorStore pass on only the system's words.
     said = any(words in str(error) for words in ("No space left on device", "quota exceeded"))
-    if said or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+    if said or code in ("ENOSPC", "EDQUOT"):
         return RunStopped(
             f"The disk{f' that holds {name}' if name else ''} is full. What was saved before is "
             "kept: make room, and run the same command again."
         )
-    if isinstance(error, OSError) and name and error.errno in WRONG_PATH:
+    if isinstance(error, OSError) and name and code in WRONG_PATH + NOT_ALLOWED:
         return InputError(f"{name}: {error.strerror}.")
     return None
 

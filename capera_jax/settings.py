@@ -43,7 +43,7 @@ class FamilyOptions(Group):
     enabled: bool = False
 
 
-class Data(Group):
+class DataSettings(Group):
     name: str = "capera"
     source: str = "data/capera"
     frames: PositiveInt = 8
@@ -57,7 +57,7 @@ class Data(Group):
     examples: PositiveInt = 2000
 
 
-class Encoder(Group):
+class EncoderSettings(Group):
     name: str = "timesformer"
     weights: str = "facebook/timesformer-base-finetuned-k600"
     frozen: bool = True
@@ -65,13 +65,13 @@ class Encoder(Group):
     sizes: dict[str, Annotated[Any, pydantic.BeforeValidator(literal)]] = {}
 
 
-class Temporal(Group):
+class TemporalSettings(Group):
     enabled: bool = True
     heads: PositiveInt = 8
     hidden: PositiveInt = 512
 
 
-class Decoder(Group):
+class DecoderSettings(Group):
     name: str = "transformer"
     weights: str = "random"
     tokenizer: str = "google-bert/bert-base-uncased"
@@ -85,7 +85,7 @@ class Decoder(Group):
     dropout: Rate = 0.1
 
 
-class Train(Group):
+class TrainSettings(Group):
     start_from: str = ""
     epochs: PositiveInt = 50
     steps: NonNegativeInt = 0
@@ -106,13 +106,13 @@ class Train(Group):
     score_test: bool = True
 
 
-class SelfCritical(Group):
+class SelfCriticalSettings(Group):
     steps: NonNegativeInt = 0
     samples: Annotated[int, pydantic.Field(ge=2)] = 5  # Each is judged against the others.
     learning_rate: PositiveFloat = 5e-5
 
 
-class Decode(Group):
+class DecodeSettings(Group):
     beam_size: PositiveInt = 1
     max_length: PositiveInt = 50
     length_penalty: NonNegativeFloat = 0.0
@@ -122,7 +122,7 @@ class Decode(Group):
     window: NonNegativeFloat = 5.0
 
 
-class Mesh(Group):
+class MeshSettings(Group):
     data: int = -1
     fsdp: int = 1
     tensor: int = 1
@@ -132,14 +132,14 @@ class Settings(Group):
     seed: NonNegativeInt = 0
     cache_dir: str = "~/.cache/capera_jax"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    data: Data = Data()
-    encoder: Encoder = Encoder()
-    temporal: Temporal = Temporal()
-    decoder: Decoder = Decoder()
-    train: Train = Train()
-    self_critical: SelfCritical = SelfCritical()
-    decode: Decode = Decode()
-    mesh: Mesh = Mesh()
+    data: DataSettings = DataSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    temporal: TemporalSettings = TemporalSettings()
+    decoder: DecoderSettings = DecoderSettings()
+    train: TrainSettings = TrainSettings()
+    self_critical: SelfCriticalSettings = SelfCriticalSettings()
+    decode: DecodeSettings = DecodeSettings()
+    mesh: MeshSettings = MeshSettings()
 
     @pydantic.model_validator(mode="after")
     def _agree(self) -> Self:

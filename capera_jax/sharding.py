@@ -15,6 +15,7 @@ from capera_jax.errors import InputError
 # The one table of axis names: which axes of the mesh cut a batch, and which a model's sizes.
 BATCH_AXES = ("data", "fsdp")
 MESH_AXES = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
+MOST_UNSHARDED = 0.15  # Of the parameters, before a mesh is warned of.
 log = logging.getLogger(__name__)
 
 
@@ -33,7 +34,8 @@ def make_mesh(data: int = -1, fsdp: int = 1, tensor: int = 1) -> Mesh:
     """Lays all devices out as data x fsdp x tensor. One size may be -1: the remaining devices."""
     devices, sizes = jax.device_count(), [data, fsdp, tensor]
     if sizes.count(-1) == 1:
-        sizes[sizes.index(-1)] = devices // max(-math.prod(sizes), 1)
+        others = math.prod(size for size in sizes if size != -1)
+        sizes[sizes.index(-1)] = devices // max(others, 1)
     if min(sizes) < 1 or math.prod(sizes) != devices:
         divisors = ", ".join(str(n) for n in range(1, devices + 1) if devices % n == 0)
         raise InputError(
@@ -117,17 +119,13 @@ def warn_of_misfits(abstract: Any, mesh: Mesh) -> None:
             if MESH_AXES.get(name or "") == axis
         ]
         total = sum(count for _, count in sizes) or 1  # Registered modules may name no axes.
-        whole = {
-            n: sum(count for size, count in sizes if size % n) / total
-            for n in range(1, mesh.size + 1)
-            if mesh.size % n == 0
-        }
-        if whole[mesh.shape[axis]] > 0.15:
+        divisors = [n for n in range(1, mesh.size + 1) if mesh.size % n == 0]
+        unsharded = {n: sum(count for size, count in sizes if size % n) / total for n in divisors}
+        if (share := unsharded[mesh.shape[axis]]) > MOST_UNSHARDED:
+            fitting = ", ".join(str(n) for n in divisors if unsharded[n] <= MOST_UNSHARDED)
             log.warning(
-                "mesh.%s=%d does not divide the sizes of %.0f%% of the parameters, so those are "
-                "not sharded along it. These values fit: %s.",
-                *(axis, mesh.shape[axis], 100 * whole[mesh.shape[axis]]),
-                ", ".join(str(n) for n in whole if whole[n] <= 0.15),
+                f"mesh.{axis}={mesh.shape[axis]} does not divide the sizes of {share:.0%} of the "
+                f"parameters, so those are not sharded along it. These values fit: {fitting}."
             )
 
 
@@ -169,7 +167,7 @@ def gather(variables: Any, stored: Any) -> Any:
 
 
 def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
+    return math.ceil(number / multiple) * multiple
 
 
 def power_of_two(number: int) -> int:

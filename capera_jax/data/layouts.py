@@ -1,5 +1,7 @@
 """How a batch's inputs are laid out for an encoder: clips side by side, or videos end to end."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -134,7 +136,7 @@ class Videos:
     decodes = False
 
     def rows(self, items: int, shards: int) -> int:
-        return round_up(-(-items // self.per_lane), shards)
+        return round_up(math.ceil(items / self.per_lane), shards)
 
     def need(self, items: Sequence[Item], rows: int) -> tuple[int, ...]:
         steps = [item.steps for item in items]
@@ -157,7 +159,8 @@ class Videos:
             end = slot = 0
             for member in dealt[row]:
                 features, whole = self.read(items[member]), slice(end, end + steps[member])
-                lanes.video_start[lane, end] = lanes.valid[lane, whole] = True
+                lanes.video_start[lane, end] = True
+                lanes.valid[lane, whole] = True
                 lanes.ids[lane, whole] = np.arange(first_ids[member], first_ids[member + 1])
                 for span in items[member].spans:
                     start, end = end, end + len(span)
@@ -165,9 +168,9 @@ class Videos:
                     lanes.event_start[lane, start] = True
                     lanes.ends[lane, slot] = end - 1
                     slot += 1
-        contexts = sorted(
-            (member, row * events + slot)
-            for row, members in enumerate(dealt)
-            for slot, member in enumerate(m for m in members for _ in items[m].spans)
-        )
-        return lanes, [context for _, context in contexts]
+        contexts: list[list[int]] = [[] for _ in items]  # Of all rows, not only this host's.
+        for row, members in enumerate(dealt):
+            places = itertools.count(row * events)
+            for member in members:
+                contexts[member] = [next(places) for _ in items[member].spans]
+        return lanes, list(itertools.chain(*contexts))

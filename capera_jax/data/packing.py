@@ -1,6 +1,7 @@
 """Lays captions and videos end to end in rows, so that little work is spent on padding."""
 
 import heapq
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -43,7 +44,8 @@ def count_targets(captions: Sequence[Tokens]) -> int:
 
 def deal_captions(events: Sequence[Sequence[Tokens]], rows: int) -> tuple[Rows, tuple[int, int]]:
     """Which events share a row, and the slots and length that the rows then need."""
-    lengths, slots = [count_targets(captions) for captions in events], -(-len(events) // rows)
+    lengths = [count_targets(captions) for captions in events]
+    slots = math.ceil(len(events) / rows)
     dealt = balance(lengths, rows, slots)
     return dealt, (slots, extent(dealt, lengths))
 

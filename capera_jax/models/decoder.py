@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from capera_jax.models.array_types import Array, Float, Int
 from capera_jax.models.layers import NEVER, small_normal
 from capera_jax.models.precision import widening
+from capera_jax.sharding import round_up
 
 Contexts = Float[Array, "events prefix width"]
 
@@ -49,7 +50,7 @@ class TiedEmbedding(nn.Module):
 
     def setup(self) -> None:
         init = nn.with_logical_partitioning(small_normal, ("vocab", "embed"))
-        self.table: Any = self.param("table", init, (-(-self.size // 128) * 128, self.width))
+        self.table: Any = self.param("table", init, (round_up(self.size, 128), self.width))
 
     def __call__(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
         return jnp.asarray(self.table)[tokens].astype(self.dtype)

@@ -20,7 +20,7 @@ def kept(
 
     def draw(id: Int[Array, ""]) -> Int[Array, " width"]:
         # Hashing is the whole cost, so each 32-bit draw decides two features.
-        bits = jax.random.bits(jax.random.fold_in(key, id), (-(-width // 2),), jnp.uint32)
+        bits = jax.random.bits(jax.random.fold_in(key, id), ((width + 1) // 2,), jnp.uint32)
         return jax.lax.bitcast_convert_type(bits, jnp.uint16).reshape(-1)[:width]
 
     return jax.vmap(draw)(ids.reshape(-1)).reshape(*ids.shape, width) >= round(rate * 2**16)

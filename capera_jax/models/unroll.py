@@ -27,6 +27,11 @@ from capera_jax.models.products import settled
 Named = dict[str, Array]
 
 
+def count_chunks(steps: Any, chunk: int) -> Any:
+    """The last may be short. `steps` may be traced."""
+    return -(-steps // chunk)
+
+
 @jax.custom_jvp
 def recalled(computed: Array, known: Array) -> Array:
     """The value of `known` with the derivative of `computed`, which equals it."""
@@ -110,7 +115,7 @@ def map_chunks(
         return jax.tree.map(update, results, function(lax.dynamic_slice_in_dim(x, first, chunk, 1)))
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, x))
-    return lax.fori_loop(0, -(-length // chunk), fill, zeros)
+    return lax.fori_loop(0, count_chunks(length, chunk), fill, zeros)
 
 
 def take(tree: PyTree, index: Array | int, axis: int = 0) -> PyTree:
@@ -148,7 +153,7 @@ class Chunk(NamedTuple):
 
 def count_chunks(model: Recurrence, data: Sequences) -> int | Int[Array, ""]:
     length = data.features.shape[1] if data.length is None else data.length
-    return -(-length // model.chunk)
+    return count_chunks(length, model.chunk)
 
 
 def open_chunk(model: Recurrence, data: Sequences, index: Any) -> tuple[Chunk, Any]:
@@ -204,7 +209,7 @@ def forward(
 
     fed = jax.eval_shape(model.feed, weights, *open_chunk(model, data, 0)[1])
     records = zero_rows(time, jax.eval_shape(run_step, fed, state, 0)[1])
-    checkpoints = zero_rows(-(-time // model.chunk), state) if save else None
+    checkpoints = zero_rows(count_chunks(time, model.chunk), state) if save else None
     state, (outputs, notes), checkpoints = lax.fori_loop(
         0, count_chunks(model, data), run_chunk, (state, records, checkpoints)
     )

@@ -1,6 +1,7 @@
 """Each caption's own score, and what follows from it: classes, and examples worth a look."""
 
 import functools
+import math
 import random
 import statistics
 from collections import defaultdict
@@ -71,7 +72,7 @@ def by_class(results: Sequence[Result]) -> list[ClassScore]:
 
 def showcase(results: Sequence[Result]) -> dict[str, list[Result]]:
     """The random ones are drawn from all, so that two models show the same."""
-    count = min(SHOWN, -(-len(results) // 3))
+    count = min(SHOWN, math.ceil(len(results) / 3))
     drawn = set(random.Random(0).sample(range(len(results)), count))
     ranked = sorted(results, key=lambda result: -result.cider)
     groups = {

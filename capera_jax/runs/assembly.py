@@ -16,7 +16,7 @@ from capera_jax.families.family import Family
 from capera_jax.models.array_types import Variables
 from capera_jax.runs.config import Overrides, changed, dotted
 from capera_jax.runs.workdir import Workdir
-from capera_jax.settings import Decode
+from capera_jax.settings import DecodeSettings
 from capera_jax.sharding import make_mesh, place, put
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.saved import read_arrays
@@ -51,10 +51,10 @@ class Assembly:
         refused = [name for name in overrides if not name.startswith(allowed)]
         refused += [name for name in FIXED if dotted(settings)[name] != dotted(stored)[name]]
         if refused:
+            listed = ", ".join(allowed).replace(".,", ".*,")
             raise InputError(
-                f"{refused[0]} is part of the trained model and cannot change now. You may set "
-                f"{', '.join(name + '*' * name.endswith('.') for name in allowed)}, "
-                f"but not {' or '.join(FIXED)}."
+                f"{refused[0]} is part of the trained model and cannot change now. "
+                f"You may set {listed}, but not {' or '.join(FIXED)}."
             )
         family = families.choose(settings, provenance, workdir.backbone)
         if "encoder.weights" in overrides:
@@ -82,7 +82,7 @@ class Assembly:
         return step, jax.tree.map(lambda x, wanted: put(x, wanted.sharding), stored, abstract)
 
 
-def make_search(decode: Decode, vocabulary: Vocabulary) -> Search:
+def make_search(decode: DecodeSettings, vocabulary: Vocabulary) -> Search:
     spoken = len(vocabulary) - len(vocabulary.unspoken)
     if decode.beam_size > spoken:
         raise InputError(f"decode.beam_size must not exceed the vocabulary's {spoken} pieces.")

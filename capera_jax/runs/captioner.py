@@ -20,8 +20,7 @@ from capera_jax.report.transcripts import Caption
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides
 
-Source = str | Path | np.ndarray
-Sources = Source | Sequence[Source]
+Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
 
 
 @own_errors()

@@ -9,10 +9,8 @@ from capera_jax.runs.workdir import Workdir
 from capera_jax.settings import Settings
 from capera_jax.training.checkpoints import saved_steps
 
-OUTPUTS = {
-    *("vocabulary.json", "training_captions.json", "backbone.safetensors", "parameters.txt"),
-    *("checkpoints", "metrics.jsonl", "predictions", "scores", "report.html", "finished"),
-}
+OUTPUTS = {"vocabulary.json", "training_captions.json", "backbone.safetensors", "parameters.txt"}
+OUTPUTS |= {"checkpoints", "metrics.jsonl", "predictions", "scores", "report.html", "finished"}
 # These say where and how a run is done, and leave its result alone.
 CIRCUMSTANCES = (
     "cache_dir",

@@ -51,6 +51,7 @@ class Recipe:
 
     def optimizer(self) -> optax.GradientTransformation:
         def named(*names: str) -> Callable[[Any], Any]:
+            """Masks the parameters that have a name in their path which ends in one of these."""
             return lambda params: jax.tree.map_with_path(
                 lambda path, _: any(str(getattr(part, "key", "")).endswith(names) for part in path),
                 params,

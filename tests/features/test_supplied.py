@@ -26,8 +26,8 @@ def folder(tmp_path):
 
 def test_a_clip_model_learns_from_them_with_no_backbone(folder):
     fields = TOY | {"data.name": "folder", "data.source": folder, "cache_dir": folder / "cache"}
-    fields |= {"encoder.weights": "absent", "decoder.layers": 1, "train.learning_rate": 1e-2}
-    fields |= {"train.steps": 60, "train.checkpoint_every": 60, "train.log_every": 60}
+    fields |= {"encoder.weights": "absent", "decoder.layers": 1, "train.learning_rate": 3e-3}
+    fields |= {"train.steps": 120, "train.checkpoint_every": 120, "train.batch_size": 9}
     command = ["--config=timesformer", *flags(fields)]
     succeed(*command, f"--workdir={folder / 'run'}")
     said = [row["caption"] for row in read(folder / "run/predictions/test.json")]
