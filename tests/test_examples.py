@@ -101,6 +101,19 @@ def test_an_edited_backbone_gets_new_features_and_all_its_tokens_get_positions()
     assert family.model(9).decoder.positions == 2 * 8 + 10
 
 
+def test_a_backbone_with_the_wrong_axes_is_named_before_any_work(tmp_path):
+    class Unpooled(nn.Module):
+        image_size: int = 8
+
+        def __call__(self, frames):
+            return frames / 255
+
+    capera_jax.register("backbone", "unpooled", Unpooled)
+    with pytest.raises(capera_jax.InputError, match=r"unpooled must give \[clips, tokens, width]"):
+        capera_jax.train("base", "run", overrides={"encoder.name": "unpooled", "encoder.frozen": 0})
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "module", "said"),
     [

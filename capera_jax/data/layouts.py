@@ -12,7 +12,7 @@ from capera_jax.annotations.records import Event, Example
 from capera_jax.data.lazy import Lazy
 from capera_jax.data.packing import balance, extent
 from capera_jax.media.sampling import event_rows
-from capera_jax.models.dnc import Lanes
+from capera_jax.models.lanes import Lanes
 from capera_jax.sharding import Share, round_up
 from capera_jax.threads import decoders
 

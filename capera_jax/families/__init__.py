@@ -26,6 +26,15 @@ def adjustable() -> tuple[str, ...]:
     return tuple(f"{f.group}.{name}" for f in families for name in f.Options.adjustable)
 
 
+def ignored(settings: Settings) -> list[str]:
+    """The groups in which something was set, although their family is not enabled."""
+    return [
+        group
+        for group, family in by_group().items()
+        if not getattr(settings, group).enabled and getattr(settings, group) != family.Options()
+    ]
+
+
 def choose(
     settings: Settings, provenance: Provenance | None = None, saved_backbone: Path | None = None
 ) -> Family:
@@ -35,5 +44,7 @@ def choose(
     refuse_if(len(enabled) > 1, f"{flags} choose different models. Keep one.")
     chosen = by_group()[enabled[0]] if enabled else ClipFamily
     family = chosen(Parts(settings, provenance or Provenance(), saved_backbone))
+    if isinstance(family, ClipFamily) and family.first_carry(1) is not None:
+        raise TypeError("A ClipFamily trains on shuffled clips. For a carry, subclass VideoFamily.")
     family.check()
     return family

@@ -108,7 +108,7 @@ class Family(Protocol):
     # What passes from event to event.
 
     def first_carry(self, shards: int) -> Any:
-        """The encoder's carry at the start of a file. Each batch of `stream` hands it on."""
+        """The carry before `stream`'s first batch. In training and scoring the carry is None."""
         return None
 
     # What a report adds.
@@ -116,7 +116,7 @@ class Family(Protocol):
     def nearest_paper(self) -> Paper | None:
         return None
 
-    def stories(
+    def memory_figures(
         self, variables: Variables, layout: Layout, results: Sequence[Result]
     ) -> list[Story]:
         return []

@@ -79,8 +79,9 @@ class Parts:
         if width := self.provenance.feature_width:
             return Supplied(width, data.frames, data.fps, data.stride)
         size, resample = self.backbone.image_size, getattr(self.backbone, "resample", "bilinear")
+        tokens, width = backbones.output_shape(self.spec)
         if self.frozen:
-            blank_clip = np.zeros(backbones.output_shape(self.spec), np.float32)
+            blank_clip = np.zeros((tokens, width), np.float32)
         else:
             blank_clip = np.zeros((data.frames, size, size, 3), np.uint8)
         return Decoded(

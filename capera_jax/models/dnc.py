@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from capera_jax.models import memory
 from capera_jax.models.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.dropout import Kept, drop, kept
+from capera_jax.models.lanes import Lanes
 from capera_jax.models.precision import widening
 from capera_jax.models.products import settled
 from capera_jax.models.unroll import (
@@ -24,17 +25,6 @@ from capera_jax.models.unroll import (
 )
 
 FORGET_BIAS = 1.0  # The LSTM starts out remembering.
-
-
-class Lanes(NamedTuple):
-    """Videos laid end to end in parallel lanes, each video as its events in order."""
-
-    features: Float[Array, "lanes time features"]
-    video_start: Bool[Array, "lanes time"]
-    event_start: Bool[Array, "lanes time"]  # Also true at a video's start.
-    valid: Bool[Array, "lanes time"]  # False on padding, which lies only at a lane's end.
-    ids: Int[Array, "lanes time"]  # Each step's id for dropout.
-    ends: Int[Array, "lanes events"]  # Each event's last step; 0 in unused places.
 
 
 class Carry(NamedTuple):

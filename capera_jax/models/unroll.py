@@ -27,7 +27,7 @@ from capera_jax.models.products import settled
 Named = dict[str, Array]
 
 
-def count_chunks(steps: Any, chunk: int) -> Any:
+def chunks_for(steps: Any, chunk: int) -> Any:
     """The last may be short. `steps` may be traced."""
     return -(-steps // chunk)
 
@@ -115,7 +115,7 @@ def map_chunks(
         return jax.tree.map(update, results, function(lax.dynamic_slice_in_dim(x, first, chunk, 1)))
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, x))
-    return lax.fori_loop(0, count_chunks(length, chunk), fill, zeros)
+    return lax.fori_loop(0, chunks_for(length, chunk), fill, zeros)
 
 
 def take(tree: PyTree, index: Array | int, axis: int = 0) -> PyTree:
@@ -153,7 +153,7 @@ class Chunk(NamedTuple):
 
 def count_chunks(model: Recurrence, data: Sequences) -> int | Int[Array, ""]:
     length = data.features.shape[1] if data.length is None else data.length
-    return count_chunks(length, model.chunk)
+    return chunks_for(length, model.chunk)
 
 
 def open_chunk(model: Recurrence, data: Sequences, index: Any) -> tuple[Chunk, Any]:
@@ -209,7 +209,7 @@ def forward(
 
     fed = jax.eval_shape(model.feed, weights, *open_chunk(model, data, 0)[1])
     records = zero_rows(time, jax.eval_shape(run_step, fed, state, 0)[1])
-    checkpoints = zero_rows(count_chunks(time, model.chunk), state) if save else None
+    checkpoints = zero_rows(chunks_for(time, model.chunk), state) if save else None
     state, (outputs, notes), checkpoints = lax.fori_loop(
         0, count_chunks(model, data), run_chunk, (state, records, checkpoints)
     )

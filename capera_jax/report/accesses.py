@@ -12,7 +12,8 @@ from jaxtyping import Array, Float
 from PIL import Image
 
 from capera_jax.data.layouts import Item, Layout
-from capera_jax.models.dnc import Carry, DncEncoder, Lanes
+from capera_jax.models.dnc import Carry, DncEncoder
+from capera_jax.models.lanes import Lanes
 from capera_jax.report.axes import Axis, whole_step
 from capera_jax.report.page import data_uri
 from capera_jax.report.results import Result

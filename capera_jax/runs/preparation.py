@@ -32,6 +32,8 @@ def open_experiment(settings: Settings) -> tuple[Family, Dataset]:
     """The data comes first, so that its absence is reported before any weights are fetched."""
     unresolved = families.choose(settings)
     unresolved.encoder()  # Finds a mistake in the sizes before the long work.
+    for group in families.ignored(settings):
+        log.warning(f"The fields of {group} have no effect, since {group}.enabled is False.")
     dataset = open_dataset(unresolved)
     settings, digest = with_absolute_paths(settings), None
     if not dataset.feature_width:

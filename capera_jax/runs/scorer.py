@@ -160,7 +160,7 @@ class Scorer:
             history=read_rows(self.assembly.workdir.path),
             fields=dotted(self.assembly.settings),
             paper=paper.comparable(family.nearest_paper(), self.dataset.name, self.split, listed),
-            stories=family.stories(variables, self.layout, results),
+            stories=family.memory_figures(variables, self.layout, results),
         )
         files.write_bytes(output / "report.html", page.encode())
         log.info("Scores, predictions and report.html are in %s.", output)

@@ -16,13 +16,14 @@ import orbax.checkpoint as ocp
 from jaxtyping import Array, UInt32
 
 from capera_jax import files, hosts
-from capera_jax.errors import DamagedCheckpoint, InputError
+from capera_jax.errors import DamagedCheckpoint, InputError, refuse_if
 from capera_jax.models.array_types import Variables
 from capera_jax.training.step import State
 
 TEMPORARY = (
     "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|MemoryError|HttpError"
 )
+OTHER_SHAPES = "not compatible with the stored shape|tree structures do not match"
 log = logging.getLogger(__name__)
 
 
@@ -141,6 +142,11 @@ class Checkpoints:
             stored.update(self._reader.restore(step, args=ocp.args.Composite(**wanted)))
 
         if faults := [fault for fault in hosts.gather(_fault(read)) if fault]:
+            refuse_if(
+                re.search(OTHER_SHAPES, faults[0]),
+                f"The checkpoints in {self.folder} are of a model with other parameters, as when a "
+                "registered module has been edited.\nUse the module as it was, or another workdir.",
+            )
             raise DamagedCheckpoint(faults[0])
         if any(int(checksum(item["arrays"])) != item["checksum"] for item in stored.values()):
             raise DamagedCheckpoint("its values are not those that were saved")

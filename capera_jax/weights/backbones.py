@@ -56,7 +56,7 @@ def make_backbone(spec: BackboneSpec, dtype: Any, remat: bool = False) -> Any:
     if unknown := sorted(spec.sizes.keys() - defaults.keys()):
         raise InputError(
             f"The backbone {spec.name} has no size {', '.join(unknown)}. "
-            f"Its sizes are {', '.join(sorted(defaults))}."
+            f"Its sizes are {', '.join(sorted(defaults))}. Take the others out of encoder.sizes."
         )
     sizes = {name: _checked(name, size, defaults[name]) for name, size in spec.sizes.items()}
     return registry.construct(module, offered | sizes)

@@ -90,6 +90,13 @@ def test_a_damaged_best_gives_way_to_the_next_best_and_reading_changes_nothing(f
     assert [path.name for path in folder.parent.iterdir()] == ["checkpoints"]
 
 
+@pytest.mark.parametrize("name, size", [("params", 5), ("other", 4096)])
+def test_another_models_checkpoint_is_not_taken_for_a_damaged_one(folder, name, size):
+    edited = {name: ABSTRACT.variables["params"].update(shape=(size,))}
+    with pytest.raises(InputError, match="a model with other parameters"):
+        Checkpoints(folder).resume(ABSTRACT._replace(variables=edited))
+
+
 def test_with_none_sound_the_run_stops_and_nothing_is_moved(folder):
     for step in folder.iterdir():
         flip_a_bit(step)
