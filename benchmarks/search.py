@@ -26,7 +26,7 @@ def ours(setting: Setting) -> Work:
 
     def work() -> None:
         tokens = jax.device_get(compiled(variables, setting.inputs(range(SEARCHED_CLIPS))).tokens)
-        assert (tokens != search.end).all(axis=1).any()
+        assert (tokens != search.end).all(axis=-1).any()
 
     return work
 

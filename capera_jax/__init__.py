@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from capera_jax.models.registry import register
     from capera_jax.report.transcripts import Caption
     from capera_jax.runs.captioner import load
-    from capera_jax.runs.config import get_config
+    from capera_jax.runs.config_files import get_config
     from capera_jax.runs.evaluation import evaluate
     from capera_jax.runs.experiment import train
     from capera_jax.runs.export import export
@@ -33,7 +33,7 @@ _HOMES = {
     "Caption": "report.transcripts",
     "evaluate": "runs.evaluation",
     "export": "runs.export",
-    "get_config": "runs.config",
+    "get_config": "runs.config_files",
     "load": "runs.captioner",
     "register": "models.registry",
     "score": "metrics.scoring",

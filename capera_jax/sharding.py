@@ -151,7 +151,7 @@ def shardings(placed: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.sharding, placed)
 
 
-def gather(variables: Any, stored: Any) -> Any:
+def gather_fsdp(variables: Any, stored: Any) -> Any:
     """Makes variables whole along the fsdp axis, for use. `stored` is their shardings.
 
     Left to choose, the compiler moves the activations to the weights, which is far more traffic.

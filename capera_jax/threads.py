@@ -6,10 +6,12 @@ import os
 import signal
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import grain
 from absl import flags
+
+if TYPE_CHECKING:
+    import grain  # Slow to import, and a model of supplied features captions without it.
 
 MOST_THREADS = 64  # Each holds a decoder's frames, and all share one interpreter.
 
@@ -35,12 +37,14 @@ def read_ahead(
     read: Callable[[Any], Any], jobs: Sequence[Any], threads: int
 ) -> Generator[Any, None, None]:
     """`read(job)` for each job in order, done ahead on threads."""
+    import grain
+
     if jobs:
         yield from prefetch(grain.MapDataset.source(jobs).map(read), threads)
 
 
 def prefetch(
-    elements: grain.MapDataset,
+    elements: "grain.MapDataset",
     threads: int,
     workers: int = 0,
     send: Callable[[Any], Any] | None = None,
@@ -49,6 +53,8 @@ def prefetch(
 
     `send` then takes each to the devices, on a thread of this process.
     """
+    import grain
+
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads)
     dataset = elements.to_iter_dataset(options)
     if workers:

@@ -1,8 +1,23 @@
 from ml_collections import ConfigDict
 
-from capera_jax.runs.config import default_config
+from capera_jax.settings import Settings
 
 
 def get_config() -> ConfigDict:
     """Every field, set to the CapERA paper's recipe. docs/configuration.md lists them."""
-    return default_config()
+    config = ConfigDict(Settings().model_dump())
+    # The families' defaults are repeated here, since importing a family imports JAX.
+    config.text_only = {"enabled": False, "noise": 0.5, "temperature": 0.01}
+    config.memory = {
+        "enabled": False,
+        "context": True,
+        "cross_gradients": False,
+        "normalise": False,
+        "controller": 256,
+        "slots": 256,
+        "slot_width": 64,
+        "read_heads": 4,
+        "dropout": 0.3,
+        "videos_per_lane": 8,
+    }
+    return config

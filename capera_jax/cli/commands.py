@@ -31,10 +31,9 @@ def train(config: str, workdir: str = "", profile: str = "", overrides: Override
     from capera_jax.report.summary import format_samples, summary
 
     traced = _steps(profile) if profile else range(0)
-    compilation.keep_for_config(config, overrides)
-    scores = capera_jax.train(
-        config, _workdir(config, workdir), overrides=overrides, profile=traced
-    )
+    experiment, folder = capera_jax.get_config(config), _workdir(config, workdir)
+    compilation.keep_for_config(experiment, overrides)
+    scores = capera_jax.train(experiment, folder, overrides=overrides, profile=traced)
     if splits := list(scores.values()):
         print(format_samples(splits[-1]["samples"]), *map(summary, splits), sep="\n\n")
 
@@ -46,8 +45,9 @@ def prepare(config: str, overrides: Overrides = None) -> None:
     from capera_jax.cli import compilation
     from capera_jax.runs import preparation
 
-    compilation.keep_for_config(config, overrides)
-    dataset = preparation.prepare(config, overrides)
+    experiment = capera_jax.get_config(config)
+    compilation.keep_for_config(experiment, overrides)
+    dataset = preparation.prepare(experiment, overrides)
     for name, split in dataset.splits.items():
         print(
             f"{name}: {len(split):,} videos, {split.event_counts.sum():,} events, "
@@ -162,9 +162,13 @@ def sweep(
     """Runs a table's experiments and prints the table.
     > capera sweep --config=table3 --seeds=0,1,2
     """
+    from capera_jax.cli import compilation
+    from capera_jax.runs.config import read_table
     from capera_jax.runs.sweep import sweep
 
-    print(sweep(config, _workdir(config, workdir), overrides or {}, seeds), end="")
+    table = read_table(config)
+    compilation.keep_for_config(table["base"], overrides)
+    print(sweep(table, _workdir(config, workdir), overrides or {}, seeds), end="")
 
 
 def plan(config: str, devices: int, overrides: Overrides = None) -> None:

@@ -6,23 +6,25 @@ import os
 import jax
 
 from capera_jax import files
-from capera_jax.runs.config import Overrides, changed, read_settings
+from capera_jax.runs.config import Overrides
+from capera_jax.runs.config_files import Config, as_dict
 from capera_jax.runs.workdir import Workdir
+from capera_jax.settings import Settings
 
 
-def keep_for_config(config: str, overrides: Overrides) -> None:
-    _keep_in(read_settings(config, overrides).cache_dir)
+def keep_for_config(config: Config, overrides: Overrides) -> None:
+    _keep_in(as_dict(config).get("cache_dir", Settings().cache_dir), overrides)
 
 
 def keep_for_model(model: str, overrides: Overrides) -> None:
     settings, _ = Workdir(model).read()
-    _keep_in(changed(settings, overrides).cache_dir)
+    _keep_in(settings.cache_dir, overrides)
 
 
-def _keep_in(cache_dir: str) -> None:
+def _keep_in(cache_dir: str, overrides: Overrides) -> None:
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
-    folder = files.location(cache_dir) / "compiled"
+    folder = files.location((overrides or {}).get("cache_dir", cache_dir)) / "compiled"
     with contextlib.suppress(OSError):  # A model can caption where nothing can be written.
         folder.mkdir(parents=True, exist_ok=True)
         jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -1,6 +1,5 @@
 """The flags. absl parses them, into a set of our own: libraries add many to its global one."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,12 +42,9 @@ def define() -> flags.FlagValues:
 def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """The plain words, and the flags that were given. Each --config.a.b goes under "overrides"."""
     ours = define()
-    for argument, following in itertools.pairwise([*arguments, "--"]):
-        if argument.startswith(f"--{OVERRIDE}"):
-            # Any field has a flag. Like a boolean, it means True where no value follows.
-            name, bare = argument[2:].partition("=")[0], following.startswith("--")
-            parser = flags.ArgumentParser[str]()
-            ours[name] = flags.Flag(parser, None, name, None, "", boolean=bare, allow_override=True)
+    arguments = [*map(_with_value, arguments, [*arguments[1:], "--"])]
+    for field in {word[2:].partition("=")[0] for word in arguments if _is_override(word)}:
+        flags.DEFINE_string(field, None, "A field of the config.", ours)
     try:
         _, *words = ours(["capera", *arguments])
     except flags.Error as error:
@@ -60,3 +56,13 @@ def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         elif ours[name].present:
             given[name] = ours[name].value
     return words, given
+
+
+def _is_override(argument: str) -> bool:
+    return argument.startswith(f"--{OVERRIDE}")
+
+
+def _with_value(argument: str, following: str) -> str:
+    """Like a boolean flag, a field that no value follows is true."""
+    bare = _is_override(argument) and "=" not in argument and following.startswith("--")
+    return f"{argument}=true" if bare else argument

@@ -36,13 +36,13 @@ class Batching:
     size: int
     row_length: int  # About how many caption tokens the decoder likes in a row.
     captions: int = 5  # The most captions of one event in a step.
-    parts: int = 1
+    microbatches: int = 1
     share: Share = WHOLE
     shapes: int = 4
 
 
 @dataclass(frozen=True)
-class Part:
+class Microbatch:
     """The items whose gradients are taken together, and the captions drawn for their events."""
 
     items: Sequence[Item]
@@ -51,29 +51,18 @@ class Part:
 
 @functools.lru_cache(maxsize=4)
 def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    """An epoch's order. Grain's `shuffle` would give stored runs other batches."""
     return np.random.default_rng([seed, epoch, 2]).permutation(count)
-
-
-class Shuffled(grain.MapDataset):
-    """Another order in each epoch. Grain's `shuffle` would give stored runs other batches."""
-
-    def __init__(self, items: Sequence[Item], seed: int) -> None:
-        super().__init__()
-        self._items, self._seed = items, seed
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return self.slice(index)
-        epoch, place = divmod(index, len(self))
-        return self._items[shuffled(len(self), self._seed, epoch)[place]]
 
 
 def item_batches(items: Sequence[Item], batching: Batching) -> grain.MapDataset[list[Item]]:
     """Each step's items. Epochs follow one another without a gap, so a batch may span two."""
-    return Shuffled(items, batching.seed).repeat().batch(batching.size, batch_fn=list)
+
+    def pick(position: int, place: int) -> Item:
+        return items[shuffled(len(items), batching.seed, position // len(items))[place]]
+
+    places = grain.MapDataset.range(len(items)).repeat()
+    return places.map_with_index(pick).batch(batching.size, batch_fn=list)
 
 
 def training_batches(
@@ -101,15 +90,19 @@ class Packer:
         self.layout, self.tokens, self.batching = layout, tokens, batching
         sample = [self._draw(step, first_steps[step]) for step in range(len(first_steps))]
 
-        lengths = [[count_targets(event) for event in parts[0].captions] for parts in sample]
+        lengths = [
+            [count_targets(event) for event in microbatches[0].captions] for microbatches in sample
+        ]
         # Rows shorter than a batch's longest event would all be padded to it.
         row_length = max(batching.row_length, np.quantile([*map(max, lengths)], 0.75))
         rows = np.mean([min(len(batch), sum(batch) / row_length) for batch in lengths])
         self.text_rows = round_up(max(round(rows), 1), batching.share.shards)
         self.input_rows = layout.rows(len(sample[0][0].items), batching.share.shards)
-        self.shapes = Shapes(np.array([self._need(parts) for parts in sample]), batching.shapes)
+        self.shapes = Shapes(
+            np.array([self._need(microbatches) for microbatches in sample]), batching.shapes
+        )
 
-    def _draw(self, step: int, batch: Sequence[Item]) -> list[Part]:
+    def _draw(self, step: int, batch: Sequence[Item]) -> list[Microbatch]:
         size, most = self.batching.size, self.batching.captions
         rng = np.random.default_rng([self.batching.seed, step, 0])
 
@@ -118,39 +111,41 @@ class Packer:
             chosen = range(count) if count <= most else rng.choice(count, most, replace=False)
             return [self.tokens[captions[i]] for i in chosen]
 
-        parts = []
-        for places in np.array_split(np.arange(size), self.batching.parts):
+        microbatches = []
+        for places in np.array_split(np.arange(size), self.batching.microbatches):
             items = [batch[place] for place in places]
-            parts.append(Part(items, [choose(e.captions) for item in items for e in item.events]))
-        return parts
+            microbatches.append(
+                Microbatch(items, [choose(e.captions) for item in items for e in item.events])
+            )
+        return microbatches
 
-    def _need(self, parts: Sequence[Part]) -> list[int]:
+    def _need(self, microbatches: Sequence[Microbatch]) -> list[int]:
         """The slots and length of the caption rows, then the layout's sizes."""
         needs = []
-        for part in parts:
-            _, (slots, length) = deal_captions(part.captions, self.text_rows)
+        for microbatch in microbatches:
+            _, (slots, length) = deal_captions(microbatch.captions, self.text_rows)
             needs.append(
-                (slots, round_up(length, 8), *self.layout.need(part.items, self.input_rows))
+                (slots, round_up(length, 8), *self.layout.need(microbatch.items, self.input_rows))
             )
         return np.max(needs, axis=0).tolist()
 
     def __call__(self, step: int, items: Sequence[Item]) -> Batch:
         """This host's share of the step's batch, which it plans whole."""
-        parts, share = self._draw(step, items), self.batching.share
-        slots, length, *sizes = self.shapes.fit(self._need(parts))
+        microbatches, share = self._draw(step, items), self.batching.share
+        slots, length, *sizes = self.shapes.fit(self._need(microbatches))
         rng = np.random.default_rng([self.batching.seed, step, 1])
         packed, steps, events, tokens = [], 0, 0, 0
-        for part in parts:
+        for microbatch in microbatches:
             inputs, contexts = self.layout.fill(
-                part.items, (self.input_rows, *sizes), steps, rng, share
+                microbatch.items, (self.input_rows, *sizes), steps, rng, share
             )
             shape = (self.text_rows, slots, length)
-            captions = pack_captions(part.captions, contexts, shape, events, tokens)
+            captions = pack_captions(microbatch.captions, contexts, shape, events, tokens)
             own = share.rows(self.text_rows)
             packed.append(Batch(inputs, Captions(*(array[own] for array in captions))))
-            steps += sum(item.steps for item in part.items)
-            events += len(part.captions)
-            tokens += sum(map(count_targets, part.captions))
+            steps += sum(item.steps for item in microbatch.items)
+            events += len(microbatch.captions)
+            tokens += sum(map(count_targets, microbatch.captions))
         if len(packed) == 1:  # Stacking would copy the frames again.
             return jax.tree.map(lambda array: array[None], packed[0])
         return jax.tree.map(lambda *arrays: np.stack(arrays), *packed)

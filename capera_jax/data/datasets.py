@@ -31,7 +31,7 @@ from capera_jax.data.sources.folder import folder_root, folder_state, list_folde
 from capera_jax.data.sources.listing import Annotations, Entry, Listing, Missing, References, Unseen
 from capera_jax.data.sources.synthetic import list_synthetic
 from capera_jax.derived import Derived
-from capera_jax.errors import InputError, RunStopped, some
+from capera_jax.errors import InputError, some
 from capera_jax.media.feature_files import Features, read_features
 from capera_jax.media.video import Media
 
@@ -206,11 +206,8 @@ def _build(spec: DataSpec, listing: Listing, key: str, cache_dir: Path) -> None:
 
     try:
         build(listing, files.local(cache_dir) / "datasets", spec.name, key, spec.skip_bad)
-    except (OSError, RuntimeError) as error:  # ArrayRecord raises the latter.
-        code = getattr(error, "errno", None)
-        if code == errno.ENOSPC or "No space left" in str(error):
-            raise RunStopped(f"The disk that holds {cache_dir} is full.") from None
-        if code in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
             way_out = "Choose another folder: --config.cache_dir=DIR"
             raise InputError(f"Cannot write in {cache_dir}: {error}. {way_out}") from None
         raise

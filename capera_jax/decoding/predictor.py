@@ -12,13 +12,13 @@ from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from capera_jax.decoding.consensus import Consensus
-from capera_jax.decoding.search import Found, Samples, Search, best_beams, sample
+from capera_jax.decoding.search import Found, Samples, Search, beam_search, sample
 from capera_jax.models.array_types import Variables
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.sharding import (
     batch_shards,
     by_rows,
-    gather,
+    gather_fsdp,
     pad_rows,
     power_of_two,
     put,
@@ -51,7 +51,7 @@ class Predictor:
         self._encode = jax.jit(partial(model.apply, method="encode"), out_shardings=by_rows(mesh))
         self._search, self._consensus = search, consensus
         self._sample = jax.jit(partial(sample, model, search))
-        self._best_beams = jax.jit(partial(best_beams, model), static_argnums=(0, 1))
+        self._beam_search = jax.jit(partial(beam_search, model), static_argnums=0)
 
     def encode(
         self, variables: Variables, inputs: Any, carry: Any = None
@@ -83,8 +83,8 @@ class Predictor:
             return self._sample(variables, contexts)
         first_words = len(self.vocabulary) - len(search.banned) - 1
         count = min(count, max(first_words, 1))
-        wide_enough = replace(search, beam_size=max(search.beam_size, count))
-        return self._best_beams(wide_enough, count, variables, contexts)
+        wide_enough = replace(search, beam_size=max(search.beam_size, count), keep=count)
+        return self._beam_search(wide_enough, variables, contexts)
 
     def _ranked(
         self, tokens: Int[np.ndarray, "captions length"], logprobs: Float[np.ndarray, " captions"]
@@ -98,4 +98,4 @@ class Predictor:
 
     def _whole(self, variables: Variables) -> Variables:
         sharded = self.mesh.shape["fsdp"] > 1
-        return gather(variables, shardings(variables)) if sharded else variables
+        return gather_fsdp(variables, shardings(variables)) if sharded else variables

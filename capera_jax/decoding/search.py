@@ -20,6 +20,7 @@ class Search:
     max_length: int = 40  # In tokens, the end token included.
     length_penalty: float = 0.0  # Captions compete on log-probability / length ** this.
     banned: tuple[int, ...] = ()
+    keep: int = 1  # How many finished captions the beam search gives; at most `beam_size`.
     samples: int = 0  # This and the temperature are for `sample`.
     temperature: float = 1.0
 
@@ -35,9 +36,9 @@ class Search:
 class Found(NamedTuple):
     """Each event's best finished captions, the best first."""
 
-    tokens: Int[Array, "events *count max_length"]  # Filled up with the end token.
-    logprob: Float[Array, "events *count"]  # The mean for a token.
-    score: Float[Array, "events *count"]
+    tokens: Int[Array, "events keep max_length"]  # Filled up with the end token.
+    logprob: Float[Array, "events keep"]  # The mean for a token.
+    score: Float[Array, "events keep"]
 
 
 class Beams(NamedTuple):
@@ -67,13 +68,9 @@ def top_words(
 
 
 def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) -> Found:
-    """Each event's one best caption."""
-    return jax.tree.map(lambda x: x[:, 0], best_beams(model, search, 1, variables, contexts))
-
-
-def best_beams(model: Any, search: Search, count: int, variables: Any, contexts: Contexts) -> Found:
-    """Stops as soon as no live beam could still be among its event's `count` best captions."""
+    """Stops as soon as no live beam could still be among its event's best captions."""
     events, size, longest = len(contexts), search.beam_size, search.max_length
+    count = search.keep
 
     def can_improve(beams: Beams) -> Array:
         # A sum of log-probabilities only falls, and the longest caption is penalised least.

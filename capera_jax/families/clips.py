@@ -69,7 +69,7 @@ class ClipFamily(Family):
             given |= as_trained_backbone(load_variables(self.parts.spec))
         return given
 
-    def measured(self, training: Clips) -> Flat:
+    def constants(self, training: Clips) -> Flat:
         if not self.settings.encoder.centre:
             return {}
         sample = training.items[:: math.ceil(len(training.items) / CENTRED_ON)]

@@ -58,10 +58,11 @@ class Family(Protocol):
     def encoder(self) -> nn.Module:
         """Called as (inputs, carry, key=None), it gives [events, tokens, width] and a new carry."""
 
-    def model(self, pieces: int) -> CaptionModel:
-        """For a vocabulary of so many pieces."""
+    def model(self, vocabulary_size: int) -> CaptionModel:
         encoder = self.encoder()
-        return CaptionModel(encoder, self.parts.decoder(pieces, encoder, self.blank_batch().inputs))
+        return CaptionModel(
+            encoder, self.parts.decoder(vocabulary_size, encoder, self.blank_batch().inputs)
+        )
 
     def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
         """The variables that a new run takes from other people's weights."""
@@ -72,7 +73,7 @@ class Family(Protocol):
         decoder = import_gpt2(source, model.decoder, vocabulary.pieces, size)
         return flatten({"params": {"decoder": decoder}})
 
-    def measured(self, training: Any) -> Flat:
+    def constants(self, training: Any) -> Flat:
         """The constants that a new run takes from the layout of its training split."""
         return {}
 

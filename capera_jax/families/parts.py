@@ -20,6 +20,8 @@ from capera_jax.features.supplied import Supplied
 from capera_jax.media.sampling import Sampling
 from capera_jax.models import registry
 from capera_jax.models.array_types import Variables
+from capera_jax.models.backbone import Backbone
+from capera_jax.models.clips import ClipEncoder
 from capera_jax.settings import Settings
 from capera_jax.weights import backbones
 from capera_jax.weights.backbones import RANDOM, BackboneSpec
@@ -93,11 +95,11 @@ class Parts:
             skip_bad=data.skip_bad,
         )
 
-    def decoder(self, pieces: int, encoder: nn.Module, inputs: Any) -> nn.Module:
-        """For a vocabulary of so many pieces, behind an encoder that takes such inputs."""
+    def decoder(self, vocabulary_size: int, encoder: nn.Module, inputs: Any) -> nn.Module:
+        """Behind an encoder that takes such inputs."""
         fields = self.settings.decoder
         offered = {
-            "vocabulary": pieces,
+            "vocabulary": vocabulary_size,
             "width": fields.width,
             "layers": fields.layers,
             "heads": fields.heads,
@@ -106,11 +108,15 @@ class Parts:
             "dtype": self.dtype,
         }
         if "positions" in registry.defaults(self.decoder_class):
-            initialise = encoder.init_with_output
-            (contexts, _), _ = jax.eval_shape(initialise, jax.random.key(0), inputs, None)
-            prefix = max(contexts.shape[1], self.settings.data.frames + 1)
-            offered["positions"] = prefix + fields.max_tokens
+            offered["positions"] = self._longest_context(encoder, inputs) + fields.max_tokens
         return registry.construct(self.decoder_class, offered)
+
+    def _longest_context(self, encoder: nn.Module, inputs: Any) -> int:
+        of_ours = self.settings.data.frames + 1
+        if isinstance(encoder, ClipEncoder) and isinstance(encoder.backbone, Backbone):
+            return of_ours  # Tracing it would take seconds.
+        (contexts, _), _ = jax.eval_shape(encoder.init_with_output, jax.random.key(0), inputs, None)
+        return max(contexts.shape[1], of_ours)
 
     def check_weights(self) -> None:
         if backbones.weights_digest(self.spec) != self.provenance.weights_digest:

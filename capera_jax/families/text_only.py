@@ -46,7 +46,7 @@ class TextOnlyFamily(ClipFamily):
     def encoder(self) -> TextOnlyEncoder:
         return TextOnlyEncoder(self.parts.provenance.captions, self.options.temperature)
 
-    def measured(self, training: Clips) -> Flat:
+    def constants(self, training: Clips) -> Flat:
         embeddings = np.concatenate([training.read(item) for item in training.items])
         return {CAPTIONS: embeddings} | centre_on(embeddings)
 

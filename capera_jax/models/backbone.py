@@ -24,6 +24,11 @@ class Backbone(nn.Module):
     dtype: Any = jnp.float32  # Of the arithmetic; parameters stay float32.
     remat: bool = False  # Recompute each block in the backward pass, to save memory.
 
+    @nn.nowrap
+    def tokens(self, frames: int) -> int:
+        """How many it gives for a clip: by default one for each frame, and a class token."""
+        return frames if self.per_frame else frames + 1
+
     def normalise(self, frames: Frames) -> Float[Array, "clips frames height width 3"]:
         """Scales pixels as the weights expect. The mean and std are on the scale of 0 to 255."""
         mean = self.variable("constants", "mean", jnp.full, 3, 127.5, jnp.float32).value

@@ -41,6 +41,10 @@ class C3D(Backbone):
             raise ValueError(f"channels must hold {len(DEPTHS)} widths, one for each stage")
         super().__post_init__()
 
+    @nn.nowrap
+    def tokens(self, frames: int) -> int:
+        return 1
+
     @nn.compact
     def __call__(self, frames: Frames) -> Features:
         x = self.normalise(frames)

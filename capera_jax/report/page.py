@@ -7,12 +7,12 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from capera_jax.report import transcripts as formats
+from capera_jax.report import transcripts
 
 
 def clock(seconds: float) -> str:
     """A time as 0:05, 12:30.5 or 1:02:03."""
-    text = formats.clock(round(seconds, 1))[:-2].removesuffix(".0")
+    text = transcripts.clock(round(seconds, 1))[:-2].removesuffix(".0")
     return text.removeprefix("00:").removeprefix("0")
 
 

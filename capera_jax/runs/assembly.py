@@ -14,7 +14,7 @@ from capera_jax.derived import Derived
 from capera_jax.errors import InputError
 from capera_jax.families.family import Family
 from capera_jax.models.array_types import Variables
-from capera_jax.runs.config import Overrides, changed, dotted
+from capera_jax.runs.config import Overrides, dotted, overridden
 from capera_jax.runs.workdir import Workdir
 from capera_jax.settings import DecodeSettings
 from capera_jax.sharding import make_mesh, place, put
@@ -46,7 +46,7 @@ class Assembly:
         """As a workdir or an export describes it."""
         workdir, overrides = Workdir(path), dict(overrides or {})
         stored, provenance = workdir.read()
-        settings = changed(stored, PLAIN_MESH | overrides)
+        settings = overridden(stored, PLAIN_MESH | overrides)
         allowed = MAY_OVERRIDE + families.adjustable()
         refused = [name for name in overrides if not name.startswith(allowed)]
         refused += [name for name in FIXED if dotted(settings)[name] != dotted(stored)[name]]

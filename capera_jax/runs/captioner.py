@@ -7,6 +7,7 @@ import os
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -111,11 +112,10 @@ class Captioner:
         They are the best of a beam search with at least `count` beams, or with `decode.consensus`
         the samples that agree most with the others. The other arguments are those of `caption`.
         """
-        refuse_if(
-            not isinstance(count, int) or count < 1, f"count must be 1 or more, not {count!r}."
-        )
+        whole = isinstance(count, Integral)
+        refuse_if(not whole or count < 1, f"count must be 1 or more, not {count!r}.")
         requests = self._requests(paths, window, segments, fps)
-        return [ranked for request in requests for ranked in self._candidates(request, count)]
+        return [ranked for request in requests for ranked in self._candidates(request, int(count))]
 
     @own_errors()
     def features(
@@ -143,6 +143,8 @@ class Captioner:
         self, paths: Sources, window: float | None, segments: Any, fps: float
     ) -> list[Request]:
         window = self._assembly.settings.decode.window if window is None else window
+        numbers = isinstance(window, Real) and isinstance(fps, Real)
+        refuse_if(not numbers, f"window and fps must be numbers, not {window!r} and {fps!r}.")
         refuse_if(
             not 0 <= window < math.inf, f"The window must be 0 or more seconds, not {window}."
         )

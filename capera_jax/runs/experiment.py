@@ -15,7 +15,8 @@ from capera_jax.data.tokens import tokenize
 from capera_jax.errors import own_errors, refuse_if
 from capera_jax.families.family import Family
 from capera_jax.runs.assembly import Assembly
-from capera_jax.runs.config import Config, Overrides, read_settings
+from capera_jax.runs.config import Overrides, read_settings
+from capera_jax.runs.config_files import Config
 from capera_jax.runs.preparation import open_experiment, vocabulary_spec
 from capera_jax.runs.resuming import check_folder, check_schedule
 from capera_jax.runs.scorer import Scorer, Scores
@@ -25,7 +26,7 @@ from capera_jax.runs.workdir import Workdir
 from capera_jax.sharding import host_share, make_mesh, put, shardings
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training.checkpoints import Checkpoints
-from capera_jax.training.loop import Loop, Progress, Stage
+from capera_jax.training.loop import BestScore, Loop, Stage
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import State, cross_entropy, make_step
 from capera_jax.training.utilisation import flop_counter
@@ -166,7 +167,7 @@ class Run:
             batches=training_batches(self.training, self.tokens, sizes),
             batch_size=train.batch_size,
             validate=val.validate if val else lambda variables: None,
-            progress=Progress(self.workdir.path, self.checkpoints.latest),
+            best=BestScore(self.workdir.path, self.checkpoints),
             checkpoints=self.checkpoints,
             workdir=self.workdir.path,
             mesh=mesh,

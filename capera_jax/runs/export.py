@@ -7,7 +7,7 @@ import numpy as np
 from capera_jax import files
 from capera_jax.errors import InputError, own_errors
 from capera_jax.runs.assembly import Assembly
-from capera_jax.runs.config import Overrides, changed
+from capera_jax.runs.config import Overrides, overridden
 from capera_jax.runs.workdir import Workdir
 from capera_jax.settings import Settings
 from capera_jax.sharding import to_host
@@ -41,7 +41,7 @@ def export(
     target.backbone.unlink(missing_ok=True)
     if backbone:
         write_arrays(target.backbone, backbone)
-    settings = changed(assembly.settings, {"cache_dir": Settings().cache_dir})
+    settings = overridden(assembly.settings, {"cache_dir": Settings().cache_dir})
     target.write(settings, parts.provenance)  # Last, since it completes the folder.
     return step
 

@@ -14,7 +14,8 @@ from capera_jax import families
 from capera_jax.data.batches import training_batches
 from capera_jax.data.packing import Batch
 from capera_jax.families.family import Family
-from capera_jax.runs.config import Config, Overrides, read_settings
+from capera_jax.runs.config import Overrides, read_settings
+from capera_jax.runs.config_files import Config
 from capera_jax.runs.preparation import vocabulary_spec, with_stated_sizes
 from capera_jax.runs.stages import batching, recipe
 from capera_jax.sharding import Share, batch_shards, by_rows, make_mesh, shardings

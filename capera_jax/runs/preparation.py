@@ -13,7 +13,8 @@ from capera_jax.data.datasets import Dataset, DataSpec
 from capera_jax.data.tokens import VocabularySpec
 from capera_jax.families.family import Family
 from capera_jax.families.parts import Provenance, backbone_spec
-from capera_jax.runs.config import SIZES, Config, Overrides, changed, dotted, read_settings
+from capera_jax.runs.config import SIZES, Overrides, dotted, overridden, read_settings
+from capera_jax.runs.config_files import Config
 from capera_jax.settings import Settings
 from capera_jax.weights.backbones import RANDOM, stated_sizes, weights_digest
 
@@ -70,14 +71,14 @@ def with_absolute_paths(settings: Settings) -> Settings:
         path = Path(fields[name]).expanduser()
         if fields[name] not in ("", RANDOM) and path.exists():
             paths[name] = str(path.absolute())
-    return changed(settings, paths)
+    return overridden(settings, paths)
 
 
 def with_stated_sizes(settings: Settings) -> Settings:
     """Adds the sizes that come with the weights, so that an export needs nothing else."""
     encoder = settings.encoder
     sizes = stated_sizes(encoder.name, encoder.weights) | encoder.sizes
-    return changed(settings, {SIZES + name: size for name, size in sizes.items()})
+    return overridden(settings, {SIZES + name: size for name, size in sizes.items()})
 
 
 def vocabulary_spec(settings: Settings) -> VocabularySpec:

@@ -29,7 +29,7 @@ def batching(family: Family, share: Share) -> Batching:
         size=train.batch_size,
         row_length=getattr(family.parts.decoder_class, "row_length", ROW_LENGTH),
         captions=train.captions,
-        parts=train.accumulate,
+        microbatches=train.accumulate,
         share=share,
         shapes=train.shapes,
     )

@@ -17,7 +17,7 @@ TABLE = "params/decoder/embedding/table"
 
 def starting_variables(assembly: Assembly, training: Layout, abstract: Variables) -> Variables:
     family = assembly.family
-    given = family.measured(training)
+    given = family.constants(training)
     if assembly.settings.train.start_from:
         given |= _inherited(assembly, flatten(abstract))
     else:

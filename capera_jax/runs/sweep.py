@@ -13,7 +13,7 @@ from capera_jax import families, files, hosts
 from capera_jax.errors import refuse_if
 from capera_jax.families.parts import Provenance
 from capera_jax.report import tables
-from capera_jax.runs.config import Config, changed, read_settings, read_table
+from capera_jax.runs.config import overridden, read_settings
 from capera_jax.runs.experiment import run_experiment
 from capera_jax.runs.preparation import open_experiment
 from capera_jax.runs.resuming import CIRCUMSTANCES, differences
@@ -26,10 +26,9 @@ log = logging.getLogger(__name__)
 
 
 def sweep(
-    config: Config, folder: Path, overrides: Mapping[str, Any], seeds: Sequence[Any] = ()
+    table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any], seeds: Sequence[Any] = ()
 ) -> str:
     """Trains the rows that are not done, writes table.md and table.csv, and returns the former."""
-    table = read_table(config)
     refuse_if("seed" in overrides, "A sweep's seeds are set with --seeds=0,1,2")
     rows = table["rows"]
     names = [re.sub(r"\W+", "-", row["name"].lower()).strip("-") for row in rows]
@@ -40,7 +39,7 @@ def sweep(
     # Every mistake in a row, and any missing data or weights, shows before the first one trains.
     experiments = [read_settings(table["base"], {**row["fields"], **overrides}) for row in rows]
     asked = seeds or table.get("seeds", [0])
-    seeds = list(dict.fromkeys(changed(experiments[0], {"seed": seed}).seed for seed in asked))
+    seeds = list(dict.fromkeys(overridden(experiments[0], {"seed": seed}).seed for seed in asked))
     for settings in experiments:
         families.choose(settings).encoder()
     tested_on = [_test_set(settings) for settings in experiments]
@@ -52,7 +51,7 @@ def sweep(
             for seed in seeds:
                 log.info("Row %r, seed %d.", row["name"], seed)
                 workdir = Workdir(folder / name / f"seed{seed}")
-                runs.append(_run_once(changed(settings, {"seed": seed}), workdir))
+                runs.append(_run_once(overridden(settings, {"seed": seed}), workdir))
             comparable = "paper" in row and test_set == tuple(table.get("paper_data", ()))
             notes = departures(table, row, settings, overrides) if comparable else []
             if runs[0]["settings"]["encoder_weights"] == "random":
@@ -122,6 +121,6 @@ def departures(
             "keeps the last (data.validation=False)."
         )
     said = (*CIRCUMSTANCES, "data.validation", "encoder.weights")
-    if changed := [f"{k}={v}" for k, v in overrides.items() if not k.startswith(said)]:
-        notes.append(f"Set for every row: {', '.join(changed)}.")
+    if others := [f"{k}={v}" for k, v in overrides.items() if not k.startswith(said)]:
+        notes.append(f"Set for every row: {', '.join(others)}.")
     return notes

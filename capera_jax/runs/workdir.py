@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from capera_jax import files, hosts, locks
+from capera_jax import families, files, hosts, locks
 from capera_jax.errors import InputError
 from capera_jax.families.parts import Provenance
 from capera_jax.runs.config import to_settings
@@ -37,6 +37,10 @@ class Workdir:
                 f"{self.path} is not a workdir or an export: it has no config.json of ours.\n"
                 "Give a folder that `train` wrote, such as runs/timesformer."
             ) from error
+        for group in config.keys() - Settings.model_fields.keys() - families.by_group().keys():
+            # Whoever wrote it had another family. That matters only if the model is of that family.
+            if config.pop(group).get("enabled"):
+                raise InputError(f"{self.path} is of the family {group}, which is not installed.")
         return to_settings(config), provenance
 
     def write(self, settings: Settings, provenance: Provenance) -> None:

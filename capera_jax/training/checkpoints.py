@@ -35,8 +35,9 @@ def checksum(tree: Any) -> UInt32[Array, ""]:
 
 
 def saved_steps(folder: Path) -> list[int]:
-    """Of the checkpoints that are complete."""
-    return sorted(ocp.utils.checkpoint_steps(folder)) if folder.exists() else []
+    """Of the complete checkpoints. Orbax would also count a copy named "best_500"."""
+    paths = ocp.utils.checkpoint_steps_paths(folder) if folder.exists() else []
+    return sorted(int(path.name) for path in paths if path.name.isdecimal())
 
 
 class Writer(ocp.CheckpointManager):
@@ -75,7 +76,8 @@ class Checkpoints:
         if not steps:
             raise InputError(f"{self.folder.parent} has no checkpoint yet. Let `train` save one.")
         if which == "best":
-            steps = hosts.once(functools.partial(sorted, steps, key=self._cider, reverse=True))
+            ciders = self.ciders()
+            steps.sort(key=lambda step: -ciders.get(step, -1))
         elif which.isdecimal() and int(which) in steps:
             steps = [int(which)]
         elif which != "latest":
@@ -111,6 +113,12 @@ class Checkpoints:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+
+    def ciders(self) -> dict[int, float]:
+        """The score of each step that has one."""
+        steps = self.steps()
+        scores = hosts.once(lambda: [self._cider(step) for step in steps])
+        return {step: score for step, score in zip(steps, scores, strict=True) if score >= 0}
 
     def _cider(self, step: int) -> float:
         """Below every score if it has none."""

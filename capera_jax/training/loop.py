@@ -41,20 +41,21 @@ class Stage:
         return self.first + self.recipe.steps
 
 
-class Progress:
-    """When the validation score last rose. Merely matching the best is no progress."""
+class BestScore:
+    """The best validation score, and when it was first reached: matching it is no progress."""
 
-    def __init__(self, workdir: Path, step: int) -> None:
-        """From the log, since the checkpoint of that step may be gone."""
-        self.best, self.step = -math.inf, 0
-        validations = hosts.once(lambda: [row for row in read_rows(workdir) if "val_cider" in row])
-        for row in validations:
-            if row["step"] <= step:
-                self.add(row["step"], row["val_cider"])
+    def __init__(self, workdir: Path, checkpoints: Checkpoints) -> None:
+        """The log is read too, since the checkpoint of that step may be gone."""
+        self.score, self.step = -math.inf, 0
+        rows = hosts.once(lambda: [row for row in read_rows(workdir) if "val_cider" in row])
+        latest = checkpoints.latest
+        logged = {row["step"]: row["val_cider"] for row in rows if row["step"] <= latest}
+        for step, score in sorted((checkpoints.ciders() | logged).items()):
+            self.add(step, score)
 
     def add(self, step: int, score: float) -> None:
-        if score > self.best:
-            self.best, self.step = score, step
+        if score > self.score:
+            self.score, self.step = score, step
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Loop:
     batches: grain.MapDataset[Batch]  # By step.
     batch_size: int
     validate: Callable[[Variables], float | None]  # CIDEr-D, or None with no val split.
-    progress: Progress
+    best: BestScore
     checkpoints: Checkpoints
     workdir: Path
     mesh: Mesh
@@ -78,10 +79,10 @@ class Loop:
         """Whether the stage has reached its end, or has gone too long without a better score."""
         if step >= stage.last:
             return True
-        if not (self.patience and self.progress.step):
+        if not (self.patience and self.best.step):
             return False
         last_validated = step - step % self.checkpoint_every
-        waited = last_validated - max(self.progress.step, stage.first)
+        waited = last_validated - max(self.best.step, stage.first)
         return waited >= self.patience * self.checkpoint_every
 
     def run(
@@ -123,7 +124,7 @@ class Loop:
                 bar.set_postfix(loss=f"{scalars['loss']:.3f}", refresh=False)
                 if due and (cider := self.validate(state.variables)) is not None:
                     scalars["val_cider"] = cider
-                    self.progress.add(step, cider)
+                    self.best.add(step, cider)
                     log.info("Step %d: loss %.3f, val CIDEr-D %.1f.", step, scalars["loss"], cider)
                 stopping = stopping or asked_to_stop()  # Validation takes a while.
                 logs.write(step, scalars, publish=due or stopping)
@@ -132,7 +133,7 @@ class Loop:
                 if stopping:
                     raise Terminated(f"Saved step {step:,}. The same command resumes the run.")
                 if due and step < stage.last and self.is_over(stage, step):
-                    log.info("Stopping early: no better score since step %d.", self.progress.step)
+                    log.info("Stopping early: no better score since step %d.", self.best.step)
                     return
                 meter.reset()
 

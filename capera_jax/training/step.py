@@ -12,7 +12,7 @@ import optax
 
 from capera_jax.data.packing import Batch
 from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray, Variables
-from capera_jax.sharding import gather
+from capera_jax.sharding import gather_fsdp
 
 
 class State(NamedTuple):
@@ -87,7 +87,7 @@ def make_step(
         @partial(jax.value_and_grad, has_aux=True)
         def share(params: Any, part: Batch) -> Sums:
             if state_shardings:
-                params = gather(params, state_shardings.variables["params"])
+                params = gather_fsdp(params, state_shardings.variables["params"])
             loss, others = objective(model, state.variables | {"params": params}, part, key)
             return loss / tokens, optax.tree.scale(1 / batch.captions.count_events(), others)
 

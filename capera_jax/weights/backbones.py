@@ -82,10 +82,10 @@ def _one_clip(spec: BackboneSpec, model: Any, key: PRNGKeyArray) -> tuple[jax.Ar
 
 
 def output_shape(spec: BackboneSpec) -> tuple[int, int]:
-    """The most tokens of one clip, and their width."""
+    """The tokens of one clip, and their width."""
     model = make_backbone(spec, jnp.float32)
     if spec.name in IMPORTERS:  # Ours are too slow to trace at every start.
-        return spec.frames + (0 if model.per_frame else 1), model.width
+        return model.tokens(spec.frames), model.width
     features, _ = jax.eval_shape(functools.partial(_one_clip, spec, model), jax.random.key(0))
     if features.ndim != 3:
         raise InputError(

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from capera_jax.cli import flags
-from capera_jax.runs.config import CONFIGS
+from capera_jax.runs.config_files import CONFIGS
 from tests.commands import ROOT, refused, succeed
 
 
@@ -18,7 +18,7 @@ from tests.commands import ROOT, refused, succeed
         (["caption", "--model=x"], "needs PATH"),
         (["prepare", "--config=demo", "--split=val"], "takes no --split"),
         (["--config=nothing"], "timesformer"),
-        (["--config=table3"], "capera sweep --config=table3"),
+        (["--config=table3"], "capera sweep"),
         (["sweep", "--config=demo"], "Use `train`"),
         (["--config=demo", "--config.train.batchsize=2"], "Did you mean train.batch_size?"),
         (["--config=demo", "--config.epochs=2"], "Did you mean train.epochs?"),
@@ -73,6 +73,8 @@ SPELLINGS = {
     "values of booleans": "caption --model=m a b --overwrite=T --config.x.y=-1 --config.z=true",
     "the last wins": "caption --model=n --model=m --nooverwrite --overwrite=1 --config.x.y=0 "
     "--config.x.y=-1 --config.z -- a b",
+    "mixed repeats": "caption --model=m a b --config.x.y 3 --config.x.y=-1 --config.z "
+    "--config.z true --overwrite",
     "a flag file": "caption --flagfile={} a b --config.x.y=-1 --config.z",
     "excused": "caption --model=m a b --undefok=c --c=1 --overwrite --config.x.y=-1 --config.z",
 }
@@ -86,11 +88,12 @@ def test_every_spelling_of_a_command_line_means_the_same(spelling, tmp_path):
     assert given == {"model": "m", "overwrite": True, "overrides": {"x.y": "-1", "z": "true"}}
 
 
-def test_help_names_each_command_without_importing_jax():
+def test_help_names_each_command_and_neither_it_nor_a_config_imports_jax():
     from capera_jax.cli.commands import COMMANDS
 
     assert all(f"\n{name} " in succeed("--help").out for name in COMMANDS)
-    program = "import sys, capera_jax.main; sys.exit('jax' in sys.modules)"
+    program = "import sys, capera_jax.main; capera_jax.get_config('demo_dnc'); "
+    program += "sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 
 

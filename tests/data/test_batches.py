@@ -114,7 +114,7 @@ def test_a_batch_depends_on_seed_and_step_but_not_on_devices_or_parts():
 
     plain = batch(0, 5)
     assert set(Counter(clip for clip, _, _ in plain).values()) == {3}
-    assert plain == batch(0, 5, share=whole(8)) == batch(0, 5, share=whole(4), parts=3)
+    assert plain == batch(0, 5, share=whole(8)) == batch(0, 5, share=whole(4), microbatches=3)
     assert plain != batch(1, 5)
     assert plain != batch(0, 6)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from capera_jax.decoding.consensus import Consensus
-from capera_jax.decoding.search import Search, beam_search, best_beams, sample, top_words
+from capera_jax.decoding.search import Search, beam_search, sample, top_words
 from capera_jax.derived import Derived
 from capera_jax.metrics.overlap import Sentence
 from capera_jax.models.decoder import SearchState
@@ -20,7 +20,8 @@ WORDS = (2, 3, 4)  # Piece 5 is banned, and so is the start.
 
 def run(model, variables, inputs, **settings):
     search = Search(START, END, banned=(START, 5), **settings)
-    return jax.device_get(jax.jit(partial(beam_search, model, search))(variables, inputs))
+    found = jax.jit(partial(beam_search, model, search))(variables, inputs)
+    return jax.tree.map(lambda kept: np.asarray(kept)[:, 0], found)
 
 
 @pytest.mark.parametrize("name", DECODERS)
@@ -40,8 +41,8 @@ def test_a_wide_beam_finds_what_trying_every_caption_finds(name, penalty):
 def test_the_best_beams_are_the_best_of_all_captions_in_order():
     model, variables = tiny_model("lstm")
     every = [(word, END) for word in WORDS] + list(itertools.product(WORDS, WORDS, (*WORDS, END)))
-    search = Search(START, END, beam_size=40, max_length=3, banned=(START, 5))
-    found = jax.jit(partial(best_beams, model, search, 6))(variables, contexts(2))
+    search = Search(START, END, beam_size=40, max_length=3, banned=(START, 5), keep=6)
+    found = jax.jit(partial(beam_search, model, search))(variables, contexts(2))
     for tokens, context in zip(found.tokens.tolist(), contexts(2), strict=True):
         logprobs = alone(model, variables, context, [(START, *caption) for caption in every])
         order = np.argsort([-caption.sum() for caption in logprobs])

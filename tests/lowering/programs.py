@@ -13,9 +13,10 @@ from capera_jax import families
 from capera_jax.decoding.search import beam_search, sample
 from capera_jax.families.parts import Provenance
 from capera_jax.runs.assembly import make_search
-from capera_jax.runs.config import CONFIGS, changed, read_settings
+from capera_jax.runs.config import overridden, read_settings
+from capera_jax.runs.config_files import CONFIGS
 from capera_jax.runs.plan import WORD_PIECES, abstract_step
-from capera_jax.sharding import BATCH_AXES, by_rows, gather, replicated, shardings
+from capera_jax.sharding import BATCH_AXES, by_rows, gather_fsdp, replicated, shardings
 from capera_jax.text.vocabulary import WORDS, word_vocabulary
 from capera_jax.training.self_critical import Reward, SelfCritical
 from capera_jax.training.step import cross_entropy
@@ -101,7 +102,7 @@ class Programs:
     @property
     def backbone(self):
         frozen = families.choose(
-            changed(self.config, {"encoder.frozen": True, "data.augment": False})
+            overridden(self.config, {"encoder.frozen": True, "data.augment": False})
         )
         return frozen_forward_pass(frozen.parts.backbone, self.config.data.frames, self.target)
 
@@ -111,7 +112,7 @@ class Programs:
         find, stored = sample if self._search.samples else beam_search, self.state.variables
 
         def describe(variables, inputs):
-            variables = gather(variables, shardings(stored))
+            variables = gather_fsdp(variables, shardings(stored))
             contexts, _ = self.model.apply(variables, inputs, None, method="encode")
             return find(self.model, self._search, variables, contexts)
 

@@ -73,7 +73,7 @@ def test_search_says_what_generate_says(beams):
         length_penalty=0.0,
         min_new_tokens=1,
     )
-    assert found.tokens[:, : expected.shape[1]].tolist() == expected.tolist()
+    assert found.tokens[:, 0][:, : expected.shape[1]].tolist() == expected.tolist()
 
 
 def test_gpt2_weights_refuse_another_tokenizer():

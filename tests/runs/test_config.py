@@ -6,7 +6,8 @@ from ml_collections import ConfigDict
 
 import capera_jax
 from capera_jax import families
-from capera_jax.runs.config import CONFIGS, dotted, read_settings
+from capera_jax.runs.config import dotted, read_settings
+from capera_jax.runs.config_files import CONFIGS
 from tests.commands import ROOT, refused
 
 DEFAULTS = dotted(read_settings("base"))
@@ -33,6 +34,11 @@ def test_no_number_may_be_nan_or_infinite(value):
 
 def test_a_config_from_before_a_field_existed_gets_its_default():
     assert dotted(read_settings(ConfigDict({"seed": 3}))) == DEFAULTS | {"seed": 3}
+
+
+def test_plain_dicts_serve_as_a_config_and_as_overrides():
+    settings = read_settings({"train": {"steps": 3}}, {"encoder.sizes": {"layers": 2}})
+    assert (settings.train.steps, settings.encoder.sizes) == (3, {"layers": 2})
 
 
 def test_a_users_config_builds_on_a_packaged_one_and_its_slips_are_named(tmp_path):

@@ -116,6 +116,18 @@ def test_changed_content_under_the_same_name_is_refused(toy, copy, digest, said)
     assert said in refused(*toy, f"--workdir={copy}")
 
 
+def test_another_installations_family_matters_only_to_its_own_models(copy):
+    def store(enabled):
+        stored = read(copy / "config.json")
+        stored["config"]["theirs"] = {"enabled": enabled, "size": 3}
+        (copy / "config.json").write_text(json.dumps(stored))
+
+    store(enabled=False)
+    assert Workdir(copy).read()[0].train.steps == 4
+    store(enabled=True)
+    assert "of the family theirs" in refused("evaluate", f"--model={copy}")
+
+
 def test_a_workdir_in_use_is_refused(toy, copy):
     with Workdir(copy).lock():
         assert "Another run is using" in refused(*toy, f"--workdir={copy}")

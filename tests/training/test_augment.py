@@ -50,11 +50,13 @@ def test_a_clips_draw_follows_the_key_and_not_the_parts_or_shards():
         batching = Batching(0, size=6, row_length=9, **layout)
         batch = training_batches(Clips(items, lambda item: RAMP), tokens, batching)[0]
         assert batch.inputs.dtype == np.uint8
-        parts = [jax.tree.map(lambda x, i=i: x[i], batch) for i in range(batching.parts)]
-        clips = [augmented(part, jax.random.key(seed)) for part in parts]
-        return np.concatenate([part[: 6 // len(parts)] for part in clips])
+        microbatches = [
+            jax.tree.map(lambda x, i=i: x[i], batch) for i in range(batching.microbatches)
+        ]
+        clips = [augmented(part, jax.random.key(seed)) for part in microbatches]
+        return np.concatenate([part[: 6 // len(microbatches)] for part in clips])
 
     plain = seen(0)
     assert len(np.unique(plain.mean(axis=(1, 2, 3, 4)))) == 6
-    np.testing.assert_allclose(seen(0, parts=2, share=Share(4, (0, 1, 2, 3))), plain, 1e-5)
+    np.testing.assert_allclose(seen(0, microbatches=2, share=Share(4, (0, 1, 2, 3))), plain, 1e-5)
     assert np.abs(seen(1) - plain).max() > 5

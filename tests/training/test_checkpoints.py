@@ -97,6 +97,12 @@ def test_another_models_checkpoint_is_not_taken_for_a_damaged_one(folder, name, 
         Checkpoints(folder).resume(ABSTRACT._replace(variables=edited))
 
 
+def test_a_copy_under_another_name_is_no_checkpoint(folder):
+    shutil.copytree(folder / "2", folder / "best_9")
+    assert Checkpoints(folder).ciders() == {6: 0.0, 5: 2.0, 2: 7.0}
+    assert Checkpoints(folder).latest == 6
+
+
 def test_with_none_sound_the_run_stops_and_nothing_is_moved(folder):
     for step in folder.iterdir():
         flip_a_bit(step)

@@ -74,4 +74,4 @@ def test_the_reward_alone_teaches_each_event_its_caption(name):
         history.append(float(measured["reward"]))
     assert history[-1] > 3 * history[0]
     found = jax.jit(beam_search, static_argnums=(0, 1))(model, search, state.variables, contexts(2))
-    assert found.tokens[:, :2].tolist() == [[2, END], [4, END]]
+    assert found.tokens[:, 0, :2].tolist() == [[2, END], [4, END]]

@@ -15,16 +15,18 @@ from tests.tiny_models import DECODERS, alone, contexts, tiny_model
 TOKENS = {str(i): [0, *[2 + i % 4] * (i + 1), 1] for i in range(6)}
 
 
-def batch(parts):
+def batch(microbatches):
     items = [Item(i, (Event(0, 1, (str(i),)),)) for i in range(6)]
     layout = Clips(items, lambda item: contexts(6)[item.index])
-    return training_batches(layout, TOKENS, Batching(0, size=6, row_length=12, parts=parts))[0]
+    return training_batches(
+        layout, TOKENS, Batching(0, size=6, row_length=12, microbatches=microbatches)
+    )[0]
 
 
-def take_step(model, variables, parts):
+def take_step(model, variables, microbatches):
     sgd = optax.sgd(1.0)  # Adam would hide a wrong scale.
     state = State(np.int32(0), variables, sgd.init(variables["params"]))
-    state, measured = make_step(model, sgd, seed=0)(state, batch(parts))
+    state, measured = make_step(model, sgd, seed=0)(state, batch(microbatches))
     return jax.device_get((state.variables, measured))
 
 

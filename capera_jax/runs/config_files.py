@@ -1,0 +1,52 @@
+"""Finds a config. Nothing else reads a ConfigDict.
+
+It imports no JAX, so that a script may get its config before it sets JAX's environment.
+"""
+
+import runpy
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ml_collections import ConfigDict
+
+from capera_jax.errors import CaperaError, InputError
+
+PACKAGE = Path(__file__).parents[1]
+# The configs lie inside the package in a wheel, and beside it in a checkout.
+CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
+
+Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | Path  # A name or a file stands for one.
+
+
+def get_config(name: str | Path) -> ConfigDict:
+    """A new copy of a packaged config ("timesformer"), or of the config in a Python file."""
+    packaged = {path.stem: path for path in sorted(CONFIGS.rglob("*.py"))}
+    packaged |= {f"sweeps/{path.stem}": path for path in CONFIGS.glob("sweeps/*.py")}
+    path = packaged.get(str(name), Path(name).expanduser())
+    if not path.is_file():
+        names = ", ".join(name for name in packaged if "/" not in name)
+        raise InputError(f"There is no config {name}.\nGive a Python file, or one of: {names}.")
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+    except CaperaError:
+        raise
+    except Exception as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
+        ]
+        where = f"{path}, line {lines[-1]}" if lines else str(path)
+        raise InputError(
+            f"{where}: {type(error).__name__}: {error}\n"
+            "A config is a Python file whose get_config() returns a ConfigDict."
+        ) from error
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"get_config() in {path} must return a ConfigDict.")
+    return config
+
+
+def as_dict(config: Config) -> dict[str, Any]:
+    if isinstance(config, ConfigDict | Mapping):
+        return ConfigDict(config).to_dict()
+    return get_config(config).to_dict()
