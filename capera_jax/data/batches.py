@@ -90,17 +90,14 @@ class Packer:
         self.layout, self.tokens, self.batching = layout, tokens, batching
         sample = [self._draw(step, first_steps[step]) for step in range(len(first_steps))]
 
-        lengths = [
-            [count_targets(event) for event in microbatches[0].captions] for microbatches in sample
-        ]
+        lengths = [[count_targets(event) for event in first.captions] for first, *_ in sample]
         # Rows shorter than a batch's longest event would all be padded to it.
         row_length = max(batching.row_length, np.quantile([*map(max, lengths)], 0.75))
         rows = np.mean([min(len(batch), sum(batch) / row_length) for batch in lengths])
         self.text_rows = round_up(max(round(rows), 1), batching.share.shards)
         self.input_rows = layout.rows(len(sample[0][0].items), batching.share.shards)
-        self.shapes = Shapes(
-            np.array([self._need(microbatches) for microbatches in sample]), batching.shapes
-        )
+        needs = np.array([self._need(microbatches) for microbatches in sample])
+        self.shapes = Shapes(needs, batching.shapes)
 
     def _draw(self, step: int, batch: Sequence[Item]) -> list[Microbatch]:
         size, most = self.batching.size, self.batching.captions
@@ -114,9 +111,8 @@ class Packer:
         microbatches = []
         for places in np.array_split(np.arange(size), self.batching.microbatches):
             items = [batch[place] for place in places]
-            microbatches.append(
-                Microbatch(items, [choose(e.captions) for item in items for e in item.events])
-            )
+            captions = [choose(event.captions) for item in items for event in item.events]
+            microbatches.append(Microbatch(items, captions))
         return microbatches
 
     def _need(self, microbatches: Sequence[Microbatch]) -> list[int]:
@@ -124,9 +120,8 @@ class Packer:
         needs = []
         for microbatch in microbatches:
             _, (slots, length) = deal_captions(microbatch.captions, self.text_rows)
-            needs.append(
-                (slots, round_up(length, 8), *self.layout.need(microbatch.items, self.input_rows))
-            )
+            sizes = self.layout.need(microbatch.items, self.input_rows)
+            needs.append((slots, round_up(length, 8), *sizes))
         return np.max(needs, axis=0).tolist()
 
     def __call__(self, step: int, items: Sequence[Item]) -> Batch:
