@@ -40,6 +40,12 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         )
     elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or _tpu_hosts() > 1:
         jax.distributed.initialize(**options)
+    else:
+        return
+    if jax.default_backend() == "cpu":
+        # On CPUs only the leader finds its programs in JAX's cache. It would then wait for the
+        # others to compile theirs, and Gloo gives up after 30 seconds.
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def _tpu_hosts() -> int:

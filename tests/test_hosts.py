@@ -73,3 +73,11 @@ def test_one_host_waits_for_no_others(machine, joins):
 @pytest.mark.parametrize("machine", TOGETHER)
 def test_several_hosts_are_joined(machine, joins):
     assert joins(**TOGETHER[machine])
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu", "tpu"])
+def test_only_hosts_on_cpus_do_without_the_compilation_cache(backend, monkeypatch):
+    monkeypatch.setattr(hosts, "jax", jax := mock.Mock(default_backend=lambda: backend))
+    hosts.join("127.0.0.1:1", 2, 0)
+    turned_off = mock.call("jax_enable_compilation_cache", False) in jax.config.update.mock_calls
+    assert turned_off == (backend == "cpu")
