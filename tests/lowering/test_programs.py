@@ -1,5 +1,6 @@
 """What a GPU or a TPU would be asked to run, for every packaged config at its full size."""
 
+import functools
 import re
 from collections import Counter
 from pathlib import Path
@@ -10,7 +11,14 @@ import pytest
 from capera_jax.models.fused import MASKS_SINCE
 from tests.lowering.programs import CLIPS, RECIPES, Programs, Target
 
-TARGETS = [Target(name, sizes) for name in ("cuda", "tpu") for sizes in ((1, 1, 1), (2, 2, 2))]
+GPUS, TPU = Target("cuda", (2, 2, 2)), Target("tpu", (1, 1, 1))
+GPU, TPUS = Target("cuda", (1, 1, 1)), Target("tpu", (2, 2, 2))
+# Another recipe has the structure of each of these, and sizes matter only to cuDNN and to a mesh.
+RESIZED = ("base", "demo", "demo_dnc", "dnc_packed", "timesformer_gpt2", "ucm_text_only")
+CASES = [(recipe, GPUS) for recipe in RECIPES]
+CASES += [(recipe, TPU) for recipe in RECIPES if recipe not in RESIZED]
+# Only attention asks about both the platform and the mesh, and this recipe has every kind of it.
+CASES += [("timesformer_pod", GPU), ("timesformer_pod", TPUS)]
 # The text-only model's nearest captions, and the augmentation's resampling.
 FLOAT32_BY_DESIGN = {"text_only.py", "augment.py"}
 # Kernels, and marks for the compiler. Any other call might go back to the host.
@@ -18,14 +26,12 @@ ON_THE_DEVICE = re.compile(r"__cudnn\$fmha\w+|cu_threefry2x32_ffi|mhlo\.(topk|er
 FORWARD, BACKWARD = "__cudnn$fmhaSoftmax", "__cudnn$fmhaSoftmaxBackward"
 MASKED, MASKED_BACKWARD = "__cudnn$fmhaScaleBiasSoftmax", "__cudnn$fmhaScaleBiasSoftmaxBackward"
 
+lowered = functools.cache(Programs)
 
-@pytest.fixture(
-    scope="module",
-    params=[(recipe, target) for recipe in RECIPES for target in TARGETS],
-    ids=lambda param: "{}-{}".format(*param),
-)
+
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: "{}-{}".format(*case))
 def programs(request):
-    return Programs(*request.param)
+    return lowered(*request.param)
 
 
 def equations(jaxpr, looped=False):
@@ -94,7 +100,7 @@ def test_a_gpu_fuses_long_attention_and_a_tpu_is_not_asked_to(programs):
 
 
 def test_each_device_fuses_only_its_own_clips_and_heads():
-    backbone = Programs("timesformer", Target("cuda", (2, 2, 2))).backbone
+    backbone = lowered("timesformer", GPUS).backbone
     shapes = [call.operands[0].type.shape for name, call in backbone.calls if name == FORWARD]
     assert shapes == [[CLIPS * 8 // 4, 197 + 1, 12 // 2, 64]]
 
@@ -109,8 +115,8 @@ def test_only_searching_loops_for_as_long_as_the_data_says(programs):
     assert (loops(programs.backbone), loops(programs.search)) == (0, 1)
 
 
-@pytest.mark.parametrize("target", TARGETS, ids=str)
+@pytest.mark.parametrize("target", [GPUS, TPU], ids=str)
 def test_the_dnc_draws_its_dropout_outside_its_loops(target):
-    found = set(equations(Programs("uca", target).step.jaxpr))
+    found = set(equations(lowered("uca", target).step.jaxpr))
     assert ("random_bits", False) in found
     assert not {("random_bits", True), ("bitcast_convert_type", True)} & found
