@@ -96,19 +96,19 @@ def start(*arguments, devices=1):
     )
 
 
-def start_hosts(*arguments, count=2, devices=2):
+def start_hosts(*arguments, count=2, devices=2, start=start):
     """Starts one job of several processes, which meet on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         job = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", f"--num_processes={count}"]
     return [start(*arguments, *job, f"--process_id={id}", devices=devices) for id in range(count)]
 
 
-def wait_for(condition, process):
+def wait_for(condition, process, pause=0.05):
     deadline = time.monotonic() + 600
     while not condition():
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 def finish(process, status=0):

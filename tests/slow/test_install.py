@@ -6,8 +6,13 @@ import sys
 
 from tests.commands import ROOT, render
 
+SHORT = ["--config.train.steps=4", "--config.data.examples=16", "--config.cache_dir=cache"]
 
-def test_the_wheel_and_a_git_url_train_and_caption_outside_the_checkout(tmp_path):
+
+def test_the_wheel_and_a_git_url_train_and_caption_outside_the_checkout(tmp_path, monkeypatch):
+    if "PYTHON" in os.environ:  # Its JAX may not know the flags that ours was given.
+        monkeypatch.delenv("XLA_FLAGS", raising=False)
+
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-3000:]
@@ -24,13 +29,15 @@ def test_the_wheel_and_a_git_url_train_and_caption_outside_the_checkout(tmp_path
     run(pip, "wheel", "--no-deps", "--wheel-dir=dist", ROOT)
     sources = [*tmp_path.glob("dist/*.whl"), *[f"git+{ROOT.as_uri()}"] * (ROOT / ".git").exists()]
     video = render(tmp_path / "clip.mp4", "red")
+    tried = []
     for number, source in enumerate(sources):
         run(pip, "install", "--no-compile", source)
         before, workdir = installed(), f"run{number}"
-        short = ["--config.train.steps=4", "--config.data.examples=16", "--config.cache_dir=cache"]
-        assert "CIDEr-D" in run(capera, "--config=demo", f"--workdir={workdir}", *short)
-        assert "clip.mp4 [00:00:00.0 - 00:00:02.0]: " in run(
-            capera, "caption", f"--model={workdir}", video
-        )
-        assert installed() == before  # So a read-only install would do.
+        content = {path: path.read_bytes() for path in (*before, capera)}
+        if content not in tried:  # From a clean checkout, both sources give the same files.
+            tried.append(content)
+            assert "CIDEr-D" in run(capera, "--config=demo", f"--workdir={workdir}", *SHORT)
+            said = run(capera, "caption", f"--model={workdir}", video)
+            assert "clip.mp4 [00:00:00.0 - 00:00:02.0]: " in said
+            assert installed() == before  # So a read-only install would do.
         run(pip, "uninstall", "--yes", "capera_jax")

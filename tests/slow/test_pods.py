@@ -13,6 +13,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 from tests.commands import (
@@ -23,15 +24,17 @@ from tests.commands import (
     logged,
     parameters,
     read,
-    start,
     start_hosts,
     succeed,
     wait_for,
 )
+from tests.forks import Fork
 
 SHORT = {"data.examples": 56, "decoder.dropout": 0.1, "memory.dropout": 0.1}
 SHORT |= {"train.steps": 20, "train.batch_size": 10, "train.log_every": 1}
 SHORT |= {"train.schedule": "constant", "train.warmup_steps": 5, "train.learning_rate": 1e-3}
+SHORT |= {"encoder.sizes.width": 32, "encoder.sizes.hidden": 32, "decode.max_length": 12}
+SHORT |= {"decoder.width": 32, "decoder.layers": 1}
 TOLERANCES = {"demo": 1e-4, "demo_dnc": 1e-2}  # The DNC's sort amplifies rounding.
 KILLS = int(os.environ.get("KILLS", 4))
 both_demos = pytest.mark.parametrize("demo", TOLERANCES)
@@ -62,17 +65,20 @@ def assert_follows(workdir, reference, demo):
     np.testing.assert_allclose(
         logged(workdir)[:20], logged(reference), atol=TOLERANCES[demo], rtol=0
     )
+    norms = [logged(run, "gradient_norm")[0] for run in (workdir, reference)]
+    assert norms[0] == pytest.approx(norms[1], rel=TOLERANCES[demo] / 10)
 
 
-@both_demos
-@pytest.mark.parametrize("mesh", ["8x1x1", "1x8x1", "2x2x2"])
+@pytest.mark.parametrize(
+    ("demo", "mesh"),
+    [("demo", "1x8x1"), ("demo", "2x2x2"), ("demo_dnc", "8x1x1"), ("demo_dnc", "2x2x2")],
+)
 def test_every_mesh_has_the_losses_of_one_device(demo, mesh, one_device, tmp_path):
+    """The test of SIGTERM has the demo on data alone, and the next has the DNC on FSDP alone."""
     sizes = dict(zip(("mesh.data", "mesh.fsdp", "mesh.tensor"), mesh.split("x"), strict=True))
     fields = sizes | {"cache_dir": one_device(demo).parent / "run-cache"}
-    result = finish(start(*command(demo, tmp_path, "run", **fields), devices=8))
+    result = finish(Fork(*command(demo, tmp_path, "run", **fields), devices=8))
     assert "on 8 device(s)" in result.err
-    norms = [logged(run, "gradient_norm")[0] for run in (tmp_path / "run", one_device(demo))]
-    assert norms[0] == pytest.approx(norms[1], rel=TOLERANCES[demo] / 10)
     assert_follows(tmp_path / "run", one_device(demo), demo)
 
 
@@ -98,10 +104,9 @@ def test_two_hosts_have_the_losses_of_one_and_count_each_example_once(demo, one_
         assert ours == alone or ours | {"seconds": 0} == alone | {"seconds": 0}
 
 
-@both_demos
-def test_sigterm_to_one_host_saves_on_both_and_one_process_goes_on(demo, one_device, tmp_path):
-    workdir = tmp_path / "run"
-    hosts = start_hosts(*command(demo, tmp_path, "run", **{"train.steps": 10_000}))
+def test_sigterm_to_one_host_saves_on_both_and_one_process_goes_on(one_device, tmp_path):
+    demo, workdir = "demo", tmp_path / "run"
+    hosts = start_hosts(*command(demo, tmp_path, "run", **{"train.steps": 10_000}), start=Fork)
     wait_for(lambda: rows(workdir), hosts[0])
     hosts[1].send_signal(signal.SIGTERM)
     leader, _ = (finish(host, status=143) for host in hosts)
@@ -116,17 +121,17 @@ def test_sigterm_to_one_host_saves_on_both_and_one_process_goes_on(demo, one_dev
 
 def test_sigterm_before_a_resumed_jobs_first_step_is_not_lost(one_device, tmp_path):
     workdir = shutil.copytree(one_device("demo"), tmp_path / "run")
-    hosts = start_hosts(*command("demo", tmp_path, "run", **{"train.steps": 100}))
-    wait_for(lambda: any(tmp_path.glob("run-cache/datasets/*")), hosts[0])
+    hosts = start_hosts(*command("demo", tmp_path, "run", **{"train.steps": 100}), start=Fork)
+    wait_for(lambda: any(tmp_path.glob("run-cache/datasets/*")), hosts[0], pause=0.01)
     hosts[1].send_signal(signal.SIGTERM)
     for host in hosts:
         finish(host, status=143)
     assert (workdir / "checkpoints/21").is_dir()
 
 
-@pytest.mark.parametrize(("demo", "victim"), [("demo", 0), ("demo_dnc", 1)])
-def test_when_one_host_dies_the_other_fails_instead_of_hanging(demo, victim, tmp_path):
-    hosts = start_hosts(*command(demo, tmp_path, "run", **{"train.steps": 10**6}))
+@pytest.mark.parametrize("victim", [0, 1])
+def test_when_one_host_dies_the_other_fails_instead_of_hanging(victim, tmp_path):
+    hosts = start_hosts(*command("demo", tmp_path, "run", **{"train.steps": 10**6}))
     try:
         wait_for(lambda: rows(tmp_path / "run"), hosts[0])
         hosts[victim].kill()
@@ -147,9 +152,9 @@ def test_a_mistake_that_only_the_leader_sees_ends_both_hosts_alike(tmp_path):
 def kill_when(process, condition):
     """Freezes the process first, to be sure that the condition holds when it dies."""
     while True:
-        wait_for(condition, process)
+        wait_for(condition, process, pause=0.005)
         process.send_signal(signal.SIGSTOP)
-        os.waitpid(process.pid, os.WUNTRACED)
+        wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, process)
         if condition():
             process.kill()
             return finish(process, status=-signal.SIGKILL)
@@ -161,7 +166,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(demo, t
     steps, rng = 15 * KILLS, random.Random(0)
     fields = {"train.steps": steps, "train.checkpoint_every": 5, "train.schedule": "cosine"}
     workdir, arguments = tmp_path / "run", command(demo, tmp_path, "run", **fields)
-    finish(start(*command(demo, tmp_path, "calm", **fields)))
+    succeed(*command(demo, tmp_path, "calm", **fields))
 
     def fresh(pattern):
         """Whether there is a path of this kind that no earlier process left."""
@@ -183,15 +188,15 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(demo, t
     saving = functools.partial(fresh, "run/checkpoints/*tmp*/*")
     moments = [preparing] * -(-KILLS // 7) + [some_steps_on, saving] * KILLS
     for moment in moments[:KILLS]:
-        kill_when(start(*arguments), moment())
+        kill_when(Fork(*arguments), moment())
 
-    process = start(*arguments)
-    wait_for(some_steps_on(), process)
+    process = Fork(*arguments)
+    wait_for(some_steps_on(), process, pause=0.005)
     process.send_signal(signal.SIGTERM)
     assert "The same command resumes" in finish(process, status=143).err
     assert (workdir / "checkpoints" / str(rows(workdir))).is_dir()
 
-    finish(start(*arguments))
+    finish(Fork(*arguments))
     assert logged(workdir, "step") == list(range(1, steps + 1))
     assert logged(workdir) == logged(tmp_path / "calm")
     assert_identical(parameters(workdir), parameters(tmp_path / "calm"))

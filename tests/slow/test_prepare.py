@@ -1,4 +1,5 @@
 import multiprocessing
+import struct
 import subprocess
 import sys
 import time
@@ -9,7 +10,7 @@ import numpy as np
 from benchmarks.prepare_memory import write_activitynet, write_era
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.datasets import DataSpec, prepare
-from tests.footage import clip, number_of, sample_frames
+from tests.footage import clip
 
 PREPARE = """
 import logging, sys
@@ -25,32 +26,32 @@ def start(cache):
 
 
 def test_era_archive_with_every_real_id_gets_the_right_captions(real_data, tmp_path):
-    written = []
+    video = clip(0, frames=1)
 
-    def numbered(split, key):
-        written.append((split, key))
-        return clip(len(written) - 1, frames=1)
+    def signed(split, key):
+        """The same MP4 each time, with its own name in a box that players skip."""
+        name = f"{split}/{key}".encode()
+        return video + struct.pack(">I4s", 8 + len(name), b"free") + name
 
-    write_era(tmp_path, numbered)
+    write_era(tmp_path, signed)
     splits = prepare(DataSpec("capera", str(tmp_path)), tmp_path / "cache").splits
     assert (len(splits["train"]) + len(splits["val"]), len(splits["test"])) == (1473, 1391)
     assert len({example.label for example in splits["val"].examples}) == 25
     for name, origin in (("train", "train"), ("val", "train"), ("test", "test")):
         videos = read_annotations(real_data / "capera" / f"CapERA_DATASET_{origin}.json")
         for i, example in enumerate(splits[name].examples):
-            [frame] = sample_frames(splits[name].media(i), 0, 0, 1, 40, "bilinear")
-            assert written[number_of(frame)] == (origin, example.id)
+            assert splits[name].media(i) == signed(origin, example.id)
             assert example.events[0].captions == videos[example.id].events[0].captions
 
 
 def test_real_activitynet_annotations_with_features_of_true_length(real_data, tmp_path):
-    write_activitynet(tmp_path)
+    write_activitynet(tmp_path, width=5)
     dataset = prepare(DataSpec("activitynet", str(tmp_path)), tmp_path / "cache")
     train, val, test = dataset.splits.values()
     assert (len(train) + len(val), len(test)) == (10_009, 4917) and 450 < len(val) < 550
     assert [len(file) for file in dataset.references["test"]] == [4917, 4885]
     longest = np.argmax([example.duration for example in train.examples])
-    assert train.features(longest).shape == (round(train.examples[longest].duration * 3.75), 500)
+    assert train.features(longest).shape == (round(train.examples[longest].duration * 3.75), 5)
 
 
 def test_two_processes_prepare_once_between_them(tmp_path):

@@ -20,6 +20,7 @@ from tests.commands import (
     succeed,
     wait_for,
 )
+from tests.forks import Fork
 
 MODELS = {
     "frozen": ("timesformer", CLIPS),
@@ -46,7 +47,7 @@ def test_a_batch_of_ten_has_the_same_losses_on_eight_devices(model, cache, tmp_p
         "frozen": {},
         "fine-tuned": {"mesh.fsdp": 2, "mesh.tensor": 2},
     }[model]
-    result = finish(start(*command, *flags(mesh), f"--workdir={tmp_path / 'eight'}", devices=8))
+    result = finish(Fork(*command, *flags(mesh), f"--workdir={tmp_path / 'eight'}", devices=8))
     assert "on 8 device(s)" in result.err
     np.testing.assert_allclose(logged(tmp_path / "eight"), logged(tmp_path / "one"), atol=1e-4)
     norms = [logged(tmp_path / run, "gradient_norm") for run in ("eight", "one")]

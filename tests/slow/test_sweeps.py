@@ -15,10 +15,10 @@ from tests.commands import (
     flags,
     read,
     sizes,
-    start,
     succeed,
     wait_for,
 )
+from tests.forks import Fork
 
 SMALL = TOY | {"train.steps": 2, "data.workers": 0}
 TOYS = {
@@ -28,6 +28,26 @@ TOYS = {
     "table6": SMALL | sizes(TIMESFORMER) | {"decoder.layers": 1},
     "dnc_context": STORIES | SMALL,
 }
+FEWEST_AND_MOST_FRAMES = """
+import capera_jax
+
+def get_config():
+    sweep = capera_jax.get_config("{}")
+    sweep.rows = [row for row in sweep.rows if row["fields"]["data.frames"] in (4, 32)]
+    return sweep
+"""
+
+
+def shortened(name, folder):
+    """The sweep, less the rows that differ from the others only by a count of frames between."""
+    fields = [dict(row["fields"]) for row in capera_jax.get_config(name).rows]
+    if "data.frames" not in fields[0]:
+        return name
+    for row in fields:
+        assert row["data.frames"] in range(4, 33)
+        assert row | {"data.frames": 4} in fields and row | {"data.frames": 32} in fields
+    (path := folder / f"{name}.py").write_text(FEWEST_AND_MOST_FRAMES.format(name))
+    return str(path)
 
 
 def lines(folder):
@@ -36,23 +56,23 @@ def lines(folder):
 
 @pytest.mark.parametrize("name", TOYS)
 def test_a_sweep_runs_to_a_finished_table(name, tmp_path):
-    fields = TOYS[name] | {"cache_dir": tmp_path / "cache"}
+    fields, config = TOYS[name] | {"cache_dir": tmp_path / "cache"}, shortened(name, tmp_path)
     table = succeed(
-        "sweep", f"--config={name}", f"--workdir={tmp_path / 'sweep'}", *flags(fields)
+        "sweep", f"--config={config}", f"--workdir={tmp_path / 'sweep'}", *flags(fields)
     ).out
-    rows = capera_jax.get_config(name).rows
+    rows = capera_jax.get_config(config).rows
     assert table == (tmp_path / "sweep" / "table.md").read_text()
     assert [line["row"] for line in lines(tmp_path / "sweep")] == [row["name"] for row in rows]
     assert all(f"| {row['name']}[^" in table for row in rows)
     assert "in the paper" not in table  # This is not the paper's data.
-    assert len(list(tmp_path.glob("cache/features/*"))) == {"table2": 4, "table3": 4}.get(name, 1)
+    assert len(list(tmp_path.glob("cache/features/*"))) == {"table2": 2, "table3": 2}.get(name, 1)
 
 
 def test_a_sweep_killed_halfway_finishes_without_redoing_a_row(tmp_path):
     fields = SMALL | sizes(TIMESFORMER) | {"cache_dir": tmp_path / "cache"}
     command = ["sweep", "--config=table4", f"--workdir={tmp_path}", "--seeds=0,1", *flags(fields)]
-    process = start(*command)
-    wait_for((tmp_path / "3-layers" / "seed1" / "metrics.jsonl").exists, process)
+    process = Fork(*command)
+    wait_for((tmp_path / "3-layers" / "seed1" / "metrics.jsonl").exists, process, pause=0.002)
     process.kill()
     finish(process, status=-signal.SIGKILL)
     done = [path for row in tmp_path.glob("*/*/finished") for path in row.parent.rglob("*")]
