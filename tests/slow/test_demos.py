@@ -9,6 +9,9 @@ from capera_jax.data.datasets import DataSpec, prepare
 from tests.commands import read
 
 DIRECTIONS = {"north", "south", "east", "west"}
+# Long enough for a leak to show: with the evidence, so many steps get 64% of the directions right
+# and 98% of the cars.
+CONTROL = {"steps": 600, "checkpoint_every": 600}
 
 
 def train(name, tmp_path_factory, **groups):
@@ -42,7 +45,7 @@ def test_the_demo_captions_unseen_clips_and_their_direction(tmp_path_factory):
 
 
 def test_one_frame_does_not_tell_the_direction(tmp_path_factory):
-    result = train("demo", tmp_path_factory, data={"frames": 1})
+    result = train("demo", tmp_path_factory, data={"frames": 1}, train=CONTROL)
     assert accuracy(result, DIRECTIONS) == pytest.approx(0.25, abs=0.1)
     assert accuracy(result, {"red", "blue", "yellow", "white"}) >= 0.9
 
@@ -52,7 +55,7 @@ def test_context_tells_the_same_car_from_another(tmp_path_factory):
 
 
 def test_without_context_that_is_a_guess(tmp_path_factory):
-    result = train("demo_dnc", tmp_path_factory, memory={"context": False})
+    result = train("demo_dnc", tmp_path_factory, memory={"context": False}, train=CONTROL)
     assert (
         0.3 <= accuracy(result, {"same", "another"}) <= 0.6
     )  # It cannot tell a first event either.
