@@ -50,23 +50,15 @@ def tokens(peer, clips):
     return torch.cat([last[:, :1], last[:, 1:].unflatten(1, (-1, clips.shape[1])).mean(1)], dim=1)
 
 
-@pytest.fixture(scope="module")
-def full_size(tmp_path_factory):
-    peer, folder = classifier(num_frames=8), tmp_path_factory.mktemp("timesformer")
-    peer.save_pretrained(folder)
-    yield peer, str(folder)
-    (folder / "model.safetensors").unlink()
-
-
-@pytest.mark.parametrize("frames", [4, 8, 16])
-def test_full_size_encoder_matches_transformers(full_size, frames):
-    peer, folder = full_size
-    clips = random_clips(1, frames, 224)
-    ours = our_features(BackboneSpec("timesformer", folder, frames), clips)
+def test_full_size_encoder_matches_transformers(tmp_path):
+    peer, clips = classifier(num_frames=8), random_clips(1, 8, 224)
+    peer.save_pretrained(tmp_path)
+    ours = our_features(BackboneSpec("timesformer", str(tmp_path), 8), clips)
+    (tmp_path / "model.safetensors").unlink()
     assert_close(ours, tokens(peer, clips))
 
 
-@pytest.mark.parametrize(("frames", "size"), [(1, 64), (3, 48), (12, 96)])
+@pytest.mark.parametrize(("frames", "size"), [(1, 64), (3, 48), (4, 64), (12, 96), (16, 64)])
 def test_other_frame_counts_and_grids_match_transformers(frames, size, tmp_path):
     peer = classifier(num_frames=8, **SMALL)
     torch.save(peer.state_dict(), tmp_path / "pytorch_model.bin")
