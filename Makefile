@@ -7,8 +7,12 @@ PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
 TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1
 MODELS = tests/models tests/decoding/test_search.py tests/training/test_augment.py tests/training/test_step.py
 LEARNING = tests/slow/test_demos.py tests/slow/test_dnc_learning.py
+TIMM_TEST = tests/parity/test_maxvit.py
+BENCHMARK_TEST = tests/parity/test_accelerator_benchmark.py
 
 ENVIRONMENT = .venv/ready
+# How the environments other than .venv are filled. uv is faster, for those who have it.
+INSTALLER = $(@D)/bin/python -m pip install
 DRONE = runs/drone
 CAPERA = .venv/bin/python -m capera_jax.main
 
@@ -49,19 +53,25 @@ lint: setup
 	.venv/bin/shellcheck --external-sources --source-path=SCRIPTDIR launch/*.sh .ci/run
 
 parity: .venv-peers/ready .venv-timm/ready
-	.venv-peers/bin/python -m pytest -q tests/parity --ignore=tests/parity/test_maxvit.py
-	.venv-timm/bin/python -m pytest -q tests/parity/test_maxvit.py
+	.venv-peers/bin/python -m pytest -q tests/parity \
+		--ignore=$(BENCHMARK_TEST) --ignore=$(TIMM_TEST)
+	$(TOY) .venv-peers/bin/python -m pytest -q $(BENCHMARK_TEST)
+	.venv-timm/bin/python -m pytest -q $(TIMM_TEST)
 
 bench: setup
 	for name in $(BENCHMARKS); do .venv/bin/python -m benchmarks $$name || exit; done
 
-.venv-newest/ready: PYTHON = $(NEWER_PYTHON)
-.venv/ready .venv-newest/ready: requirements.txt
+.venv/ready: requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet -r $<
 	touch $@
 
+.venv-newest/ready: requirements.txt
+	$(NEWER_PYTHON) -m venv $(@D)
+	$(INSTALLER) --quiet -r $<
+	touch $@
+
 .venv-%/ready: requirements-%.txt requirements.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet -r $<
+	$(INSTALLER) --quiet -r $<
 	touch $@
