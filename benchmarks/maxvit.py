@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks.encoder import ours
+from benchmarks.peer import import_timm
 from benchmarks.timing import Work, race
 from capera_jax.weights.backbones import BackboneSpec
 
@@ -10,9 +11,9 @@ FRAMES = 8
 
 
 def peer(clips: np.ndarray) -> Work:
-    import timm
     import torch
 
+    timm = import_timm()
     # On a CPU it is fastest with the channels last, and on two frames at a time.
     model = timm.create_model("maxvit_small_tf_224").eval().to(memory_format=torch.channels_last)
     batches = (torch.tensor(clips[0]) / 127.5 - 1).movedim(-1, 1).split(2)

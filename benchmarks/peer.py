@@ -1,5 +1,10 @@
 """Puts a PyTorch peer on the device, and in the precision, that our side has."""
 
+import importlib
+import sys
+from types import ModuleType
+from typing import Any
+
 import jax
 
 from benchmarks.timing import Work
@@ -20,3 +25,10 @@ def on_device(work: Work) -> Work:
         torch.cuda.synchronize()
 
     return run if device() == "cuda" else work
+
+
+def import_timm() -> Any:
+    # PyPI's torchvision, which timm imports, cannot declare its detection operators to a CPU build
+    # of PyTorch. MaxViT uses none of them.
+    sys.modules["torchvision._meta_registrations"] = ModuleType("unused")
+    return importlib.import_module("timm")

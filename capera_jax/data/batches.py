@@ -23,6 +23,7 @@ from capera_jax.sharding import Share, power_of_two, round_up
 from capera_jax.threads import read_ahead
 
 SAMPLED_ITEMS = 8192  # About as many items' batches are planned to choose the shapes.
+POSITIONS = 2**48  # More than any run takes. Grain cannot slice an endless data set.
 AT_ONCE = 4  # So many batches are read at a time.
 
 
@@ -58,17 +59,17 @@ def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 def item_batches(items: Sequence[Item], batching: Batching) -> grain.MapDataset[list[Item]]:
     """Each step's items. Epochs follow one another without a gap, so a batch may span two."""
 
-    def pick(position: int, place: int) -> Item:
-        return items[shuffled(len(items), batching.seed, position // len(items))[place]]
+    def pick(position: int) -> Item:
+        epoch, place = divmod(position, len(items))
+        return items[shuffled(len(items), batching.seed, epoch)[place]]
 
-    places = grain.MapDataset.range(len(items)).repeat()
-    return places.map_with_index(pick).batch(batching.size, batch_fn=list)
+    return grain.MapDataset.range(POSITIONS).map(pick).batch(batching.size, batch_fn=list)
 
 
 def training_batches(
     layout: Layout, tokens: Tokenized, batching: Batching
 ) -> grain.MapDataset[Batch]:
-    """This host's share of each step's batch, indexed by the step and without end."""
+    """This host's share of each step's batch, indexed by the step."""
     steps = item_batches(layout.items, batching)
     sampled = min(max(SAMPLED_ITEMS // batching.size, 32), 1024)
     return steps.map_with_index(Packer(layout, tokens, batching, steps[:sampled]))

@@ -107,6 +107,13 @@ def test_each_epoch_shows_every_clip_once_with_its_own_captions():
     assert epochs[0] != epochs[1]
 
 
+def test_a_run_of_one_item_a_step_can_begin_at_any_step():
+    batches = training_batches(*numbered_clips(3), Batching(seed=0, size=1, row_length=12))
+    third_epoch = [pairs(batch)[0][0] for batch in batches[6:9]]
+    assert sorted(third_epoch) == [0, 1, 2]
+    assert third_epoch == [pairs(batches[step])[0][0] for step in (6, 7, 8)]
+
+
 def test_a_batch_depends_on_seed_and_step_but_not_on_devices_or_parts():
     def batch(seed, step, **layout):
         batching = Batching(seed, size=10, row_length=30, captions=3, **layout)

@@ -397,7 +397,7 @@ def test_cached_features_in_a_source_are_not_taken_for_its_data(media, cache, so
     spec = DataSpec("activitynet", str(source))
     before = prepare(spec, source / "cache")
 
-    cached = Cache.of(source / cache, "features", iter, 1, backbone="any").folder
+    cached = Cache.of(source / cache, "features", iter, 1, {"backbone": "any"}).folder
     cached.mkdir(parents=True)
     np.save(cached / "v_1.npy", np.ones((3, 7)))
     after = prepare(spec, source / "cache")

@@ -1,20 +1,15 @@
 """MaxViT against timm, on files that timm writes with random values in every tensor."""
 
-import sys
-from types import ModuleType
-
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
+from benchmarks.peer import import_timm
 from capera_jax.weights.backbones import BackboneSpec, load_variables
 from tests.parity.backbone_peers import assert_close, our_features, pixels, random_clips, randomise
 
-# PyPI's torchvision, which timm imports, cannot declare its detection operators to a CPU build of
-# PyTorch. MaxViT uses none of them.
-sys.modules["torchvision._meta_registrations"] = ModuleType("unused")
-import timm  # noqa: E402
+timm = import_timm()
 
 NARROW = {"embed_dim": (32, 64, 128, 256), "depths": (1, 2, 1, 1), "stem_width": 32}
 OUR_NARROW = {"width": 256, "depths": [1, 2, 1, 1], "stem": 32}
