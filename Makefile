@@ -49,7 +49,7 @@ lint: setup
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/lint-imports --no-cache
+	.venv/bin/lint-imports --no-cache --no-logo
 	.venv/bin/shellcheck --external-sources --source-path=SCRIPTDIR launch/*.sh .ci/run
 
 parity: .venv-peers/ready .venv-timm/ready

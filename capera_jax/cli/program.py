@@ -41,7 +41,9 @@ def usage() -> str:
         description = textwrap.indent(inspect.getdoc(command) or "", " " * 10)
         parts.append(f"{name:<10}{' '.join(shown)}\n{description}")
     defined = flags.define()
-    parts.append("\n".join(f"--{name:<15}{defined[name].help}" for name in defined))
+    parts.append(
+        "\n".join(f"--{name:<15}{' '.join(defined[name].help.split())}" for name in defined)
+    )
     parts.append(
         "--config.a.b=VALUE sets any field of the config. The last three flags are for "
         f"{', '.join(ON_MANY_HOSTS)}."
