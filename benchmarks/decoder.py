@@ -80,7 +80,7 @@ def peer(setting: Setting, steps: int = STEPS) -> Work:
 def padding(setting: Setting) -> dict[str, float]:
     """The share of caption positions that are padding, over an epoch."""
     steps = len(setting.clips) // setting.config.train.batch_size
-    slots = [batch.captions.slots for batch in map(batches(setting), range(steps))]
+    slots = [batch.captions.slots for batch in batches(setting, steps)]
     real = sum(int((array >= 0).sum()) for array in slots)
     lengths = [
         [len(setting.tokens[text]) - 1 for item in items for text in item.events[0].captions]
