@@ -26,9 +26,9 @@ from capera_jax.runs.workdir import Workdir
 from capera_jax.sharding import host_share, make_mesh, put, shardings
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training.checkpoints import Checkpoints
-from capera_jax.training.loop import BestScore, Loop, Stage
+from capera_jax.training.loop import BestScore, Loop
 from capera_jax.training.state import Initialiser
-from capera_jax.training.step import State, cross_entropy, make_step
+from capera_jax.training.step import Stage, State, cross_entropy, make_step
 from capera_jax.training.utilisation import flop_counter
 from capera_jax.weights.backbones import RANDOM
 from capera_jax.weights.saved import write_arrays

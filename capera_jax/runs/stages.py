@@ -15,9 +15,8 @@ from capera_jax.families.family import Family
 from capera_jax.runs.assembly import Assembly
 from capera_jax.settings import Settings
 from capera_jax.sharding import Share
-from capera_jax.training.loop import Stage
 from capera_jax.training.self_critical import Reward, SelfCritical
-from capera_jax.training.step import Recipe
+from capera_jax.training.step import Recipe, Stage
 
 ROW_LENGTH = 32  # Of packed captions, for a decoder that walks along its rows.
 

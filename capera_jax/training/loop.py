@@ -23,22 +23,10 @@ from capera_jax.sharding import put_share
 from capera_jax.threads import prefetch
 from capera_jax.training.checkpoints import Checkpoints
 from capera_jax.training.logs import InputWatch, Logs, Meter, read_rows
-from capera_jax.training.step import Objective, Recipe, State, Step, cross_entropy
+from capera_jax.training.step import Stage, State, Step
 from capera_jax.training.utilisation import peak_flops
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    first: int  # The step that it counts on from, even if the stage before stopped early.
-    recipe: Recipe
-    objective: Objective = cross_entropy
-
-    @property
-    def last(self) -> int:
-        return self.first + self.recipe.steps
 
 
 class BestScore:

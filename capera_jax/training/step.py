@@ -70,6 +70,20 @@ class Recipe:
         )
 
 
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of steps with one recipe and one objective."""
+
+    name: str
+    first: int  # The step that it counts on from, even if the stage before stopped early.
+    recipe: Recipe
+    objective: Objective = cross_entropy
+
+    @property
+    def last(self) -> int:
+        return self.first + self.recipe.steps
+
+
 def make_step(
     model: nn.Module,
     optimizer: optax.GradientTransformation,

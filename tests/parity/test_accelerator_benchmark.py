@@ -22,8 +22,8 @@ def test_each_part_has_a_peer_and_a_utilisation(real_data, monkeypatch):
 
 
 ABSENT = (
-    "array_record av clu dnc grain h5py huggingface_hub jaxtyping ml_collections PIL pyarrow "
-    "safetensors tensorboardX tensorflow_datasets tokenizers tqdm transformers"
+    "array_record av bs4 clu dnc grain h5py huggingface_hub jaxtyping ml_collections PIL pyarrow "
+    "pydantic safetensors srt tensorboardX tensorflow_datasets tokenizers tqdm transformers webvtt"
 )
 ON_A_BARE_IMAGE = f"""
 import runpy, sys
