@@ -107,7 +107,8 @@ def metadata_files(source: Path) -> dict[str, Path | None]:
 
 
 def _file_in(folder: Path) -> Path | None:
-    paths = sorted(path for path in folder.glob("*.*") if path.name.lower() in _FILES)
+    candidates = folder.glob("[Mm][Ee][Tt][Aa]*")  # A folder may hold a million clips.
+    paths = sorted(path for path in candidates if path.name.lower() in _FILES)
     if len(paths) > 1:
         both = " and ".join(path.name for path in paths)
         raise InputError(f"{folder} holds {both}. Keep one, or give the path of the file to use.")
