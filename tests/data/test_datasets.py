@@ -1,16 +1,12 @@
 import functools
-import http.server
 import json
 import math
 import pickle
 import shutil
 import socket
-import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -20,29 +16,9 @@ from capera_jax.data import builders
 from capera_jax.data.datasets import SOURCES, DataSpec, Source, prepare
 from capera_jax.data.sources import capera
 from capera_jax.data.sources.listing import Entry, Listing, media_file
-from capera_jax.errors import InputError, MediaError, RunStopped
-from capera_jax.features.cache import Cache
-from capera_jax.media.feature_files import read_features
-from tests.footage import clip, encode, number_of, picture, sample_frames
-
-
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "source").mkdir()
-    return tmp_path / "source"
-
-
-@pytest.fixture
-def load(source, tmp_path):
-    return lambda name, **fields: prepare(DataSpec(name, str(source), **fields), tmp_path / "cache")
-
-
-def shown(split, i):
-    return number_of(sample_frames(split.media(i), 0, 0, 1, 40, "bilinear")[0])
-
-
-def ids(split):
-    return [example.id for example in split.examples]
+from capera_jax.errors import InputError, RunStopped
+from tests.footage import clip, encode, picture
+from tests.prepared import shown
 
 
 def write_folder(source, count=6, extra=()):
@@ -247,189 +223,3 @@ def test_missing_source_says_what_to_fetch_and_where(name, wanted, tmp_path, mon
     with pytest.raises(InputError, match=wanted):
         prepare(DataSpec(name, f"data/{name}"), tmp_path / "cache")
     assert not list(tmp_path.iterdir())
-
-
-ERA = {"train": ("Tra", 0, 10), "test": ("Test", 100, 2)}  # Folder, first number, clips a class.
-
-
-def write_era(source, captions_in=None):
-    with zipfile.ZipFile(source / "ERA_Dataset.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("SingleFrames/Tra/Fire/Fire_001.png", b"")
-        for split, (folder, first, count) in ERA.items():
-            entries = []
-            for label, space in (("Fire", " "), ("Flood", "")):
-                for n in range(1, count + 1):
-                    number, name = first + len(entries), f"{label}_{n:03}"
-                    archive.writestr(f"Videos/{folder}/{label}/{name}{space}.mp4", clip(number))
-                    annotation = {"English_caption": [f"shows {number}"]}
-                    entries.append({"video_id": f"{name}.mp4", "annotation": annotation})
-            path = (captions_in or source) / f"CapERA_DATASET_{split}.json"
-            path.write_text(json.dumps({"ERA_caption": entries}))
-
-
-def assert_captions_fit(dataset):
-    for split in dataset.splits.values():
-        for i, example in enumerate(split.examples):
-            assert example.events[0].captions == (f"shows {shown(split, i)}",)
-
-
-def test_capera_reads_the_archive_or_its_unpacked_folder(source, load):
-    write_era(source)
-    archived = load("capera")
-    assert_captions_fit(archived)
-    assert [len(split) for split in archived.splits.values()] == [18, 2, 4]
-    assert ids(archived.splits["val"]) == ["Fire_010.mp4", "Flood_010.mp4"]
-    assert [example.label for example in archived.splits["val"].examples] == ["Fire", "Flood"]
-
-    shutil.unpack_archive(source / "ERA_Dataset.zip", source)
-    (source / "ERA_Dataset.zip").unlink()
-    assert load("capera").digest == archived.digest
-
-
-def test_without_validation_all_of_train_is_used_from_the_same_copy(source, load, tmp_path):
-    write_era(source)
-    carved, whole = load("capera"), load("capera", validation=False)
-    assert_captions_fit(whole)
-    assert [len(split) for split in whole.splits.values()] == [20, 0, 4]
-    assert whole.digest != carved.digest
-    assert len(list(tmp_path.glob("cache/**/index.json"))) == 1
-
-
-def test_damaged_archive_is_explained(source, load):
-    write_era(source)
-    path = source / "ERA_Dataset.zip"
-    content = bytearray(path.read_bytes())
-    content[content.index(b"Fire_003 .mp4") + 200] ^= 0xFF
-    path.write_bytes(content)
-    with pytest.raises(InputError, match=r"Tra/Fire/Fire_003 \.mp4: damaged in ERA_Dataset"):
-        load("capera")
-    path.write_bytes(content[:5000])
-    with pytest.raises(InputError, match=r"cut off.*download it again"):
-        load("capera")
-
-
-def test_capera_captions_are_downloaded_once(source, load, tmp_path, monkeypatch):
-    (site := tmp_path / "site").mkdir()
-    write_era(source, captions_in=site)
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setattr(capera, "CAPTIONS_URL", f"http://127.0.0.1:{server.server_port}")
-        path = site / "CapERA_DATASET_test.json"
-        good = path.read_text()
-        for spoil in (lambda: path.write_text("<html>Log in to the Wi-Fi</html>"), path.unlink):
-            spoil()
-            with pytest.raises(InputError, match=f"Cannot download .*test.json.* in {source}"):
-                load("capera")
-        path.write_text(good)
-        assert_captions_fit(load("capera"))
-        shutil.rmtree(site)
-        assert len(load("capera").splits["test"]) == 4
-        server.shutdown()
-
-
-def write_timelines(source):
-    """Returns features for every video but v_3 and v_t1."""
-    video = {"duration": 2, "timestamps": [[1, 2.01], [0, 1]], "sentences": [" Then.", "First."]}
-    files = {
-        "train.json": [f"v_{n}" for n in range(60)],
-        "val_1.json": ["v_t0", "v_t1", "v_t2"],
-        "val_2.json": ["v_t1", "v_t2"],
-    }
-    for name, keys in files.items():
-        (source / name).write_text(json.dumps(dict.fromkeys(keys, video)))
-    keys = sorted({*files["train.json"], *files["val_1.json"]} - {"v_3", "v_t1"})
-    return {key: np.random.default_rng(n).normal(size=(n + 1, 5)) for n, key in enumerate(keys)}
-
-
-@pytest.mark.parametrize("form", ["hdf5 groups", "hdf5 datasets", "npy"])
-def test_activitynet_with_supplied_features(form, source, load, tmp_path, caplog):
-    arrays = write_timelines(source)
-    if form == "npy":
-        (source / "features").mkdir()
-        for key, array in arrays.items():
-            np.save(source / "features" / key, array)
-    else:
-        with h5py.File(source / "any name.h5", "w") as file:
-            for key, array in arrays.items():
-                file[f"{key}/i3d" if form == "hdf5 groups" else key] = array
-    dataset = load("activitynet")
-    train, val, test = dataset.splits.values()
-    assert dataset.feature_width == 5 and len(train) + len(val) == 59 and 0 < len(val) < 10
-    for split in (train, val, pickle.loads(pickle.dumps(test))):
-        for i, key in enumerate(ids(split)):
-            np.testing.assert_array_equal(
-                split.features(i), arrays[key].astype(np.float32), strict=True
-            )
-            assert split.rows(i) == len(arrays[key])
-    assert test.examples[0].events == (Event(0, 1, ("First.",)), Event(1, 2, ("Then.",)))
-
-    assert dataset.left_out == {"train": ["v_3"], "val": [], "test": ["v_t1"]}
-    [listed] = tmp_path.glob("cache/**/left_out.txt")
-    assert "v_t1" in listed.read_text() and "2 videos are left out" in caplog.text
-    assert [list(file) for file in dataset.references["test"]] == [["v_t0", "v_t2"], ["v_t2"]]
-    assert [list(file) for file in dataset.references["val"]] == [ids(val)]
-    assert dataset.references["test"][1]["v_t2"][0] == Event(1, 2.01, (" Then.",))
-
-
-def test_activitynet_links_to_videos_and_can_move(source, load, tmp_path):
-    write_timelines(source)
-    (source / "videos").mkdir()
-    (source / "videos" / "v_0.mkv").write_bytes(encode(20, "matroska"))
-    (source / "videos" / "t0.MP4").write_bytes(encode(20))
-    before = load("activitynet")
-    moved = source.rename(tmp_path / "moved")
-    after = prepare(DataSpec("activitynet", str(moved)), tmp_path / "cache")
-    assert after.feature_width is None and after.digest == before.digest
-    assert after.splits["test"].media(0) == moved / "videos" / "t0.MP4"
-
-
-@pytest.mark.parametrize("media", ["videos", "features"])
-@pytest.mark.parametrize("cache", [".", "cache", "runs/other/cache"])
-def test_cached_features_in_a_source_are_not_taken_for_its_data(media, cache, source, caplog):
-    write_timelines(source)
-    (source / "features").mkdir()
-    if media == "videos":
-        (source / "v_0.mp4").write_bytes(encode(20))
-    else:
-        np.save(source / "features/v_0.npy", np.ones((3, 5)))
-    spec = DataSpec("activitynet", str(source))
-    before = prepare(spec, source / "cache")
-
-    cached = Cache.of(source / cache, "features", iter, 1, {"backbone": "any"}).folder
-    cached.mkdir(parents=True)
-    np.save(cached / "v_1.npy", np.ones((3, 7)))
-    after = prepare(spec, source / "cache")
-    assert (after.key, after.digest) == (before.key, before.digest)
-    assert after.feature_width == (None if media == "videos" else 5)
-    assert "other media files" not in caplog.text
-
-
-def test_bad_features_stop_preparation(source, load):
-    write_timelines(source)
-    np.save(source / "v_0.npy", np.ones((3, 5)))
-    np.save(source / "v_1.npy", np.full((3, 5), np.nan))
-    with pytest.raises(InputError, match=r"v_1\.npy: some values are NaN"):
-        load("activitynet")
-    np.save(source / "v_1.npy", np.ones((3, 6)))
-    with pytest.raises(InputError, match="5 in v_0, 6 in v_1"):
-        load("activitynet")
-
-
-def test_feature_file_is_read_or_explained(tmp_path):
-    path = tmp_path / "a.npy"
-    np.save(path, np.arange(6, dtype=np.float16).reshape(1, 2, 3))
-    assert read_features(path).tolist() == [[0, 1, 2], [3, 4, 5]]
-    spoilers = {
-        "cut off": lambda: path.write_bytes(path.read_bytes()[:-3]),
-        r"shape \(2, 3, 4\)": lambda: np.save(path, np.ones((2, 3, 4))),
-        r"shape \(1, 0\)": lambda: np.save(path, np.ones(0)),
-        "not a plain array": lambda: np.save(path, np.array([{}])),
-        "not a .npy file": lambda: path.write_text("1,2,3"),
-        "No such file": path.unlink,
-    }
-    for cause, spoil in spoilers.items():
-        spoil()
-        with pytest.raises(MediaError, match=f"a.npy: .*{cause}"):
-            read_features(path)
