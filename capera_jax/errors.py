@@ -2,11 +2,14 @@
 
 import contextlib
 import errno
+import re
 from collections.abc import Iterator, Sequence
 
 # Other failures of I/O may pass, so they keep the exit status after which a launcher tries again.
 WRONG_PATH = ("ENOENT", "EEXIST", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ELOOP")
 NOT_ALLOWED = ("EACCES", "EPERM", "EROFS")
+# Control characters, line breaks, overrides of the text's direction, and bytes that are not UTF-8.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class CaperaError(Exception):
@@ -23,6 +26,9 @@ class InputError(CaperaError):
 
 class MediaError(InputError):
     """One video, photo or feature file cannot be read; the others may be fine."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class RunStopped(CaperaError):
@@ -69,13 +75,22 @@ def own_errors() -> Iterator[None]:
         raise
 
 
-def refuse_if(condition: object, message: str) -> None:
+def damaged(path: object) -> InputError:
+    """For a file of a workdir or an export, which nothing can make again."""
+    return InputError(f"{printable(path)} is cut off or damaged. Restore it from a copy.")
 
+
+def refuse_if(condition: object, message: str) -> None:
     if condition:
         raise InputError(message)
 
 
+def printable(text: object) -> str:
+    """On one line, with escapes for what a terminal would obey. A file's name may hold anything."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def some(names: Sequence[object], most: int = 5) -> str:
     """The first few names, for a message: "a, b, c and 12 more"."""
-    shown = ", ".join(str(name) for name in names[:most])
+    shown = ", ".join(map(printable, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

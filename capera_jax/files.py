@@ -52,7 +52,12 @@ def in_bucket(path: Path) -> bool:
 
 def digest(value: Any) -> str:
     """A short, stable name for anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return bytes_digest(json.dumps(value, sort_keys=True).encode())
+
+
+def bytes_digest(content: bytes | memoryview) -> str:
+    """As `file_digest` gives for a file that holds it."""
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:

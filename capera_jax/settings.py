@@ -120,6 +120,7 @@ class DecodeSettings(Group):
     temperature: PositiveFloat = 0.7
     batch_size: PositiveInt = 32
     window: NonNegativeFloat = 5.0
+    frame_folders: bool = False
 
 
 class MeshSettings(Group):

@@ -5,7 +5,9 @@ from fractions import Fraction
 
 import av
 import numpy as np
+import pytest
 
+from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
 from capera_jax.media.video import Video
 
@@ -99,3 +101,27 @@ def sample_frames(media, start, end, count, size, resample):
     """The frames that a model would see of a span."""
     with Video(media) as video:
         return Sampling(count, size, resample).clip(video, start, min(end, video.duration))
+
+
+def assert_plays(media, count, rate=10, **options):
+    """Every frame in turn, then jumps both ways, then past the end."""
+    order = [*range(min(count, 15)), *(round(f * (count - 1)) for f in (0.9, 0.3, 0.65, 0, 1, 0.5))]
+    with Video(media) as video:
+        assert video.duration == pytest.approx(count / rate, abs=0.002)
+        times = [*((n + 0.5) / rate for n in order), 1e6]
+        shown = [number_of(frame, **options) for frame in video.frames(times, 40, "bicubic")]
+        assert shown == [*order, count - 1]
+        video.check()
+
+
+def refusal(media):
+    with pytest.raises(MediaError) as error, Video(media, name="flight.mp4") as video:
+        video.check()
+    assert str(error.value).startswith("flight.mp4: ") and "\n" not in str(error.value)
+    return str(error.value)
+
+
+def saved(image, format, **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()

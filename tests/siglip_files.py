@@ -7,7 +7,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-COLOURS = ["red", "green", "blue", "white"]
+COLOURS = ["red", "green", "blue", "yellow"]
 WIDTH = 16
 
 

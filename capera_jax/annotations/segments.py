@@ -8,6 +8,7 @@ from typing import Any
 
 from capera_jax.annotations.documents import read_json
 from capera_jax.errors import InputError, MediaError
+from capera_jax.media.finding import FEATURE_SUFFIXES, shortened
 
 Span = tuple[float, float]
 
@@ -44,7 +45,9 @@ class SegmentsFile:
     def of(self, path: Path) -> Segments:
         entry = self.content
         if isinstance(entry, dict) and "timestamps" not in entry:
-            names = (str(path), path.name, path.stem, f"v_{path.stem}")
+            names: tuple[str, ...] = (str(path), path.name, path.stem, f"v_{path.stem}")
+            if path.suffix.lower() in FEATURE_SUFFIXES:  # Extractors add to a video's name.
+                names += tuple(shortened(path.stem))
             entry = next((entry[name] for name in names if name in entry), None)
             if entry is None:
                 raise MediaError(f"{path}: {self.name} lists no segments under {path.stem!r}.")

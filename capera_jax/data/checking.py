@@ -1,14 +1,14 @@
 """Reads each file of a listing once, to learn its content and whether it can be used."""
 
-import hashlib
 from pathlib import Path
 
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.index import Problem, Record
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, Unseen
 from capera_jax.errors import MediaError
-from capera_jax.files import file_digest
+from capera_jax.files import bytes_digest, digest, file_digest
 from capera_jax.media.feature_files import read_features
+from capera_jax.media.frame_folders import FrameFolder, frames_in, lasting
 from capera_jax.media.video import Media, Video
 
 _LATE_SECONDS = 1.0  # Annotations overrun a little; an event later than this is a mistake.
@@ -30,7 +30,8 @@ def check_entry(listing: Listing, split: str, entry: Entry) -> tuple[Record, byt
                 path = listing.root / link.path
                 if listing.features:
                     return _feature_record(entry, link, path), b""
-                return Record(_video_example(entry, path, str(path)), link.path), b""
+                media = lasting(path, entry.duration or 0)
+                return Record(_video_example(entry, media, str(path)), link.path), b""
     except MediaError as error:
         return Problem(split, entry.id, str(error))
 
@@ -46,16 +47,16 @@ def _video_example(entry: Entry, media: Media, name: str) -> Example:
         Event(min(event.start, duration), min(event.end, duration), event.captions)
         for event in entry.events
     )
-    digest = _digest(media) if isinstance(media, bytes) else file_digest(media)
-    return Example(entry.id, digest, duration, events, entry.label)
+    return Example(entry.id, _media_digest(media), duration, events, entry.label)
+
+
+def _media_digest(media: Media) -> str:
+    if isinstance(media, FrameFolder):
+        return digest([media.duration, *map(file_digest, frames_in(media.path))])
+    return bytes_digest(media) if isinstance(media, bytes) else file_digest(media)
 
 
 def _feature_record(entry: Entry, link: Link, path: Path) -> Record:
     features = read_features(path, link.group)
-    example = Example(entry.id, _digest(features.data), entry.duration or 0, entry.events)
+    example = Example(entry.id, bytes_digest(features.data), entry.duration or 0, entry.events)
     return Record(example, link.path, link.group, *features.shape)
-
-
-def _digest(content: bytes | memoryview) -> str:
-    """As `file_digest` gives for a file that holds it."""
-    return hashlib.sha256(content).hexdigest()[:16]

@@ -33,6 +33,7 @@ from capera_jax.data.sources.synthetic import list_synthetic
 from capera_jax.derived import Derived
 from capera_jax.errors import InputError, some
 from capera_jax.media.feature_files import Features, read_features
+from capera_jax.media.frame_folders import lasting
 from capera_jax.media.video import Media
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class DataSpec:
     validation: bool = True  # False: what would be carved from train stays in it.
     scene: str = "clips"  # This and `examples` are for `synthetic`.
     examples: int = 2048
+    fps: float = 30.0  # Of a `folder`'s clips that are folders of frames.
     captions_only: bool = False  # No training video is opened, and the others may be absent.
 
     @property
@@ -68,7 +70,7 @@ SOURCES = {
         carves_validation=True,
     ),
     "activitynet": Source(lambda spec, _: list_activitynet(spec.path), carves_validation=True),
-    "folder": Source(lambda spec, _: list_folder(spec.path)),
+    "folder": Source(lambda spec, _: list_folder(spec.path, spec.fps)),
     "synthetic": Source(lambda spec, _: list_synthetic(spec.scene, spec.examples)),
 }
 
@@ -103,9 +105,10 @@ class Split:
         return vars(self) | {"_tfds_records": None}
 
     def media(self, i: int) -> Media:
-        """A clip's encoded bytes, or the path of a long video."""
-        if path := self._record(i).path:
-            return self._root / path
+        """A clip's encoded bytes, or where a long video or a folder of frames lies."""
+        record = self._record(i)
+        if record.path:
+            return lasting(self._root / record.path, record.example.duration)
         with _opening:
             if self._tfds_records is None:
                 from capera_jax.data.builders import data_source  # Imports TFDS, which is slow.
@@ -158,7 +161,7 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
     if spec.name == "folder":  # It may be of any size, so it is listed only when it has changed.
         root, references = folder_root(spec.path), {}
         if not key:
-            state = folder_state(spec.path, listing, derived), spec.captions_only
+            state = folder_state(spec.path, listing, derived), spec.captions_only, spec.fps
             key = derived.of("folders").value("key", lambda: _key(listing()), *state)
     else:
         root, references = listing().root, listing().references

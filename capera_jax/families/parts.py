@@ -93,6 +93,7 @@ class Parts:
             per_frame=getattr(self.backbone, "per_frame", False),
             cache_dir=self.cache_dir,
             skip_bad=data.skip_bad,
+            frame_folders=self.settings.decode.frame_folders,
         )
 
     def decoder(self, vocabulary_size: int, encoder: nn.Module, inputs: Any) -> nn.Module:

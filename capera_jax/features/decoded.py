@@ -20,7 +20,9 @@ from capera_jax.errors import InputError, MediaError, some
 from capera_jax.features.cache import Cache, Job
 from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.media.arrays import ArrayVideo
-from capera_jax.media.finding import find_media
+from capera_jax.media.blank import Watched
+from capera_jax.media.finding import FEATURE_SUFFIXES, find_media
+from capera_jax.media.frame_folders import at_rate, folders_for_frames
 from capera_jax.media.sampling import WINDOWS_AT_ONCE, Footage, Frames, Sampling, pieces
 from capera_jax.media.video import Video
 from capera_jax.threads import read_ahead
@@ -39,20 +41,27 @@ class Decoded:
     per_frame: bool
     cache_dir: Path
     skip_bad: bool
+    frame_folders: bool = False  # Whether a folder's photos are the frames of one clip.
 
     def find(self, paths: Sequence[Path]) -> list[Path]:
         if found := find_media(paths):
-            return found
+            return folders_for_frames(found, paths) if self.frame_folders else found
         raise InputError(f"There is no video or photo in {some(paths) or 'an empty list'}.")
 
+    @contextlib.contextmanager
     def open(
         self, path: Path, array: np.ndarray | None, fps: float, duration: float | None
-    ) -> contextlib.AbstractContextManager[Footage]:
+    ) -> Iterator[Watched]:
         if array is not None:
-            return contextlib.nullcontext(ArrayVideo(array, fps, str(path)))
-        if path.suffix.lower() == ".npy":
+            yield Watched(ArrayVideo(array, fps, str(path)))
+        elif path.suffix.lower() in FEATURE_SUFFIXES:
             raise MediaError(f"{path}: this model reads video, not features.")
-        return Video(path, name=str(path))
+        else:
+            with Video(at_rate(path, self.sampling.fps)) as video:
+                yield Watched(video)
+
+    def is_blank(self, footage: Watched, span: Span) -> bool:
+        return footage.was_blank(*span)
 
     def clips(self, footage: Footage, spans: Sequence[Span]) -> Generator[np.ndarray, None, None]:
         with _in_order(lambda span: self.sampling.clip(footage, *span), spans) as clips:

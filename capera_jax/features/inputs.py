@@ -36,6 +36,9 @@ class Inputs(Protocol):
     ) -> AbstractContextManager[Any]:
         """Footage, with a `duration`. With an array, `path` only names it."""
 
+    def is_blank(self, footage: Any, span: Span) -> bool:
+        """Whether what `clips` or `rows` has read of this span showed nothing."""
+
     def clips(self, footage: Any, spans: Sequence[Span]) -> Generator[np.ndarray, None, None]: ...
 
     def count_rows(self, footage: Any) -> int: ...

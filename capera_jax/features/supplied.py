@@ -44,7 +44,7 @@ class Supplied:
         if not any(path.suffix.lower() in FEATURE_SUFFIXES for path in found):
             raise InputError(
                 "This model was trained on supplied features, so it cannot read video.\n"
-                f"Give .npy files of shape (rows, {self.width}), made as those were."
+                f"Give .npy files of shape (rows, {self.width}), or .npz, made as those were."
             )
         return found
 
@@ -65,6 +65,9 @@ class Supplied:
             )
         duration = duration or self._seconds(len(rows))
         return contextlib.nullcontext(TimedRows(np.asarray(rows, np.float32), duration))
+
+    def is_blank(self, footage: TimedRows, span: Span) -> bool:
+        return False  # Features do not tell.
 
     def clips(self, footage: TimedRows, spans: Sequence[Span]) -> Generator[Rows, None, None]:
         return (self._clip(footage, *span) for span in spans)

@@ -7,12 +7,13 @@ from typing import Any, BinaryIO
 import av
 from av.container import InputContainer
 from av.stream import Disposition
+from PIL import Image, ImageSequence
 
 MAX_PIXELS = 150_000_000  # 8K video has 33 million; a drone's largest photos, 100 million.
 
-# Self-contained formats only: playlists and concat scripts name other files and URLs. The audio
-# formats are here so that the message can say what such a file is.
-_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,gif,h264,hevc,mp3,wav,flac,aac"
+# Self-contained formats only: playlists and concat scripts name other files and URLs.
+_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,gif,h264,hevc,mjpeg,mpjpeg"
+_SOUND_FORMATS = "mp3,wav,flac,aac"  # So that the message can say what such a file is.
 _MATROSKA_START, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 # Before version 19, which needs Python 3.12, PyAV refuses tags that are not UTF-8 unless told.
@@ -26,7 +27,7 @@ class Unreadable(Exception):
 def open_video(file: BinaryIO) -> tuple[InputContainer, av.VideoStream]:
     """The container, at its start, and the stream that holds the footage."""
     file.seek(0)
-    options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+    options = {"format_whitelist": f"{_FORMATS},{_SOUND_FORMATS}", "protocol_whitelist": "none"}
     try:
         container = av.open(
             file,
@@ -57,6 +58,8 @@ def check_whole(file: BinaryIO) -> None:
         raise Unreadable("the file is empty")
     file.seek(0)
     head = file.read(256).ljust(256, b"\0")
+    if head.startswith(b"GIF8") and not _is_whole_gif(file):
+        raise Unreadable("cut off in the middle of a frame; copy it again")
     if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide"):
         declared = _mp4_size(file, size)
     elif head.startswith(_MATROSKA_START):
@@ -100,9 +103,25 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
         position += length
         if kind in (b"mdat", b"moov", b"moof"):
             end = position
-    if b"mdat" in kinds and end <= size and not kinds & {b"moov", b"meta"}:
-        raise Unreadable("cut off before its index, as when a recording is interrupted")
+    if b"mdat" in kinds and not kinds & {b"moov", b"meta"}:
+        raise Unreadable(
+            "cut off before its index, as a recorder leaves a file when it loses power. If the "
+            "original plays, copy it again; if not, a repair tool such as untrunc may save it"
+        )
     return end
+
+
+def _is_whole_gif(file: BinaryIO) -> bool:
+    """Some writers leave out the trailer or add to it, so without one every frame is tried."""
+    file.seek(-2, io.SEEK_END)
+    if file.read() == b"\0;":
+        return True
+    try:
+        for frame in ImageSequence.Iterator(Image.open(file, formats=["GIF"])):
+            frame.load()
+    except (OSError, IndexError, ValueError, struct.error, Image.DecompressionBombError):
+        return False
+    return True
 
 
 def _matroska_size(head: bytes) -> int:

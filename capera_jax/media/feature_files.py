@@ -1,5 +1,8 @@
-"""Reads features that someone else computed: `.npy` files, or the groups of an HDF5 file."""
+"""Reads someone else's features: `.npy` and `.npz` files, or the groups of an HDF5 file."""
 
+import zipfile
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +14,15 @@ from capera_jax.errors import MediaError
 from capera_jax.media import npy
 
 Features = Float32[np.ndarray, "rows width"]
+_USUAL_NAMES = ("features", "feature", "feats", "feat", "embeddings", "embedding")
 
 
 def read_features(path: Path, group: str | None = None) -> Features:
-    """One video's features, from a `.npy` file or from `group` of an HDF5 file."""
+    """One video's features, from a NumPy file or from `group` of an HDF5 file."""
     name = f"{path}" if group is None else f"{path}, {group}"
     try:
-        array = _read_npy(Path(path)) if group is None else _read_group(path, group)
-    except (OSError, EOFError, KeyError, ValueError) as error:
+        array = _read_numpy(Path(path)) if group is None else _read_group(path, group)
+    except (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise MediaError(f"{name}: {getattr(error, 'strerror', None) or error}.") from None
     if array.ndim > 2:  # Extractors leave a batch axis, or pooled axes, of length one.
         array = array.squeeze()
@@ -42,14 +46,28 @@ def hdf5_groups(path: Path) -> list[str]:
         raise MediaError(f"{path}: not a whole HDF5 file ({error}). Copy it again.") from None
 
 
-def _read_npy(path: Path) -> np.ndarray:
+def _read_numpy(path: Path) -> np.ndarray:
     with path.open("rb") as file:
-        if file.read(6) != b"\x93NUMPY":
-            raise ValueError("not a .npy file; save one array with numpy.save")
+        start = file.read(6)
+    if not start.startswith((b"\x93NUMPY", b"PK")):
+        raise ValueError("not a .npy file; save one array with numpy.save")
     try:
-        return npy.load(path)
-    except ValueError as error:
+        if not start.startswith(b"PK"):
+            return npy.load(path)
+        arrays = npy.load_archive(path)
+    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"cut off, or not a plain array ({error})") from None
+    return _features_among(arrays)
+
+
+def _features_among(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Extractors also store times, or the frame rate."""
+    named = [name for name in arrays if name.lower() in _USUAL_NAMES]
+    tables = [name for name, array in arrays.items() if array.ndim >= 2]
+    chosen = named or tables or list(arrays)
+    if len(chosen) != 1:
+        raise ValueError(f"expected one array, or one called features; found {list(arrays)}")
+    return arrays[chosen[0]]
 
 
 def _read_group(path: Path, group: str) -> np.ndarray:

@@ -1,14 +1,27 @@
 """Finds the videos, photos and feature files under a folder."""
 
+import logging
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-_VIDEO_TYPES = "3gp avi flv gif h264 h265 m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv"
-VIDEO_SUFFIXES = frozenset(f".{name}" for name in _VIDEO_TYPES.split())
-PHOTO_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
-FEATURE_SUFFIXES = frozenset({".npy"})
+from capera_jax.errors import some
+
+log = logging.getLogger(__name__)
+
+
+def _suffixes(types: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in types.split())
+
+
+VIDEO_SUFFIXES = _suffixes(
+    "3gp avi flv gif h264 h265 hevc m2t m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts mxf ogv ts "
+    "vob webm wmv"
+)
+PHOTO_SUFFIXES = _suffixes("apng avif bmp heic heif hif jfif jpeg jpg png tif tiff webp")
+FEATURE_SUFFIXES = _suffixes("npy npz")
+RAW_SUFFIXES = _suffixes("3fr arw cr2 cr3 dng gpr iiq nef orf raf rw2")  # These are not read.
 
 _SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "@eaDir", "System Volume Information")
 # A folder of cached features, named for its format and key. It may hold `.npy` files, which nothing
@@ -23,7 +36,10 @@ def find_media(
     found: list[Path] = []
     for path in map(Path, paths):
         if path.is_dir():
-            found += sorted(file for file in walk(path) if file.suffix.lower() in suffixes)
+            files = sorted(walk(path))
+            wanted = [file for file in files if file.suffix.lower() in suffixes]
+            _warn_of_raw_photos(files, wanted)
+            found += wanted
         else:
             found.append(path)
     return found
@@ -40,6 +56,19 @@ def walk(root: Path) -> Iterator[Path]:
         visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if not _is_passed_over(name))
         yield from (Path(folder, name) for name in names if not name.startswith("."))
+
+
+def shortened(stem: str) -> list[str]:
+    """What a name may be without an ending that a tool added: v_a_rgb gives v_a, then v."""
+    return [stem[: mark.start()] for mark in re.finditer(r"(?<=.)[_.\- ]", stem)][::-1]
+
+
+def _warn_of_raw_photos(files: list[Path], wanted: list[Path]) -> None:
+    """Cameras often save a JPEG beside each, and then nothing is missed."""
+    covered = {file.with_suffix("") for file in wanted}
+    raw = (file for file in files if file.suffix.lower() in RAW_SUFFIXES)
+    if missed := [file for file in raw if file.with_suffix("") not in covered]:
+        log.warning("Raw photos are passed over: %s. Export them as JPEG.", some(missed, 3))
 
 
 def _is_passed_over(folder: str) -> bool:

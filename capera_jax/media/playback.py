@@ -1,5 +1,6 @@
 """Finds the frame that shows at a time, trusting a file's timestamps only as far as they hold."""
 
+import io
 import itertools
 import logging
 import math
@@ -18,6 +19,8 @@ _MAX_GAP = 600.0  # Seconds between frames. More is a broken timestamp, not a pa
 _MAX_DAMAGED = 12  # Frames in a row that may fail to decode.
 _ROUNDING = 6e-4  # Matroska rounds times to milliseconds.
 _INDEXED = ("avi", "matroska", "mov")  # Other formats list only the places already visited.
+_JOINABLE = ("mpegts", "mpeg")  # Recordings that can be put end to end as they are.
+_PROBES, _PROBE_BYTES = 64, 128 << 10  # The stretches of such a file in which a join is sought.
 
 
 class _Shown(NamedTuple):
@@ -106,9 +109,30 @@ class Playback:
             self._step = step
             first = min(head)[0]
             last, length = max(head) if whole else self._last_span(first)
-            if last >= max(head)[0]:
+            if last >= max(head)[0] and not self._is_joined():
                 return first, last + (length if step / 2 < length < _MAX_GAP else step)
         return 0.0, self._start_counting() * self._step
+
+    def _is_joined(self) -> bool:
+        """Whether the clock starts again, or leaps, somewhere between the file's ends."""
+        if self._container.format.name not in _JOINABLE:
+            return False
+        gaps = [later - earlier for earlier, later in itertools.pairwise(self._probed_stamps())]
+        usual = statistics.median_high(sorted(gaps)[-_PROBES:] or [0])  # From probe to probe.
+        return any(not -1 < gap < _MAX_GAP + 10 * usual for gap in gaps)
+
+    def _probed_stamps(self) -> Iterator[float]:
+        """Moves the file under the demuxer, since seeking by time needs the clock to be sound."""
+        self.close()
+        last = self._file.seek(0, io.SEEK_END) - _PROBE_BYTES
+        places = (last * probe // _PROBES for probe in range(1, _PROBES + 1))
+        self._reopen()
+        enough = self._file.tell() + _PROBE_BYTES
+        for packet in self._packets():
+            if packet.dts is not None:
+                yield packet.dts * self._tick
+            if (here := self._file.tell()) > enough:
+                enough = self._file.seek(max(next(places, here), here)) + _PROBE_BYTES
 
     def _usual_step(self, stamps: list[float]) -> float | None:
         """The usual time between frames, or None if the timestamps make no sense."""

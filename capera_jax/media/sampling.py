@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import UInt8
 
-from capera_jax.media.arrays import ArrayVideo
+from capera_jax.media.blank import Watched
 from capera_jax.media.video import Video, clip_times
 
 Frames = UInt8[np.ndarray, "frames size size 3"]
-Footage = Video | ArrayVideo
+Footage = Video | Watched
 WINDOWS_AT_ONCE = 32  # A long video is decoded in pieces of this many windows.
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import threading
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
@@ -12,16 +11,17 @@ import av
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 from jaxtyping import UInt8
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-from capera_jax.errors import MediaError
-from capera_jax.media.containers import MAX_PIXELS, Unreadable, check_resolution, check_whole
+from capera_jax.errors import MediaError, printable
+from capera_jax.media.containers import Unreadable, check_whole
+from capera_jax.media.frame_folders import FrameFolder
 from capera_jax.media.playback import Playback
+from capera_jax.media.slides import Slides
 
-Media = bytes | Path
+Media = bytes | Path | FrameFolder
 Frame = UInt8[np.ndarray, "size size 3"]
 
-_PHOTO_FORMATS = ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
 _DECODE_ALL_SECONDS = 30
 _EXACT_COLOURS = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
@@ -55,49 +55,54 @@ class Video:
 
     def __init__(self, media: Media, name: str | None = None, alone: bool = True) -> None:
         """A video that is read `alone` is decoded on all cores; one of many takes one core."""
-        self.name = name or ("the clip" if isinstance(media, bytes) else str(media))
-        self._source: Image.Image | Playback
+        self.name = printable(name or ("the clip" if isinstance(media, bytes) else media))
         self._in_use, self._closed = threading.Lock(), False
         with self._reading(), contextlib.ExitStack() as stack:
-            file = stack.enter_context(_open(media))
-            check_whole(file)
-            if photo := _read_photo(file):
-                self._source, self.duration, self.sides = photo, 0.0, photo.size
-            else:
-                self._source = Playback(file, self.name, threaded=alone)
-                stack.callback(self._source.close)
-                self.duration = self._source.duration
-                first = self._source.at(0)
+            self._source = self._open_source(media, alone, stack)
+            self.duration, first = self._source.duration, self._source.at(0)
+            self.sides = first.width, first.height
+            if isinstance(first, av.VideoFrame):
                 self._orientation = _Orientation.of(first)
-                stored = first.width, first.height
-                self.sides = stored[::-1] if self._orientation.transpose else stored
+                self.sides = self.sides[::-1] if self._orientation.transpose else self.sides
             self._resources = stack.pop_all()
+
+    def _open_source(
+        self, media: Media, alone: bool, stack: contextlib.ExitStack
+    ) -> Slides | Playback:
+        if isinstance(media, FrameFolder):
+            return Slides.of_folder(media)
+        file = stack.enter_context(_open(media))
+        check_whole(file)
+        if slides := Slides.of_file(file, self.name):
+            return slides
+        return stack.enter_context(contextlib.closing(Playback(file, self.name, threaded=alone)))
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
         """The frame on screen at each time, in seconds from the first, resized without a crop."""
-        if isinstance(self._source, Image.Image):
-            pixels = resize(self._source, size, resample)
-            yield from (pixels.copy() for _ in times)
-            return
         scaler, shown = VideoReformatter(), None
         how = Interpolation[resample.upper()] | _EXACT_COLOURS
+
+        def resized(frame: Image.Image | av.VideoFrame) -> Frame:
+            if isinstance(frame, Image.Image):
+                return resize(frame, size, resample)
+            rgb = scaler.reformat(frame, size, size, "rgb24", interpolation=how, threads=1)
+            return self._orientation.upright(rgb.to_ndarray())
+
         for time in times:
             with self._reading():
                 frame = self._source.at(time)
                 if frame is not shown:
-                    rgb = scaler.reformat(frame, size, size, "rgb24", interpolation=how, threads=1)
-                    shown, pixels = frame, self._orientation.upright(rgb.to_ndarray())
+                    shown, pixels = frame, resized(frame)
             yield pixels.copy()
 
     def check(self) -> None:
         """Looks for damage: in every frame of a clip, and at a few places in a long video."""
-        if isinstance(self._source, Playback):
-            with self._reading():
-                if self.duration <= _DECODE_ALL_SECONDS:
-                    self._source.decode_all()
-                else:
-                    for time in np.linspace(0, self.duration, 5):
-                        self._source.at(time)
+        with self._reading():
+            if self.duration <= _DECODE_ALL_SECONDS:
+                self._source.decode_all()
+            else:
+                for time in np.linspace(0, self.duration, 5):
+                    self._source.at(time)
 
     def close(self) -> None:
         """Safe while another thread reads ahead: it waits for that thread's frame."""
@@ -133,34 +138,10 @@ def resize(image: Image.Image, size: int, resample: str) -> Frame:
     return np.array(image.resize((size, size), Image.Resampling[resample.upper()]))
 
 
-def _open(media: Media) -> BinaryIO:
+def _open(media: bytes | Path) -> BinaryIO:
     if isinstance(media, bytes):
         return io.BytesIO(media)
     path = Path(media)
     if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
         raise Unreadable("not an ordinary file")
     return path.open("rb")
-
-
-def _read_photo(file: BinaryIO) -> Image.Image | None:
-    """The photo, upright and in RGB, or None if the file is not one."""
-    file.seek(0)
-    try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image: Image.Image = Image.open(file, formats=_PHOTO_FORMATS)
-        check_resolution(*image.size)
-        image.draft(None, (1024, 1024))  # A large JPEG decodes several times faster.
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-    except UnidentifiedImageError:
-        return None
-    except Image.DecompressionBombError:
-        limit = f"{MAX_PIXELS // 10**6} megapixels"
-        raise Unreadable(f"over the limit of {limit}; scale it down") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise Unreadable(f"the photo is cut off or damaged ({error})") from None
-    if image.mode in ("I", "F"):
-        raise Unreadable("its 32-bit values have no set range; save it with 8 or 16 bits")
-    if image.mode.startswith("I;16"):  # Pillow would clip these to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image.convert("RGB")

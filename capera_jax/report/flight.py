@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from capera_jax.media.finding import FEATURE_SUFFIXES
+from capera_jax.media.frame_folders import at_rate
 from capera_jax.report.page import render
 from capera_jax.report.strips import FRAMES, Strip, strips
 from capera_jax.report.timeline import Timeline, timeline
@@ -26,8 +27,11 @@ def _has_frames(caption: Caption) -> bool:
     return Path(caption.file).suffix.lower() not in FEATURE_SUFFIXES
 
 
-def flight_page(captions: Sequence[Caption]) -> str:
-    """Every caption is listed. With many, each gets fewer frames, and then only some get one."""
+def flight_page(captions: Sequence[Caption], fps: float = 30.0) -> str:
+    """Every caption is listed. With many, each gets fewer frames, and then only some get one.
+
+    `fps` is the rate of any clip that is a folder of frames.
+    """
     visible = [row for row, caption in enumerate(captions) if _has_frames(caption)]
     count = min(max(MAX_FRAMES // max(len(visible), 1), 1), FRAMES)
     spread = np.linspace(0, len(visible) - 1, min(len(visible), MAX_FRAMES))
@@ -36,7 +40,8 @@ def flight_page(captions: Sequence[Caption]) -> str:
     for file, group in itertools.groupby(range(len(captions)), lambda row: captions[row].file):
         spans = {row: (captions[row].start, captions[row].end) for row in group}
         wanted = [row for row in spans if row in pictured]
-        made = strips(Path(file), file, [spans[row] for row in wanted], count) if wanted else []
+        media = at_rate(Path(file), fps)
+        made = strips(media, file, [spans[row] for row in wanted], count) if wanted else []
         strip_of = dict(zip(wanted, made, strict=True))
         rows = [(captions[row], strip_of.get(row, Strip())) for row in spans]
         if any(end for _, end in spans.values()):

@@ -15,13 +15,14 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.annotations.segments import SegmentsFile, Span, windows
-from capera_jax.decoding.predictor import HostContexts
+from capera_jax.decoding.predictor import HostContexts, Said
 from capera_jax.errors import InputError, MediaError, own_errors, refuse_if
 from capera_jax.report.transcripts import Caption
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides
 
 Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
+BLANK = Said("[blank footage]", 0.0)  # In the place of what the model would invent.
 
 
 @own_errors()
@@ -131,7 +132,7 @@ class Captioner:
         The arguments are those of `caption`.
         """
         requests = self._requests(paths, window, segments, fps)
-        batches = [contexts for request in requests for _, contexts in self._encode(request)]
+        batches = [contexts for request in requests for *_, contexts in self._encode(request)]
         return np.concatenate(batches).astype(np.float32)
 
     @own_errors()
@@ -162,8 +163,8 @@ class Captioner:
                     found += [(path, None) for path in self.find(source)]
         return [Request(path, array, fps, window, listed) for path, array in found]
 
-    def _encode(self, request: Request) -> Iterator[tuple[Sequence[Span], HostContexts]]:
-        """A few spans at a time, with their contexts."""
+    def _encode(self, request: Request) -> Iterator[tuple[list[Span], list[bool], HostContexts]]:
+        """A few spans at a time, whether each is blank, and their contexts."""
         family, predictor, path = self._assembly.family, self._assembly.predictor, request.path
         segments = request.listed.of(path) if request.listed else None
         stated = segments.duration if segments else None
@@ -176,15 +177,19 @@ class Captioner:
             with contextlib.closing(family.stream(footage, spans, predictor.shards)) as batches:
                 for inputs, places in batches:
                     contexts, carry = predictor.encode(self._variables, inputs, carry)
-                    yield spans[done : done + len(places)], contexts[places]
+                    ready = spans[done : done + len(places)]
+                    blank = [self._inputs.is_blank(footage, span) for span in ready]
+                    yield ready, blank, contexts[places]
                     done += len(places)
 
     def _candidates(self, request: Request, count: int) -> Iterator[list[Caption]]:
-        for spans, contexts in self._encode(request):
+        for spans, blanks, contexts in self._encode(request):
             ranked = self._assembly.predictor.describe(self._variables, contexts, count)
-            for (start, end), said in zip(spans, ranked, strict=True):
+            for (start, end), blank, said in zip(spans, blanks, ranked, strict=True):
                 place = str(request.path), round(start, 3), round(end, 3)
-                yield [Caption(*place, text, logprob) for text, logprob in said]
+                yield [
+                    Caption(*place, text, logprob) for text, logprob in ([BLANK] if blank else said)
+                ]
 
 
 def _as_list(paths: Any) -> list[Any]:

@@ -56,6 +56,7 @@ def open_dataset(family: Family) -> Dataset:
         validation=data.validation,
         scene=data.scene,
         examples=data.examples,
+        fps=data.fps,
         captions_only=not family.opens_training_media,
     )
     open_set = partial(datasets.prepare, spec, family.parts.cache_dir)

@@ -138,7 +138,7 @@ class Scorer:
             "seed": settings.seed,
             "frames": None if supplied else settings.data.frames,
             "encoder_weights": None if supplied else settings.encoder.weights,
-        } | settings.decode.model_dump(exclude={"batch_size", "window"})
+        } | settings.decode.model_dump(exclude={"batch_size", "window", "frame_folders"})
 
     def _write_report(
         self, variables: Variables, scores: Scores, predictions: Sequence[Prediction], output: Path

@@ -4,13 +4,14 @@ import pickle
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 from capera_jax.annotations.records import Event
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.errors import InputError
 from capera_jax.features.cache import Cache
-from tests.footage import encode
-from tests.prepared import ids
+from tests.footage import encode, picture
+from tests.prepared import ids, shown
 
 
 def write_timelines(source):
@@ -99,3 +100,34 @@ def test_bad_features_stop_preparation(source, load):
     np.save(source / "v_1.npy", np.ones((3, 6)))
     with pytest.raises(InputError, match="5 in v_0, 6 in v_1"):
         load("activitynet")
+
+
+@pytest.mark.parametrize("name", ["{}_rgb.npy", "{}.mp4.npy", "{}.npz", "{}-i3d_32.npz"])
+def test_feature_files_are_found_under_an_extractors_names(name, source, load):
+    arrays = write_timelines(source)
+    for key, array in (arrays | {"v_1_b": np.ones((1, 5))}).items():  # The last is not annotated.
+        if name.endswith("npz"):
+            np.savez(source / name.format(key), features=array, fps=30)
+        else:
+            np.save(source / name.format(key), array)
+    dataset = load("activitynet")
+    assert dataset.left_out == {"train": ["v_3"], "val": [], "test": ["v_t1"]}
+    for split in dataset.splits.values():
+        assert [*map(split.rows, range(len(split)))] == [len(arrays[key]) for key in ids(split)]
+
+
+def test_two_sets_of_feature_files_are_not_mixed(source, load):
+    for key, array in write_timelines(source).items():
+        for stream in ("rgb", "flow"):
+            np.save(source / f"{key}_{stream}", array)
+    with pytest.raises(InputError, match="names end in _flow, _rgb"):
+        load("activitynet")
+
+
+def test_a_folder_of_frames_lasts_as_annotated(source, load):
+    write_timelines(source)
+    (folder := source / "rawframes/v_t0").mkdir(parents=True)
+    for number in (1, 2, 10):
+        Image.fromarray(picture(number)).save(folder / f"img_{number}.png")
+    test = load("activitynet").splits["test"]
+    assert (ids(test), test.media(0), shown(test, 0)) == (["v_t0"], (folder, 2), 1)

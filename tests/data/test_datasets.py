@@ -17,7 +17,7 @@ from capera_jax.data.datasets import SOURCES, DataSpec, Source, prepare
 from capera_jax.data.sources import capera
 from capera_jax.data.sources.listing import Entry, Listing, media_file
 from capera_jax.errors import InputError, RunStopped
-from tests.footage import clip, encode, picture
+from tests.footage import clip, encode, number_of, picture, sample_frames
 from tests.prepared import shown
 
 
@@ -43,6 +43,19 @@ def test_folder_holds_clips_photos_and_long_videos(source, load):
     assert val.examples[0].events == (Event(0, 0, ("roof",)),) and shown(val, 0) == 9
     assert test.examples[0].events == (Event(0, 1, ("takes off",)), Event(2, 3, ("lands",)))
     assert test.media(0) == source / "f.mp4"
+
+
+def test_a_folder_of_frames_is_a_clip_at_the_stated_rate(source, load):
+    write_folder(source, 0, [{"file_name": "clip/", "split": "train", "text": "a boat"}])
+    (source / "clip").mkdir()
+    for number in (1, 2, 10):
+        Image.fromarray(picture(number)).save(source / f"clip/{number}.png")
+    usual, slow = load("folder"), load("folder", fps=0.5)
+    train = slow.splits["train"]
+    assert [usual.splits["train"].examples[0].duration, train.examples[0].duration] == [0.1, 6]
+    assert [*map(number_of, sample_frames(train.media(0), 0, 6, 3, 40, "bilinear"))] == [1, 2, 10]
+    Image.fromarray(picture(3)).save(source / "clip/2.png")
+    assert len({usual.digest, slow.digest, load("folder").digest}) == 3
 
 
 def write_features(source, arrays, extra=()):

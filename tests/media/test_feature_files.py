@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from capera_jax.errors import MediaError
 from capera_jax.media.feature_files import read_features
+
+ROWS = np.arange(6.0).reshape(2, 3)
 
 
 def test_feature_file_is_read_or_explained(tmp_path):
@@ -21,3 +25,39 @@ def test_feature_file_is_read_or_explained(tmp_path):
         spoil()
         with pytest.raises(MediaError, match=f"a.npy: .*{cause}"):
             read_features(path)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"arr_0": ROWS},
+        {"rgb": ROWS, "fps": 30, "times": np.arange(2)},
+        {"Features": ROWS, "boxes": np.ones((2, 4))},
+    ],
+    ids=lambda arrays: "+".join(arrays),
+)
+def test_an_archive_gives_its_features(arrays, tmp_path):
+    np.savez_compressed(tmp_path / "a.npz", **arrays)
+    assert read_features(tmp_path / "a.npz").tolist() == ROWS.tolist()
+
+
+def test_an_archive_of_two_tables_is_not_guessed_at(tmp_path):
+    np.savez(tmp_path / "a.npz", rgb=ROWS, flow=ROWS)
+    with pytest.raises(MediaError, match=r"one called features; found \['rgb', 'flow'"):
+        read_features(tmp_path / "a.npz")
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.sampled_from([np.save, np.savez, np.savez_compressed]), st.randoms(use_true_random=False))
+def test_a_spoilt_file_gives_rows_or_a_media_error(tmp_path_factory, save, random):
+    path = tmp_path_factory.getbasetemp() / "spoilt"
+    with path.open("wb") as file:
+        save(file, ROWS)
+    content = bytearray(path.read_bytes())
+    content[random.randrange(len(content))] = random.randrange(256)
+    path.write_bytes(content[: random.choice([None, random.randrange(len(content))])])
+    try:
+        rows = read_features(path)
+    except MediaError:
+        return
+    assert rows.ndim == 2 and (save is np.save or rows.tolist() == ROWS.tolist())

@@ -22,7 +22,17 @@ from capera_jax.errors import MediaError
 from capera_jax.media import containers, playback
 from capera_jax.media.finding import find_media
 from capera_jax.media.video import Video, clip_times
-from tests.footage import cell_colours, clip, encode, number_of, picture, sample_frames
+from tests.footage import (
+    assert_plays,
+    cell_colours,
+    clip,
+    encode,
+    number_of,
+    picture,
+    refusal,
+    sample_frames,
+    saved,
+)
 
 os.environ.setdefault("SVT_LOG", "0")
 
@@ -30,30 +40,6 @@ os.environ.setdefault("SVT_LOG", "0")
 def numbers(media, times, **options):
     with Video(media) as video:
         return [number_of(frame, **options) for frame in video.frames(times, 40, "bilinear")]
-
-
-def assert_plays(media, count, rate=10, **options):
-    """Every frame in turn, then jumps both ways, then past the end."""
-    order = [*range(min(count, 15)), *(round(f * (count - 1)) for f in (0.9, 0.3, 0.65, 0, 1, 0.5))]
-    with Video(media) as video:
-        assert video.duration == pytest.approx(count / rate, abs=0.002)
-        times = [*((n + 0.5) / rate for n in order), 1e6]
-        shown = [number_of(frame, **options) for frame in video.frames(times, 40, "bicubic")]
-        assert shown == [*order, count - 1]
-        video.check()
-
-
-def refusal(media):
-    with pytest.raises(MediaError) as error, Video(media, name="flight.mp4") as video:
-        video.check()
-    assert str(error.value).startswith("flight.mp4: ") and "\n" not in str(error.value)
-    return str(error.value)
-
-
-def saved(image, format, **options):
-    file = io.BytesIO()
-    image.save(file, format, **options)
-    return file.getvalue()
 
 
 def silence(container, seconds=1):
@@ -172,9 +158,24 @@ def test_broken_timestamps_give_way_to_counting(change):
     assert_plays(encode(40, "matroska", options={"bf": "0"}, edit=retimed(change)), 40)
 
 
-def test_joined_transport_streams_play_one_after_the_other():
-    parts = [encode([picture(n) for n in range(a, a + 48)], "mpegts") for a in (0, 48)]
-    assert_plays(b"".join(parts), 96)
+@pytest.mark.parametrize("lengths", [(48, 48), (320, 320), (310, 900), (900, 24), (400, 30, 400)])
+@pytest.mark.parametrize("probes", [64, 8], ids=["read whole", "probed"])
+def test_joined_transport_streams_play_one_after_the_other(lengths, probes, monkeypatch):
+    if probes == 8:  # As in a file of gigabytes, most of it is passed over.
+        monkeypatch.setattr(playback, "_PROBES", probes)
+        monkeypatch.setattr(playback, "_PROBE_BYTES", 40_000)
+    edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    parts = [encode([picture(n) for n in range(*edge)], "mpegts") for edge in edges]
+    assert_plays(b"".join(parts), sum(lengths))
+
+
+def test_recordings_that_were_joined_hours_apart_have_no_gap():
+    parts = [range(320), range(320, 640)]
+    times = [[n / 10 + 9000 * (n >= 320) for n in part] for part in parts]
+    media = (
+        encode([*map(picture, p)], "mpegts", times=t) for p, t in zip(parts, times, strict=True)
+    )
+    assert_plays(b"".join(media), 640)
 
 
 @pytest.mark.parametrize("format", ["mp4", "matroska", "avi", "mpegts"])
@@ -312,9 +313,12 @@ def test_photo_is_turned_by_its_exif_orientation(format, tag, turns):
         assert [number_of(frame) for frame in video.frames([0, 5], 40, "bicubic")] == [77, 77]
 
 
-def test_sixteen_bit_photo_keeps_its_shades():
-    media = saved(Image.fromarray(np.full((20, 20), 100 * 257, np.uint16)), "TIFF")
-    assert (cell_colours(sample_frames(media, 0, 0, 1, 20, "bilinear")[0]) == 100).all()
+def test_a_recording_that_lost_power_is_called_so():
+    media = encode(40)
+    unfinished = bytearray(media[: media.rindex(b"moov") - 4])
+    assert "loses power" in refusal(bytes(unfinished[:-50]))
+    struct.pack_into(">I", unfinished, unfinished.index(b"mdat") - 4, 0)
+    assert "loses power" in refusal(bytes(unfinished))
 
 
 @pytest.mark.parametrize("format", ["mp4", "matroska", "avi"])

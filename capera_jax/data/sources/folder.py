@@ -14,13 +14,15 @@ from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing,
 from capera_jax.derived import Derived
 from capera_jax.errors import InputError, some
 from capera_jax.media.finding import FEATURE_SUFFIXES
+from capera_jax.media.frame_folders import seconds_in
 
 
 def folder_root(source: Path) -> Path:
     return source.parent if source.is_file() else source
 
 
-def list_folder(source: Path) -> Listing:
+def list_folder(source: Path, fps: float) -> Listing:
+    """`fps` is the rate of any clip that is a folder of frames."""
     root, videos = folder_root(source), read_annotations(source, metadata)
     features = _holds_features(source, list(videos))
     splits: dict[str, list[Entry]] = {split: [] for split in SPLITS}
@@ -29,7 +31,10 @@ def list_folder(source: Path) -> Listing:
         timed = any(event.end < math.inf for event in video.events)
         media = _media(root, name, link=features or timed)
         events = tuple(map(_without_duration, video.events)) if features else video.events
-        splits[video.split].append(Entry(name, media, events))
+        duration = None
+        if isinstance(media, Link) and (root / media.path).is_dir():
+            duration = seconds_in(root / media.path, fps)
+        splits[video.split].append(Entry(name, media, events, duration=duration))
     return Listing(root, splits, features)
 
 

@@ -1,12 +1,15 @@
 """What a source holds, found out without reading any of its media."""
 
 import os
+import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from capera_jax.annotations.records import Event
 from capera_jax.errors import MediaError
+from capera_jax.files import digest
+from capera_jax.media.frame_folders import photos_in
 
 MAX_CLIP_BYTES = 32 << 20  # A larger file stays where it is.
 
@@ -26,7 +29,7 @@ class Clip:
 
 @dataclass(frozen=True)
 class Link:
-    """A long video or a feature file, which stays in the source folder."""
+    """A long video, a folder of frames or a feature file, which stays in the source folder."""
 
     path: str  # From the source folder, so that the folder can move.
     version: str
@@ -75,6 +78,8 @@ class Listing:
 def stamp(path: str | Path) -> str:
     """The change time also shows a mended permission, and an edit that kept the file's date."""
     status = os.stat(path)  # noqa: PTH116
+    if stat.S_ISDIR(status.st_mode):
+        return digest([(photo.name, stamp(photo)) for photo in photos_in(Path(path))])
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 

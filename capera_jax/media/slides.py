@@ -1,0 +1,74 @@
+"""Footage that is a row of whole pictures: a photo, an animation, or a folder of frames."""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from PIL import Image, ImageSequence
+
+from capera_jax.media import photos
+from capera_jax.media.containers import Unreadable
+from capera_jax.media.frame_folders import FrameFolder, frames_in
+
+_UNSTATED_MS = 100  # Browsers show a frame for so long if its file gives it no time.
+_ROUNDING = 1e-6  # Seconds.
+
+
+class Slides:
+    def __init__(self, picture: Callable[[int], Image.Image], seconds: Sequence[float]) -> None:
+        """`picture(i)` is on screen for `seconds[i]`."""
+        self._picture = functools.lru_cache(1)(picture)
+        *self._starts, end = itertools.accumulate(seconds, initial=0.0)
+        self.duration = round(end, 6)
+
+    @classmethod
+    def of_file(cls, file: BinaryIO, name: str) -> Self | None:
+        """None if it is neither a photo nor an animation."""
+        if not (image := photos.open_picture(file, name)):
+            return None
+        if not photos.is_animated(image):
+            photo = photos.upright(image)
+            return cls(lambda _: photo, [0])
+        animation: Image.Image = image
+
+        def picture(number: int) -> Image.Image:
+            nonlocal animation
+            with photos.decoding():
+                if number < animation.tell():  # Pillow cannot rewind a PNG from its middle.
+                    animation = Image.open(file)
+                animation.seek(number)
+                return photos.upright(animation)
+
+        with photos.decoding():
+            return cls(picture, [*map(_seconds, ImageSequence.Iterator(animation))])
+
+    @classmethod
+    def of_folder(cls, folder: FrameFolder) -> Self:
+        paths = frames_in(folder.path)
+        seconds = [folder.duration / len(paths)] * len(paths)
+        return cls(lambda number: _frame(paths[number]), seconds)
+
+    def at(self, time: float) -> Image.Image:
+        return self._picture(bisect.bisect_right(self._starts, max(time, 0) + _ROUNDING) - 1)
+
+    def decode_all(self) -> None:
+        for start in self._starts:
+            self.at(start)
+
+
+def _seconds(frame: Image.Image) -> float:
+    frame.load()  # Only then is a WebP frame's time known.
+    return (frame.info.get("duration") or _UNSTATED_MS) / 1000
+
+
+def _frame(path: Path) -> Image.Image:
+    try:
+        with path.open("rb") as file:
+            if not (image := photos.open_picture(file, str(path))):
+                raise Unreadable("not a photo in a known format, or damaged")
+            return photos.upright(image)
+    except Unreadable as error:
+        raise Unreadable(f"{path.name}: {error}") from None
