@@ -1,7 +1,5 @@
 """The captions of anyone's own files, in `metadata.jsonl` or `metadata.csv`."""
 
-import difflib
-import functools
 import logging
 import math
 import posixpath
@@ -11,32 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from capera_jax.annotations import spreadsheets, values
+from capera_jax.annotations.columns import (
+    SPLIT_NAMES,
+    Columns,
+    Fields,
+    describe_a_file,
+    is_proper,
+    key_of,
+)
 from capera_jax.annotations.documents import Document, NotJson
 from capera_jax.annotations.records import Annotation, Annotations, Event, stable_fraction
 from capera_jax.errors import InputError, some
 
 log = logging.getLogger(__name__)
 
-SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "test": "test",
-    "testing": "test",
-}
 _FILES = ("metadata.jsonl", "metadata.csv", "metadata.tsv")
 _IS_TABLE = {".csv": True, ".tsv": True, ".json": False, ".jsonl": False}
-_NAME_KEYS = ("file_name", "filename", "video_file_name", "image_file_name")
-_CAPTION_KEY = re.compile(r"(caption|captions|text)(_?\d+)?")
-_KEYS = (*_NAME_KEYS, "split", "start", "end")
 # What spreadsheets, R and pandas put where there is no value.
 _BLANK = re.compile(r"(?i)-?|n/?a|<na>|nan|null|none|#n/a|#(name\?|ref!|value!|error!|div/0!)")
 _ROW = '{"file_name": "a.mp4", "caption": "..."}'
 
-_Fields = dict[str, Any]  # One row. A blank field is None.
 _Span = tuple[float, float]
 
 
@@ -49,7 +41,7 @@ def recognises(document: Document) -> bool:
         return "Extra data" in str(error) or document.path.suffix.lower() == ".jsonl"
     first = content[0] if isinstance(content, list) and content else content
     # COCO's rows may have a file_name too.
-    return isinstance(first, dict) and _describes_a_file(first) and "image_id" not in first
+    return isinstance(first, dict) and describe_a_file(first) and "image_id" not in first
 
 
 def read(document: Document) -> Annotations:
@@ -58,17 +50,19 @@ def read(document: Document) -> Annotations:
     splits: dict[str, str] = {}
     for folder, file in _documents(document).items():
         rows = _rows(file)
-        times = (fields.get(key) for _, fields in rows for key in ("start", "end"))
+        columns = Columns.of([fields for _, fields in rows], file.path)
+        times = (time for _, fields in rows for span in _times(fields, columns) for time in span)
         decimal_comma = any(map(spreadsheets.shows_decimal_comma, times))
         for where, fields in rows:
-            name, split = _file_name(fields, folder, where), _split(fields, where)
+            name = _file_name(fields, columns, folder, where)
+            split = _split(fields.get(columns.split), where)
             if split and splits.setdefault(name, split) != split:
                 raise InputError(
                     f"{where}: {name} is in both {splits[name]} and {split}. Choose one."
                 )
-            span = _span(fields, decimal_comma, where)
             by_span = captions.setdefault(name, {})
-            by_span[span] = by_span.get(span, ()) + _captions(fields, where)
+            for span, texts in _events(fields, columns, decimal_comma, where):
+                by_span[span] = by_span.get(span, ()) + texts
 
     splits = _splits_by_folder(captions) | splits
     if splits and (unplaced := [name for name in captions if name not in splits]):
@@ -131,17 +125,11 @@ def _is_table(document: Document) -> bool:
     return not document.text.lstrip().startswith(("{", "["))
 
 
-def _describes_a_file(headings: Iterable[str]) -> bool:
-    """Whether these columns or keys include a file's name and a caption."""
-    keys = set(map(_key, headings))
-    return not keys.isdisjoint(_NAME_KEYS) and any(map(_CAPTION_KEY.fullmatch, keys))
-
-
-def _rows(document: Document) -> list[tuple[str, _Fields]]:
+def _rows(document: Document) -> list[tuple[str, Fields]]:
     """Each row's place and fields, alike for tables and for JSON."""
     path, is_table = document.path, _is_table(document)
     if is_table:
-        written = spreadsheets.table_rows(document.text, path, _describes_a_file)
+        written = spreadsheets.table_rows(document.text, path, describe_a_file)
     else:
         written = _json_rows(document)
     rows = []
@@ -152,7 +140,6 @@ def _rows(document: Document) -> list[tuple[str, _Fields]]:
             rows.append((where, fields))
     if not rows:
         raise _no_header(document) if is_table else InputError(f"{path} has no rows like {_ROW}.")
-    _warn_of_near_misses({key for _, fields in rows for key in fields}, path)
     return rows
 
 
@@ -163,11 +150,11 @@ def _json_rows(document: Document) -> Iterator[tuple[int, list[tuple[str, Any]]]
         yield line, list(value.items())
 
 
-def _fields(pairs: Iterable[tuple[str, Any]], where: str) -> _Fields:
-    fields: _Fields = {}
+def _fields(pairs: Iterable[tuple[str, Any]], where: str) -> Fields:
+    fields: dict[str, Any] = {}
     for heading, value in pairs:
-        key = _key(heading)
-        if key in fields and (key in _KEYS or _CAPTION_KEY.fullmatch(key)):
+        key = key_of(heading) or repr(heading)
+        if key in fields and is_proper(key):
             raise InputError(f"{where}: {key!r} occurs twice. Rename or remove one.")
         value = value.strip() if isinstance(value, str) else value
         fields[key] = None if _BLANK.fullmatch(str(value)) else value
@@ -184,33 +171,17 @@ def _no_header(document: Document) -> InputError:
     )
 
 
-@functools.lru_cache
-def _key(heading: str) -> str:
-    """One spelling for "File Name", "file-name", "fileName" and "Start (s)"."""
-    heading = re.sub(r"[(\[](s|secs?|seconds)[)\]]", "", heading.lower())
-    return "_".join(re.findall(r"[^\W_]+", heading))
-
-
-def _warn_of_near_misses(keys: set[str], path: Path) -> None:
-    """`start_time` may be a time in the file, or in the video that the file was cut from."""
-    absent = [key for key in ("split", "start", "end") if key not in keys]
-    for key in sorted(keys):
-        meant = [word for word in absent if word in key.split("_") or key == f"{word}time"]
-        meant += difflib.get_close_matches(key, absent, cutoff=0.8)
-        if meant:
-            log.warning("%s: %r is ignored. If it means %r, rename it.", path, key, meant[0])
-
-
-def _file_name(fields: _Fields, folder: str, where: str) -> str:
-    name = next((fields[key] for key in _NAME_KEYS if key in fields), None)
+def _file_name(fields: Fields, columns: Columns, folder: str, where: str) -> str:
+    name = next((fields[key] for key in columns.names if key in fields), None)
     if not isinstance(name, str):
         raise InputError(f'{where}: "file_name" must give the path of a video or photo.')
+    values.check_text(name, where)
     return posixpath.normpath(posixpath.join(folder, name.replace("\\", "/")))
 
 
-def _captions(fields: _Fields, where: str) -> tuple[str, ...]:
+def _captions(fields: Fields, columns: Columns, where: str) -> tuple[str, ...]:
     """From one column, or from numbered ones such as caption_1 and caption_2."""
-    keys = [key for key in fields if _CAPTION_KEY.fullmatch(key)]
+    keys = [key for key in fields if key in columns.captions]
     given = [key for key in keys if fields[key] not in (None, [])]
     unnumbered = [key for key in given if key.isalpha()]
     if not keys or len(unnumbered) > 1:
@@ -223,8 +194,8 @@ def _captions(fields: _Fields, where: str) -> tuple[str, ...]:
     return values.captions(texts, where)
 
 
-def _split(fields: _Fields, where: str) -> str | None:
-    if (name := fields.get("split")) is None:
+def _split(name: Any, where: str) -> str | None:
+    if name is None:
         return None
     if str(name).lower() not in SPLIT_NAMES:
         raise InputError(f"{where}: the split is {name!r}. Use train, val or test.")
@@ -247,12 +218,38 @@ def _hashed_split(name: str) -> str:
     return "train" if fraction < 0.8 else "val" if fraction < 0.9 else "test"
 
 
-def _span(fields: _Fields, decimal_comma: bool, where: str) -> _Span:
-    start, end = fields.get("start"), fields.get("end")
-    if "start" in fields and start is None and end is not None:
+def _times(fields: Fields, columns: Columns) -> list[tuple[Any, Any]]:
+    """The start and the end, or the length, of each event in a row, as they are written."""
+    if columns.span:
+        cell = fields.get(columns.span)
+        return [(None, None)] if cell is None else spreadsheets.as_spans(cell)
+    return [(fields.get(columns.start), fields.get(columns.end or columns.length))]
+
+
+def _events(
+    fields: Fields, columns: Columns, decimal_comma: bool, where: str
+) -> list[tuple[_Span, tuple[str, ...]]]:
+    """A row with a list of spans has a caption for each."""
+    times, texts = _times(fields, columns), _captions(fields, columns, where)
+    if not times:
+        cell = fields[columns.span]
+        raise InputError(f"{where}: {columns.span} is {cell!r}. Give a start and an end: [0, 4.5].")
+    has_blank_start = columns.start in fields and fields[columns.start] is None
+    if has_blank_start and fields.get(columns.end) is not None:
         raise InputError(f"{where}: the event has an end but its start is blank. Give both.")
-    start = 0.0 if start is None else spreadsheets.seconds(start, decimal_comma, where)
-    end = math.inf if end is None else spreadsheets.seconds(end, decimal_comma, where)
+    spans = [_span(*pair, bool(columns.length), decimal_comma, where) for pair in times]
+    if len(spans) == 1:
+        return [(spans[0], texts)]
+    if len(spans) != len(texts):
+        raise InputError(f"{where}: {len(spans)} spans but {len(texts)} captions.")
+    return [(span, (text,)) for span, text in zip(spans, texts, strict=True)]
+
+
+def _span(first: Any, second: Any, is_length: bool, decimal_comma: bool, where: str) -> _Span:
+    start = 0.0 if first is None else spreadsheets.seconds(first, decimal_comma, where)
+    end = math.inf if second is None else spreadsheets.seconds(second, decimal_comma, where)
+    if is_length:
+        end = round(start + end, 6)
     if not 0 <= start <= end:
         raise InputError(f"{where}: an event cannot run from {start:g} s to {end:g} s.")
     return start, end

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from capera_jax.annotations import activitynet, capera, coco, mapping, metadata, submission, values
+from capera_jax.annotations.columns import SPLIT_NAMES
 from capera_jax.annotations.documents import Document, NotJson
 from capera_jax.annotations.records import Annotations
 from capera_jax.errors import InputError
@@ -105,7 +106,7 @@ def _of_split(videos: Annotations, split: str, path: Path) -> Annotations:
     if not present:
         log.warning("%s: only a metadata file has splits, so %r selects nothing.", path, split)
         return videos
-    wanted = metadata.SPLIT_NAMES.get(split.lower())
+    wanted = SPLIT_NAMES.get(split.lower())
     if wanted not in present:
         raise InputError(f"{path} has no split {split!r}. Choose from: {', '.join(present)}.")
     return {name: video for name, video in videos.items() if video.split == wanted}

@@ -15,11 +15,14 @@ from capera_jax.annotations import values
 from capera_jax.errors import InputError
 
 _SEPARATORS = ",;\t|"
-_MEDIA_SUFFIX = r"\.(?i:mp4|m4v|mov|avi|mkv|webm|m?ts|jpe?g|png|tiff?|webp)"
+_MEDIA_SUFFIX = r"\.(?i:mp4|m4v|mov|avi|mkv|webm|m?ts|jpe?g|png|tiff?|webp|heic|np[yz])"
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # 1.234,5 and 0:01,5; 0,250 and 1234,567; 1,5 and 1,2345. None can be a thousands separator.
 _DECIMAL_COMMA = re.compile(r"(.*[.:]\d+|0|\d{4,}),\d+|[\d\s]+,(\d\d?|\d{4,})")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_TIME = r"""['"]?(\d[\d.:,]*?)\s?s?['"]?"""
+_BRACKETED_SPAN = re.compile(rf"[\[(]\s*{_TIME}(?:\s*;\s*|,?\s+|,){_TIME}\s*[\])]")
+_RANGE = re.compile(rf"{_TIME}\s*(?:-->|-|\N{{EN DASH}}|to)\s*{_TIME}")
 
 
 def table_rows(
@@ -61,6 +64,23 @@ def as_list(cell: str, where: str) -> Any:
         except (SyntaxError, ValueError):
             pass
     raise InputError(f"{where}: cannot read the list {cell[:40]!r}. Give each caption a row.")
+
+
+def as_spans(cell: Any) -> list[tuple[Any, Any]]:
+    """The starts and ends in [0, 4], "0-4", "0:00 --> 0:04" or [[0, 4], [4, 9]], if it has any."""
+    if isinstance(cell, dict):
+        return [(cell["start"], cell["end"])] if {"start", "end"} <= cell.keys() else []
+    if isinstance(cell, list):
+        if len(cell) == 2 and not any(map(as_spans, cell)):
+            return [(cell[0], cell[1])]
+        members = [as_spans(member) for member in cell]
+        return list(itertools.chain(*members)) if all(members) else []
+    if not isinstance(cell, str):
+        return []
+    if match := _RANGE.fullmatch(cell):
+        return [(match[1], match[2])]
+    only_spans = not _BRACKETED_SPAN.sub("", cell).strip("[](), \n")
+    return _BRACKETED_SPAN.findall(cell) if only_spans else []
 
 
 def shows_decimal_comma(cell: Any) -> bool:

@@ -163,7 +163,8 @@ TABLES = {
 @pytest.mark.parametrize("variant", TABLES)
 def test_ordinary_variants_of_a_table_equal_the_clean_file(saved, variant, caplog):
     assert read_metadata(saved(TABLES[variant])) == ROWS
-    assert not caplog.text
+    has_more = variant in ("other columns", "commas in a heading")
+    assert ["are not used" in message for message in caplog.messages] == [True] * has_more
 
 
 @pytest.mark.parametrize("show", [json.dumps, repr, lambda texts: str(np.array(texts))])
@@ -220,7 +221,7 @@ def test_an_ambiguous_row_names_the_line_and_the_cause(saved, row, cause):
     [
         ("", "line 1: expected the headings"),
         ("a.mp4,a boat\n", "line 1: expected the headings"),
-        ("Flights\nvideo,caption\na.mp4,a boat\n", "line 2: .*file_name.*found 'video,caption'"),
+        ("Flights\nid,caption\na.mp4,a boat\n", "line 2: .*file_name.*found 'id,caption'"),
         ("file_name,caption\n", "rows below"),
         ("a.mp4,a boat\nfile_name,caption\nz.mp4,a car\n", "line 1: .*above the header"),
         ("file_name,text,Text\na.mp4,a boat,a car\n", "'text' occurs twice"),
@@ -230,15 +231,6 @@ def test_an_ambiguous_row_names_the_line_and_the_cause(saved, row, cause):
 def test_a_table_without_a_sound_header_is_explained(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_metadata(saved(text, name="metadata.csv"))
-
-
-def test_a_heading_that_is_nearly_ours_is_pointed_out(saved, caplog):
-    read_metadata(saved("file_name,text,start_time,EndTime,spilt,gender\na.mp4,x,0,4,val,f\n"))
-    assert [record.args[1:] for record in caplog.records] == [
-        ("endtime", "end"),
-        ("spilt", "split"),
-        ("start_time", "start"),
-    ]
 
 
 @pytest.mark.parametrize("within", ["", "data/"])
