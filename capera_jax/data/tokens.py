@@ -1,7 +1,9 @@
 """A run's vocabulary and the tokens of its training captions, each made once for a data set."""
 
 import hashlib
+import itertools
 import logging
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -16,6 +18,7 @@ from capera_jax.errors import some
 from capera_jax.text.vocabulary import WORDS, Vocabulary, read_vocabulary, word_vocabulary
 from capera_jax.weights.tensors import TOKENIZER, locate
 
+SAMPLED_CAPTIONS = 200
 log = logging.getLogger(__name__)
 
 
@@ -38,7 +41,28 @@ class VocabularySpec:
         stored = dataset.derived.value(
             "vocabulary", lambda: self.make(captions).to_dict(), *affects
         )
-        return Vocabulary.from_dict(stored)
+        vocabulary = Vocabulary.from_dict(stored)
+        if source:
+            self._warn_if_unfit(vocabulary, dataset.splits["train"])
+        return vocabulary
+
+    def _warn_if_unfit(self, vocabulary: Vocabulary, train: Split) -> None:
+        """BERT's English tokenizer, the default, drops accents, vowel signs and whole scripts."""
+        sample = vocabulary.encode(itertools.islice(train.captions(), SAMPLED_CAPTIONS))
+        spelled = {caption: vocabulary.decode(ids) for caption, ids in sample.items()}
+        changed = [pair for pair in spelled.items() if _letters(pair[0]) != _letters(pair[1])]
+        if len(changed) > len(sample) / 4:
+            log.warning(
+                "The tokenizer %s cannot spell these captions: %r becomes %r. Use one for their "
+                "language, or --config.decoder.tokenizer=words.",
+                self.tokenizer,
+                *changed[0],
+            )
+
+
+def _letters(text: str) -> list[str]:
+    decomposed = unicodedata.normalize("NFKD", text.casefold())
+    return [letter for letter in decomposed if unicodedata.category(letter)[0] in "LM"]
 
 
 class TokenTable:

@@ -17,12 +17,14 @@ from capera_jax.errors import InputError, some
 from capera_jax.metrics import pairing
 from capera_jax.metrics.meteor import meteor_scores
 from capera_jax.metrics.overlap import METRICS, Cider, Sample, Sentence, bleu, rouge_l
+from capera_jax.text.scripts import lacks_spaces
 
 log = logging.getLogger(__name__)
 
 PROTOCOLS = ("corpus", "activitynet")
 TINY_SET = 50  # Captions. Fewer give a warning.
 RESAMPLES = 1000
+_OUTSIDE_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 def score(
@@ -80,6 +82,7 @@ def corpus_scores(
             "in this set, cannot be compared with a larger one's. One caption alone scores 0.",
             len(references),
         )
+    _warn_of_characters([text for captions in references.values() for text in captions])
     parse = functools.cache(Sentence)
     # Sorted, so that the interval does not depend on the order in which captions were made.
     samples = [
@@ -111,6 +114,7 @@ def activitynet_scores(
         for name, events in file.items():
             videos[name] += events
     _check_timed_videos(predictions, videos)
+    _warn_of_erasure([*predictions.values(), *videos.values()])
     # Thresholds often give a video the same pairs, which are then scored once.
     corpora = Counter(
         pairs
@@ -121,7 +125,7 @@ def activitynet_scores(
 
     @functools.cache
     def parse(text: str) -> Sentence:
-        return Sentence(re.sub(r"[^\x00-\x7f]", " ", text))
+        return Sentence(_OUTSIDE_ASCII.sub(" ", text))
 
     samples = [[(parse(ours), [parse(theirs)]) for ours, theirs in pairs] for pairs in corpora]
     rows = [_metrics(corpus)[0] for corpus in samples]
@@ -188,6 +192,28 @@ def _interval(values: np.ndarray) -> list[float]:
         values[random.integers(len(values), size=len(values))].mean() for _ in range(RESAMPLES)
     ]
     return np.percentile(means, [2.5, 97.5]).tolist()
+
+
+def _warn_of_characters(references: Sequence[str]) -> None:
+    if count := sum(map(lacks_spaces, references)):
+        log.warning(
+            "%d of %d references have no spaces between their words, so they are scored by "
+            "characters. To score by words, put spaces between them in the predictions too.",
+            count,
+            len(references),
+        )
+
+
+def _warn_of_erasure(videos: Sequence[Sequence[Event]]) -> None:
+    """An accent here and there is lost without a word, as it is by the official scorer."""
+    texts = [text for events in videos for event in events for text in event.captions]
+    if count := sum(4 * len(_OUTSIDE_ASCII.findall(text)) > len(text) for text in texts):
+        log.warning(
+            "The activitynet protocol erases every character outside ASCII, which is much or all "
+            "of %d of these %d captions. Only the corpus protocol scores such text.",
+            count,
+            len(texts),
+        )
 
 
 def _check_timed_videos(

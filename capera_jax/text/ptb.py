@@ -8,7 +8,10 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-_LETTER = r"(?:[^\W\d_¼-¾²³¹]|[\u0300-\u036f])"
+from capera_jax.text import scripts
+
+# The lookahead spares Latin text the long list of marks.
+_LETTER = rf"(?:[^\W\d_¼-¾²³¹]|(?![\x00-\u02ff])[\u0300-\u036f{scripts.MARKS}])"
 _ALNUM = rf"(?:{_LETTER}|\d)"
 _WORD = rf"{_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)*"
 _COMPOUND_PART = rf"(?:[dDoOlL]'{_ALNUM})?{_ALNUM}+"
@@ -77,7 +80,9 @@ _RULES = tuple(
 _PLAIN = re.compile(
     r"(?:(?!(?i:cannot|gonna|wanna|gotta|lemme|gimme)\b)[A-Za-z]+,?(?:\s+|$))+|\s+|\.\s*$"
 )
-_DROPPED = re.compile(r"""['"`.?!,:;]|-{1,4}|\.{3,}|[^\x00-\uffff]""")
+_DROPPED = re.compile(rf"""['"`.?!,:;]|-{{1,4}}|\.{{3,}}|[^\x00-\uffff{scripts.UNSPACED}]""")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")  # Text that was copied from a terminal.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 # What is respelled in the text before the rules see it, and in the tokens that they give.
 _IN_TEXT = str.maketrans(
     {"\u2019": "'", "\u2018": "`", "\u2026": "...", "\xad": None}
@@ -94,12 +99,19 @@ _BRACKETS = {"[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 
 def tokenize(text: str) -> list[str]:
     """For example, "The man's dog can't swim." gives: the man 's dog ca n't swim."""
+    if not text.isprintable():
+        text = _CONTROL.sub(" ", _COLOUR_CODE.sub("", text))
     text = unicodedata.normalize("NFC", text)  # Unlike Java: "é" has two encodings.
-    return list(_tokens(text.translate(_IN_TEXT).replace("&amp;", "&")))
+    return list(_tokens(scripts.spaced(text)))
+
+
+def tokenize_cutting_at_marks(text: str) -> list[str]:
+    """For stored vocabularies that have each of a script's marks as a word of its own."""
+    return list(_tokens(scripts.cut_at_marks(unicodedata.normalize("NFC", text))))
 
 
 def _tokens(text: str) -> Iterator[str]:
-    position = 0
+    text, position = text.translate(_IN_TEXT).replace("&amp;", "&"), 0
     while position < len(text):
         if plain := _PLAIN.match(text, position):
             yield from plain[0].lower().replace(",", "").lstrip(".").split()

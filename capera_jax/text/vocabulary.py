@@ -11,8 +11,8 @@ from typing import Any
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from capera_jax import files
-from capera_jax.errors import InputError
-from capera_jax.text import ptb
+from capera_jax.errors import InputError, damaged
+from capera_jax.text import ptb, scripts
 
 WORDS = "words"  # As `decoder.tokenizer`, it asks for `word_vocabulary`.
 CAPTIONS_AT_ONCE = 4096
@@ -26,11 +26,15 @@ class Vocabulary:
     A piece is the tokenizer's number for a token, and an id is the decoder's.
     """
 
-    def __init__(self, tokenizer: Tokenizer, pieces: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, pieces: Sequence[int] | None = None, whole_words: bool = True
+    ) -> None:
+        """Without `whole_words`, text is cut as it was for a vocabulary stored without that key."""
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # "[SEP]" in a caption is only text.
         self.tokenizer, self.trimmed = tokenizer, pieces is not None
+        self.whole_words = whole_words
         self.pieces = range(tokenizer.get_vocab_size()) if pieces is None else list(pieces)
         self._ids = {piece: id for id, piece in enumerate(self.pieces)}
         self.start, self.end = (self._ids[piece] for piece in _marker_pieces(tokenizer))
@@ -55,7 +59,8 @@ class Vocabulary:
 
     def stream(self, captions: Iterable[str]) -> Iterator[list[int]]:
         """Each caption's ids, from the start token to the end token."""
-        split = ptb.tokenize if isinstance(self.tokenizer.model, models.WordLevel) else str.split
+        words = ptb.tokenize if self.whole_words else ptb.tokenize_cutting_at_marks
+        split = words if isinstance(self.tokenizer.model, models.WordLevel) else str.split
         texts = (" ".join(split(caption)) for caption in captions)
         while batch := list(itertools.islice(texts, CAPTIONS_AT_ONCE)):
             for encoding in self.tokenizer.encode_batch_fast(batch, add_special_tokens=False):
@@ -73,27 +78,36 @@ class Vocabulary:
         if isinstance(self.tokenizer.model, models.WordLevel):
             text = re.sub(r" (n't|'s|'re|'ve|'ll|'d|'m)\b", r"\1", text)
             text = text.replace("-lrb- ", "(").replace(" -rrb-", ")")
+        spaces_tokens = isinstance(self.tokenizer.model, models.WordLevel | models.WordPiece)
+        if spaces_tokens and self.whole_words:
+            text = scripts.rejoined(text)
         return " ".join(text.split())
 
     def trim(self, captions: Iterable[str]) -> "Vocabulary":
         """Only the pieces that these captions use, which makes the softmax far smaller."""
         used = {self.pieces[id] for ids in self.stream(captions) for id in ids}
-        return Vocabulary(self.tokenizer, sorted(used))
+        return Vocabulary(self.tokenizer, sorted(used), self.whole_words)
 
     def to_dict(self) -> dict[str, Any]:
         tokenizer = json.loads(self.tokenizer.to_str())
-        return {"tokenizer": tokenizer, "pieces": self.pieces if self.trimmed else None}
+        pieces = self.pieces if self.trimmed else None
+        return {"tokenizer": tokenizer, "pieces": pieces, "whole_words": self.whole_words}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Vocabulary":
-        return cls(Tokenizer.from_str(json.dumps(stored["tokenizer"])), stored["pieces"])
+        tokenizer = Tokenizer.from_str(json.dumps(stored["tokenizer"]))
+        return cls(tokenizer, stored["pieces"], stored.get("whole_words", False))
 
     def save(self, path: Path) -> None:
         files.write_bytes(path, json.dumps(self.to_dict()).encode())
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
-        return cls.from_dict(json.loads(path.read_bytes()))
+        content = path.read_bytes()
+        try:
+            return cls.from_dict(json.loads(content))
+        except Exception as error:  # The library raises no narrower type.
+            raise damaged(path) from error
 
 
 def _marker_pieces(tokenizer: Tokenizer) -> tuple[int, int]:
