@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
-from capera_jax import files
+from capera_jax import checksums, files
 
 LINES_AT_ONCE = 4096
 
@@ -43,8 +43,10 @@ class Derived:
         if table is None:
             table = make().replace_schema_metadata({"code": code_digest()})
             # A cache that cannot be written in still serves.
-            with contextlib.suppress(OSError), files.replacing(path) as file:
-                parquet.write_table(table, file, write_page_checksum=True, write_statistics=False)
+            with contextlib.suppress(OSError):
+                with files.replacing(path) as file:
+                    parquet.write_table(table, file, write_statistics=False)
+                checksums.write_beside(path)  # Parquet's own leave out the footer.
         pa.default_memory_pool().release_unused()  # Arrow would keep as much again as the table.
         return table
 
@@ -62,8 +64,9 @@ class Derived:
 
 
 def _read(path: Path) -> pa.Table | None:
-    with contextlib.suppress(OSError, ValueError, pa.ArrowException), path.open("rb") as file:
-        stored = parquet.ParquetFile(file, page_checksum_verification=True)
-        if (stored.schema_arrow.metadata or {}).get(b"code") == code_digest():
-            return stored.read(use_threads=False)
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if checksums.matches_beside(path):
+            stored = parquet.ParquetFile(file)
+            if stored.schema_arrow.metadata[b"code"] == code_digest():
+                return stored.read(use_threads=False)
     return None

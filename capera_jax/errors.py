@@ -41,10 +41,19 @@ class DamagedCheckpoint(RunStopped):
     """A checkpoint's files are not as they were written."""
 
 
+class DamagedCache(CaperaError):
+    """An entry could not be read and has been dropped, so that the next try makes it again."""
+
+
 class Terminated(CaperaError):
     """The run was asked to stop, and saved its state first."""
 
     exit_status = 143
+
+
+def tells_of_full_disk(message: object) -> bool:
+    """ArrayRecord and TensorStore pass on only the system's words."""
+    return any(words in str(message) for words in ("No space left on device", "quota exceeded"))
 
 
 def explained(error: BaseException) -> CaperaError | None:
@@ -52,9 +61,7 @@ def explained(error: BaseException) -> CaperaError | None:
     if isinstance(error, CaperaError):
         return error
     name, code = getattr(error, "filename", None), errno.errorcode.get(getattr(error, "errno", 0))
-    # ArrayRecord and TensorStore pass on only the system's words.
-    said = any(words in str(error) for words in ("No space left on device", "quota exceeded"))
-    if said or code in ("ENOSPC", "EDQUOT"):
+    if tells_of_full_disk(error) or code in ("ENOSPC", "EDQUOT"):
         return RunStopped(
             f"The disk{f' that holds {name}' if name else ''} is full. What was saved before is "
             "kept: make room, and run the same command again."

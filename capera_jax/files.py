@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -51,8 +51,8 @@ def in_bucket(path: Path) -> bool:
 
 
 def digest(value: Any) -> str:
-    """A short, stable name for anything that JSON can hold."""
-    return bytes_digest(json.dumps(value, sort_keys=True).encode())
+    """A short, stable name for anything that JSON can hold, with a dataclass as an object."""
+    return bytes_digest(json.dumps(value, sort_keys=True, default=vars).encode())
 
 
 def bytes_digest(content: bytes | memoryview) -> str:
@@ -84,11 +84,23 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     try:
         with partial.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            _sync(file)
+        with contextlib.suppress(OSError):  # It may be new, or on a disk that has no modes.
+            shutil.copymode(path, partial)
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)  # The one that the user knows.
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _sync(file: IO[bytes]) -> None:
+    """Some disks say only now that they are full."""
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -96,8 +108,30 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Files that belong together. All are written, and only then moved into place, in order."""
+    new = [path for path in contents if not path.exists()]
+    try:
+        with contextlib.ExitStack() as stack:
+            for path in reversed(list(contents)):
+                file = stack.enter_context(replacing(path))
+                file.write(contents[path])
+                if not in_bucket(path):
+                    _sync(file)
+    except BaseException:
+        for path in filter(lambda path: path.exists(), new):
+            path.unlink()
+        raise
+
+
+def as_json(value: Any) -> bytes:
+    """A path's bytes that are not UTF-8 become escapes, which read back as they were."""
+    text = json.dumps(value, indent=1, ensure_ascii=False)
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
 def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=1, ensure_ascii=False) + "\n").encode())
+    write_bytes(path, as_json(value))
 
 
 def write_json_list(path: Path, members: Iterable[str]) -> None:
@@ -137,6 +171,13 @@ def move(source: Path, target: Path) -> None:
 def local(path: Path) -> Path:
     """The place on this host's disk that stands for `path`: itself, unless it is in a bucket."""
     return Path(MIRROR).expanduser() / str(path).removeprefix("gs://") if in_bucket(path) else path
+
+
+def discard(path: Path) -> None:
+    """Removes a cache's file, and this host's copy of it, as far as we may."""
+    for copy in (local(path), path):
+        with contextlib.suppress(OSError):
+            copy.unlink()
 
 
 def fetch(path: Path) -> Path:

@@ -5,8 +5,9 @@ The defaults are the CapERA paper's recipe. A family adds its own group, in its 
 
 import ast
 import contextlib
+import math
 from pathlib import PurePath
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -14,6 +15,24 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from capera_jax.errors import refuse_if
 
 Rate = Annotated[float, pydantic.Field(ge=0, lt=1)]
+MOST_BEAMS = 1024
+LEAST_FPS, LEAST_WINDOW = 1e-4, 0.01
+
+
+class Limit(NamedTuple):
+    """Far above real use: a greater value is a slip, and would run until memory or patience ends.
+
+    It is not pydantic's `le`, since a model that was stored with a greater one must still open.
+    """
+
+    most: int
+
+
+def check_window(seconds: float) -> None:
+    refuse_if(
+        seconds and not LEAST_WINDOW <= seconds < math.inf,
+        f"The window must be 0 (a whole file) or at least {LEAST_WINDOW} seconds, not {seconds}.",
+    )
 
 
 def literal(value: Any) -> Any:
@@ -46,15 +65,15 @@ class FamilyOptions(Group):
 class DataSettings(Group):
     name: str = "capera"
     source: str = "data/capera"
-    frames: PositiveInt = 8
+    frames: Annotated[PositiveInt, Limit(2048)] = 8
     skip_bad: bool = False
     validation: bool = True
     augment: bool = False
-    workers: NonNegativeInt = 2
-    fps: PositiveFloat = 30.0
+    workers: Annotated[NonNegativeInt, Limit(256)] = 2
+    fps: Annotated[PositiveFloat, Limit(1000)] = 30.0
     stride: PositiveInt = 8
     scene: Literal["clips", "stories"] = "clips"
-    examples: PositiveInt = 2000
+    examples: Annotated[PositiveInt, Limit(1_000_000)] = 2000
 
 
 class EncoderSettings(Group):
@@ -68,7 +87,7 @@ class EncoderSettings(Group):
 class TemporalSettings(Group):
     enabled: bool = True
     heads: PositiveInt = 8
-    hidden: PositiveInt = 512
+    hidden: Annotated[PositiveInt, Limit(131_072)] = 512
 
 
 class DecoderSettings(Group):
@@ -77,19 +96,19 @@ class DecoderSettings(Group):
     tokenizer: str = "google-bert/bert-base-uncased"
     trim_vocabulary: bool = False
     min_word_count: PositiveInt = 1
-    max_tokens: PositiveInt = 120
-    width: PositiveInt = 768
-    layers: PositiveInt = 4
+    max_tokens: Annotated[PositiveInt, Limit(16_384)] = 120
+    width: Annotated[PositiveInt, Limit(32_768)] = 768
+    layers: Annotated[PositiveInt, Limit(256)] = 4
     heads: PositiveInt = 12
-    embedding: PositiveInt = 300
+    embedding: Annotated[PositiveInt, Limit(32_768)] = 300
     dropout: Rate = 0.1
 
 
 class TrainSettings(Group):
     start_from: str = ""
     epochs: PositiveInt = 50
-    steps: NonNegativeInt = 0
-    batch_size: PositiveInt = 10
+    steps: Annotated[NonNegativeInt, Limit(10**9)] = 0
+    batch_size: Annotated[PositiveInt, Limit(65_536)] = 10
     captions: PositiveInt = 5
     learning_rate: PositiveFloat = 3e-4
     backbone_learning_rate: NonNegativeFloat = 3e-5
@@ -99,7 +118,7 @@ class TrainSettings(Group):
     clip_norm: NonNegativeFloat = 0.0
     accumulate: PositiveInt = 1
     remat: bool = True
-    shapes: PositiveInt = 4
+    shapes: Annotated[PositiveInt, Limit(1024)] = 4
     log_every: PositiveInt = 10
     checkpoint_every: PositiveInt = 250
     patience: NonNegativeInt = 0
@@ -107,16 +126,17 @@ class TrainSettings(Group):
 
 
 class SelfCriticalSettings(Group):
-    steps: NonNegativeInt = 0
-    samples: Annotated[int, pydantic.Field(ge=2)] = 5  # Each is judged against the others.
+    steps: Annotated[NonNegativeInt, Limit(10**9)] = 0
+    # Each is judged against the others.
+    samples: Annotated[int, pydantic.Field(ge=2), Limit(1024)] = 5
     learning_rate: PositiveFloat = 5e-5
 
 
 class DecodeSettings(Group):
-    beam_size: PositiveInt = 1
+    beam_size: Annotated[PositiveInt, Limit(MOST_BEAMS)] = 1
     max_length: PositiveInt = 50
     length_penalty: NonNegativeFloat = 0.0
-    consensus: NonNegativeInt = 0
+    consensus: Annotated[NonNegativeInt, Limit(4096)] = 0
     temperature: PositiveFloat = 0.7
     batch_size: PositiveInt = 32
     window: NonNegativeFloat = 5.0
@@ -130,7 +150,7 @@ class MeshSettings(Group):
 
 
 class Settings(Group):
-    seed: NonNegativeInt = 0
+    seed: Annotated[NonNegativeInt, Limit(2**63 - 1)] = 0
     cache_dir: str = "~/.cache/capera_jax"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     data: DataSettings = DataSettings()

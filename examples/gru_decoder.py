@@ -59,6 +59,6 @@ if __name__ == "__main__":
     config.train.update(steps=100, batch_size=16, learning_rate=1e-2)
     scores = capera_jax.train(config, "runs/gru")
     capera_jax.export("runs/gru", "runs/gru_model")
-    frames = np.zeros((8, 64, 64, 3), np.uint8)
+    frames = np.random.default_rng(0).integers(0, 256, (8, 64, 64, 3), np.uint8)
     [caption] = capera_jax.load("runs/gru_model").caption(frames)
     print(f"BLEU-1 {scores['test']['bleu_1']:.1f}: {caption.caption}")

@@ -121,6 +121,15 @@ def read(path):
     return json.loads(path.read_text())
 
 
+@contextlib.contextmanager
+def edited_record(model):
+    """Gives a model's config.json to change, and stores it as one edited by hand."""
+    stored = read(model / "config.json")
+    stored.pop("checksum", None)
+    yield stored
+    (model / "config.json").write_text(json.dumps(stored))
+
+
 def cached(cache, kind="features"):
     """The name of each entry in a cache's shards, as often as it was made."""
     return [name for path in cache.glob(f"{kind}/*/*.names") for name in path.read_text().split()]

@@ -14,6 +14,7 @@ from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training import self_critical
 from tests.commands import CLIPS, flags, logged, read, succeed
 from tests.footage import clip
+from tests.text.test_vocabulary import wordpiece
 
 
 def forbid(monkeypatch, *places):
@@ -28,7 +29,7 @@ def test_a_result_is_kept_under_what_affects_it_and_the_code_that_made_it(tmp_pa
     assert kept.value("name", lambda: "other", 2) == "other"
     monkeypatch.setattr(derived, "code_digest", lambda: b"upgraded")
     assert kept.value("name", lambda: "new", 1) == "new"
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.glob("*.parquet"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,7 @@ def test_a_result_is_kept_under_what_affects_it_and_the_code_that_made_it(tmp_pa
 )
 def test_a_damaged_result_is_made_again(tmp_path, damage):
     Derived(tmp_path).value("name", lambda: "right")
-    (path,) = tmp_path.iterdir()
+    (path,) = tmp_path.glob("*.parquet")
     path.write_bytes(damage(path.read_bytes()))
     assert Derived(tmp_path).value("name", lambda: "again") == "again"
     assert Derived(tmp_path).value("name", pytest.fail) == "again"
@@ -101,3 +102,13 @@ def test_the_table_gives_each_caption_its_own_tokens(source, tmp_path, caplog):
     assert "Captions of 2.mp4, 3.mp4 are" in caplog.text
     assert "max_tokens=7" in caplog.text
     assert len(tokens.VocabularySpec("words", min_word_count=2).of(dataset)) == len(vocabulary) - 4
+
+
+@pytest.mark.parametrize(("caption", "warns"), [("A red car.", False), ("लाल गाड़ी", True)])
+def test_a_tokenizer_that_cannot_spell_the_captions_is_pointed_out(
+    source, caption, warns, warnings
+):
+    (source / "metadata.csv").write_text(f"file_name,split,caption\n0.mp4,train,{caption}")
+    wordpiece().tokenizer.save(path := str(source / "tokenizer.json"))
+    tokens.VocabularySpec(path).of(prepare(DataSpec("folder", str(source)), source / "cache"))
+    assert ("cannot spell these captions" in warnings.text) == warns

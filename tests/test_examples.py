@@ -1,6 +1,5 @@
 """The examples as they are run, and their modules as an installed package's."""
 
-import json
 import runpy
 import tomllib
 
@@ -13,7 +12,7 @@ import capera_jax
 from capera_jax import families
 from capera_jax.models import registry
 from capera_jax.runs.config import read_settings
-from tests.commands import ROOT, TOY, flags, parameters, read, refused, render, succeed
+from tests.commands import ROOT, TOY, edited_record, flags, parameters, refused, render, succeed
 
 EXAMPLES = ROOT / "examples"
 
@@ -73,9 +72,8 @@ def test_an_installed_package_serves_the_commands_and_a_folder_imports_nothing(i
     succeed("export", "--model=run", "--output=model")
     assert "a.mp4 [" in succeed("caption", "--model=model", render(tmp_path / "a.mp4", "red")).out
 
-    stored = read(tmp_path / "model/config.json")
-    stored["config"]["decoder"]["name"] = "gru_decoder:GruDecoder"
-    (tmp_path / "model/config.json").write_text(json.dumps(stored))
+    with edited_record(tmp_path / "model") as stored:
+        stored["config"]["decoder"]["name"] = "gru_decoder:GruDecoder"
     assert "Choose from transformer, lstm, gru" in refused("caption", "--model=model", "a.mp4")
 
 

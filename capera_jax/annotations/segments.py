@@ -53,7 +53,7 @@ class SegmentsFile:
                 raise MediaError(f"{path}: {self.name} lists no segments under {path.stem!r}.")
         try:
             return _segments(entry if isinstance(entry, dict) else {"timestamps": entry})
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, OverflowError, TypeError, ValueError) as error:
             raise InputError(
                 f"{self.name}: cannot read the segments for {path.name} ({error}).\n"
                 "Write them in seconds, as [[0, 12.5], [12.5, 30]]."

@@ -3,20 +3,16 @@
 Each imports what it needs, so that `--help` and `score` do not wait for JAX.
 """
 
-import contextlib
-import itertools
 import json
 import logging
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
 
 import capera_jax
 from capera_jax import files
 from capera_jax.errors import InputError, refuse_if
-from capera_jax.report.transcripts import FORMATS, SUBTITLES, Caption
+from capera_jax.report.transcripts import FORMATS, SUBTITLES, Caption, transcript
 
 Overrides = Mapping[str, str] | None
 SOME_FAILED = 3
@@ -94,16 +90,20 @@ def caption(
     segments: str = "",
     overrides: Overrides = None,
 ) -> int:
-    """Captions videos, photos, folders or .npy features.
+    """Captions videos, photos, folders or feature files.
     > capera caption --model=runs/timesformer flight.mp4 --output=flight.vtt
     """
     from capera_jax.cli import compilation
+    from capera_jax.cli.output import check_target, write
+    from capera_jax.settings import check_window
 
     _refuse_urls("caption", *paths, segments, output)
     target = Path(output).expanduser() if output else None
     format = _caption_format(format, target)
-    if target and target.exists() and not overwrite:
-        raise InputError(f"{target} exists. Choose another --output, or add --overwrite.")
+    if target:
+        check_target(target, overwrite)
+    if window is not None:
+        check_window(window)
     if segments and window is not None:
         raise InputError("Give either --segments or --window: segments take the windows' place.")
 
@@ -112,19 +112,28 @@ def caption(
     found = captioner.find(paths)
     if format in SUBTITLES and len(found) > 1:
         raise InputError(f"Subtitles belong to one video, not {len(found)}. Use --format=jsonl.")
-    if target and target.resolve() in [path.resolve() for path in found]:
-        raise InputError(f"{target} is one of the files to caption. Choose another --output.")
+    if target and target.resolve() in [path.resolve() for path in [*found, Path(segments)]]:
+        raise InputError(f"{target} is one of the files to read. Choose another --output.")
 
-    failures = []
+    failures, said = [], set()
 
     def report(error: InputError) -> None:
         log.error("%s", error)
         failures.append(error)
 
-    captions = captioner.stream(found, window=window, segments=segments or None, on_error=report)
-    wrote_any = _write(_formatted(captions, format), target)
+    def captions() -> Iterator[Caption]:
+        for row in captioner.stream(
+            found, window=window, segments=segments or None, on_error=report
+        ):
+            said.add(row.file)
+            yield row
+
+    texts = (
+        _page(captions(), model, overrides) if format == "html" else transcript(captions(), format)
+    )
+    write(texts, target, overwrite, failures, len(found))
     if failures:
-        return SOME_FAILED if wrote_any else InputError.exit_status
+        return SOME_FAILED if said else InputError.exit_status
     return 0
 
 
@@ -212,31 +221,18 @@ def _refuse_urls(command: str, *names: str) -> None:
 def _caption_format(format: str, target: Path | None) -> str:
     choices = [*FORMATS, "html"]
     suffix = target.suffix.lower().lstrip(".") if target else ""
+    if not format and suffix not in (*choices, "", "txt", "log"):
+        log.warning("%s gets plain text. --format also takes %s.", target, ", ".join(choices[1:]))
     format = format or (suffix if suffix in choices else "text")
     refuse_if(format not in choices, f"There is no format {format!r}. Use {', '.join(choices)}.")
     return format
 
 
-def _formatted(captions: Iterable[Caption], format: str) -> Iterator[str]:
-    if format != "html":
-        yield from (FORMATS[format](row, number) for number, row in enumerate(captions, 1))
-    elif rows := list(captions):
-        from capera_jax.report.flight import flight_page
+def _page(captions: Iterable[Caption], model: str, overrides: Overrides) -> Iterator[str]:
+    from capera_jax.report.flight import flight_page
+    from capera_jax.runs.config import overridden
+    from capera_jax.runs.workdir import Workdir
 
-        yield flight_page(rows)
-
-
-def _write(texts: Iterator[str], target: Path | None) -> bool:
-    """Each text as it comes. The file opens with the first, so a failure replaces nothing."""
-    if (first := next(texts, None)) is None:
-        return False
-    with contextlib.ExitStack() as stack:
-        stream: TextIO = sys.stdout
-        if target:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            stream = stack.enter_context(
-                target.open("w", encoding="utf-8", errors="surrogateescape")
-            )
-        for text in itertools.chain([first], texts):
-            print(text, end="", file=stream, flush=True)
-    return True
+    settings, _ = Workdir(model).read()
+    if rows := list(captions):
+        yield flight_page(rows, overridden(settings, overrides).data.fps)

@@ -2,6 +2,10 @@
 
 import contextlib
 import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -10,6 +14,8 @@ from capera_jax.runs.config import Overrides
 from capera_jax.runs.config_files import Config, as_dict
 from capera_jax.runs.workdir import Workdir
 from capera_jax.settings import Settings
+
+_FAILURE = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([^']+)'")
 
 
 def keep_for_config(config: Config, overrides: Overrides) -> None:
@@ -29,5 +35,21 @@ def _keep_in(cache_dir: str, overrides: Overrides) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        _drop_when_unreadable(folder)
         if files.in_bucket(folder):  # XLA would keep a GPU's tuning there too, and knows no gs://.
             jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+
+
+def _drop_when_unreadable(folder: Path) -> None:
+    """A full disk or a kill leaves half an entry. JAX would keep it, and warn at every run."""
+    show = warnings.showwarning
+
+    def drop_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if not (failure := _FAILURE.match(str(message))):
+            show(message, *details, **more)
+        elif failure[1] == "reading":  # It names the function, and not which of its entries.
+            for name in files.names(folder):
+                if name.startswith(f"{failure[2]}-"):
+                    files.discard(folder / name)
+
+    warnings.showwarning = drop_or_show

@@ -1,13 +1,15 @@
 """The flags. absl parses them, into a set of our own: libraries add many to its global one."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from absl import flags
 
-from capera_jax.errors import InputError
+from capera_jax.errors import InputError, refuse_if
 
 OVERRIDE = "config."
+log = logging.getLogger(__name__)
 
 
 def define() -> flags.FlagValues:
@@ -24,7 +26,7 @@ def define() -> flags.FlagValues:
     flags.DEFINE_string("output", None, "The file or folder to write.", ours)
     flags.DEFINE_boolean("overwrite", None, "Replace --output if it exists.", ours)
     flags.DEFINE_string(
-        "format", None, "text, jsonl, srt, vtt or html; for score, text or json.", ours
+        "format", None, "text, jsonl, srt, vtt, csv, json or html; for score, text or json.", ours
     )
     flags.DEFINE_float(
         "window", None, "Seconds for each caption; 0 is a whole file.", flag_values=ours
@@ -49,6 +51,7 @@ def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         _, *words = ours(["capera", *arguments])
     except flags.Error as error:
         raise InputError(f"{error}\n`capera --help` lists the flags.") from error
+    _check_repeats(ours)
     given: dict[str, Any] = {}
     for name in ours:
         if ours[name].present and name.startswith(OVERRIDE):
@@ -56,6 +59,17 @@ def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         elif ours[name].present:
             given[name] = ours[name].value
     return words, given
+
+
+def _check_repeats(ours: flags.FlagValues) -> None:
+    """The last wins, as scripts expect. But a flag that names a file reads as if it added one."""
+    refuse_if(
+        ours["predictions"].present > 1,
+        "--predictions is given more than once, and `score` takes one file. Run it for each.",
+    )
+    for name in ("config", "model", "output", "segments", "split"):
+        if ours[name].present > 1:
+            log.warning("--%s is given more than once; only %s counts.", name, ours[name].value)
 
 
 def _is_override(argument: str) -> bool:

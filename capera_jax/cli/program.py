@@ -6,20 +6,20 @@ import inspect
 import io
 import logging
 import os
+import signal
 import sys
 import textwrap
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tqdm import tqdm
-
-from capera_jax.cli import flags
+from capera_jax.cli import flags, messages
 from capera_jax.cli.commands import COMMANDS, ON_MANY_HOSTS
 from capera_jax.errors import CaperaError, InputError, Terminated, own_errors
 
 HOST_FLAGS = ("coordinator", "num_processes", "process_id")
 SPELLINGS = {"paths": "PATH...", "overrides": "--config.FIELD"}
+log = logging.getLogger(__name__)
 
 
 def spelled(name: str) -> str:
@@ -82,12 +82,6 @@ def dispatch(arguments: Sequence[str]) -> int:
         return COMMANDS[name](**given) or 0
 
 
-class AboveProgressBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
-
-
 def main(arguments: Sequence[str]) -> int:
     """Runs one command line and returns its exit status."""
     if not arguments:
@@ -96,30 +90,36 @@ def main(arguments: Sequence[str]) -> int:
     if {"--help", "-h"} & set(arguments) or arguments[0] == "help":
         print(usage())
         return 0
-    log = logging.getLogger("capera_jax")
-    log.handlers, log.propagate = [AboveProgressBars()], False
-    log.setLevel(logging.INFO)
+    messages.show_log()
     try:
         with own_errors():
-            return dispatch(arguments)
+            status = dispatch(arguments)
+            sys.stdout.flush()  # It may be a file on a full disk.
+            return status
     except CaperaError as error:
         log.log(logging.INFO if isinstance(error, Terminated) else logging.ERROR, "%s", error)
         return error.exit_status
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # As in `capera caption ... | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
 
 
 def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Captions and names are in any script.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    messages.quieten_failed_saves()
+    # As Ctrl-C does, so that no half-written file is left. The training loop saves first.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(Terminated.exit_status))
     try:
         status = main(sys.argv[1:])
     except Exception:
         traceback.print_exc()
         status = 1
+    try:
+        sys.stdout.flush()
+    except OSError:  # The status says so already, and Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if hosts := sys.modules.get("capera_jax.hosts"):
         hosts.leave(status)
     sys.exit(status)

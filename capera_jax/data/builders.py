@@ -136,7 +136,7 @@ def _check_space(listing: Listing, target: Path) -> None:
     entries = [entry for split in listing.splits.values() for entry in split]
     needed = sum(_RECORD_BYTES + _copied_bytes(entry) for entry in entries)
     free = shutil.disk_usage(target.parent).free
-    sizes = f"{needed / 1e6:,.0f} MB of disk in {target}, where {free / 1e6:,.0f} MB is free"
+    sizes = f"{needed / 1e6:,.1f} MB of disk in {target}, where {free / 1e6:,.1f} MB is free"
     if needed > free:
         raise RunStopped(f"Preparing needs {sizes}. Make room, or set --config.cache_dir=DIR")
     log.info("Preparing %s videos needs %s.", f"{len(entries):,}", sizes)

@@ -31,7 +31,7 @@ from capera_jax.data.sources.folder import folder_root, folder_state, list_folde
 from capera_jax.data.sources.listing import Annotations, Entry, Listing, Missing, References, Unseen
 from capera_jax.data.sources.synthetic import list_synthetic
 from capera_jax.derived import Derived
-from capera_jax.errors import InputError, some
+from capera_jax.errors import DamagedCache, InputError, some
 from capera_jax.media.feature_files import Features, read_features
 from capera_jax.media.frame_folders import lasting
 from capera_jax.media.video import Media
@@ -109,12 +109,24 @@ class Split:
         record = self._record(i)
         if record.path:
             return lasting(self._root / record.path, record.example.duration)
+        try:
+            clip = self._open_records()[i % len(self)]["clip"]
+            if files.bytes_digest(clip) != record.example.digest:
+                raise ValueError("it gives another clip")
+        except Exception as error:  # TFDS and ArrayRecord raise nearly anything.
+            if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT):
+                raise  # Trouble in reaching the files is no damage.
+            files.discard(self._folder / INDEX_FILE)
+            raise DamagedCache(f"The prepared set {self._folder} cannot be read.") from error
+        return clip
+
+    def _open_records(self) -> Sequence[dict[str, Any]]:
         with _opening:
             if self._tfds_records is None:
                 from capera_jax.data.builders import data_source  # Imports TFDS, which is slow.
 
-                self._tfds_records = data_source(self._folder, self._tfds_split)
-        return self._tfds_records[i % len(self)]["clip"]
+                self._tfds_records = data_source(files.local(self._folder), self._tfds_split)
+        return self._tfds_records
 
     def features(self, i: int) -> Features:
         """The features that the source supplies.
@@ -178,7 +190,11 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
     if not _is_whole(shared):
         log.info("Uploading %s", shared)
         files.copy(folder, shared, last=INDEX_FILE)
-    return _open(spec, folder, root.absolute(), references, derived)
+    try:
+        return _open(spec, shared, root.absolute(), references, derived)
+    except DamagedCache:
+        files.discard(shared / INDEX_FILE)
+        raise
 
 
 def _is_whole(folder: Path) -> bool:
@@ -219,9 +235,9 @@ def _build(spec: DataSpec, listing: Listing, key: str, cache_dir: Path) -> None:
 def _open(
     spec: DataSpec, folder: Path, root: Path, written: References, derived: Derived
 ) -> Dataset:
-    summary, tables = open_index(folder, derived)
+    summary, tables = open_index(files.local(folder), derived)
     summary.check(spec.skip_bad)
-    _report_left_out(summary.problems, folder)
+    _report_left_out(summary.problems, files.local(folder))
     # Each split is made of stored ones, so that both choices of validation share the videos.
     merged = not spec.validation and SOURCES[spec.name].carves_validation
     made_of = {split: [split] for split in SPLITS}

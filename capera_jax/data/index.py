@@ -13,9 +13,10 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from capera_jax import checksums
 from capera_jax.annotations.records import SPLITS, Event, Example
 from capera_jax.derived import Derived
-from capera_jax.errors import InputError, some
+from capera_jax.errors import DamagedCache, InputError, some
 from capera_jax.files import digest, file_digest, write_bytes
 
 # Raise it whenever the records, the index or the rendered scenes change.
@@ -78,17 +79,20 @@ class Index:
     def write(self, folder: Path) -> None:
         examples = {s: [record.example for record in self.records[s]] for s in SPLITS}
         self.digest = digest(json.dumps(examples, default=vars))
-        write_bytes(folder / INDEX_FILE, json.dumps(self, default=vars).encode())
+        signed = checksums.signed(vars(self))
+        write_bytes(folder / INDEX_FILE, json.dumps(signed, default=vars).encode())
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
             saved = json.loads((folder / INDEX_FILE).read_bytes())
+            if not checksums.is_intact(saved):
+                raise ValueError("its checksum differs")
             records = {split: list(map(_record, saved["records"][split])) for split in SPLITS}
             problems = [Problem(**fields) for fields in saved["problems"]]
             return cls(records, problems, saved["digest"])
-        except (KeyError, TypeError, ValueError):
-            raise InputError(f"{folder} is damaged. Delete it, and it is prepared again.") from None
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise DamagedCache(f"{folder / INDEX_FILE} cannot be read.") from error
 
     def summary(self) -> Summary:
         records = [record for split in SPLITS for record in self.records[split]]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from capera_jax import files
 from capera_jax.derived import Derived
+from capera_jax.errors import damaged
 from capera_jax.metrics.overlap import Cider, Sentence, document_frequencies
 
 
@@ -19,7 +20,10 @@ class Consensus:
     @cached_property
     def cider(self) -> Cider:
         def count() -> tuple[int, dict[str, int]]:
-            events = json.loads(self.path.read_bytes())
+            try:
+                events = json.loads(self.path.read_bytes())
+            except ValueError as error:
+                raise damaged(self.path) from error
             return len(events), document_frequencies([*map(Sentence, event)] for event in events)
 
         return Cider(*self.derived.value("ngrams", count, files.file_digest(self.path)))

@@ -1,6 +1,7 @@
 """The consecutive DNC: whole videos as rows of features, with a memory from event to event."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 from pydantic import PositiveInt
 
@@ -10,17 +11,17 @@ from capera_jax.models.array_types import Variables
 from capera_jax.models.dnc import Carry, DncEncoder
 from capera_jax.report import accesses, paper
 from capera_jax.report.results import Result
-from capera_jax.settings import Rate
+from capera_jax.settings import Limit, Rate
 
 
 class MemoryOptions(VideoOptions):
     context: bool = True
     cross_gradients: bool = False
     normalise: bool = False
-    controller: PositiveInt = 256
-    slots: PositiveInt = 256
-    slot_width: PositiveInt = 64
-    read_heads: PositiveInt = 4
+    controller: Annotated[PositiveInt, Limit(32_768)] = 256
+    slots: Annotated[PositiveInt, Limit(8192)] = 256
+    slot_width: Annotated[PositiveInt, Limit(8192)] = 64
+    read_heads: Annotated[PositiveInt, Limit(256)] = 4
     dropout: Rate = 0.3
 
 

@@ -16,13 +16,13 @@ from capera_jax.annotations.segments import Span
 from capera_jax.data.datasets import Dataset, Split
 from capera_jax.data.layouts import Clips, Item, Reader, clip_items, video_items
 from capera_jax.data.lazy import Lazy
-from capera_jax.errors import InputError, MediaError, some
+from capera_jax.errors import InputError, MediaError, printable, some
 from capera_jax.features.cache import Cache, Job
 from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.media.arrays import ArrayVideo
 from capera_jax.media.blank import Watched
 from capera_jax.media.finding import FEATURE_SUFFIXES, find_media
-from capera_jax.media.frame_folders import at_rate, folders_for_frames
+from capera_jax.media.frame_folders import at_rate, folders_for_frames, looks_like_frames
 from capera_jax.media.sampling import WINDOWS_AT_ONCE, Footage, Frames, Sampling, pieces
 from capera_jax.media.video import Video
 from capera_jax.threads import read_ahead
@@ -44,9 +44,18 @@ class Decoded:
     frame_folders: bool = False  # Whether a folder's photos are the frames of one clip.
 
     def find(self, paths: Sequence[Path]) -> list[Path]:
-        if found := find_media(paths):
-            return folders_for_frames(found, paths) if self.frame_folders else found
-        raise InputError(f"There is no video or photo in {some(paths) or 'an empty list'}.")
+        if not (found := find_media(paths)):
+            raise InputError(f"There is no video or photo in {some(paths) or 'an empty list'}.")
+        clips = folders_for_frames(found, paths)
+        if self.frame_folders:
+            return clips
+        if folder := next(filter(looks_like_frames, clips), None):
+            log.info(
+                "Each photo in %s gets a caption. If they are the frames of a clip, add "
+                "--config.decode.frame_folders=True",
+                printable(folder),
+            )
+        return found
 
     @contextlib.contextmanager
     def open(

@@ -2,10 +2,10 @@
 
 A shard is an ArrayRecord file of `.npy` records, and beside it their names, a line for each. It is
 called by the digest of its names and never changes, so any number of hosts may add shards at once.
+ArrayRecord keeps a checksum of each record, and checks it at every read.
 An array may also lie in the folder by itself, as `<name>.npy`: older caches hold those.
 """
 
-import contextlib
 import functools
 import io
 import tempfile
@@ -18,7 +18,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from jaxtyping import Bool
 
 from capera_jax import files
-from capera_jax.errors import CaperaError
+from capera_jax.errors import DamagedCache
 from capera_jax.media import npy
 
 SHARD_BYTES, SHARD_SECONDS = 256 << 20, 60  # The most work that a killed process loses.
@@ -64,14 +64,9 @@ class Shards:
                 return npy.load(files.fetch(path))
             (record,) = self._open(path).read([int(place - self._starts[group])])
             return npy.view(record)
-        except (EOFError, IndexError, RuntimeError, ValueError) as error:
-            for copy in (files.local(path), path):
-                with contextlib.suppress(OSError):
-                    copy.unlink()
-            raise CaperaError(
-                f"{path} cannot be read, and is dropped from the cache: {error}\n"
-                "Run the same command again, and what it held is made anew."
-            ) from None
+        except (EOFError, FileNotFoundError, IndexError, RuntimeError, ValueError) as error:
+            files.discard(path)
+            raise DamagedCache(f"{path} cannot be read.") from error
 
     @staticmethod
     def _reader(path: Path) -> ArrayRecordReader:

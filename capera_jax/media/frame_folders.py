@@ -57,6 +57,12 @@ def frames_in(folder: Path) -> list[Path]:
     return [frames[number] for number in sorted(frames)]
 
 
+def looks_like_frames(path: Path) -> bool:
+    """Cameras number their photos too, but not under such names."""
+    stems = [photo.stem for photo in photos_in(path)] if path.is_dir() else []
+    return len(stems) > 1 and all(re.fullmatch(r"(?i)(frame\D?)?\d+", stem) for stem in stems)
+
+
 def folders_for_frames(paths: Iterable[Path], named: Iterable[Path] = ()) -> list[Path]:
     """The paths, with a folder in the place of its photos, but for those that were `named`."""
     kept = set(named)

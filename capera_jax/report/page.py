@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from capera_jax.errors import printable
 from capera_jax.report import transcripts
 
 
@@ -40,4 +41,4 @@ def render(template: str, **values: Any) -> str:
     )
     environment.filters.update(clock=clock, score=score, counted=counted)
     page = environment.get_template(template).render(values)
-    return page.encode(errors="replace").decode()  # A file's name need not be valid UTF-8.
+    return "\n".join(map(printable, page.split("\n")))  # It may go to a terminal.

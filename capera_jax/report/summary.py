@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from capera_jax.errors import printable
 from capera_jax.metrics.scoring import format_scores
 
 
@@ -17,4 +18,5 @@ def summary(scores: Mapping[str, Any]) -> str:
 
 
 def format_samples(samples: Sequence[Mapping[str, str]]) -> str:
-    return "\n".join("{id}\n  model: {caption}\n  truth: {reference}".format(**s) for s in samples)
+    shown = ({key: printable(text) for key, text in sample.items()} for sample in samples)
+    return "\n".join("{id}\n  model: {caption}\n  truth: {reference}".format(**s) for s in shown)

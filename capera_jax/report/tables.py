@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from capera_jax.metrics.scoring import METRICS
+from capera_jax.report.transcripts import not_a_formula
 
 COLUMNS = METRICS | {
     "val_cider": "Val CIDEr-D",
@@ -17,6 +18,7 @@ COLUMNS = METRICS | {
     "seconds": "Test time",
 }
 TIMES = ("train_seconds", "seconds")
+IN_OUR_TABLES = {"table.md": "Corpus protocol. Mean of seeds", "table.csv": "row,seed,bleu_1,"}
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,3 @@ def spreadsheet(rows: Sequence[Row]) -> str:
     writer.writeheader()
     writer.writerows(lines)
     return text.getvalue()
-
-
-def not_a_formula(text: str) -> str:
-    """Spreadsheets run a cell that starts with one of these."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

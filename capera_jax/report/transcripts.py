@@ -1,13 +1,17 @@
 """Captions, and the text formats that they are written in."""
 
+import csv
 import html
+import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 
 import srt
 import webvtt
+
+from capera_jax.errors import UNPRINTABLE, printable
 
 
 @dataclass(frozen=True)
@@ -30,16 +34,38 @@ def clock(seconds: float) -> str:
 def _text(caption: Caption, number: int) -> str:
     start, end = (clock(time)[:-2] for time in (caption.start, caption.end))  # To a tenth.
     span = f" [{start} - {end}]" if caption.end else ""
-    return f"{caption.file}{span}: {caption.caption}\n"
+    return printable(f"{caption.file}{span}: {caption.caption}") + "\n"
+
+
+def _object(caption: Caption) -> str:
+    text = json.dumps(asdict(caption), ensure_ascii=False)
+    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _jsonl(caption: Caption, number: int) -> str:
-    return json.dumps(asdict(caption), ensure_ascii=False) + "\n"
+    return f"{_object(caption)}\n"
+
+
+def _json(caption: Caption, number: int) -> str:
+    return f"{'[' if number == 1 else ','}\n{_object(caption)}"
+
+
+def _csv(caption: Caption, number: int) -> str:
+    row = asdict(caption)
+    cells = [not_a_formula(printable(v)) if isinstance(v, str) else v for v in row.values()]
+    text = io.StringIO()
+    csv.writer(text).writerows([list(row), cells] if number == 1 else [cells])
+    return text.getvalue()
+
+
+def not_a_formula(text: str) -> str:
+    """Spreadsheets run a cell that starts with one of these."""
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def _srt(caption: Caption, number: int) -> str:
     # SubRip has no escapes. A word joiner, which shows as nothing, keeps tags and arrows inert.
-    line = caption.caption
+    line = printable(caption.caption)
     for markup in ("<", "{", "--"):
         line = line.replace(markup, f"{markup}\N{WORD JOINER}")
     start, end = (timedelta(milliseconds=round(t * 1000)) for t in (caption.start, caption.end))
@@ -47,7 +73,7 @@ def _srt(caption: Caption, number: int) -> str:
 
 
 def _vtt(caption: Caption, number: int) -> str:
-    line = html.escape(caption.caption, quote=False)
+    line = html.escape(printable(caption.caption), quote=False)
     cue = webvtt.Caption(clock(caption.start), clock(caption.end), line)
     file = webvtt.WebVTT(captions=[cue]).content + "\n"
     return file if number == 1 else file.removeprefix("WEBVTT\n\n")
@@ -59,5 +85,16 @@ FORMATS: dict[str, Callable[[Caption, int], str]] = {
     "jsonl": _jsonl,
     "srt": _srt,
     "vtt": _vtt,
+    "csv": _csv,
+    "json": _json,
 }
 SUBTITLES = ("srt", "vtt")
+
+
+def transcript(captions: Iterable[Caption], format: str) -> Iterator[str]:
+    """A piece of text for each caption, as it comes. No captions give nothing."""
+    number = 0
+    for number, caption in enumerate(captions, 1):
+        yield FORMATS[format](caption, number)
+    if number and format == "json":
+        yield "\n]\n"

@@ -14,11 +14,12 @@ from capera_jax.derived import Derived
 from capera_jax.errors import InputError
 from capera_jax.families.family import Family
 from capera_jax.models.array_types import Variables
-from capera_jax.runs.config import Overrides, dotted, overridden
+from capera_jax.runs.config import Overrides, check_limits, dotted, overridden
 from capera_jax.runs.workdir import Workdir
 from capera_jax.settings import DecodeSettings
 from capera_jax.sharding import make_mesh, place, put
 from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.weights.backbones import RANDOM
 from capera_jax.weights.saved import read_arrays
 
 # All else is part of a trained model. `encoder.weights` may only say where the same weights lie.
@@ -47,6 +48,7 @@ class Assembly:
         workdir, overrides = Workdir(path), dict(overrides or {})
         stored, provenance = workdir.read()
         settings = overridden(stored, PLAIN_MESH | overrides)
+        check_limits(settings, overrides)
         allowed = MAY_OVERRIDE + families.adjustable()
         refused = [name for name in overrides if not name.startswith(allowed)]
         refused += [name for name in FIXED if dotted(settings)[name] != dotted(stored)[name]]
@@ -56,6 +58,9 @@ class Assembly:
                 f"{refused[0]} is part of the trained model and cannot change now. "
                 f"You may set {listed}, but not {' or '.join(FIXED)}."
             )
+        # People take these out of a model that they share. Pretrained weights can be found again.
+        is_random = stored.encoder.weights == RANDOM
+        workdir.check_files(may_lack=[workdir.captions, *([] if is_random else [workdir.backbone])])
         family = families.choose(settings, provenance, workdir.backbone)
         if "encoder.weights" in overrides:
             family.parts.check_weights()

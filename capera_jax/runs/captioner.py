@@ -20,6 +20,7 @@ from capera_jax.errors import InputError, MediaError, own_errors, refuse_if
 from capera_jax.report.transcripts import Caption
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides
+from capera_jax.settings import LEAST_FPS, MOST_BEAMS, check_window
 
 Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
 BLANK = Said("[blank footage]", 0.0)  # In the place of what the model would invent.
@@ -115,6 +116,7 @@ class Captioner:
         """
         whole = isinstance(count, Integral)
         refuse_if(not whole or count < 1, f"count must be 1 or more, not {count!r}.")
+        refuse_if(count > MOST_BEAMS, f"count is {count:,}, and the limit is {MOST_BEAMS:,}.")
         requests = self._requests(paths, window, segments, fps)
         return [ranked for request in requests for ranked in self._candidates(request, int(count))]
 
@@ -146,10 +148,8 @@ class Captioner:
         window = self._assembly.settings.decode.window if window is None else window
         numbers = isinstance(window, Real) and isinstance(fps, Real)
         refuse_if(not numbers, f"window and fps must be numbers, not {window!r} and {fps!r}.")
-        refuse_if(
-            not 0 <= window < math.inf, f"The window must be 0 or more seconds, not {window}."
-        )
-        refuse_if(not 0 < fps < math.inf, f"fps must be more than 0, not {fps}.")
+        check_window(window)
+        refuse_if(not LEAST_FPS <= fps < math.inf, f"fps must be at least {LEAST_FPS}, not {fps}.")
         listed = None if segments is None else SegmentsFile(segments)
         sources = _as_list(paths)
         found: list[tuple[Path, np.ndarray | None]] = []

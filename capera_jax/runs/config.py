@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import pydantic
@@ -11,7 +11,7 @@ from flax import traverse_util
 from capera_jax import families
 from capera_jax.errors import InputError
 from capera_jax.runs.config_files import Config, as_dict
-from capera_jax.settings import Settings
+from capera_jax.settings import Group, Limit, Settings, check_window, literal
 
 SIZES = "encoder.sizes."  # Its fields are the chosen backbone's, which checks them itself.
 
@@ -32,7 +32,9 @@ def read_settings(config: Config, overrides: Overrides = None) -> Settings:
     fields = as_dict(config)
     if "rows" in fields:
         raise InputError("This config is a table of experiments. Run it with `capera sweep`.")
-    return to_settings(fields, overrides)
+    settings = to_settings(fields, overrides)
+    check_limits(settings, dotted(settings))
+    return settings
 
 
 def read_table(config: Config) -> dict[str, Any]:
@@ -46,7 +48,7 @@ def read_table(config: Config) -> dict[str, Any]:
 
 def to_settings(groups: dict[str, Any], overrides: Overrides = None) -> Settings:
     fields = traverse_util.flatten_dict(groups, sep=".")
-    fields |= traverse_util.flatten_dict(dict(overrides or {}), sep=".")
+    fields |= _with_one_search(traverse_util.flatten_dict(dict(overrides or {}), sep="."))
     known = dotted(_schema()())
     for name in fields:
         if name not in known and f"{name.rpartition('.')[0]}." != SIZES:
@@ -57,6 +59,32 @@ def to_settings(groups: dict[str, Any], overrides: Overrides = None) -> Settings
         first = error.errors()[0]
         name, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Input ")
         raise InputError(f"{name} is {first['input']!r}, and {problem}.") from None
+
+
+def _with_one_search(overrides: dict[str, Any]) -> dict[str, Any]:
+    """Asking for beams turns a config's consensus off, and the other way round."""
+    if literal(overrides.get("decode.beam_size", 1)) != 1:
+        return {"decode.consensus": 0} | overrides
+    if literal(overrides.get("decode.consensus", 0)) != 0:
+        return {"decode.beam_size": 1} | overrides
+    return overrides
+
+
+def check_limits(settings: Settings, names: Collection[str]) -> None:
+    """Of the fields that the user has just set."""
+    values = dotted(settings)
+    for name, most in _limits(settings):
+        if name in names and values[name] > most:
+            raise InputError(f"{name} is {values[name]:,}, and the limit is {most:,}.")
+    if "decode.window" in names:
+        check_window(settings.decode.window)
+
+
+def _limits(group: Group, prefix: str = "") -> Iterator[tuple[str, int]]:
+    for name, field in type(group).model_fields.items():
+        yield from ((prefix + name, x.most) for x in field.metadata if isinstance(x, Limit))
+        if isinstance(inner := getattr(group, name), Group):
+            yield from _limits(inner, f"{prefix}{name}.")
 
 
 def overridden(settings: Settings, overrides: Overrides) -> Settings:

@@ -1,5 +1,6 @@
 """Scores a trained model again, on any split, data or devices."""
 
+import functools
 import itertools
 import logging
 import time
@@ -12,7 +13,9 @@ from capera_jax.errors import DamagedCheckpoint, InputError, own_errors, refuse_
 from capera_jax.models.array_types import Variables
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides
+from capera_jax.runs.mending import mending_caches
 from capera_jax.runs.preparation import open_dataset
+from capera_jax.runs.result_files import ResultFiles
 from capera_jax.runs.scorer import Scorer, Scores
 from capera_jax.training.checkpoints import saved_steps
 
@@ -39,34 +42,41 @@ def evaluate(
             `evaluations/`.
         overrides: Fields to set, such as `{"decode.beam_size": 4}`.
     """
-    assembly, folder = Assembly.open(model, overrides), _checked_output(output)
-    step, variables = assembly.restore(checkpoint)
-    scorer = _scorer(assembly, split)
-    folder = folder or _new_folder(assembly, f"{split}-step{step}")
-    return scorer.evaluate(step, variables, folder, report=True)
+    assembly = Assembly.open(model, overrides)
+    folder = _checked(files.location(output), split) if output else None
+    return _evaluate(assembly, split, *assembly.restore(checkpoint), folder)
 
 
 def evaluate_each_new(
     model: str | Path, split: str, output: str | Path | None, overrides: Overrides
 ) -> Iterator[Scores]:
     """Follows a running job, and gives each evaluation a folder of its own."""
-    assembly, parent = Assembly.open(model, overrides), _checked_output(output)
+    assembly, parent = Assembly.open(model, overrides), files.location(output) if output else None
     refuse_if(
         assembly.workdir.exported.exists(),
         f"{assembly.workdir.path} is an export. Give --follow the workdir of a run.",
     )
-    scorer = _scorer(assembly, split)
+    mending_caches(_scorer)(assembly, split)  # A mistake shows before the wait.
     for step, variables in _new_checkpoints(assembly):
-        name = f"{split}-step{step}"
-        folder = parent / name if parent else _new_folder(assembly, name)
-        yield scorer.evaluate(step, variables, folder, report=True)
+        folder = _checked(parent / f"{split}-step{step}", split) if parent else None
+        yield _evaluate(assembly, split, step, variables, folder)
 
 
-def _checked_output(output: str | Path | None) -> Path | None:
-    folder = files.location(output) if output else None
-    if folder and (folder / "checkpoints").exists():
-        raise InputError("Only `train` writes a workdir's own scores. Choose another --output.")
+def _checked(folder: Path, split: str) -> Path:
+    hosts.once(ResultFiles(folder, split).check)
     return folder
+
+
+def _evaluate(
+    assembly: Assembly, split: str, step: int, variables: Variables, folder: Path | None
+) -> Scores:
+    output = functools.cache(lambda: folder or _new_folder(assembly, f"{split}-step{step}"))
+
+    @mending_caches
+    def score() -> Scores:
+        return _scorer(assembly, split).evaluate(step, variables, output(), report=True)
+
+    return score()
 
 
 def _scorer(assembly: Assembly, split: str) -> Scorer:

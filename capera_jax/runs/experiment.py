@@ -17,6 +17,7 @@ from capera_jax.families.family import Family
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides, read_settings
 from capera_jax.runs.config_files import Config
+from capera_jax.runs.mending import mending_caches
 from capera_jax.runs.preparation import open_experiment, vocabulary_spec
 from capera_jax.runs.resuming import check_folder, check_schedule
 from capera_jax.runs.scorer import Scorer, Scores
@@ -31,12 +32,13 @@ from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Stage, State, cross_entropy, make_step
 from capera_jax.training.utilisation import flop_counter
 from capera_jax.weights.backbones import RANDOM
-from capera_jax.weights.saved import write_arrays
+from capera_jax.weights.saved import as_safetensors
 
 log = logging.getLogger(__name__)
 
 
 @own_errors()
+@mending_caches
 def train(
     config: Config, workdir: str | Path, *, overrides: Overrides = None, profile: range = range(0)
 ) -> dict[str, Scores]:
@@ -70,7 +72,7 @@ def run_experiment(
             run = Run(family, dataset, workdir, checkpoints)
             run.train(profile)
             scores = run.score()
-        hosts.once(lambda: files.write_bytes(workdir.finished, b""))
+        hosts.once(lambda: workdir.finish(f"scores/{split}.json" for split in scores))
     return scores
 
 
@@ -83,6 +85,7 @@ class Run:
         self.dataset, self.workdir, self.checkpoints = dataset, workdir, checkpoints
         self.settings = settings = family.settings
         if checkpoints.latest:
+            hosts.once(workdir.check_files)
             vocabulary = Vocabulary.load(workdir.vocabulary)
         else:
             vocabulary = hosts.leader_first(lambda: vocabulary_spec(settings).of(dataset))
@@ -138,6 +141,7 @@ class Run:
         given = starting_variables(self.assembly, self.training, self.abstract.variables)
         hosts.once(self._write_settings)  # First, since it marks the folder as ours.
         hosts.once(self._write_description)
+        hosts.once(self._write_settings)  # Now with the description's checksums.
         return self.initialiser(given)
 
     def _write_settings(self) -> None:
@@ -158,7 +162,7 @@ class Run:
         # Other frozen weights are only referred to; random ones exist nowhere else.
         frozen = self.assembly.family.parts.frozen
         if frozen and self.settings.encoder.weights == RANDOM:
-            write_arrays(workdir.backbone, jax.device_get(frozen.variables))
+            files.write_bytes(workdir.backbone, as_safetensors(jax.device_get(frozen.variables)))
 
     def _loop(self, profile: range) -> Loop:
         train, mesh, val = self.settings.train, self.assembly.mesh, self.scorers.get("val")

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from capera_jax import files
-from capera_jax.errors import InputError, own_errors
+from capera_jax.errors import own_errors, refuse_if, some
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides, overridden
-from capera_jax.runs.workdir import Workdir
+from capera_jax.runs.workdir import Workdir, as_record
 from capera_jax.settings import Settings
 from capera_jax.sharding import to_host
-from capera_jax.weights.saved import write_arrays
+from capera_jax.weights.saved import as_safetensors
 
 
 @own_errors()
@@ -34,22 +34,23 @@ def export(
     _check_empty(target)
     source, parts = assembly.workdir, assembly.family.parts
     step, variables = assembly.restore(checkpoint)
-    backbone = parts.frozen.load() if parts.frozen else None
-    files.copy(source.vocabulary, target.vocabulary)
-    files.copy(source.captions, target.captions)
-    write_arrays(target.exported, to_host(variables) | {"step": np.int32(step)})
-    target.backbone.unlink(missing_ok=True)
-    if backbone:
-        write_arrays(target.backbone, backbone)
+    contents = {
+        target.vocabulary: source.vocabulary.read_bytes(),
+        target.captions: source.captions.read_bytes(),
+        target.exported: as_safetensors(to_host(variables) | {"step": np.int32(step)}),
+    }
+    if parts.frozen:
+        contents[target.backbone] = as_safetensors(parts.frozen.load())
+    digests = {path.name: files.bytes_digest(content) for path, content in contents.items()}
     settings = overridden(assembly.settings, {"cache_dir": Settings().cache_dir})
-    target.write(settings, parts.provenance)  # Last, since it completes the folder.
+    contents[target.record] = as_record(settings, parts.provenance, digests)
+    _check_empty(target)  # Again, since loading took a while.
+    files.write_together(contents)
     return step
 
 
 def _check_empty(target: Workdir) -> None:
-    """An export that was interrupted leaves its vocabulary, and may be written over."""
-    ours = {f.name for f in (target.vocabulary, target.captions, target.exported, target.backbone)}
-    found = {name for name in files.names(target.path) if not name.startswith(".")}
-    interrupted = target.vocabulary.name in found and found <= ours
-    if target.path.is_file() or (found and not interrupted):
-        raise InputError(f"{target.path} is not an empty folder. Choose another --output.")
+    found = sorted(name for name in files.names(target.path) if not name.startswith("."))
+    way_out = "Choose another --output."
+    refuse_if(target.path.is_file(), f"{target.path} is a file, not an empty folder. {way_out}")
+    refuse_if(found, f"{target.path} is not an empty folder: it holds {some(found)}. {way_out}")

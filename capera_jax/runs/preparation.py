@@ -15,12 +15,14 @@ from capera_jax.families.family import Family
 from capera_jax.families.parts import Provenance, backbone_spec
 from capera_jax.runs.config import SIZES, Overrides, dotted, overridden, read_settings
 from capera_jax.runs.config_files import Config
+from capera_jax.runs.mending import mending_caches
 from capera_jax.settings import Settings
 from capera_jax.weights.backbones import RANDOM, stated_sizes, weights_digest
 
 log = logging.getLogger(__name__)
 
 
+@mending_caches
 def prepare(config: Config, overrides: Overrides = None) -> Dataset:
     """Builds the data set and fills the cache of its features or frames."""
     family, dataset = open_experiment(read_settings(config, overrides))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from capera_jax import files, hosts
+from capera_jax import hosts
 from capera_jax.annotations.records import Event
 from capera_jax.data.batches import evaluation_batches
 from capera_jax.data.datasets import Dataset
@@ -24,6 +24,7 @@ from capera_jax.report.results import score_each
 from capera_jax.report.summary import format_samples
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import dotted
+from capera_jax.runs.result_files import ResultFiles
 from capera_jax.sharding import host_share, put_share, to_host
 from capera_jax.training.logs import read_rows
 
@@ -52,23 +53,24 @@ class Scorer:
         return hosts.once(lambda: _corpus_scores(predictions, with_meteor=False)["cider"])
 
     def evaluate(self, step: int, variables: Variables, output: Path, report: bool) -> Scores:
-        """The predictions are written before any metric runs."""
+        """`output` gets the predictions, the scores and perhaps the report, all at once."""
         started = time.monotonic()
         predictions = self._predict(variables)
         seconds = time.monotonic() - started
+        on_host = to_host(variables) if report else {}
 
         def score() -> Scores:
-            name = f"{self.split}.json"
-            files.write_json(output / "predictions" / name, self._submission(predictions))
+            results, submission = ResultFiles(output, self.split), self._submission(predictions)
+            results.keep_unscored(submission)
             scores = self._scores(predictions)
             scores |= {"seconds": seconds, "settings": self._settings(step)}
-            files.write_json(output / "scores" / name, scores)
+            page = self._report(on_host, scores, predictions) if report else None
+            results.write(submission, scores, page)
             return scores
 
         scores = hosts.once(score)
         if report:
-            on_host = to_host(variables)
-            hosts.once(lambda: self._write_report(on_host, scores, predictions, output))
+            log.info("Scores, predictions and report.html are in %s.", output)
         return scores
 
     def _predict(self, variables: Variables) -> list[Prediction]:
@@ -140,9 +142,9 @@ class Scorer:
             "encoder_weights": None if supplied else settings.encoder.weights,
         } | settings.decode.model_dump(exclude={"batch_size", "window", "frame_folders"})
 
-    def _write_report(
-        self, variables: Variables, scores: Scores, predictions: Sequence[Prediction], output: Path
-    ) -> None:
+    def _report(
+        self, variables: Variables, scores: Scores, predictions: Sequence[Prediction]
+    ) -> str:
         family, split, items = (
             self.assembly.family,
             self.dataset.splits[self.split],
@@ -153,7 +155,7 @@ class Scorer:
             split.examples, items, captions, scores.get("blind", {}).get("caption")
         )
         listed = len({item.index for item in items}) + len(self._left_out)
-        page = evaluation_page(
+        return evaluation_page(
             scores=scores,
             results=results,
             media=None if self.dataset.feature_width else split.media,
@@ -162,8 +164,6 @@ class Scorer:
             paper=paper.comparable(family.nearest_paper(), self.dataset.name, self.split, listed),
             stories=family.memory_figures(variables, self.layout, results),
         )
-        files.write_bytes(output / "report.html", page.encode())
-        log.info("Scores, predictions and report.html are in %s.", output)
 
 
 def _corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) -> Scores:

@@ -1,6 +1,5 @@
 """Runs a table's rows one after another, each in a workdir of its own."""
 
-import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,9 @@ from capera_jax.families.parts import Provenance
 from capera_jax.report import tables
 from capera_jax.runs.config import overridden, read_settings
 from capera_jax.runs.experiment import run_experiment
+from capera_jax.runs.mending import mending_caches
 from capera_jax.runs.preparation import open_experiment
+from capera_jax.runs.result_files import ResultFiles
 from capera_jax.runs.resuming import CIRCUMSTANCES, differences
 from capera_jax.runs.scorer import Scores
 from capera_jax.runs.workdir import Workdir
@@ -25,6 +26,7 @@ from capera_jax.training.logs import read_rows
 log = logging.getLogger(__name__)
 
 
+@mending_caches
 def sweep(
     table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any], seeds: Sequence[Any] = ()
 ) -> str:
@@ -33,6 +35,7 @@ def sweep(
     rows = table["rows"]
     names = [re.sub(r"\W+", "-", row["name"].lower()).strip("-") for row in rows]
     refuse_if(len(set(names)) < len(names), "Each row of a sweep needs a name of its own.")
+    hosts.once(lambda: _check_tables(folder))
     if fixed := sorted({name for row in rows for name in row["fields"] if name in overrides}):
         log.warning(f"The rows were to differ in {', '.join(fixed)}, which is now the same in all.")
 
@@ -58,10 +61,19 @@ def sweep(
                 notes.append("The backbone began with RANDOM weights.")
             results.append(tables.Row(row["name"], runs, row["paper"] if comparable else {}, notes))
         markdown = tables.markdown(table.get("title", "Results"), results)
-        if hosts.leads():
-            files.write_bytes(folder / "table.md", markdown.encode())
-            files.write_bytes(folder / "table.csv", tables.spreadsheet(results).encode())
+        texts = {"table.md": markdown, "table.csv": tables.spreadsheet(results)}
+        contents = {folder / name: text.encode() for name, text in texts.items()}
+        hosts.once(lambda: files.write_together(contents))
     return markdown
+
+
+def _check_tables(folder: Path) -> None:
+    for name, sign in tables.IN_OUR_TABLES.items():
+        refuse_if(
+            (folder / name).exists() and sign.encode() not in (folder / name).read_bytes(),
+            f"`sweep` did not write {folder / name}, or it is damaged. Move it, or choose "
+            "another --workdir.",
+        )
 
 
 def _reported_split(settings: Settings) -> str:
@@ -85,21 +97,25 @@ def _run_once(settings: Settings, workdir: Workdir) -> Scores:
         run_experiment(family, dataset, workdir)
         jax.clear_caches()  # Or every row's compiled programs would stay in memory.
 
-    def scores(split: str) -> Scores:
-        return json.loads((workdir.path / f"scores/{split}.json").read_bytes())
-
     def line() -> Scores:
-        return scores(_reported_split(settings)) | {
-            "val_cider": scores("val")["cider"] if len(dataset.splits["val"]) else None,
-            "train_seconds": read_rows(workdir.path)[-1]["seconds"],
+        val, reported = (_scores(workdir, split) for split in ("val", _reported_split(settings)))
+        rows = read_rows(workdir.path)
+        return reported | {
+            "val_cider": val.get("cider"),
+            "train_seconds": rows[-1].get("seconds") if rows else None,
         }
 
     return hosts.once(line)
 
 
+def _scores(workdir: Workdir, split: str) -> Scores:
+    return ResultFiles(workdir.path, split).read_scores() or {}
+
+
 def _is_done(workdir: Workdir, settings: Settings, provenance: Provenance) -> bool:
     ignored = (*CIRCUMSTANCES, "encoder.weights")  # Their content is compared.
-    return workdir.finished.exists() and not differences(workdir, settings, provenance, ignored)
+    scored = workdir.is_finished() and bool(_scores(workdir, _reported_split(settings)))
+    return scored and not differences(workdir, settings, provenance, ignored)
 
 
 def departures(

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from capera_jax import families, files, hosts, locks
-from capera_jax.errors import InputError
+from capera_jax import checksums, families, files, hosts, locks
+from capera_jax.errors import InputError, damaged, refuse_if
 from capera_jax.families.parts import Provenance
 from capera_jax.runs.config import to_settings
 from capera_jax.settings import Settings
@@ -27,29 +28,64 @@ class Workdir:
         self.finished = self.path / "finished"
 
     def read(self) -> tuple[Settings, Provenance]:
+        stored = self._stored()
         try:
-            stored = json.loads(self.record.read_bytes())
-            if stored["format"] > FORMAT:
-                raise InputError(f"{self.path} was written by a newer capera_jax. Upgrade it.")
             config, provenance = dict(stored["config"]), Provenance(**stored["provenance"])
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.path} is not a workdir or an export: it has no config.json of ours.\n"
-                "Give a folder that `train` wrote, such as runs/timesformer."
-            ) from error
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._not_ours() from error
         for group in config.keys() - Settings.model_fields.keys() - families.by_group().keys():
             # Whoever wrote it had another family. That matters only if the model is of that family.
             if config.pop(group).get("enabled"):
                 raise InputError(f"{self.path} is of the family {group}, which is not installed.")
         return to_settings(config), provenance
 
+    def check_files(self, may_lack: Collection[Path] = ()) -> None:
+        """Refuses a model whose files are not as they were written."""
+        stored = self._stored()
+        digests = stored.get("files", {}) if checksums.KEY in stored else {}
+        for path in (self.path / name for name in checksums.changed(self.path, digests)):
+            if path.exists():
+                raise damaged(path)
+            refuse_if(path not in may_lack, f"{path} is missing. Restore it from a copy.")
+
     def write(self, settings: Settings, provenance: Provenance) -> None:
-        stored = {
-            "format": FORMAT,
-            "config": settings.model_dump(),
-            "provenance": asdict(provenance),
-        }
-        files.write_json(self.record, stored)
+        """With the checksums of the model's files that are there now."""
+        names = [path.name for path in (self.vocabulary, self.captions, self.backbone)]
+        digests = checksums.of_files(self.path, names)
+        files.write_bytes(self.record, as_record(settings, provenance, digests))
+
+    def finish(self, scores: Iterable[str]) -> None:
+        """Marks the run as scored, with the checksums of these files."""
+        files.write_json(self.finished, checksums.of_files(self.path, scores))
+
+    def is_finished(self) -> bool:
+        """Whether the run has been scored, and its scores are as they were written."""
+        try:
+            return not checksums.changed(self.path, json.loads(self.finished.read_bytes() or "{}"))
+        except (FileNotFoundError, ValueError):
+            return False
+
+    def _stored(self) -> dict[str, Any]:
+        try:
+            stored = json.loads(self.record.read_bytes())
+            if stored["format"] > FORMAT:
+                raise InputError(f"{self.path} was written by a newer capera_jax. Upgrade it.")
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+            raise self._not_ours() from error
+        refuse_if(
+            not checksums.is_intact(stored),
+            f"{self.record} is damaged or was edited. Restore it from a copy; or, to keep an "
+            f'edit, remove its "{checksums.KEY}".',
+        )
+        return stored
+
+    def _not_ours(self) -> InputError:
+        if self.record.exists() and self.captions.exists():
+            return damaged(self.record)
+        return InputError(
+            f"{self.path} is not a workdir or an export: it has no config.json of ours.\n"
+            "Give a folder that `train` wrote, such as runs/timesformer."
+        )
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
@@ -57,3 +93,14 @@ class Workdir:
         with contextlib.ExitStack() as stack:
             hosts.once(lambda: stack.enter_context(locks.lock(self.path)))
             yield
+
+
+def as_record(settings: Settings, provenance: Provenance, digests: Mapping[str, str]) -> bytes:
+    """The content of config.json. `digests` are those of the files beside it."""
+    stored = {
+        "format": FORMAT,
+        "config": settings.model_dump(),
+        "provenance": asdict(provenance),
+        "files": digests,
+    }
+    return files.as_json(checksums.signed(stored))

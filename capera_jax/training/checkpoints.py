@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from jaxtyping import Array, UInt32
 
-from capera_jax import files, hosts
+from capera_jax import checksums, files, hosts
 from capera_jax.errors import DamagedCheckpoint, InputError, refuse_if
 from capera_jax.models.array_types import Variables
 from capera_jax.training.step import State
@@ -106,7 +106,7 @@ class Checkpoints:
             name: ocp.args.StandardSave({"arrays": arrays, "checksum": int(checksum(arrays))})
             for name, arrays in _items(state).items()
         }
-        metrics = None if cider is None else {"cider": cider}
+        metrics = None if cider is None else checksums.signed({"cider": cider})
         self._writer = self._writer or _open_writer(self.folder)
         self._writer.save(step, args=ocp.args.Composite(**items), metrics=metrics, force=True)
 
@@ -122,10 +122,10 @@ class Checkpoints:
 
     def _cider(self, step: int) -> float:
         """Below every score if it has none."""
-        try:
-            return (self._reader.metrics(step) or {"cider": -1})["cider"]
-        except ValueError:
+        if fault := _fault(functools.partial(self._check_metadata, step)):
+            log.warning(f"The checkpoint of step {step} is damaged, and passed over: {fault}")
             return -1
+        return (self._reader.metrics(step) or {"cider": -1})["cider"]
 
     def _first_sound(self, steps: list[int], abstract: Mapping[str, Any]) -> tuple[int, Any]:
         for step in steps:
@@ -162,8 +162,10 @@ class Checkpoints:
 
     def _check_metadata(self, step: int) -> None:
         """Orbax restores without these files, but fails on them when it next saves."""
-        json.loads((self.folder / f"{step}/_CHECKPOINT_METADATA").read_bytes())
-        self._reader.metrics(step)
+        notes = json.loads((self.folder / f"{step}/_CHECKPOINT_METADATA").read_bytes())
+        metrics = self._reader.metrics(step)
+        if "metrics" in notes["item_handlers"] and not (metrics and checksums.is_intact(metrics)):
+            raise ValueError("its validation score is not the one that was saved")
 
     def _set_aside(self, step: int) -> None:
         places = (self.folder.parent / f"damaged/{step}-{n}" for n in itertools.count(1))

@@ -79,10 +79,21 @@ class InputWatch:
 
 
 def read_rows(workdir: Path) -> list[dict[str, Any]]:
-    """The rows of metrics.jsonl, without a last one that a crash cut short."""
+    """The rows of metrics.jsonl, without damaged ones or a last one that a crash cut short."""
     path = workdir / "metrics.jsonl"
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    return [json.loads(line) for line in lines if line.endswith("\n")]
+    *lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")
+    rows = [row for row in map(_row, lines) if row]
+    if lost := len(lines) - len(rows):
+        log.warning("%s has %d damaged line(s), which are passed over.", path, lost)
+    return rows
+
+
+def _row(line: bytes) -> dict[str, Any] | None:
+    try:
+        row = json.loads(line)
+    except ValueError:
+        return None
+    return row if isinstance(row, dict) and "step" in row else None
 
 
 class Logs:
@@ -99,7 +110,7 @@ class Logs:
         # Steps after the checkpoint that a run resumes from will be taken again.
         rows = [row for row in read_rows(workdir) if row["step"] <= step]
         files.write_bytes(self.rows, "".join(json.dumps(row) + "\n" for row in rows).encode())
-        self.started = time.monotonic() - (rows[-1]["seconds"] if rows else 0)
+        self.started = time.monotonic() - (rows[-1].get("seconds", 0) if rows else 0)
 
         folder, suffix = self.here / "tensorboard", f".{uuid.uuid4().hex[:8]}"
         folder.mkdir(exist_ok=True)

@@ -38,7 +38,7 @@ class BestScore:
         rows = hosts.once(lambda: [row for row in read_rows(workdir) if "val_cider" in row])
         latest = checkpoints.latest
         logged = {row["step"]: row["val_cider"] for row in rows if row["step"] <= latest}
-        for step, score in sorted((checkpoints.ciders() | logged).items()):
+        for step, score in sorted((logged | checkpoints.ciders()).items()):
             self.add(step, score)
 
     def add(self, step: int, score: float) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from capera_jax.errors import InputError
+from capera_jax.errors import InputError, refuse_if
 from capera_jax.files import digest, file_digest
 from capera_jax.models import registry
 from capera_jax.weights import siglip
@@ -22,6 +23,7 @@ from capera_jax.weights.tensors import Tensors, locate, read_tensors
 from capera_jax.weights.timesformer import import_timesformer
 from capera_jax.weights.trees import Tree
 
+_MOST_SIZES = {"image_size": 4096, "width": 32_768, "hidden": 131_072, "layers": 256, "depths": 256}
 RANDOM = "random"
 IMPORTERS: dict[str, Callable[[Tensors, Any], Tree]] = {
     "timesformer": import_timesformer,
@@ -71,6 +73,10 @@ def _checked(name: str, size: Any, default: Any) -> Any:
             raise InputError(
                 f"encoder.sizes.{name} must be positive and whole, in the form of {default}."
             )
+        most = _MOST_SIZES.get(name, math.inf)
+        refuse_if(
+            max(numbers) > most, f"encoder.sizes.{name} is {size}, and the limit is {most:,}."
+        )
     return size
 
 

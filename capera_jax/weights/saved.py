@@ -8,13 +8,13 @@ import safetensors.numpy
 from flax import traverse_util
 
 from capera_jax import files
-from capera_jax.errors import InputError
+from capera_jax.errors import damaged
 
 
-def write_arrays(path: Path, tree: dict[str, Any]) -> None:
+def as_safetensors(tree: dict[str, Any]) -> bytes:
     flat = traverse_util.flatten_dict(tree, sep="/")
     arrays = {name: np.asarray(array, order="C") for name, array in flat.items()}
-    files.write_bytes(path, safetensors.numpy.save(arrays))
+    return safetensors.numpy.save(arrays)
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
@@ -24,5 +24,5 @@ def read_arrays(path: Path) -> dict[str, Any]:
         else:
             flat = safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
+        raise damaged(path) from error
     return traverse_util.unflatten_dict(flat, sep="/")

@@ -44,3 +44,11 @@ def test_segments_that_miss_the_video_fail_only_that_file():
         SegmentsFile({"other": [[0, 1]]}).of(Path("clip.mp4"))
     with pytest.raises(MediaError, match="starts at 20 s"):
         SegmentsFile([[20, 30]]).of(Path("clip.mp4")).within(9, Path("clip.mp4"))
+
+
+def test_a_feature_file_finds_its_videos_segments_despite_a_suffix():
+    segments = SegmentsFile({"v_a": [[0, 1]], "v_a_2": [[0, 2]]})
+    assert segments.of(Path("v_a_rgb.npy")).spans == [(0, 1)]
+    assert segments.of(Path("v_a_2.mp4.npz")).spans == [(0, 2)]
+    with pytest.raises(MediaError, match="lists no segments"):
+        segments.of(Path("v_a_3.mp4"))

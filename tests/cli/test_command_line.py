@@ -40,6 +40,13 @@ from tests.commands import ROOT, refused, succeed
         (["evaluate", "--model=nowhere"], "is not a workdir"),
         (["caption", "--model=x", "a.mp4", "--format=doc"], "text, jsonl, srt, vtt"),
         (["caption", "--model=x", "a.mp4", "--output=gs://b/a.vtt"], "files on this machine"),
+        (["score", "--predictions=a", "--predictions=b", "--references=c"], "takes one file"),
+        (["caption", "--model=x", "a.mp4", "--window=0.001"], "at least 0.01 seconds"),
+        (["--config=demo", "--config.data.frames=10000"], "10,000, and the limit is 2,048"),
+        (["--config=demo", "--config.train.batch_size=100000"], "the limit is 65,536"),
+        (["--config=dnc", "--config.memory.slots=100000"], "the limit is 8,192"),
+        (["--config=demo", "--config.encoder.sizes.image_size=32000"], "the limit is 4,096"),
+        (["sweep", "--config=table3", "--config.decoder.layers=999"], "the limit is 256"),
         (["--config=demo", "--profile=5"], "FIRST:LAST"),
         (["--config=demo", "--num_processes=2"], "need all of --coordinator"),
         (

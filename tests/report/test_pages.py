@@ -235,6 +235,14 @@ def test_the_paper_is_quoted_only_on_its_own_test_set(tmp_path):
     assert paper.comparable(maxvit, "folder", "test", 1391) is None
 
 
+def test_a_reference_that_several_people_wrote_is_listed_once(tmp_path):
+    examples = [Example("a", "", 0.3, (Event(0, 0.3, ("a boat", "A ship", "a boat")),))]
+    layout = Clips(clip_items(examples, [1]), lambda item: np.zeros(1))
+    split, config = split_of(examples, footage.clip), capera_jax.get_config("demo")
+    _, page = evaluate(tmp_path, config, split, layout, ["a car"])
+    assert [item.text for item in parse(page).one(id="best").all("li")] == ["a boat ×2", "A ship"]
+
+
 def test_a_long_history_is_drawn_small_and_true_to_its_axes(tmp_path):
     history = [{"step": step, "loss": 7 - step / 20_000} for step in range(1, 100_001)]
     history[49_999] |= {"val_cider": 42.0, "loss": math.nan}

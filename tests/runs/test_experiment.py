@@ -26,6 +26,7 @@ from tests.commands import (
     CLIPS,
     assert_identical,
     capera,
+    edited_record,
     flags,
     logged,
     parameters,
@@ -110,17 +111,15 @@ def test_another_run_is_refused_a_used_workdir(toy, copy, change, said):
     ("digest", "said"), [("data_digest", "data.source"), ("weights_digest", "encoder.weights")]
 )
 def test_changed_content_under_the_same_name_is_refused(toy, copy, digest, said):
-    stored = read(copy / "config.json")
-    stored["provenance"][digest] = "what it was before"
-    (copy / "config.json").write_text(json.dumps(stored))
+    with edited_record(copy) as stored:
+        stored["provenance"][digest] = "what it was before"
     assert said in refused(*toy, f"--workdir={copy}")
 
 
 def test_another_installations_family_matters_only_to_its_own_models(copy):
     def store(enabled):
-        stored = read(copy / "config.json")
-        stored["config"]["theirs"] = {"enabled": enabled, "size": 3}
-        (copy / "config.json").write_text(json.dumps(stored))
+        with edited_record(copy) as stored:
+            stored["config"]["theirs"] = {"enabled": enabled, "size": 3}
 
     store(enabled=False)
     assert Workdir(copy).read()[0].train.steps == 4
@@ -194,22 +193,17 @@ def test_caption_sees_a_file_as_training_saw_it(workdir, tmp_path):
     assert abs(logprobs[0] - logprobs[1]) > 1e-4
 
 
-def test_caption_goes_on_past_a_bad_file_and_overwrites_nothing(workdir, tmp_path):
-    video, log = render(tmp_path / "flight 1.MP4", "red", "blue"), tmp_path / "flight 1.SRT"
+def test_caption_goes_on_past_a_bad_file(workdir, tmp_path):
+    video = render(tmp_path / "flight 1.MP4", "red", "blue")
     (tmp_path / "empty").mkdir()
     assert "no video or photo" in refused("caption", f"--model={workdir}", tmp_path / "empty")
     (tmp_path / "broken.mp4").touch()
-    log.write_text("the flight log")
     result = capera("caption", f"--model={workdir}", tmp_path, "--format=jsonl", "--window=2")
     rows = [json.loads(line) for line in result.out.splitlines()]
     assert result.status == 3
     assert "broken.mp4" in result.err
     assert list(rows[0]) == ["file", "start", "end", "caption", "logprob"]
     assert (rows[0]["file"], rows[0]["start"], rows[-1]["end"]) == (str(video), 0, 4)
-    assert "--overwrite" in refused("caption", f"--model={workdir}", video, f"--output={log}")
-    assert log.read_text() == "the flight log"
-    succeed("caption", f"--model={workdir}", video, f"--output={log}", "--overwrite")
-    assert log.read_text().startswith("1\n00:00:00,000 --> 00:00:04,000\n")
 
 
 @pytest.mark.parametrize("rate", [0.0, 0.01])

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from capera_jax import checksums
 from capera_jax.annotations import capera
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file
@@ -108,19 +109,31 @@ def _archived(path: Path) -> _Clips:
 
 def _captions(split: str, root: Path, downloads: Path) -> Path:
     name = f"CapERA_DATASET_{split}.json"
-    for path in (root / name, downloads / name):
-        if path.is_file():
-            return path
+    if (root / name).is_file():
+        return root / name
+    if _is_downloaded(downloads / name):
+        return downloads / name
     url = f"{CAPTIONS_URL}/{name}"
     log.info("Downloading %s", url)
     try:
         with urllib.request.urlopen(url, timeout=30) as response:
             content = response.read()
-        if b'"ERA_caption"' not in content[:100] or not content.rstrip().endswith(b"}"):
+        if not _looks_whole(content):
             raise OSError("the reply is not the caption file")
     except (OSError, http.client.HTTPException) as error:
         raise InputError(
             f"Cannot download {url}: {error}. Fetch it some other way and put it in {root}."
         ) from None
     write_bytes(downloads / name, content)
+    checksums.write_beside(downloads / name)
     return downloads / name
+
+
+def _is_downloaded(path: Path) -> bool:
+    if not (path.is_file() and _looks_whole(path.read_bytes())):
+        return False
+    return not checksums.beside(path).exists() or checksums.matches_beside(path)
+
+
+def _looks_whole(content: bytes) -> bool:
+    return b'"ERA_caption"' in content[:100] and content.rstrip().endswith(b"}")

@@ -1,0 +1,94 @@
+"""Where `caption` writes, and which files it never replaces."""
+
+import contextlib
+import itertools
+import logging
+import os
+import re
+from collections.abc import Iterable, Sized
+from pathlib import Path
+
+import srt
+
+from capera_jax import files
+from capera_jax.errors import refuse_if
+from capera_jax.media import finding
+
+_FOOTAGE = finding.VIDEO_SUFFIXES | finding.PHOTO_SUFFIXES | finding.RAW_SUFFIXES
+_TELEMETRY = re.compile(
+    r"(?i)\b(gps|home|rtk) ?[(:]|\b(latitude|iso|shutter|fnum|ev|framecnt|srtcnt) ?: ?[-+\d]"
+)
+log = logging.getLogger(__name__)
+
+
+def check_target(target: Path, overwrite: bool) -> None:
+    if not target.exists():
+        return
+    refuse_if(target.is_dir(), f"{target} is a folder. Give --output the name of a file.")
+    refuse_if(
+        _is_flight_log(target),
+        f"{target} is a drone's flight log, which is never replaced. Choose another name, such "
+        f"as --output={target.with_name(f'{target.stem}.captions.srt')}",
+    )
+    refuse_if(
+        target.suffix.lower() in _FOOTAGE | finding.FEATURE_SUFFIXES,
+        f"{target} is footage or features, which are never replaced. Choose another --output.",
+    )
+    refuse_if(not overwrite, f"{target} exists. Choose another --output, or add --overwrite.")
+    refuse_if(not os.access(target, os.W_OK), f"{target} is read-only. Choose another --output.")
+
+
+def _is_flight_log(path: Path) -> bool:
+    """A log may be broken or of an unknown make, so beside footage only subtitles are not one."""
+    if path.suffix.lower() != ".srt" or not path.is_file():
+        return False
+    text = path.read_text("utf-8-sig", errors="replace")
+    if _TELEMETRY.search(text):
+        return True
+    namesakes = (other for other in path.parent.iterdir() if other.stem == path.stem)
+    return any(other.suffix.lower() in _FOOTAGE for other in namesakes) and not _is_prose(text)
+
+
+def _is_prose(subtitles: str) -> bool:
+    try:
+        said = "".join(cue.content for cue in srt.parse(subtitles))
+    except (srt.SRTParseError, srt.TimestampParseError):
+        return False
+    return 5 * sum(map(str.isdigit, said)) < len(said)
+
+
+def write(
+    texts: Iterable[str], target: Path | None, overwrite: bool, failures: Sized, inputs: int
+) -> None:
+    """Writes the captions of so many `inputs`. `failures` grows as `texts` meets unreadable ones.
+
+    Stdout, a pipe or a device gets each text as it comes. A file appears only when it is whole.
+    """
+    if not target or (target.exists() and not target.is_file()):
+        with target.open("w", encoding="utf-8") if target else contextlib.nullcontext() as stream:
+            for text in texts:
+                print(text, end="", file=stream, flush=True)
+        return
+    with contextlib.suppress(_NoBetter), files.replacing(target.resolve()) as file:
+        for text in texts:
+            file.write(text.encode())
+            file.flush()  # So that a full disk shows at once.
+        check_target(target, overwrite)  # It may have appeared meanwhile.
+        if len(failures) == inputs and target.exists():
+            log.warning("No file could be read to its end, so %s stays as it was.", target)
+            raise _NoBetter
+        if not file.tell():
+            raise _NoBetter
+        if failures and target.exists():
+            _keep_a_copy(target)
+
+
+class _NoBetter(Exception):
+    """What was written is not to take the target's place."""
+
+
+def _keep_a_copy(target: Path) -> None:
+    names = (f"{target.name}.{number}.bak" for number in itertools.count(1))
+    copy = next(path for path in map(target.with_name, names) if not path.exists())
+    files.copy(target, copy)
+    log.warning("Not every file could be read, so the earlier %s is kept as %s.", target, copy.name)

@@ -1,0 +1,76 @@
+"""The folder that gets a split's predictions, scores and report."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from capera_jax import files
+from capera_jax.errors import refuse_if, some
+
+_IN_OUR_REPORTS = b'<p class="note">Evaluation report</p>'
+
+
+@dataclass(frozen=True)
+class ResultFiles:
+    folder: Path
+    split: str
+
+    @property
+    def predictions(self) -> Path:
+        return self.folder / "predictions" / f"{self.split}.json"
+
+    @property
+    def scores(self) -> Path:
+        return self.folder / "scores" / f"{self.split}.json"
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def _unscored(self) -> Path:
+        """Anyone's predictions look like ours, so this vouches for those that have no scores."""
+        return self.folder / "predictions" / f".{self.split}.unscored"
+
+    def check(self) -> None:
+        """Refuses a folder in which someone else's file would be replaced."""
+        way_out = "Choose another --output."
+        refuse_if(self.folder.is_file(), f"{self.folder} is a file, not a folder. {way_out}")
+        refuse_if(
+            (self.folder / "checkpoints").exists(),
+            f"Only `train` writes a workdir's own scores. {way_out}",
+        )
+        scored = self.read_scores() is not None
+        is_ours = {
+            self.predictions: scored or self._unscored.exists(),
+            self.scores: scored,
+            self.report: self.report.is_file() and _IN_OUR_REPORTS in self.report.read_bytes(),
+        }
+        foreign = [path for path, ours in is_ours.items() if path.exists() and not ours]
+        refuse_if(foreign, f"`evaluate` did not write {some(foreign)}, and keeps it. {way_out}")
+
+    def read_scores(self) -> dict[str, Any] | None:
+        """None unless they are there, and are ours."""
+        try:
+            scores = json.loads(self.scores.read_bytes())
+            return scores if scores["settings"].keys() >= {"protocol", "step"} else None
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return None
+
+    def keep_unscored(self, predictions: Any) -> None:
+        """In case a metric fails. Earlier results stay as they are until new ones are whole."""
+        if not self.scores.exists():
+            files.write_together(
+                {self._unscored: b"", self.predictions: files.as_json(predictions)}
+            )
+
+    def write(self, predictions: Any, scores: Any, report: str | None) -> None:
+        contents = {
+            self.predictions: files.as_json(predictions),
+            self.scores: files.as_json(scores),
+        }
+        files.write_together(contents | ({self.report: report.encode()} if report else {}))
+        self._unscored.unlink(missing_ok=True)
