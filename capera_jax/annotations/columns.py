@@ -1,15 +1,17 @@
 """What the columns of a metadata file mean, under the names that people give them."""
 
+import contextlib
 import functools
 import logging
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from capera_jax.annotations.spreadsheets import as_spans
-from capera_jax.errors import some
+from capera_jax.annotations import spreadsheets
+from capera_jax.errors import InputError, some
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,9 @@ _UNIT = r"(_?time)?(_?(s|secs?|seconds))?"
 _OTHER_START = re.compile(rf"((t|time|clip|event|segment)_?)?(start|begin|onset|from){_UNIT}")
 _OTHER_END = re.compile(rf"((t|time|clip|event|segment)_?)?(end|stop|finish|to){_UNIT}")
 _LENGTH = re.compile(rf"(duration|length){_UNIT}")
-_SPAN = re.compile(r"(time_?stamp|segment|span|interval|time|time_?range)s?")
+_SPAN = re.compile(r"(time_?stamp|segment|span|interval)s?")
+_JUDGED = 1000  # So many of a column's values show what it holds.
+_DATES_FROM = 10**6  # A greater number is a clock's reading, and no time in a video.
 
 
 @functools.lru_cache
@@ -62,40 +66,66 @@ class Columns:
 
     names: list[str]
     captions: list[str]
-    split: str
-    start: str
-    end: str
-    length: str  # In the place of an end.
-    span: str  # A start and an end in one.
+    split: str = ""
+    start: str = ""
+    end: str = ""
+    length: str = ""  # In the place of an end.
+    span: str = ""  # A start and an end in one.
 
-    @classmethod
-    def of(cls, rows: Sequence[Fields], path: Path) -> Self:
-        """Chooses among the keys by their names and their values, and names the rest."""
-        keys = list(dict.fromkeys(key for row in rows for key in row))
 
-        def first(pattern: re.Pattern[str], fits: Callable[[Any], object] = lambda _: True) -> str:
-            fitting = (k for k in _matching(keys, pattern) if any(fits(row.get(k)) for row in rows))
-            return next(fitting, "")
+def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
+    """By their names and their values. It says which it took under other names, and which not."""
+    table = _Table(rows)
+    names = _matching(table.keys, _NAME) or [table.find(_OTHER_NAME, _is_text)]
+    captions = _matching(table.keys, _CAPTION, _OTHER_CAPTION)
+    split = "split" if table.values("split") else table.find(_OTHER_SPLIT, _names_a_split)
+    roles = {"split": split, **_time_columns(table, names)}
 
-        names = _matching(keys, _NAME) or [first(_OTHER_NAME, lambda v: isinstance(v, str))]
-        split = "split" if "split" in keys else first(_OTHER_SPLIT, _names_a_split)
-        start, end = (key if key in keys else "" for key in ("start", "end"))
-        span = "" if start or end else first(_SPAN, as_spans)
-        other_start, other_end = first(_OTHER_START), first(_OTHER_END)
-        if not span and (start or end or _varies_within_a_file(rows, names, other_start)):
-            start, end = start or other_start, end or other_end
-        length = first(_LENGTH) if start and not end else ""
-        captions = _matching(keys, _CAPTION, _OTHER_CAPTION)
+    if taken := [f"{key} as {role}" for role, key in roles.items() if key not in ("", role)]:
+        log.info("%s: using %s.", path, ", ".join(taken))
+    used = {*names, *captions, *roles.values(), "split"}
+    if unused := [key for key in table.keys if key not in used]:
+        log.warning(
+            "%s: these columns are not used: %s. If one gives the split, or the seconds at "
+            "which an event starts or ends within its file, call it split, start or end.",
+            path,
+            some(unused, len(unused)),
+        )
+    return Columns(names, captions, **roles)
 
-        used = {*names, *captions, split, start, end, length, span}
-        if unused := [key for key in keys if key not in used]:
-            log.warning(
-                "%s: these columns are not used: %s. If one gives the split, or the seconds at "
-                "which an event starts or ends within its file, call it split, start or end.",
-                path,
-                some(unused, len(unused)),
-            )
-        return cls(names, captions, split, start, end, length, span)
+
+class _Table:
+    def __init__(self, rows: Sequence[Fields]) -> None:
+        self.rows, self.keys = rows, list(dict.fromkeys(key for row in rows for key in row))
+
+    def values(self, key: str) -> list[Any]:
+        return [row[key] for row in self.rows if row.get(key) is not None]
+
+    def find(self, pattern: re.Pattern[str], fits: Callable[[Any], bool]) -> str:
+        """A key of such a name, most of whose values fit. The others are then mistakes."""
+        for key in _matching(self.keys, pattern):
+            values = self.values(key)[:_JUDGED]
+            if 2 * sum(map(fits, values)) > len(values):
+                return key
+        return ""
+
+    def count_distinct(self, keys: Sequence[str]) -> int:
+        return len({str([row.get(key) for key in keys]) for row in self.rows})
+
+
+def _time_columns(table: _Table, names: Sequence[str]) -> dict[str, str]:
+    has_proper = "start" in table.keys or "end" in table.keys
+    if not has_proper and (span := table.find(_SPAN, _is_spans)):
+        return {"span": span}
+    start = "start" if "start" in table.keys else table.find(_OTHER_START, _is_time)
+    end = "end" if "end" in table.keys else table.find(_OTHER_END, _is_time)
+    times = {"start": start, "end": end}
+    if not end and (length := table.find(_LENGTH, _is_time)):
+        start = start or table.find(_SPAN, _is_time)
+        times = {"start": start, "length": length} if start else {}
+    # With one `start_time` for each file, it may be where a clip was cut from a longer video.
+    has_events = table.count_distinct([*names, *times.values()]) > table.count_distinct(names)
+    return times if has_proper or has_events else {}
 
 
 def _matching(keys: Sequence[str], *patterns: re.Pattern[str]) -> list[str]:
@@ -104,12 +134,26 @@ def _matching(keys: Sequence[str], *patterns: re.Pattern[str]) -> list[str]:
     return next(filter(None, found), [])
 
 
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
 def _names_a_split(value: Any) -> bool:
     return str(value).lower() in SPLIT_NAMES
 
 
-def _varies_within_a_file(rows: Sequence[Fields], names: Sequence[str], key: str) -> bool:
-    """With one `start_time` for each file, it may be where a clip was cut from a longer video."""
-    files = [str([row.get(name) for name in names]) for row in rows]
-    values = [str(row.get(key)) for row in rows]
-    return len(set(zip(files, values, strict=True))) > len(set(files))
+def _seconds(value: Any) -> float:
+    """Roughly, since a comma may yet prove to be a decimal one. NaN if it is no time."""
+    for decimal_comma in (False, True):
+        with contextlib.suppress(InputError):
+            return spreadsheets.seconds(value, decimal_comma, "")
+    return math.nan
+
+
+def _is_time(value: Any) -> bool:
+    return 0 <= _seconds(value) < _DATES_FROM
+
+
+def _is_spans(value: Any) -> bool:
+    spans = spreadsheets.as_spans(value)
+    return bool(spans) and not any(_seconds(start) > _seconds(end) for start, end in spans)

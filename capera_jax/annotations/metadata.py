@@ -13,6 +13,7 @@ from capera_jax.annotations.columns import (
     SPLIT_NAMES,
     Columns,
     Fields,
+    choose_columns,
     describe_a_file,
     is_proper,
     key_of,
@@ -50,7 +51,7 @@ def read(document: Document) -> Annotations:
     splits: dict[str, str] = {}
     for folder, file in _documents(document).items():
         rows = _rows(file)
-        columns = Columns.of([fields for _, fields in rows], file.path)
+        columns = choose_columns([fields for _, fields in rows], file.path)
         times = (time for _, fields in rows for span in _times(fields, columns) for time in span)
         decimal_comma = any(map(spreadsheets.shows_decimal_comma, times))
         for where, fields in rows:

@@ -45,10 +45,7 @@ class SegmentsFile:
     def of(self, path: Path) -> Segments:
         entry = self.content
         if isinstance(entry, dict) and "timestamps" not in entry:
-            names: tuple[str, ...] = (str(path), path.name, path.stem, f"v_{path.stem}")
-            if path.suffix.lower() in FEATURE_SUFFIXES:  # Extractors add to a video's name.
-                names += tuple(shortened(path.stem))
-            entry = next((entry[name] for name in names if name in entry), None)
+            entry = next((entry[name] for name in _names_of(path) if name in entry), None)
             if entry is None:
                 raise MediaError(f"{path}: {self.name} lists no segments under {path.stem!r}.")
         try:
@@ -58,6 +55,16 @@ class SegmentsFile:
                 f"{self.name}: cannot read the segments for {path.name} ({error}).\n"
                 "Write them in seconds, as [[0, 12.5], [12.5, 30]]."
             ) from error
+
+
+def _names_of(path: Path) -> list[str]:
+    """Extractors add to a video's name, as in v_a_rgb.npy. But v_a_2.npy is of another video."""
+    names = [str(path), path.name, path.stem, f"v_{path.stem}"]
+    if path.suffix.lower() in FEATURE_SUFFIXES:
+        for name in shortened(path.stem):
+            if not path.stem.removeprefix(name)[1:2].isdigit():
+                names.append(name)
+    return names
 
 
 def _segments(fields: dict[str, Any]) -> Segments:

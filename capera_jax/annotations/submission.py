@@ -37,6 +37,7 @@ def left_out(document: Document) -> frozenset[str]:
 
 def _event(timestamp: Any, sentence: Any) -> Event:
     start, end = map(float, timestamp)
-    if isinstance(timestamp, str) or math.isnan(start + end) or not isinstance(sentence, str):
+    is_span = not isinstance(timestamp, str) and math.isfinite(start) and not math.isnan(end)
+    if not (is_span and isinstance(sentence, str)):
         raise ValueError
     return Event(start, end, (sentence,))

@@ -94,7 +94,8 @@ def caption(
     > capera caption --model=runs/timesformer flight.mp4 --output=flight.vtt
     """
     from capera_jax.cli import compilation
-    from capera_jax.cli.output import check_target, write
+    from capera_jax.cli.output import Tally, check_target, write
+    from capera_jax.runs.workdir import Workdir
     from capera_jax.settings import check_window
 
     _refuse_urls("caption", *paths, segments, output)
@@ -112,28 +113,18 @@ def caption(
     found = captioner.find(paths)
     if format in SUBTITLES and len(found) > 1:
         raise InputError(f"Subtitles belong to one video, not {len(found)}. Use --format=jsonl.")
-    if target and target.resolve() in [path.resolve() for path in [*found, Path(segments)]]:
-        raise InputError(f"{target} is one of the files to read. Choose another --output.")
+    if target and target.exists():
+        read = [*found, Path(segments), *Workdir(model).model_files]
+        is_read = any(target.resolve() == files.local(path).resolve() for path in read)
+        refuse_if(is_read, f"{target} is one of the files to read. Choose another --output.")
 
-    failures, said = [], set()
-
-    def report(error: InputError) -> None:
-        log.error("%s", error)
-        failures.append(error)
-
-    def captions() -> Iterator[Caption]:
-        for row in captioner.stream(
-            found, window=window, segments=segments or None, on_error=report
-        ):
-            said.add(row.file)
-            yield row
-
-    texts = (
-        _page(captions(), model, overrides) if format == "html" else transcript(captions(), format)
-    )
-    write(texts, target, overwrite, failures, len(found))
-    if failures:
-        return SOME_FAILED if said else InputError.exit_status
+    tally = Tally(len(found))
+    said = captioner.stream(found, window=window, segments=segments or None, on_error=tally.report)
+    rows = tally.count(said)
+    texts = _page(rows, model, overrides) if format == "html" else transcript(rows, format)
+    write(texts, target, overwrite, tally)
+    if tally.failed:
+        return SOME_FAILED if tally.captions else InputError.exit_status
     return 0
 
 

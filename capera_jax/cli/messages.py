@@ -2,10 +2,13 @@
 
 import logging
 import sys
+import warnings
 
 from tqdm import tqdm
 
 from capera_jax.errors import printable, tells_of_full_disk
+
+_ABANDONED = ("Event loop is closed", "exception was never retrieved", "TensorStore details")
 
 
 class AboveProgressBars(logging.Handler):
@@ -31,16 +34,21 @@ def show_log() -> None:
     log.setLevel(logging.INFO)
 
 
-def quieten_failed_saves() -> None:
-    """On a full disk each of Orbax's threads prints a traceback, and then the save itself fails."""
+def quieten_orbax() -> None:
+    """When a save or a restore fails, each of its threads and tasks prints a traceback too."""
 
     def adds_something(record: logging.LogRecord) -> bool:
-        return not tells_of_full_disk(logging.Formatter().format(record))
+        return not _echoes_a_failure(logging.Formatter().format(record))
 
     def show(ignored: "sys.UnraisableHookArgs") -> None:
-        if str(ignored.exc_value) != "Event loop is closed":  # Of writes that nobody now awaits.
+        if not _echoes_a_failure(str(ignored.exc_value)):
             sys.__unraisablehook__(ignored)
 
     for library in ("absl", "asyncio"):
         logging.getLogger(library).addFilter(adds_something)
     sys.unraisablehook = show
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+
+
+def _echoes_a_failure(text: str) -> bool:
+    return tells_of_full_disk(text) or any(words in text for words in _ABANDONED)

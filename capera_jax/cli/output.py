@@ -5,14 +5,16 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import srt
 
 from capera_jax import files
-from capera_jax.errors import refuse_if
+from capera_jax.errors import InputError, refuse_if
 from capera_jax.media import finding
+from capera_jax.report.transcripts import Caption
 
 _FOOTAGE = finding.VIDEO_SUFFIXES | finding.PHOTO_SUFFIXES | finding.RAW_SUFFIXES
 _TELEMETRY = re.compile(
@@ -21,17 +23,35 @@ _TELEMETRY = re.compile(
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class Tally:
+    """How the files of a run have fared so far."""
+
+    inputs: int
+    failed: int = 0
+    captions: int = 0
+
+    def report(self, error: InputError) -> None:
+        log.error("%s", error)
+        self.failed += 1
+
+    def count(self, captions: Iterable[Caption]) -> Iterator[Caption]:
+        for caption in captions:
+            self.captions += 1
+            yield caption
+
+
 def check_target(target: Path, overwrite: bool) -> None:
     if not target.exists():
         return
     refuse_if(target.is_dir(), f"{target} is a folder. Give --output the name of a file.")
     refuse_if(
-        _is_flight_log(target),
+        _is_flight_log(target.resolve()),
         f"{target} is a drone's flight log, which is never replaced. Choose another name, such "
         f"as --output={target.with_name(f'{target.stem}.captions.srt')}",
     )
     refuse_if(
-        target.suffix.lower() in _FOOTAGE | finding.FEATURE_SUFFIXES,
+        target.resolve().suffix.lower() in _FOOTAGE | finding.FEATURE_SUFFIXES,
         f"{target} is footage or features, which are never replaced. Choose another --output.",
     )
     refuse_if(not overwrite, f"{target} exists. Choose another --output, or add --overwrite.")
@@ -57,13 +77,8 @@ def _is_prose(subtitles: str) -> bool:
     return 5 * sum(map(str.isdigit, said)) < len(said)
 
 
-def write(
-    texts: Iterable[str], target: Path | None, overwrite: bool, failures: Sized, inputs: int
-) -> None:
-    """Writes the captions of so many `inputs`. `failures` grows as `texts` meets unreadable ones.
-
-    Stdout, a pipe or a device gets each text as it comes. A file appears only when it is whole.
-    """
+def write(texts: Iterable[str], target: Path | None, overwrite: bool, tally: Tally) -> None:
+    """Stdout, a pipe or a device gets each text as it comes. A file appears when it is whole."""
     if not target or (target.exists() and not target.is_file()):
         with target.open("w", encoding="utf-8") if target else contextlib.nullcontext() as stream:
             for text in texts:
@@ -74,13 +89,18 @@ def write(
             file.write(text.encode())
             file.flush()  # So that a full disk shows at once.
         check_target(target, overwrite)  # It may have appeared meanwhile.
-        if len(failures) == inputs and target.exists():
-            log.warning("No file could be read to its end, so %s stays as it was.", target)
-            raise _NoBetter
-        if not file.tell():
-            raise _NoBetter
-        if failures and target.exists():
-            _keep_a_copy(target)
+        _settle(target, tally)
+
+
+def _settle(target: Path, tally: Tally) -> None:
+    """Unreadable inputs must not cost the captions that an earlier run made of them."""
+    if tally.failed == tally.inputs and target.exists():
+        log.warning("No file could be read to its end, so %s stays as it was.", target)
+        raise _NoBetter
+    if not tally.captions:
+        raise _NoBetter
+    if tally.failed and target.exists():
+        _keep_a_copy(target)
 
 
 class _NoBetter(Exception):

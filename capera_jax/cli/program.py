@@ -108,7 +108,7 @@ def main(arguments: Sequence[str]) -> int:
 def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Captions and names are in any script.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    messages.quieten_failed_saves()
+    messages.quieten_orbax()
     # As Ctrl-C does, so that no half-written file is left. The training loop saves first.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(Terminated.exit_status))
     try:

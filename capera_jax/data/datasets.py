@@ -236,6 +236,12 @@ def _open(
     spec: DataSpec, folder: Path, root: Path, written: References, derived: Derived
 ) -> Dataset:
     summary, tables = open_index(files.local(folder), derived)
+    if summary.maybe_misread:
+        log.warning(
+            "An earlier release prepared this set, and misread HEIC, deep TIFFs, animations and "
+            "joined recordings. If files such as %s are any of those, delete the cache_dir.",
+            some(summary.maybe_misread),
+        )
     summary.check(spec.skip_bad)
     _report_left_out(summary.problems, files.local(folder))
     # Each split is made of stored ones, so that both choices of validation share the videos.

@@ -38,7 +38,8 @@ class Shards:
         self._shards, groups = [""], [np.array(alone, "S")]
         for shard in sorted(name.removesuffix(NAMES) for name in present if name.endswith(NAMES)):
             names = files.fetch(folder / f"{shard}{NAMES}").read_text("latin-1").split()
-            if f"{shard}{RECORDS}" in present and files.digest(names) == shard:
+            is_named = f"{shard}{RECORDS}" in present and files.digest(names) == shard
+            if is_named and not self._is_cut_off(folder / f"{shard}{RECORDS}"):
                 self._shards.append(shard)
                 groups.append(np.array(names, "S"))
         self._starts = np.cumsum([0, *map(len, groups)])
@@ -67,6 +68,10 @@ class Shards:
         except (EOFError, FileNotFoundError, IndexError, RuntimeError, ValueError) as error:
             files.discard(path)
             raise DamagedCache(f"{path} cannot be read.") from error
+
+    def _is_cut_off(self, path: Path) -> bool:
+        """Opening reads only the file's end. A bucket's shard is not fetched for that."""
+        return files.local(path).exists() and not self._reader(path).ok()
 
     @staticmethod
     def _reader(path: Path) -> ArrayRecordReader:

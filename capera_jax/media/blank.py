@@ -3,23 +3,29 @@
 import bisect
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 from PIL import Image, ImageStat
 
 from capera_jax.media.arrays import ArrayVideo
 from capera_jax.media.video import Frame, Video
 
-# In levels of 255. They leave room for a sensor's noise and tint, but not for one light at night.
-_MOST_DEVIATION, _MOST_RANGE, _MOST_TINT = 3, 24, 16
+# In levels of 255. A sensor's noise differs from pixel to pixel, but evens out over a region.
+_PIXEL_RANGE, _REGION_RANGE, _TINT = 24, 5, 16
+_REGIONS = (8, 8)
 
 
 def is_blank(frame: Frame) -> bool:
-    """Whether it is one even black, grey or white."""
-    bands = ImageStat.Stat(Image.fromarray(frame))
+    """Whether it is one even black, grey or white, with not even a light or a dim shape."""
+    image = Image.fromarray(frame)
     return (
-        max(bands.stddev) <= _MOST_DEVIATION
-        and max(high - low for low, high in bands.extrema) <= _MOST_RANGE
-        and max(bands.mean) - min(bands.mean) <= _MOST_TINT
+        _range(image) <= _PIXEL_RANGE
+        and _range(image.resize(_REGIONS, Image.Resampling.BOX)) <= _REGION_RANGE
+        and bool(np.ptp(frame.mean(axis=(0, 1))) <= _TINT)
     )
+
+
+def _range(image: Image.Image) -> int:
+    return max(high - low for low, high in ImageStat.Stat(image).extrema)
 
 
 class Watched:

@@ -50,6 +50,7 @@ class Playback:
         self._step = 1 / float(rate) if 0 < rate <= 240 else 1 / 25  # Seconds between frames.
         self._target = -math.inf
         self._key_spacing = 2.0  # The longest seen so far, for files without an index.
+        self._lengths: list[float] = []  # Of each frame, in recordings that were joined.
         self._warned = False
         self._stored_in_order = False  # Whether the packets' timestamps only ever rise.
         try:
@@ -111,7 +112,8 @@ class Playback:
             last, length = max(head) if whole else self._last_span(first)
             if last >= max(head)[0] and not self._is_joined():
                 return first, last + (length if step / 2 < length < _MAX_GAP else step)
-        return 0.0, self._start_counting() * self._step
+        count = self._start_counting()
+        return 0.0, sum(self._lengths) or count * self._step
 
     def _is_joined(self) -> bool:
         """Whether the clock starts again, or leaps, somewhere between the file's ends."""
@@ -119,7 +121,7 @@ class Playback:
             return False
         gaps = [later - earlier for earlier, later in itertools.pairwise(self._probed_stamps())]
         usual = statistics.median_high(sorted(gaps)[-_PROBES:] or [0])  # From probe to probe.
-        return any(not -1 < gap < _MAX_GAP + 10 * usual for gap in gaps)
+        return any(not -0.1 < gap < _MAX_GAP + 10 * usual for gap in gaps)
 
     def _probed_stamps(self) -> Iterator[float]:
         """Moves the file under the demuxer, since seeking by time needs the clock to be sound."""
@@ -168,10 +170,20 @@ class Playback:
 
     def _start_counting(self) -> int:
         """Gives up on the timestamps, and returns the number of frames."""
-        log.info("%s has broken timestamps, so its frames are spaced evenly.", self._name)
+        log.info("%s has broken timestamps, so its frames are counted.", self._name)
         self._clock = "count"
         self._reopen()
-        return sum(1 for _ in self._packets())
+        stamps = [(packet.dts or 0) * self._tick for packet in self._packets()]
+        if self._container.format.name in _JOINABLE:
+            self._lengths = self._frame_lengths(stamps)
+        return len(stamps)
+
+    def _frame_lengths(self, stamps: list[float]) -> list[float]:
+        """Each recording has a rate of its own. At a join, a frame lasts as the one before did."""
+        lengths = [self._step]
+        for earlier, later in itertools.pairwise(stamps):
+            lengths.append(later - earlier if 1e-3 < later - earlier < 1 else lengths[-1])
+        return [*lengths[1:], lengths[-1]]
 
     def _worth_seeking(self) -> bool:
         """Whether a key frame lies between here and the target, so that frames can be skipped."""
@@ -263,11 +275,11 @@ class Playback:
             yield from frames
 
     def _stamped(self, frames: Iterator[av.VideoFrame]) -> Iterator[_Shown]:
-        previous = None
+        previous, lengths = None, iter(self._lengths)
         for frame in frames:
             ticks = None if self._clock == "count" else getattr(frame, self._clock)
             if ticks is None:
-                stamp = 0.0 if previous is None else previous + self._step
+                stamp = 0.0 if previous is None else previous + next(lengths, self._step)
             elif (stamp := ticks * self._tick) < (previous or -math.inf):
                 raise _OutOfOrder
             previous = stamp

@@ -27,7 +27,7 @@ def read_measurements(file: BinaryIO, name: str) -> Image.Image | None:
             log.warning("%s has %d pages, and only the first is read.", name, pages)
         is_grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
         is_rgb = page.photometric == PHOTOMETRIC.RGB
-        if page.bitspersample <= 8 and page.samplesperpixel <= (1 if is_grey else 4):
+        if page.bitspersample <= 8 and page.samplesperpixel <= (2 if is_grey else 4):
             return None
         if not (is_grey or is_rgb):
             return None
@@ -51,8 +51,8 @@ def _picture(page: Any, is_rgb: bool) -> Image.Image:
     shown = np.isfinite(pixels).all(axis=-1)
     if has_alpha:
         shown &= samples[..., -1] > 0
-    if "GDAL_NODATA" in page.tags:
-        shown &= (pixels != page.nodata).any(axis=-1)
+    if no_data := page.tags.valueof("GDAL_NODATA"):  # As text, in which a float may be rounded.
+        shown &= ~np.isclose(pixels, np.float64(no_data), rtol=1e-5, atol=0).all(axis=-1)
     levels = to_bytes(pixels, shown)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         levels = 255 - levels

@@ -1,12 +1,13 @@
 """Scores for a whole split, under the corpus protocol or ActivityNet's. Metrics are times 100."""
 
 import functools
+import itertools
 import logging
 import math
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from capera_jax.errors import InputError, some
 from capera_jax.metrics import pairing
 from capera_jax.metrics.meteor import meteor_scores
 from capera_jax.metrics.overlap import METRICS, Cider, Sample, Sentence, bleu, rouge_l
-from capera_jax.text.scripts import lacks_spaces
+from capera_jax.text.scripts import by_characters, lacks_spaces
 
 log = logging.getLogger(__name__)
 
@@ -82,8 +83,7 @@ def corpus_scores(
             "in this set, cannot be compared with a larger one's. One caption alone scores 0.",
             len(references),
         )
-    _warn_of_characters([text for captions in references.values() for text in captions])
-    parse = functools.cache(Sentence)
+    parse = functools.cache(_parser(predictions.values(), itertools.chain(*references.values())))
     # Sorted, so that the interval does not depend on the order in which captions were made.
     samples = [
         (parse(predictions[name]), [parse(text) for text in references[name]])
@@ -194,14 +194,15 @@ def _interval(values: np.ndarray) -> list[float]:
     return np.percentile(means, [2.5, 97.5]).tolist()
 
 
-def _warn_of_characters(references: Sequence[str]) -> None:
-    if count := sum(map(lacks_spaces, references)):
-        log.warning(
-            "%d of %d references have no spaces between their words, so they are scored by "
-            "characters. To score by words, put spaces between them in the predictions too.",
-            count,
-            len(references),
-        )
+def _parser(*sides: Iterable[str]) -> Callable[[str], Sentence]:
+    """If either side's words cannot be told apart, both sides are cut into characters."""
+    if not any(lacks_spaces(" ".join(t for t in side if not t.isascii())) for side in sides):
+        return Sentence
+    log.warning(
+        "These captions have no spaces between their words, so they are scored by characters. To "
+        "score by words, put spaces between them in both the predictions and the references."
+    )
+    return lambda text: Sentence(by_characters(text))
 
 
 def _warn_of_erasure(videos: Sequence[Sequence[Event]]) -> None:

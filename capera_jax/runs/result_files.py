@@ -48,7 +48,10 @@ class ResultFiles:
             self.report: self.report.is_file() and _IN_OUR_REPORTS in self.report.read_bytes(),
         }
         foreign = [path for path, ours in is_ours.items() if path.exists() and not ours]
-        refuse_if(foreign, f"`evaluate` did not write {some(foreign)}, and keeps it. {way_out}")
+        refuse_if(
+            foreign,
+            f"These are damaged, or `evaluate` did not write them: {some(foreign)}. {way_out}",
+        )
 
     def read_scores(self) -> dict[str, Any] | None:
         """None unless they are there, and are ours."""

@@ -27,6 +27,10 @@ class Workdir:
         self.checkpoints = self.path / "checkpoints"
         self.finished = self.path / "finished"
 
+    @property
+    def model_files(self) -> list[Path]:
+        return [self.record, self.vocabulary, self.captions, self.backbone, self.exported]
+
     def read(self) -> tuple[Settings, Provenance]:
         stored = self._stored()
         try:

@@ -18,22 +18,36 @@ _BLOCKS = range(0x370, 0x2000), range(0x2CE0, 0x2E00), range(0x3000, 0x3100), ra
 # Vowel signs, tones and points, which belong to the letter before them. `\w` does not match them.
 MARKS = _characters(("Mn", "Mc"), *_BLOCKS, range(0x10A00, 0x12000), range(0x1E900, 0x1E960))
 _PUNCTUATION = _characters(("P",), *_BLOCKS, range(0xFE30, 0xFE70), range(0xFF00, 0xFF66))
-# Thai and Lao, Myanmar, Khmer, kana, and Han.
-UNSPACED = (
-    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uff66-\uff9f"
-    "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-)
+# Scripts without spaces between words: Thai and Lao, Myanmar and Khmer; and kana and Han.
+_ALPHABETS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+_SYLLABLES = "\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff66-\uff9f"
+UNSPACED = f"{_ALPHABETS}{_SYLLABLES}\U00020000-\U000323af"
+# Words average about 4 letters, where a Chinese character counts as two. Clauses are far longer.
+_LONGEST_MEAN_WORD = 7
 
 _MARK = re.compile(f"[{MARKS}]")
 _JOINER = re.compile(rf"(?<=[^\W\x00-\u036f]|[{MARKS}])[\u200c\u200d]")
 _CHARACTER = re.compile(f"[{UNSPACED}][{MARKS}]*")
+_OF_ALPHABET = re.compile(f"[{_ALPHABETS}]")
 _SPACE_BETWEEN = re.compile(rf"(?<=[{UNSPACED}])\s+(?=[{UNSPACED}])")
 _AS_SPACES = str.maketrans(dict.fromkeys(_PUNCTUATION, " "))
 
 
 def lacks_spaces(text: str) -> bool:
-    """Whether it is in a script such as Chinese, and nobody has put spaces between its words."""
-    return not text.isascii() and bool(_CHARACTER.search(text)) and not _SPACE_BETWEEN.search(text)
+    """Whether it is in a script such as Chinese, and any spaces part its clauses, not its words."""
+    if text.isascii():
+        return False
+    lengths = [length for length in map(_letters, text.split()) if length]
+    return sum(lengths) > _LONGEST_MEAN_WORD * len(lengths)
+
+
+def _letters(run: str) -> int:
+    return sum(1 if _OF_ALPHABET.match(found) else 2 for found in _CHARACTER.findall(run))
+
+
+def by_characters(text: str) -> str:
+    """With spaces around each character of such a script, and its marks."""
+    return _CHARACTER.sub(r" \g<0> ", text)
 
 
 def spaced(text: str) -> str:
@@ -41,9 +55,7 @@ def spaced(text: str) -> str:
     if text.isascii():
         return text
     text = _JOINER.sub("", text)  # They only choose a letter's shape.
-    if lacks_spaces(text):
-        text = _CHARACTER.sub(r" \g<0> ", text)
-    return text.translate(_AS_SPACES)
+    return (by_characters(text) if lacks_spaces(text) else text).translate(_AS_SPACES)
 
 
 def rejoined(text: str) -> str:

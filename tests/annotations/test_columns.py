@@ -34,6 +34,7 @@ def read(tmp_path):
         ({"start": 0, "duration": 4}, {"start": 4, "duration": 65.5}),
         ({"start_time": 0, "end_time": 4}, {"start_time": 4, "end_time": 69.5}),
         ({"StartSec": 0, "StopSec": 4}, {"StartSec": 4, "StopSec": 69.5}),
+        ({"timestamp": 0, "duration": 4}, {"timestamp": 4, "duration": 65.5}),
         ({"from": 0, "to": 4}, {"from": 4, "to": 69.5}),
         ({"start": 0, "stop": 4}, {"start": 4, "stop": 69.5}),
     ],
@@ -42,7 +43,7 @@ def read(tmp_path):
 def test_the_usual_names_for_times_give_events(read, first, second, warnings):
     rows = [first | {"caption": "a boat"}, second | {"caption": "smoke"}]
     assert read([row | {"file_name": "a.mp4"} for row in rows])["a.mp4"].events == EVENTS
-    assert not warnings.messages
+    assert "not used" not in warnings.text
 
 
 @pytest.mark.parametrize(
@@ -72,8 +73,8 @@ def test_a_row_may_list_its_spans_and_a_sentence_for_each(read):
     assert read_back.events == EVENTS
     with pytest.raises(InputError, match="line 1: 2 spans but 1 captions"):
         read([row | {"sentences": ["a boat"]}])
-    with pytest.raises(InputError, match="line 2: timestamps is 7"):
-        read([row, row | {"timestamps": 7}])
+    with pytest.raises(InputError, match="line 3: timestamps is 7"):
+        read([row, row, row | {"timestamps": 7}])
 
 
 @pytest.mark.parametrize("heading", ["subset", "Set", "partition", "data_split", "split name"])
@@ -89,5 +90,26 @@ def test_what_only_looks_like_a_time_or_a_split_is_named_and_not_used(read, warn
     others |= {"start_time": 137, "end_time": 146, "description": "more", "pilot": "", "": 0}
     row = {"file_name": "a.mp4", "caption": "a boat"} | others
     assert read([row, row])["a.mp4"].events == (Event(0, math.inf, ("a boat",) * 2),)
-    [message] = warnings.messages
-    assert f"not used: {', '.join(others)}''." in message
+    assert f"not used: {', '.join(others)}''." in warnings.text
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("phase", ("takeoff", "test")),
+        ("from", ("alice", "bob")),
+        ("time", ("14:00-15:00", "15:00-16:00")),
+        ("timestamp", ("2023-05", "2023-06")),
+        ("start_time", ("2024-05-01 10:00", "2024-05-01 11:00")),
+        ("start_time", ("1714557600", "1714561200")),
+    ],
+)
+def test_a_usual_name_with_other_values_is_not_used(read, heading, cells, warnings):
+    rows = "".join(f"a.mp4,{cell},a boat\n" for cell in cells)
+    assert len(read(f"file_name,{heading},text\n{rows}")["a.mp4"].events) == 1
+    assert f"not used: {heading}." in warnings.text
+
+
+def test_events_may_differ_in_their_ends_alone_and_a_blank_split_gives_way(read):
+    table = "file_name,split,subset,start_time,end_time,text\na,,test,0,4,x\na,,test,0,50,y"
+    assert (read(table)["a"].split, [e.end for e in read(table)["a"].events]) == ("test", [4, 50])

@@ -50,5 +50,6 @@ def test_a_feature_file_finds_its_videos_segments_despite_a_suffix():
     segments = SegmentsFile({"v_a": [[0, 1]], "v_a_2": [[0, 2]]})
     assert segments.of(Path("v_a_rgb.npy")).spans == [(0, 1)]
     assert segments.of(Path("v_a_2.mp4.npz")).spans == [(0, 2)]
-    with pytest.raises(MediaError, match="lists no segments"):
-        segments.of(Path("v_a_3.mp4"))
+    for other in ("v_a_3.npy", "v_a_3_rgb.npy", "v_a_rgb.mp4"):
+        with pytest.raises(MediaError, match="lists no segments"):
+            segments.of(Path(other))

@@ -70,6 +70,9 @@ def test_real_flight_logs_are_known_even_away_from_their_videos(real_data, tmp_p
 
 def test_footage_and_folders_are_never_replaced(video, tmp_path):
     assert "is footage" in refused(*caption("m", "a.mp4", f"--output={video}", "--overwrite"))
+    (log := video.with_suffix(".SRT")).write_text(LOGS["Mavic"])
+    (link := tmp_path / "link.txt").symlink_to(log)
+    assert "flight log" in refused(*caption("m", "a.mp4", f"--output={link}", "--overwrite"))
     assert "is a folder" in refused(*caption("m", "a.mp4", f"--output={tmp_path}", "--overwrite"))
 
 
@@ -90,6 +93,8 @@ def test_our_own_subtitles_are_replaced_when_asked_through_a_link_too(model, vid
     assert not succeed(*caption(model, video, f"--output={os.devnull}", "--overwrite")).out
     onto_itself = [f"--segments={segments}", f"--output={segments}", "--overwrite"]
     assert "files to read" in refused(*caption(model, video, *onto_itself))
+    onto_the_model = [f"--output={model / 'config.json'}", "--overwrite"]
+    assert "files to read" in refused(*caption(model, video, *onto_the_model))
 
 
 def test_a_bad_file_does_not_cost_the_earlier_captions(model, video, tmp_path, monkeypatch):

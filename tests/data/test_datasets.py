@@ -214,6 +214,19 @@ def test_interrupted_preparation_is_not_used(source, load, monkeypatch):
     assert shown(load("folder").splits["train"], 5) == 5
 
 
+def test_a_set_of_files_that_an_earlier_release_misread_is_pointed_out(
+    source, load, tmp_path, warnings
+):
+    write_folder(source, 1, [{"file_name": "a.tif", "split": "train", "text": "a roof"}])
+    Image.fromarray(picture(1)).save(source / "a.tif")
+    digest = load("folder").digest
+    assert "earlier release" not in warnings.text
+    [index] = tmp_path.glob("cache/**/index.json")
+    stored = json.loads(index.read_text())
+    index.write_text(json.dumps({key: stored[key] for key in ("records", "problems", "digest")}))
+    assert load("folder").digest == digest and "such as a.tif" in warnings.text
+
+
 def test_disk_space_is_checked_first(source, load, monkeypatch):
     write_folder(source)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))

@@ -1,6 +1,7 @@
 """The shards of the feature and frame caches."""
 
 import gc
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,12 +53,15 @@ def test_slow_work_is_stored_as_it_goes_and_an_interruption_keeps_the_rest(tmp_p
     assert_holds(tmp_path, {"first": np.ones(1), "second": np.ones(2)})
 
 
-@pytest.mark.parametrize("damage", ["no records", "no names", "names cut short", "names garbled"])
+@pytest.mark.parametrize(
+    "damage", ["no records", "records cut short", "no names", "names cut short", "names garbled"]
+)
 def test_half_a_shard_holds_nothing_until_it_is_written_again(tmp_path, damage):
     write_shards(tmp_path, ARRAYS.items())
     (names,) = tmp_path.glob("*.names")
     {
         "no records": names.with_suffix(".array_record").unlink,
+        "records cut short": lambda: os.truncate(names.with_suffix(".array_record"), 70_000),
         "no names": names.unlink,
         "names cut short": lambda: names.write_text("a\naa"),
         "names garbled": lambda: names.write_bytes(b"a\n\xff\xfe"),
@@ -79,9 +83,10 @@ def test_half_a_shard_holds_nothing_until_it_is_written_again(tmp_path, damage):
 def test_damaged_records_are_named_and_dropped(tmp_path, damage):
     write_shards(tmp_path, ARRAYS.items())
     (path,) = tmp_path.glob("*.array_record")
+    stored = Shards(tmp_path)
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(CaperaError, match=f"{path.name} cannot be read"):
-        Shards(tmp_path)["a" * 7]
+        stored["a" * 7]
     assert not Shards(tmp_path).holds([*ARRAYS]).any()
 
 

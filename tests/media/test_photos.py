@@ -72,12 +72,22 @@ def test_measurements_are_stretched_from_black_to_white(kind):
     assert (seen(MEASURED[kind]) == GREYS[..., None]).all()
 
 
-@pytest.mark.parametrize("gap", [np.nan, -10_000, 3_000], ids=["NaN", "no data", "a hot pixel"])
-def test_pixels_without_a_sound_measurement_do_not_set_the_range(gap):
+@pytest.mark.parametrize(
+    ("gap", "tag"),
+    [(np.nan, ""), (9999, "9999"), (-3.4028235e38, "-3.40282e+38"), (3.4e38, "3.4e38"), (-1e4, "")],
+)
+def test_pixels_without_a_measurement_are_black_and_do_not_set_the_range(gap, tag):
     celsius = (20 + STEPS).astype(np.float32)
-    celsius[0, : 1 if gap > 0 else SIDE] = gap
-    media = tiff(celsius, extratags=[(42113, "s", 0, "-10000")])
-    assert (seen(media)[1:, :, 0] == GREYS[1:]).all()
+    celsius[:3] = gap
+    shown = seen(tiff(celsius, extratags=[(42113, "s", 0, tag)] if tag else []))[..., 0]
+    assert (shown[3:] == GREYS[3:]).all() and not shown[:3].any()
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+def test_dead_rows_and_a_hot_pixel_do_not_flatten_a_thermal_picture(bands):
+    kelvin = (29_000 + 50 * STEPS).astype(np.uint16)
+    kelvin[:2], kelvin[2, 0] = 0, 40_000
+    assert (seen(tiff(np.dstack([kelvin] * bands).squeeze()))[3:, :, 0] == GREYS[3:]).all()
 
 
 def test_a_picture_that_uses_its_sixteen_bits_keeps_its_shades():
@@ -192,6 +202,8 @@ def test_an_even_frame_is_blank_despite_noise_but_not_with_one_light_or_shadow(l
     noise = np.random.default_rng(0).normal(0, 2, (224, 224, 3))
     frame = (level + noise).clip(0, 255).astype(np.uint8)
     assert is_blank(frame)
+    dim = frame.astype(int) + (np.arange(224) // 112)[:, None] * (8 if level < 200 else -8)
+    assert not is_blank(dim.clip(0, 255).astype(np.uint8))
     frame[100, 100] = (level + 100) % 256
     assert not is_blank(frame)
 

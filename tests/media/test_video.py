@@ -158,7 +158,9 @@ def test_broken_timestamps_give_way_to_counting(change):
     assert_plays(encode(40, "matroska", options={"bf": "0"}, edit=retimed(change)), 40)
 
 
-@pytest.mark.parametrize("lengths", [(48, 48), (320, 320), (310, 900), (900, 24), (400, 30, 400)])
+@pytest.mark.parametrize(
+    "lengths", [(48, 48), (320, 320), (310, 900), (900, 24), (6, 400), (400, 30, 400)]
+)
 @pytest.mark.parametrize("probes", [64, 8], ids=["read whole", "probed"])
 def test_joined_transport_streams_play_one_after_the_other(lengths, probes, monkeypatch):
     if probes == 8:  # As in a file of gigabytes, most of it is passed over.
@@ -167,6 +169,13 @@ def test_joined_transport_streams_play_one_after_the_other(lengths, probes, monk
     edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     parts = [encode([picture(n) for n in range(*edge)], "mpegts") for edge in edges]
     assert_plays(b"".join(parts), sum(lengths))
+
+
+def test_joined_recordings_keep_their_own_rates():
+    media = encode(320, "mpegts") + encode([*map(picture, range(320, 720))], "mpegts", rate=40)
+    with Video(media) as video:
+        assert video.duration == pytest.approx(32 + 10, abs=0.01)
+    assert numbers(media, [31.95, 32.01, 37.01]) == [319, 320, 520]
 
 
 def test_recordings_that_were_joined_hours_apart_have_no_gap():

@@ -9,7 +9,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.commands import CLIPS, ROOT, capera, flags, logged, read, render, succeed, unshard
+from tests.commands import (
+    CLIPS,
+    ROOT,
+    capera,
+    finish,
+    flags,
+    logged,
+    read,
+    render,
+    start,
+    succeed,
+    unshard,
+)
 
 SEED = os.environ.get("DAMAGE_SEED", "0")
 TOY = flags(CLIPS | {"decode.consensus": 3})
@@ -144,6 +156,13 @@ def test_a_feature_file_of_the_first_release_is_made_again(stored, home, damage)
 def test_what_a_run_can_do_again_is_done_again(stored, home, pattern, use, damage):
     spoil(home / RUN, pattern, damage)
     assert_recovers(stored, home, use)
+
+
+@each_damage
+def test_a_real_process_shows_no_librarys_traceback_for_a_damaged_checkpoint(home, damage):
+    spoil(home / RUN, "checkpoints/4/*/ocdbt.process_0/d/*", damage)
+    said = finish(start(*resume(home)[0])).err
+    assert "step 4 is damaged" in said and "Traceback" not in said
 
 
 MODEL_FILES = ["config.json", "vocabulary.json", "training_captions.json", "backbone.safetensors"]

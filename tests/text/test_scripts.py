@@ -24,7 +24,8 @@ WORDS = {
 UNSPACED = {
     "一艘DJI小船，在𠮷河。": "一 艘 dji 小 船 在 𠮷 河",
     "ボートが進む": "ボ ー ト が 進 む",
-    "แม่น้ำ": "แ ม่ น้ ำ",
+    "เรือแล่นในแม่น้ำ": "เ รื อ แ ล่ น ใ น แ ม่ น้ ำ",
+    "红色的汽车 在路上行驶": "红 色 的 汽 车 在 路 上 行 驶",
 }
 any_text = st.text(st.characters(exclude_categories=())) | st.text(
     "".join([*WORDS.values(), *UNSPACED]) + "ab'.-1\u200c\u200d\x1b[m।"
@@ -100,6 +101,20 @@ def test_chinese_is_scored_by_characters_and_says_so(warnings):
     scores = capera_jax.score({"a": "一艘小船在湖上行驶"}, {"a": "一艘小船在河上行驶"})
     assert scores["bleu_1"] == pytest.approx(100 * 8 / 9)
     assert "scored by characters" in warnings.text
+
+
+@pytest.mark.parametrize(
+    "texts", [("红色的汽车 在路上", "红色的汽车在路上"), ("红色 的 汽车", "红色的汽车")], ids=str
+)
+def test_both_sides_are_cut_alike_wherever_either_has_spaces(texts, warnings):
+    for ours, theirs in (texts, texts[::-1]):
+        assert capera_jax.score({"a": ours}, {"a": theirs})["bleu_4"] == pytest.approx(100)
+    assert "scored by characters" in warnings.text
+
+
+def test_segmented_chinese_is_scored_by_words(warnings):
+    scores = capera_jax.score({"a": "小船 在 湖上 行驶"}, {"a": "小船 在 河上 行驶"})
+    assert scores["bleu_1"] == pytest.approx(75) and "by characters" not in warnings.text
 
 
 @pytest.mark.parametrize(("text", "erased"), [("лодка плывёт", True), ("a café roof", False)])

@@ -11,7 +11,13 @@ from capera_jax.annotations.records import Annotation, stable_fraction
 from capera_jax.data.sources.listing import Entry, Link, Listing, Missing, stamp
 from capera_jax.errors import InputError, some
 from capera_jax.media.feature_files import hdf5_groups
-from capera_jax.media.finding import PHOTO_SUFFIXES, VIDEO_SUFFIXES, shortened, walk
+from capera_jax.media.finding import (
+    FEATURE_SUFFIXES,
+    PHOTO_SUFFIXES,
+    VIDEO_SUFFIXES,
+    shortened,
+    walk,
+)
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +79,7 @@ def _links(root: Path, ids: set[str]) -> tuple[dict[str, Link], bool]:
         name, version = hdf5[0].relative_to(root).as_posix(), stamp(hdf5[0])
         return {group: Link(name, version, group) for group in hdf5_groups(hdf5[0])}, True
 
-    features = chosen not in (videos, frames)
+    features = chosen is not frames and chosen[0].suffix.lower() in FEATURE_SUFFIXES
     stems = [path.name if chosen is frames else path.stem for path in chosen]
     ending = _added_ending(stems, names, root)
     links: dict[str, Link] = {}
