@@ -153,8 +153,7 @@ class World:
 
     def spawn(self, command, **settings):
         process = subprocess.Popen(
-            # Tests that run in the background inherit an ignored SIGINT, which bash cannot trap.
-            ["env", "--default-signal=INT", *command],
+            command,
             env=self.settings | settings,
             cwd=self.folder,
             stdout=subprocess.PIPE,

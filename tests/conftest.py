@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import signal
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,6 +20,8 @@ import pytest
 from benchmarks.data import DATA
 
 gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
+# In the background SIGINT is ignored, which the processes that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

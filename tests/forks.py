@@ -54,8 +54,6 @@ def _run(arguments, devices, stdout, stderr):
 
     gc.freeze()  # Or the collector would walk, and so copy, all that was inherited.
     gc.set_threshold(100_000)
-    # Tests that run in the background inherit an ignored SIGINT.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.dup2(os.open(stdout, os.O_WRONLY), sys.stdout.fileno())
     os.dup2(os.open(stderr, os.O_WRONLY), sys.stderr.fileno())
     jax.config.update("jax_num_cpu_devices", devices)
