@@ -102,6 +102,19 @@ def test_bands_and_pages_that_are_not_shown_are_spoken_of(warnings):
     assert "has 2 pages" in warnings.text
 
 
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize(("tag", "turns"), [*enumerate([0, 0, 2, 2, 1, 1, 3, 3], 1)])
+def test_photo_is_turned_by_its_exif_orientation(format, tag, turns):
+    upright = picture(77, 96, 64)
+    stored = np.rot90(upright[:, ::-1] if tag in (2, 4, 5, 7) else upright, turns)
+    exif = Image.Exif()
+    exif[0x0112] = tag
+    media = saved(Image.fromarray(stored), format, exif=exif)
+    with Video(media) as video:
+        assert video.duration == 0
+        assert [number_of(frame) for frame in video.frames([0, 5], 40, "bicubic")] == [77, 77]
+
+
 def test_a_tiled_heic_is_found_and_read_whole(real_data):
     """No encoder of HEIC is installed, so this file is not generated."""
     card = real_data / "awkward/card"

@@ -309,19 +309,6 @@ def test_clip_times_are_the_middles_of_equal_parts():
     assert clip_times(2, 6, 4) == [2.5, 3.5, 4.5, 5.5]
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
-@pytest.mark.parametrize(("tag", "turns"), [*enumerate([0, 0, 2, 2, 1, 1, 3, 3], 1)])
-def test_photo_is_turned_by_its_exif_orientation(format, tag, turns):
-    upright = picture(77, 96, 64)
-    stored = np.rot90(upright[:, ::-1] if tag in (2, 4, 5, 7) else upright, turns)
-    exif = Image.Exif()
-    exif[0x0112] = tag
-    media = saved(Image.fromarray(stored), format, exif=exif)
-    with Video(media) as video:
-        assert video.duration == 0
-        assert [number_of(frame) for frame in video.frames([0, 5], 40, "bicubic")] == [77, 77]
-
-
 def test_a_recording_that_lost_power_is_called_so():
     media = encode(40)
     unfinished = bytearray(media[: media.rindex(b"moov") - 4])
