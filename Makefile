@@ -1,7 +1,7 @@
 PYTHON ?= python3
 # The newest JAX needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.13
-BENCHMARKS ?= decoder search encoder metrics maxvit dnc siglip input warm_start
+BENCHMARKS ?= decoder search encoder metrics maxvit dnc siglip vlm input warm_start
 PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
 # Toy models spend their time compiling, not running, unless a test waits for them to learn.
 TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1
@@ -24,15 +24,16 @@ demo: setup
 	$(CAPERA) --config=configs/demo.py
 
 # VIDEO and CAPTIONS are read from the environment, so that a name may hold spaces and quotes.
+# With CAPTIONS, the text-only recipe is trained on them once, and captions in SmolVLM2's place.
 caption:
 	@test -e "$$VIDEO" || { echo "No such file: '$$VIDEO'. Use: make caption VIDEO=flight.mp4" >&2; exit 2; }
-	@$(MAKE) --no-print-directory --silent $(DRONE)/config.json >&2
-	@$(CAPERA) caption --model=$(DRONE) -- "$$VIDEO"
+	@$(MAKE) --no-print-directory --silent setup $${CAPTIONS:+$(DRONE)/config.json} >&2
+	@$(CAPERA) caption $${CAPTIONS:+--model=$(DRONE)} -- "$$VIDEO"
 
 $(DRONE)/config.json: | setup
-	test -z "$$CAPTIONS" || test -d "$$CAPTIONS" || { echo "No such folder: '$$CAPTIONS'."; exit 2; }
+	test -d "$$CAPTIONS" || { echo "No such folder: '$$CAPTIONS'."; exit 2; }
 	$(CAPERA) --config=text_only --workdir=$(DRONE)_training --config.data.validation=False \
-		--config.train.score_test=False --config.data.source="$${CAPTIONS:-data/capera}"
+		--config.train.score_test=False --config.data.source="$$CAPTIONS"
 	$(CAPERA) export --model=$(DRONE)_training --output=$(DRONE)
 
 test: $(ENVIRONMENT)

@@ -11,7 +11,6 @@ from capera_jax import families
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.runs.config import read_settings
-from capera_jax.runs.preparation import vocabulary_spec
 from capera_jax.runs.stages import recipe
 from capera_jax.sharding import make_mesh
 from capera_jax.text.vocabulary import Vocabulary
@@ -28,13 +27,13 @@ class Setting:
         videos = read_annotations(DATA / "capera" / "CapERA_DATASET_train.json")
         self.clips = [video.events[0].captions for video in videos.values()]
         captions = [caption for clip in self.clips for caption in clip]
-        self.vocabulary: Vocabulary = vocabulary_spec(self.config).make(captions)
+        self.vocabulary: Vocabulary = self.family.vocabulary_spec().make(captions)
         limit = self.config.decoder.max_tokens + 1
         self.tokens = {text: ids[:limit] for text, ids in self.vocabulary.encode(captions).items()}
         like, rng = self.family.blank_batch().inputs, np.random.default_rng(0)
         values = rng.standard_normal((32, *like.shape[1:]), np.float32)
         self._inputs = values if self.config.encoder.frozen else (values > 0) * np.uint8(255)
-        self.model: CaptionModel = self.family.model(len(self.vocabulary))
+        self.model: CaptionModel = self.family.model(self.vocabulary)
         self.optimizer = recipe(self.config, len(self.clips)).optimizer()
 
     def inputs(self, clips: Any) -> np.ndarray:

@@ -25,7 +25,7 @@ from capera_jax.families.family import Family
 from capera_jax.media.sampling import Sampling
 from capera_jax.media.video import Video
 from capera_jax.runs.config import read_settings
-from capera_jax.runs.preparation import open_experiment, vocabulary_spec
+from capera_jax.runs.preparation import open_experiment
 from capera_jax.runs.stages import batching
 from capera_jax.sharding import host_share, make_mesh, put_share
 from capera_jax.threads import cores, prefetch
@@ -59,7 +59,7 @@ def write_clips(folder: Path) -> list[Path]:
 
 def ours(family: Family, dataset: Dataset) -> Work:
     mesh, settings = make_mesh(), family.settings
-    tokens = tokenize(dataset, vocabulary_spec(settings).of(dataset), settings.decoder.max_tokens)
+    tokens = tokenize(dataset, family.vocabulary_spec().of(dataset), settings.decoder.max_tokens)
     layout = family.layout(dataset, "train")
     batches = training_batches(layout, tokens, batching(family, host_share(mesh)))
     steps, send = PASSES * CLIPS // BATCH_SIZE, partial(put_share, mesh=mesh, axis=1)

@@ -8,6 +8,11 @@ def get_config() -> ConfigDict:
     config = ConfigDict(Settings().model_dump())
     # The families' defaults are repeated here, since importing a family imports JAX.
     config.text_only = {"enabled": False, "noise": 0.5, "temperature": 0.01}
+    config.vlm = {
+        "enabled": False,
+        "prompt": "What is visible in this video? Answer in one short sentence.",
+        "lora_rank": 16,
+    }
     config.memory = {
         "enabled": False,
         "context": True,

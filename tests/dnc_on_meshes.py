@@ -18,7 +18,7 @@ LANES, TIME = 8, 4
 def main():
     settings = read_settings("demo_dnc", {"memory.dropout": 0.1, "decoder.dropout": 0.1})
     model, key, rng = (
-        families.choose(settings).model(20),
+        families.choose(settings).model(range(20)),
         jax.random.key(0),
         np.random.default_rng(0),
     )

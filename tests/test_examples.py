@@ -96,7 +96,7 @@ def test_an_edited_backbone_gets_new_features_and_all_its_tokens_get_positions()
     fields = TOY | {"encoder.name": "patches", "data.frames": 2, "decoder.max_tokens": 10}
     assert [computes(patches(scale)) for scale in (0.01, 0.01, 0.02)] == [True, False, True]
     family = families.choose(read_settings("base", fields))
-    assert family.model(9).decoder.positions == 2 * 8 + 10
+    assert family.model(range(9)).decoder.positions == 2 * 8 + 10
 
 
 def test_a_backbone_with_the_wrong_axes_is_named_before_any_work(tmp_path):

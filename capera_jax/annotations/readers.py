@@ -11,7 +11,7 @@ from capera_jax.annotations import activitynet, capera, coco, mapping, metadata,
 from capera_jax.annotations.columns import SPLIT_NAMES
 from capera_jax.annotations.documents import Document, NotJson
 from capera_jax.annotations.records import Annotations
-from capera_jax.errors import InputError
+from capera_jax.errors import InputError, refuse_if
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,21 @@ def read_references(source: Source, split: str | None, repair: bool) -> Annotati
     else:
         document = _open(source)
         form = _form_of(document)
+    videos = _captioned(document, form, repair)
+    if split:
+        videos = _of_split(videos, split, document.path)
+    return _by_matching_id(videos, document.path)
+
+
+def read_captioned(path: Path) -> Annotations:
+    """As references of all splits, but each video keeps its name as the file spells it."""
+    document = _open(path)
+    videos = _captioned(document, _form_of(document), repair=True)
+    refuse_if(not videos, f"{document.path} holds no captions.")
+    return videos
+
+
+def _captioned(document: Document, form: Form, repair: bool) -> Annotations:
     if form is submission:
         raise InputError(f"{document.path} holds predictions. Are the two sides swapped?")
     videos = form.read(document)
@@ -61,9 +76,7 @@ def read_references(source: Source, split: str | None, repair: bool) -> Annotati
     for name, video in videos.items():
         if not all(event.captions for event in video.events):
             raise InputError(f"{document.path}: {name} must have one or more captions.")
-    if split:
-        videos = _of_split(videos, split, document.path)
-    return _by_matching_id(videos, document.path)
+    return videos
 
 
 def read_predictions(source: Source | list[Any]) -> Predictions:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import capera_jax
 from capera_jax import files
-from capera_jax.errors import InputError, refuse_if
+from capera_jax.errors import InputError, refuse_if, some
 from capera_jax.report.transcripts import FORMATS, SUBTITLES, Caption, transcript
 
 Overrides = Mapping[str, str] | None
@@ -81,8 +81,9 @@ def evaluate(
 
 
 def caption(
-    model: str,
     paths: Sequence[str],
+    model: str | None = None,
+    prompt: str | None = None,
     format: str = "",
     output: str = "",
     overwrite: bool = False,
@@ -90,11 +91,13 @@ def caption(
     segments: str = "",
     overrides: Overrides = None,
 ) -> int:
-    """Captions videos, photos, folders or feature files.
+    """Captions videos, photos, folders or feature files. Without --model, SmolVLM2 does it.
+    > capera caption flight.mp4 --prompt="Is there smoke?"
     > capera caption --model=runs/timesformer flight.mp4 --output=flight.vtt
     """
     from capera_jax.cli import compilation
     from capera_jax.cli.output import Tally, check_target, write
+    from capera_jax.runs.config_files import DEFAULT_MODEL
     from capera_jax.runs.workdir import Workdir
     from capera_jax.settings import check_window
 
@@ -107,7 +110,12 @@ def caption(
         check_window(window)
     if segments and window is not None:
         raise InputError("Give either --segments or --window: segments take the windows' place.")
+    if not any(Path(path).expanduser().exists() for path in paths):  # Before a long download.
+        raise InputError(f"{some(paths)}: No such file or directory.")
 
+    model = str(DEFAULT_MODEL) if model is None else model
+    if prompt is not None:
+        overrides = {**(overrides or {}), "vlm.prompt": prompt}
     compilation.keep_for_model(model, overrides)
     captioner = capera_jax.load(model, overrides=overrides)
     found = captioner.find(paths)
@@ -148,6 +156,23 @@ def score(
     print(json.dumps(scores) if format == "json" else format_scores(scores))
 
 
+def augment(references: Sequence[str], output: str, model: str = "") -> None:
+    """From each clip's first caption, makes four more. --model is a Llama-style chat model.
+    > capera augment --references=captions.csv --output=clips/metadata.jsonl
+    """
+    from capera_jax.cli import compilation
+    from capera_jax.runs import augmentation
+    from capera_jax.settings import Settings
+
+    _refuse_urls("augment", *references, output)
+    refuse_if(len(references) > 1, "`augment` takes one --references. Run it for each.")
+    target = Path(output).expanduser()
+    refuse_if(target.exists(), f"{target} exists. Choose another --output.")
+    compilation.keep_for_config({}, None)
+    writer, cache_dir = model or augmentation.WRITER, files.location(Settings().cache_dir)
+    print(augmentation.augment(Path(references[0]), target, writer, cache_dir))
+
+
 def export(model: str, output: str, checkpoint: str = "best", overrides: Overrides = None) -> None:
     """Writes a model folder that needs nothing else.
     > capera export --model=runs/demo --output=demo_model
@@ -186,7 +211,7 @@ def plan(config: str, devices: int, overrides: Overrides = None) -> None:
 
 COMMANDS: dict[str, Callable[..., int | None]] = {
     command.__name__: command
-    for command in (train, prepare, evaluate, caption, score, export, sweep, plan)
+    for command in (train, prepare, evaluate, caption, score, augment, export, sweep, plan)
 }
 ON_MANY_HOSTS = ("train", "prepare", "evaluate", "sweep")
 
@@ -221,9 +246,9 @@ def _caption_format(format: str, target: Path | None) -> str:
 
 def _page(captions: Iterable[Caption], model: str, overrides: Overrides) -> Iterator[str]:
     from capera_jax.report.flight import flight_page
+    from capera_jax.runs.assembly import model_settings
     from capera_jax.runs.config import overridden
-    from capera_jax.runs.workdir import Workdir
 
-    settings, _ = Workdir(model).read()
+    settings = model_settings(model)
     if rows := list(captions):
         yield flight_page(rows, overridden(settings, overrides).data.fps)

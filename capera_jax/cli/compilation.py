@@ -10,9 +10,9 @@ from typing import Any
 import jax
 
 from capera_jax import files
+from capera_jax.runs.assembly import model_settings
 from capera_jax.runs.config import Overrides
 from capera_jax.runs.config_files import Config, as_dict
-from capera_jax.runs.workdir import Workdir
 from capera_jax.settings import Settings
 
 _FAILURE = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([^']+)'")
@@ -22,9 +22,8 @@ def keep_for_config(config: Config, overrides: Overrides) -> None:
     _keep_in(as_dict(config).get("cache_dir", Settings().cache_dir), overrides)
 
 
-def keep_for_model(model: str, overrides: Overrides) -> None:
-    settings, _ = Workdir(model).read()
-    _keep_in(settings.cache_dir, overrides)
+def keep_for_model(model: str | Path, overrides: Overrides) -> None:
+    _keep_in(model_settings(model).cache_dir, overrides)
 
 
 def _keep_in(cache_dir: str, overrides: Overrides) -> None:

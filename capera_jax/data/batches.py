@@ -35,7 +35,7 @@ class Tokenized(Protocol):
 class Batching:
     seed: int
     size: int
-    row_length: int  # About how many caption tokens the decoder likes in a row.
+    row_length: int  # About how many caption tokens the decoder likes in a row; 0 is one event.
     captions: int = 5  # The most captions of one event in a step.
     microbatches: int = 1
     share: Share = WHOLE
@@ -95,7 +95,10 @@ class Packer:
         # Rows shorter than a batch's longest event would all be padded to it.
         row_length = max(batching.row_length, np.quantile([*map(max, lengths)], 0.75))
         rows = np.mean([min(len(batch), sum(batch) / row_length) for batch in lengths])
-        self.text_rows = round_up(max(round(rows), 1), batching.share.shards)
+        events = max(len(batch) for batch in lengths)
+        self.text_rows = round_up(
+            max(round(rows), 1) if batching.row_length else events, batching.share.shards
+        )
         self.input_rows = layout.rows(len(sample[0][0].items), batching.share.shards)
         needs = np.array([self._need(microbatches) for microbatches in sample])
         self.shapes = Shapes(needs, batching.shapes)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray
+from capera_jax.models.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.decoder import Contexts, SearchState
 from capera_jax.models.layers import NEVER
 
@@ -20,17 +21,21 @@ class Search:
     max_length: int = 40  # In tokens, the end token included.
     length_penalty: float = 0.0  # Captions compete on log-probability / length ** this.
     banned: tuple[int, ...] = ()
+    stops: tuple[int, ...] = ()  # These end a caption too.
     keep: int = 1  # How many finished captions the beam search gives; at most `beam_size`.
     samples: int = 0  # This and the temperature are for `sample`.
     temperature: float = 1.0
+
+    def ends(self, tokens: Int[Array, "*batch"]) -> Bool[Array, "*batch"]:
+        return jnp.isin(tokens, jnp.array([self.end, *self.stops]))
 
     def allowed(
         self, logits: Float[Array, "*batch vocab"], position: Int[Array, ""]
     ) -> Float[Array, "*batch vocab"]:
         """Rules out the banned pieces, and an empty caption."""
-        piece = jnp.arange(logits.shape[-1])
-        banned = jnp.isin(piece, jnp.array(self.banned, int))
-        return jnp.where(banned | (piece == self.end) & (position == 0), NEVER, logits)
+        piece = np.arange(logits.shape[-1])
+        banned, ending = np.isin(piece, self.banned), np.isin(piece, [self.end, *self.stops])
+        return jnp.where(banned | (position == 0) & ending, NEVER, logits)
 
 
 class Found(NamedTuple):
@@ -88,7 +93,7 @@ def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) 
         tokens = pick(beams.tokens, parents).at[:, :, beams.position].set(last)
 
         length = beams.position + 1
-        ended = (last == search.end) | (length == longest)
+        ended = search.ends(last) | (length == longest)
         scores = jnp.where(ended, logprob / length**search.length_penalty, -jnp.inf)
         new = Found(tokens, logprob / length, scores)
         rivals = jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), beams.found, new)
@@ -133,7 +138,7 @@ def sample(
     shape, longest = (len(contexts), search.samples), search.max_length
 
     def live(drawing: Drawing) -> Array:
-        return (drawing.position == 0) | (drawing.last != search.end)
+        return (drawing.position == 0) | ~search.ends(drawing.last)
 
     def unfinished(drawing: Drawing) -> Array:
         return (drawing.position < longest) & live(drawing).any()

@@ -1,7 +1,7 @@
 """What a kind of model must answer, so that nothing else asks which kind it has."""
 
 from abc import abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Sequence, Sized
 from typing import Any, ClassVar, Protocol
 
 import flax.linen as nn
@@ -12,6 +12,7 @@ from capera_jax.annotations.segments import Span
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Layout
 from capera_jax.data.packing import Batch, pack_captions
+from capera_jax.data.tokens import VocabularySpec
 from capera_jax.families.parts import Parts
 from capera_jax.models.array_types import Variables
 from capera_jax.models.caption_model import CaptionModel
@@ -26,6 +27,7 @@ from capera_jax.weights.gpt2 import import_gpt2
 
 Flat = dict[str, np.ndarray]  # Variables by their paths, such as "params/decoder/position".
 Stream = Generator[tuple[Any, list[int]], None, None]
+ROW_LENGTH = 32  # Of packed captions, for a decoder that walks along its rows.
 
 
 def flatten(variables: Variables) -> dict[str, Any]:
@@ -38,6 +40,7 @@ class Family(Protocol):
     group: ClassVar[str] = ""  # The config's name for its options.
     Options: ClassVar[type[FamilyOptions]] = FamilyOptions
     opens_training_media: ClassVar[bool] = True
+    works_untrained: ClassVar[bool] = False  # Whether its config can stand for a model.
     not_inherited: ClassVar[tuple[str, ...]] = ()  # Paths that `train.start_from` passes over.
 
     parts: Parts
@@ -58,10 +61,23 @@ class Family(Protocol):
     def encoder(self) -> nn.Module:
         """Called as (inputs, carry, key=None), it gives [events, tokens, width] and a new carry."""
 
-    def model(self, vocabulary_size: int) -> CaptionModel:
+    def vocabulary_spec(self) -> VocabularySpec:
+        """Where the vocabulary that a run stores comes from."""
+        decoder = self.settings.decoder
+        return VocabularySpec(decoder.tokenizer, decoder.min_word_count, decoder.trim_vocabulary)
+
+    def vocabulary(self, stored: Vocabulary) -> Vocabulary:
+        """The one that the model speaks in, with any prompt."""
+        return stored
+
+    def decoder_sizes(self) -> dict[str, Any] | None:
+        """Those that come with the weights. A run keeps them in its provenance."""
+        return None
+
+    def model(self, vocabulary: Sized) -> CaptionModel:
         encoder = self.encoder()
         return CaptionModel(
-            encoder, self.parts.decoder(vocabulary_size, encoder, self.blank_batch().inputs)
+            encoder, self.parts.decoder(len(vocabulary), encoder, self.blank_batch().inputs)
         )
 
     def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
@@ -75,6 +91,14 @@ class Family(Protocol):
 
     def constants(self, training: Any) -> Flat:
         """The constants that a new run takes from the layout of its training split."""
+        return {}
+
+    def frozen(self) -> Variables:
+        """The collection FROZEN, for a model that has one. It is read again at every start."""
+        raise NotImplementedError
+
+    def extra_files(self, variables: Variables) -> dict[str, bytes]:
+        """What an export holds for other programs, by name."""
         return {}
 
     # What is trained.
@@ -92,6 +116,11 @@ class Family(Protocol):
     @abstractmethod
     def blank_layout(self) -> Layout:
         """One item of a typical size, whose inputs are zeros and whose captions are empty."""
+
+    @property
+    def row_length(self) -> int:
+        """About how many caption tokens lie in a row. With 0, each event has a row of its own."""
+        return getattr(self.parts.decoder_class, "row_length", ROW_LENGTH)
 
     def blank_batch(self) -> Batch:
         """From this the model learns the shapes of its parameters."""

@@ -38,6 +38,9 @@ class Provenance:
     weights_digest: str | None = None  # This is None with supplied features,
     feature_width: int | None = None  # and this is None without them.
     captions: int = 1  # In train.
+    resample: str | None = None  # Where the weights want another than their backbone's.
+    decoder_sizes: dict[str, Any] | None = None  # Where those come with the weights.
+    trained: bool = True  # False for other people's weights, used as they are.
 
 
 def backbone_spec(settings: Settings) -> BackboneSpec:
@@ -80,7 +83,8 @@ class Parts:
         data = self.settings.data
         if width := self.provenance.feature_width:
             return Supplied(width, data.frames, data.fps, data.stride)
-        size, resample = self.backbone.image_size, getattr(self.backbone, "resample", "bilinear")
+        size = self.backbone.image_size
+        resample = self.provenance.resample or getattr(self.backbone, "resample", "bilinear")
         tokens, width = backbones.output_shape(self.spec)
         if self.frozen:
             blank_clip = np.zeros((tokens, width), np.float32)

@@ -13,6 +13,12 @@ else:
     PRNGKeyArray = Array
     Bool = Float = Int = PyTree = Shaped = UInt8 = UInt32 = Annotated
 
-Variables = dict[str, Any]  # "params", and for some models the untrained "constants".
+Variables = dict[str, Any]  # "params", and for some models the untrained "constants" and FROZEN.
+FROZEN = "frozen"  # Other people's weights, which a checkpoint leaves out.
+
+
+def without_frozen(variables: Variables) -> Variables:
+    return {name: tree for name, tree in variables.items() if name != FROZEN}
+
 
 __all__ = ["Array", "Bool", "Float", "Int", "PRNGKeyArray", "PyTree", "Shaped", "UInt8", "UInt32"]

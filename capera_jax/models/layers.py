@@ -11,11 +11,13 @@ from jax.nn.initializers import Initializer
 
 from capera_jax.models.array_types import Array, Float
 from capera_jax.models.fused import Heads, Visible, attend_fused, fusable
+from capera_jax.models.precision import dot_general
 
 Attend = Callable[[Heads, Heads, Heads], Heads]
 Axes = tuple[str | None, ...]
 
 NEVER = -1e9  # The logit of what cannot happen; finite, so that sums of it stay numbers.
+MANY_TOKENS = 512  # From here on, the logits of all heads overflow a CPU's caches.
 small_normal = nn.initializers.normal(0.02)
 
 
@@ -41,6 +43,7 @@ def dense(
         use_bias=bias,
         dtype=dtype,
         kernel_init=nn.with_logical_partitioning(init, axes),
+        dot_general=dot_general,
         name=name,
     )
 
@@ -55,6 +58,9 @@ def attend(
     """Scaled dot-product attention (Bashmal et al., Eq. 6, scaled by the head size)."""
     if bias is None and fusable(query, key, masked=visible is not None):
         return attend_fused(query, key, value, visible)
+    plain = bias is None and visible is None
+    if plain and query.shape[-3] >= MANY_TOKENS and jax.default_backend() == "cpu":
+        return attend_head_by_head(query, key, value)
     # Written with the heads first and the softmax's division last, which XLA runs several
     # times faster on a CPU than the usual pair of einsums.
     query, key, value = (x.swapaxes(-2, -3) for x in (query, key, value))
@@ -64,6 +70,24 @@ def attend(
     weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
     mixed = weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)
     return mixed.astype(value.dtype).swapaxes(-2, -3)
+
+
+def attend_head_by_head(query: Heads, key: Heads, value: Heads) -> Heads:
+    """One head's logits stay in a CPU's cache, which is three times as fast at 1,024 tokens."""
+    matmul = partial(jnp.matmul, preferred_element_type=jnp.float32)
+
+    def one_head(head: list[Float[Array, "tokens size"]]) -> Float[Array, "tokens size"]:
+        q, k, v = (x.astype(value.dtype) for x in head)
+        logits = matmul(q * q.shape[-1] ** -0.5, k.T)
+        weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+        # A column of ones sums the weights within the product, which spares a pass over them.
+        sums = matmul(weights.astype(v.dtype), jnp.pad(v, ((0, 0), (0, 1)), constant_values=1))
+        return sums[:, :-1] / sums[:, -1:]
+
+    # A CPU cannot slice bfloat16 without widening all of it, so that is done before the loop.
+    heads_first = [x.swapaxes(-2, -3).astype(jnp.float32) for x in (query, key, value)]
+    mixed = jax.lax.map(one_head, [x.reshape(-1, *x.shape[-2:]) for x in heads_first])
+    return mixed.reshape(heads_first[0].shape).swapaxes(-2, -3).astype(value.dtype)
 
 
 class Attention(nn.Module):

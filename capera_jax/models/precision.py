@@ -1,11 +1,12 @@
-"""A product of bfloat16 operands with a float32 result, whose gradient stays in bfloat16."""
+"""Multiplying and storing bfloat16 in the forms that XLA runs at its full rate."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.array_types import Array, Float
+from capera_jax.models.array_types import Array, Float, Shaped
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -19,8 +20,31 @@ def widening(subscripts: str, x: Float[Array, "..."], y: Float[Array, "..."]) ->
 
 
 def backward(subscripts: str, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, ...]:
-    narrow, pull = jax.vjp(partial(jnp.einsum, subscripts), *operands)
-    return pull(cotangent.astype(narrow.dtype))
+    (x, y), (left, right, out) = operands, subscripts.replace("->", ",").split(",")
+    narrow = cotangent.astype(jnp.result_type(x, y))
+    return (
+        widening(f"{out},{right}->{left}", narrow, y).astype(x.dtype),
+        widening(f"{out},{left}->{right}", narrow, x).astype(y.dtype),
+    )
 
 
 widening.defvjp(lambda subscripts, *x: (widening(subscripts, *x), x), backward)
+
+
+def dot_general(x: Array, y: Array, dimensions: Any, precision: Any = None) -> Array:
+    """`lax.dot_general`. A CPU uses its bfloat16 instructions only for a float32 result."""
+    wide = jnp.float32 if jax.default_backend() == "cpu" else None
+    return jax.lax.dot_general(x, y, dimensions, precision, wide).astype(x.dtype)
+
+
+def as_bits(x: Float[Array, "..."]) -> Shaped[Array, "..."]:
+    """bfloat16 as integers, for an array that a loop slices. Other types stay as they are.
+
+    To take one layer of a bfloat16 stack, a CPU widens the whole stack, which takes eight times as
+    long as the layer's products.
+    """
+    return jax.lax.bitcast_convert_type(x, jnp.uint16) if x.dtype == jnp.bfloat16 else x
+
+
+def from_bits(x: Shaped[Array, "..."]) -> Float[Array, "..."]:
+    return jax.lax.bitcast_convert_type(x, jnp.bfloat16) if x.dtype == jnp.uint16 else x

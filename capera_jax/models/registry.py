@@ -12,13 +12,20 @@ from capera_jax.models.c3d import C3D
 from capera_jax.models.lstm import LstmDecoder
 from capera_jax.models.maxvit import MaxViT
 from capera_jax.models.siglip import Siglip
+from capera_jax.models.smolvlm import SmolVlmVision
 from capera_jax.models.timesformer import TimeSformer
 from capera_jax.models.transformer import TransformerDecoder
 
 Kind = Literal["backbone", "decoder"]
 
 OURS: dict[str, dict[str, Any]] = {
-    "backbone": {"timesformer": TimeSformer, "maxvit": MaxViT, "c3d": C3D, "siglip": Siglip},
+    "backbone": {
+        "timesformer": TimeSformer,
+        "maxvit": MaxViT,
+        "c3d": C3D,
+        "siglip": Siglip,
+        "smolvlm": SmolVlmVision,
+    },
     "decoder": {"transformer": TransformerDecoder, "lstm": LstmDecoder},
 }
 NEEDS = {"backbone": ("image_size",), "decoder": ("start", "step")}

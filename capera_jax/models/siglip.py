@@ -32,6 +32,15 @@ def transform(tower: Any, x: Tokens, remat: bool = False) -> Tokens:
     return norm(dtype=tower.dtype, name="norm")(x)
 
 
+def encode_patches(tower: Any, frames: Frames, width: int) -> Tokens:
+    """The image tower up to its head: for each frame, a token for each patch, row by row."""
+    grid, patch = tower.image_size // tower.patch, tower.patch
+    x = tower.normalise(frames)[:, :, : grid * patch, : grid * patch]
+    x = x.reshape(-1, grid, patch, grid, patch * 3).swapaxes(2, 3)
+    x = x.reshape(len(x), grid * grid, -1)
+    return transform(tower, dense(width, (None, "embed"), "patches", tower.dtype)(x), tower.remat)
+
+
 class Siglip(Backbone):
     """Gives each frame's embedding. The defaults are those of the base model at 224 pixels."""
 
@@ -50,12 +59,7 @@ class Siglip(Backbone):
 
     @nn.compact
     def __call__(self, frames: Frames) -> Features:
-        grid, patch = self.image_size // self.patch, self.patch
-        x = self.normalise(frames)[:, :, : grid * patch, : grid * patch]
-        x = x.reshape(-1, grid, patch, grid, patch * 3).swapaxes(2, 3)
-        x = x.reshape(len(x), grid * grid, -1)
-        x = dense(self.width, (None, "embed"), "patches", self.dtype)(x)
-        x = transform(self, x, self.remat)
+        x = encode_patches(self, frames, self.width)
 
         # A learnt probe is the one query that pools the patches.
         probe = self.param("probe", small_normal, (1, 1, self.width)).astype(self.dtype)

@@ -11,31 +11,40 @@ from capera_jax.decoding.consensus import Consensus
 from capera_jax.decoding.predictor import Predictor
 from capera_jax.decoding.search import Search
 from capera_jax.derived import Derived
-from capera_jax.errors import InputError
+from capera_jax.errors import InputError, refuse_if
 from capera_jax.families.family import Family
-from capera_jax.models.array_types import Variables
-from capera_jax.runs.config import Overrides, check_limits, dotted, overridden
+from capera_jax.families.parts import Provenance
+from capera_jax.models.array_types import FROZEN, Variables, without_frozen
+from capera_jax.runs.config import Overrides, check_limits, dotted, overridden, read_settings
+from capera_jax.runs.config_files import names_config
+from capera_jax.runs.preparation import with_weights
 from capera_jax.runs.workdir import Workdir
-from capera_jax.settings import DecodeSettings
+from capera_jax.settings import DecodeSettings, Settings
 from capera_jax.sharding import make_mesh, place, put
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.backbones import RANDOM
-from capera_jax.weights.saved import read_arrays
+from capera_jax.weights.saved import read_arrays, read_bits
 
 # All else is part of a trained model. `encoder.weights` may only say where the same weights lie.
 MAY_OVERRIDE = ("data.", "decode.", "mesh.", "cache_dir", "dtype", "encoder.weights")
 FIXED = ("data.frames", "data.validation")  # Another validation rule would score training clips.
 PLAIN_MESH = {"mesh.data": -1, "mesh.fsdp": 1, "mesh.tensor": 1}
+UNTRAINED = {"encoder.frozen": True, "data.augment": False}
 
 
 class Assembly:
     """A family's model for one vocabulary, with its search, on today's devices."""
 
     def __init__(self, family: Family, vocabulary: Vocabulary, workdir: Workdir) -> None:
-        self.family, self.vocabulary, self.workdir = family, vocabulary, workdir
+        self.family, self.workdir = family, workdir
+        self.vocabulary = vocabulary = family.vocabulary(vocabulary)
         self.settings = settings = family.settings
         self.mesh = make_mesh(**dict(settings.mesh))
-        self.model = family.model(len(vocabulary))
+        self.model = family.model(vocabulary)
+        refuse_if(
+            settings.decode.consensus and not family.parts.provenance.trained,
+            "decode.consensus needs a model's training captions, and this one is not fine-tuned.",
+        )
         self.search = make_search(settings.decode, vocabulary)
         consensus = Consensus(workdir.captions, Derived.within(family.parts.cache_dir))
         self.predictor = Predictor(
@@ -44,7 +53,9 @@ class Assembly:
 
     @classmethod
     def open(cls, path: str | Path, overrides: Overrides = None) -> Self:
-        """As a workdir or an export describes it."""
+        """As a workdir or an export describes it, or the config of a model that needs neither."""
+        if names_config(path):
+            return cls._untrained(path, overrides)
         workdir, overrides = Workdir(path), dict(overrides or {})
         stored, provenance = workdir.read()
         settings = overridden(stored, PLAIN_MESH | overrides)
@@ -58,6 +69,10 @@ class Assembly:
                 f"{refused[0]} is part of the trained model and cannot change now. "
                 f"You may set {listed}, but not {' or '.join(FIXED)}."
             )
+        refuse_if(
+            "vlm.prompt" in overrides and not dotted(stored)["vlm.enabled"],
+            f"{workdir.path} is not a video-language model, so it takes no prompt.",
+        )
         # People take these out of a model that they share. Pretrained weights can be found again.
         is_random = stored.encoder.weights == RANDOM
         workdir.check_files(may_lack=[workdir.captions, *([] if is_random else [workdir.backbone])])
@@ -66,11 +81,40 @@ class Assembly:
             family.parts.check_weights()
         return cls(family, Vocabulary.load(workdir.vocabulary), workdir)
 
+    @classmethod
+    def _untrained(cls, config: str | Path, overrides: Overrides) -> Self:
+        settings = read_settings(config, PLAIN_MESH | dict(overrides or {}) | UNTRAINED)
+        unresolved = families.choose(settings)
+        name = Path(config).stem
+        refuse_if(
+            not unresolved.works_untrained,
+            f"{config} is the config of a model that must be trained first. Give the workdir that "
+            f"`train` wrote, such as runs/{name}.",
+        )
+        family = with_weights(unresolved, Provenance(trained=False))
+        return cls(family, family.vocabulary_spec().make([]), Workdir(f"runs/{name}_untrained"))
+
+    def frozen(self, abstract: Variables) -> Variables:
+        """The collection FROZEN on the devices, if the model has one."""
+        if FROZEN not in abstract:
+            return {}
+        saved = self.workdir.frozen
+        return _put(
+            {FROZEN: read_bits(saved) if saved.exists() else self.family.frozen()}, abstract
+        )
+
     def restore(self, checkpoint: str | int = "best") -> tuple[int, Variables]:
         """The step and the variables of "best", "latest" or a step."""
-        workdir, checkpoint = self.workdir, str(checkpoint)
         shapes = jax.eval_shape(self.model.init, jax.random.key(0), *self.family.blank_batch())
         abstract = place(shapes, self.mesh)
+        step, variables = self._stored(str(checkpoint), without_frozen(abstract))
+        return step, variables | self.frozen(abstract)
+
+    def _stored(self, checkpoint: str, abstract: Variables) -> tuple[int, Variables]:
+        workdir = self.workdir
+        if not self.family.parts.provenance.trained:
+            refuse_if(checkpoint not in ("best", "latest", "0"), "This model has no checkpoints.")
+            return 0, {}
         if not workdir.exported.exists():
             from capera_jax.training.checkpoints import Checkpoints  # Orbax is slow to import.
 
@@ -84,7 +128,17 @@ class Assembly:
                 f"The variables in {workdir.exported} do not fit the model that its config names. "
                 "If a backbone or a decoder was registered, use the version that was trained."
             )
-        return step, jax.tree.map(lambda x, wanted: put(x, wanted.sharding), stored, abstract)
+        return step, _put(stored, abstract)
+
+
+def _put(variables: Variables, abstract: Variables) -> Variables:
+    wanted = {name: abstract[name] for name in variables}
+    return jax.tree.map(lambda x, like: put(x, like.sharding), variables, wanted)
+
+
+def model_settings(model: str | Path) -> Settings:
+    """Without opening the model."""
+    return read_settings(model) if names_config(model) else Workdir(model).read()[0]
 
 
 def make_search(decode: DecodeSettings, vocabulary: Vocabulary) -> Search:
@@ -98,6 +152,7 @@ def make_search(decode: DecodeSettings, vocabulary: Vocabulary) -> Search:
         max_length=decode.max_length,
         length_penalty=decode.length_penalty,
         banned=vocabulary.unspoken,
+        stops=vocabulary.stops,
         samples=decode.consensus,
         temperature=decode.temperature,
     )

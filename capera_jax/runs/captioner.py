@@ -15,32 +15,37 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.annotations.segments import SegmentsFile, Span, windows
-from capera_jax.decoding.predictor import HostContexts, Said
+from capera_jax.decoding.predictor import Said
 from capera_jax.errors import InputError, MediaError, own_errors, refuse_if
 from capera_jax.report.transcripts import Caption
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides
+from capera_jax.runs.config_files import DEFAULT_MODEL
 from capera_jax.settings import LEAST_FPS, MOST_BEAMS, check_window
 
 Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
 BLANK = Said("[blank footage]", 0.0)  # In the place of what the model would invent.
+WINDOWS_AT_ONCE = 8  # Of any files. A step of the search costs hardly more for these than for one.
 
 
 @own_errors()
 def load(
-    model: str | Path, *, checkpoint: str | int = "best", overrides: Overrides = None
+    model: str | Path | None = None, *, checkpoint: str | int = "best", overrides: Overrides = None
 ) -> "Captioner":
-    """A trained model, ready to caption.
+    """A model, ready to caption.
 
     Args:
-        model: An export or a workdir.
+        model: An export, a workdir, or the config of a model that needs no training, such as
+            "smolvlm". By default SmolVLM2, which is downloaded once.
         checkpoint: "best", "latest" or a step.
         overrides: Fields to set, such as `{"decode.beam_size": 4}`.
     """
-    return Captioner(Assembly.open(model, overrides), checkpoint)
+    return Captioner(
+        Assembly.open(DEFAULT_MODEL if model is None else model, overrides), checkpoint
+    )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     """One file or array, and how to cut it into spans."""
 
@@ -49,6 +54,13 @@ class Request:
     fps: float
     window: float
     listed: SegmentsFile | None
+
+
+@dataclass(frozen=True)
+class Window:
+    span: Span
+    blank: bool
+    context: Float[np.ndarray, "tokens width"]
 
 
 class Captioner:
@@ -90,8 +102,9 @@ class Captioner:
         `on_error` takes the error of a file that cannot be read, and the other files go on.
         """
         with own_errors():
-            for request in self._requests(paths, window, segments, fps):
-                captions = (best for [best] in self._candidates(request, 1))
+            described = self._describe(self._requests(paths, window, segments, fps), 1)
+            for request, results in itertools.groupby(described, lambda pair: pair[0]):
+                captions = (_or_raise(result)[0] for _, result in results)
                 try:
                     yield from captions if request.listed else merge_repeats(captions)
                 except MediaError as error:
@@ -118,7 +131,7 @@ class Captioner:
         refuse_if(not whole or count < 1, f"count must be 1 or more, not {count!r}.")
         refuse_if(count > MOST_BEAMS, f"count is {count:,}, and the limit is {MOST_BEAMS:,}.")
         requests = self._requests(paths, window, segments, fps)
-        return [ranked for request in requests for ranked in self._candidates(request, int(count))]
+        return [_or_raise(result) for _, result in self._describe(requests, int(count))]
 
     @own_errors()
     def features(
@@ -134,8 +147,8 @@ class Captioner:
         The arguments are those of `caption`.
         """
         requests = self._requests(paths, window, segments, fps)
-        batches = [contexts for request in requests for *_, contexts in self._encode(request)]
-        return np.concatenate(batches).astype(np.float32)
+        contexts = [window.context for request in requests for window in self._encode(request)]
+        return np.stack(contexts).astype(np.float32)
 
     @own_errors()
     def find(self, paths: str | Path | Sequence[str | Path]) -> list[Path]:
@@ -163,8 +176,7 @@ class Captioner:
                     found += [(path, None) for path in self.find(source)]
         return [Request(path, array, fps, window, listed) for path, array in found]
 
-    def _encode(self, request: Request) -> Iterator[tuple[list[Span], list[bool], HostContexts]]:
-        """A few spans at a time, whether each is blank, and their contexts."""
+    def _encode(self, request: Request) -> Iterator[Window]:
         family, predictor, path = self._assembly.family, self._assembly.predictor, request.path
         segments = request.listed.of(path) if request.listed else None
         stated = segments.duration if segments else None
@@ -177,19 +189,41 @@ class Captioner:
             with contextlib.closing(family.stream(footage, spans, predictor.shards)) as batches:
                 for inputs, places in batches:
                     contexts, carry = predictor.encode(self._variables, inputs, carry)
-                    ready = spans[done : done + len(places)]
-                    blank = [self._inputs.is_blank(footage, span) for span in ready]
-                    yield ready, blank, contexts[places]
+                    for span, place in zip(spans[done:], places, strict=False):
+                        yield Window(span, self._inputs.is_blank(footage, span), contexts[place])
                     done += len(places)
 
-    def _candidates(self, request: Request, count: int) -> Iterator[list[Caption]]:
-        for spans, blanks, contexts in self._encode(request):
+    def _windows(self, requests: list[Request]) -> Iterator[tuple[Request, Window | InputError]]:
+        """An error waits its turn, so that the windows before it are still described."""
+        for request in requests:
+            try:
+                yield from ((request, window) for window in self._encode(request))
+            except InputError as error:
+                yield request, error
+
+    def _describe(
+        self, requests: list[Request], count: int
+    ) -> Iterator[tuple[Request, list[Caption] | InputError]]:
+        windows = self._windows(requests)
+        while batch := list(itertools.islice(windows, WINDOWS_AT_ONCE)):
+            contexts = [window.context for _, window in batch if isinstance(window, Window)]
             ranked = self._assembly.predictor.describe(self._variables, contexts, count)
-            for (start, end), blank, said in zip(spans, blanks, ranked, strict=True):
+            for request, window in batch:
+                if isinstance(window, InputError):
+                    yield request, window
+                    continue
+                said, (start, end) = next(ranked), window.span
                 place = str(request.path), round(start, 3), round(end, 3)
-                yield [
-                    Caption(*place, text, logprob) for text, logprob in ([BLANK] if blank else said)
-                ]
+                yield (
+                    request,
+                    [Caption(*place, *one) for one in ([BLANK] if window.blank else said)],
+                )
+
+
+def _or_raise(result: list[Caption] | InputError) -> list[Caption]:
+    if isinstance(result, InputError):
+        raise result
+    return result
 
 
 def _as_list(paths: Any) -> list[Any]:

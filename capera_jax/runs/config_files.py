@@ -16,14 +16,25 @@ from capera_jax.errors import CaperaError, InputError
 PACKAGE = Path(__file__).parents[1]
 # The configs lie inside the package in a wheel, and beside it in a checkout.
 CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
+DEFAULT_MODEL = CONFIGS / "smolvlm_500m.py"
 
 Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | Path  # A name or a file stands for one.
 
 
+def _packaged() -> dict[str, Path]:
+    packaged = {path.stem: path for path in sorted(CONFIGS.rglob("*.py"))}
+    return packaged | {f"sweeps/{path.stem}": path for path in CONFIGS.glob("sweeps/*.py")}
+
+
+def names_config(model: str | Path) -> bool:
+    """Whether what was given for a model is a config. A folder of the same name goes first."""
+    path = Path(model).expanduser()
+    return not path.is_dir() and (str(model) in _packaged() or path.suffix == ".py")
+
+
 def get_config(name: str | Path) -> ConfigDict:
     """A new copy of a packaged config ("timesformer"), or of the config in a Python file."""
-    packaged = {path.stem: path for path in sorted(CONFIGS.rglob("*.py"))}
-    packaged |= {f"sweeps/{path.stem}": path for path in CONFIGS.glob("sweeps/*.py")}
+    packaged = _packaged()
     path = packaged.get(str(name), Path(name).expanduser())
     if not path.is_file():
         names = ", ".join(name for name in packaged if "/" not in name)

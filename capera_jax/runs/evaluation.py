@@ -13,6 +13,7 @@ from capera_jax.errors import DamagedCheckpoint, InputError, own_errors, refuse_
 from capera_jax.models.array_types import Variables
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides
+from capera_jax.runs.config_files import names_config
 from capera_jax.runs.mending import mending_caches
 from capera_jax.runs.preparation import open_dataset
 from capera_jax.runs.result_files import ResultFiles
@@ -35,7 +36,7 @@ def evaluate(
     """Captions a split with a trained model, and returns its scores.
 
     Args:
-        model: A workdir or an export.
+        model: A workdir, an export, or the config of a model that needs no training.
         checkpoint: "best", "latest" or a step.
         split: "train", "val" or "test".
         output: Gets the predictions, scores and report. By default a new folder in the model's
@@ -51,6 +52,7 @@ def evaluate_each_new(
     model: str | Path, split: str, output: str | Path | None, overrides: Overrides
 ) -> Iterator[Scores]:
     """Follows a running job, and gives each evaluation a folder of its own."""
+    refuse_if(names_config(model), f"{model} is a config. Give --follow the workdir of a run.")
     assembly, parent = Assembly.open(model, overrides), files.location(output) if output else None
     refuse_if(
         assembly.workdir.exported.exists(),

@@ -14,11 +14,12 @@ from capera_jax.data.datasets import Dataset
 from capera_jax.data.tokens import tokenize
 from capera_jax.errors import own_errors, refuse_if
 from capera_jax.families.family import Family
+from capera_jax.models.array_types import Variables
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides, read_settings
 from capera_jax.runs.config_files import Config
 from capera_jax.runs.mending import mending_caches
-from capera_jax.runs.preparation import open_experiment, vocabulary_spec
+from capera_jax.runs.preparation import open_experiment
 from capera_jax.runs.resuming import check_folder, check_schedule
 from capera_jax.runs.scorer import Scorer, Scores
 from capera_jax.runs.stages import batching, plan_stages
@@ -88,10 +89,10 @@ class Run:
             hosts.once(workdir.check_files)
             vocabulary = Vocabulary.load(workdir.vocabulary)
         else:
-            vocabulary = hosts.leader_first(lambda: vocabulary_spec(settings).of(dataset))
-        limit = settings.decoder.max_tokens
-        self.tokens = hosts.leader_first(lambda: tokenize(dataset, vocabulary, limit))
+            vocabulary = hosts.leader_first(lambda: family.vocabulary_spec().of(dataset))
         self.assembly = assembly = Assembly(family, vocabulary, workdir)
+        limit = settings.decoder.max_tokens
+        self.tokens = hosts.leader_first(lambda: tokenize(dataset, assembly.vocabulary, limit))
         self.training = family.layout(dataset, "train")
         self.scorers = {
             split: Scorer(assembly, dataset, split, family.layout(dataset, split))
@@ -124,12 +125,16 @@ class Run:
         if not self.scorers:
             log.warning("There is no val or test split, so nothing is scored.")
             return {}
-        step, variables = self.checkpoints.variables("best", self.abstract.variables)
+        step, variables = self._best()
         reported = list(self.scorers)[-1]
         return {
             split: scorer.evaluate(step, variables, self.workdir.path, report=split == reported)
             for split, scorer in self.scorers.items()
         }
+
+    def _best(self) -> tuple[int, Variables]:
+        step, variables = self.checkpoints.variables("best", self.abstract.variables)
+        return step, variables | self.assembly.frozen(self.abstract.variables)
 
     def _resume_or_begin(self) -> State:
         if state := self.checkpoints.resume(self.abstract):
@@ -137,7 +142,8 @@ class Run:
             check_schedule(before, self.settings, len(self.training.items), step)
             log.info(f"Resuming from step {step:,}.")
             hosts.once(self._write_settings)
-            return state
+            frozen = self.assembly.frozen(self.abstract.variables)
+            return state._replace(variables=state.variables | frozen)
         given = starting_variables(self.assembly, self.training, self.abstract.variables)
         hosts.once(self._write_settings)  # First, since it marks the folder as ours.
         hosts.once(self._write_description)
@@ -184,7 +190,7 @@ class Run:
         )
 
     def _best_with_new_optimizer(self, step: int) -> State:
-        _, variables = self.checkpoints.variables("best", self.abstract.variables)
+        _, variables = self._best()
         state = self.initialiser(variables)
         return state._replace(step=put(np.int32(step), self.abstract.step.sharding))
 

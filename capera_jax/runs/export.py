@@ -6,12 +6,13 @@ import numpy as np
 
 from capera_jax import files
 from capera_jax.errors import own_errors, refuse_if, some
+from capera_jax.models.array_types import FROZEN, without_frozen
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides, overridden
 from capera_jax.runs.workdir import Workdir, as_record
 from capera_jax.settings import Settings
 from capera_jax.sharding import to_host
-from capera_jax.weights.saved import as_safetensors
+from capera_jax.weights.saved import as_safetensors, bits_as_safetensors
 
 
 @own_errors()
@@ -25,7 +26,7 @@ def export(
     """Writes a model folder that needs no workdir, cache or network, and returns its step.
 
     Args:
-        model: A workdir or an export.
+        model: A workdir, an export, or the config of a model that needs no training.
         output: A new or empty folder.
         checkpoint: "best", "latest" or a step.
         overrides: Fields that the export keeps, such as `{"decode.beam_size": 4}`.
@@ -34,14 +35,19 @@ def export(
     _check_empty(target)
     source, parts = assembly.workdir, assembly.family.parts
     step, variables = assembly.restore(checkpoint)
+    variables = to_host(variables)
     contents = {
-        target.vocabulary: source.vocabulary.read_bytes(),
-        target.captions: source.captions.read_bytes(),
-        target.exported: as_safetensors(to_host(variables) | {"step": np.int32(step)}),
+        target.vocabulary: assembly.vocabulary.to_bytes(),
+        target.captions: source.captions.read_bytes() if parts.provenance.trained else b"[]",
+        target.exported: as_safetensors(without_frozen(variables) | {"step": np.int32(step)}),
     }
+    if FROZEN in variables:
+        contents[target.frozen] = bits_as_safetensors(variables[FROZEN])
     if parts.frozen:
         contents[target.backbone] = as_safetensors(parts.frozen.load())
     digests = {path.name: files.bytes_digest(content) for path, content in contents.items()}
+    for name, content in assembly.family.extra_files(variables).items():
+        contents[target.path / name] = content  # Not ours to read, so users may edit or move it.
     settings = overridden(assembly.settings, {"cache_dir": Settings().cache_dir})
     contents[target.record] = as_record(settings, parts.provenance, digests)
     _check_empty(target)  # Again, since loading took a while.

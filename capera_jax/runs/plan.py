@@ -16,7 +16,7 @@ from capera_jax.data.packing import Batch
 from capera_jax.families.family import Family
 from capera_jax.runs.config import Overrides, read_settings
 from capera_jax.runs.config_files import Config
-from capera_jax.runs.preparation import vocabulary_spec, with_stated_sizes
+from capera_jax.runs.preparation import with_stated_sizes
 from capera_jax.runs.stages import batching, recipe
 from capera_jax.sharding import Share, batch_shards, by_rows, make_mesh, shardings
 from capera_jax.text.vocabulary import WORDS
@@ -63,9 +63,9 @@ def plan(config: Config, overrides: Overrides = None) -> Plan:
     """For all devices of this process, which the caller has simulated."""
     settings = with_stated_sizes(read_settings(config, overrides))
     family, mesh = families.choose(settings), make_mesh(**dict(settings.mesh))
-    spec = vocabulary_spec(settings)
+    spec = family.vocabulary_spec()
     from_data = spec.tokenizer == WORDS or spec.trim
-    model = family.model(WORD_PIECES if from_data else len(spec.make([])))
+    model = family.model(range(WORD_PIECES) if from_data else family.vocabulary(spec.make([])))
     step, state, batch = abstract_step(family, model, mesh)
     compiled = step.lower(state, batch).compile()
     return Plan(

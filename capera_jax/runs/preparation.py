@@ -1,6 +1,7 @@
 """Opens the data and finds the weights that the settings name: the `prepare` command."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,14 +11,13 @@ from capera_jax import families, files, hosts
 from capera_jax.annotations.records import SPLITS
 from capera_jax.data import datasets
 from capera_jax.data.datasets import Dataset, DataSpec
-from capera_jax.data.tokens import VocabularySpec
 from capera_jax.families.family import Family
 from capera_jax.families.parts import Provenance, backbone_spec
 from capera_jax.runs.config import SIZES, Overrides, dotted, overridden, read_settings
 from capera_jax.runs.config_files import Config
 from capera_jax.runs.mending import mending_caches
 from capera_jax.settings import Settings
-from capera_jax.weights.backbones import RANDOM, stated_sizes, weights_digest
+from capera_jax.weights.backbones import RANDOM, stated_resample, stated_sizes, weights_digest
 
 log = logging.getLogger(__name__)
 
@@ -38,15 +38,26 @@ def open_experiment(settings: Settings) -> tuple[Family, Dataset]:
     for group in families.ignored(settings):
         log.warning(f"The fields of {group} have no effect, since {group}.enabled is False.")
     dataset = open_dataset(unresolved)
-    settings, digest = with_absolute_paths(settings), None
-    if not dataset.feature_width:
-        settings = with_stated_sizes(settings)
-        digest = weights_digest(backbone_spec(settings))
-        if settings.encoder.weights == RANDOM:
-            log.warning("The backbone has RANDOM weights (encoder.weights), not pretrained ones.")
     captions = int(dataset.splits["train"].caption_counts.sum())
-    provenance = Provenance(dataset.digest, digest, dataset.feature_width, captions)
-    return families.choose(settings, provenance), dataset
+    provenance = Provenance(dataset.digest, None, dataset.feature_width, captions)
+    if dataset.feature_width:
+        return families.choose(with_absolute_paths(settings), provenance), dataset
+    return with_weights(unresolved, provenance), dataset
+
+
+def with_weights(unresolved: Family, provenance: Provenance) -> Family:
+    """Fetches the weights, and notes what they are."""
+    settings = with_stated_sizes(with_absolute_paths(unresolved.settings))
+    encoder = settings.encoder
+    if encoder.weights == RANDOM:
+        log.warning("The backbone has RANDOM weights (encoder.weights), not pretrained ones.")
+    provenance = replace(
+        provenance,
+        resample=stated_resample(encoder.name, encoder.weights),
+        decoder_sizes=unresolved.decoder_sizes(),
+        weights_digest=weights_digest(backbone_spec(settings)),
+    )
+    return families.choose(settings, provenance)
 
 
 def open_dataset(family: Family) -> Dataset:
@@ -82,8 +93,3 @@ def with_stated_sizes(settings: Settings) -> Settings:
     encoder = settings.encoder
     sizes = stated_sizes(encoder.name, encoder.weights) | encoder.sizes
     return overridden(settings, {SIZES + name: size for name, size in sizes.items()})
-
-
-def vocabulary_spec(settings: Settings) -> VocabularySpec:
-    decoder = settings.decoder
-    return VocabularySpec(decoder.tokenizer, decoder.min_word_count, decoder.trim_vocabulary)

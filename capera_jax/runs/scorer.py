@@ -132,6 +132,7 @@ class Scorer:
 
     def _settings(self, step: int) -> dict[str, Any]:
         settings, supplied = self.assembly.settings, bool(self.dataset.feature_width)
+        prompt = getattr(self.assembly.family.options, "prompt", None)
         return {
             "protocol": "corpus",
             "data": settings.data.name,
@@ -140,6 +141,7 @@ class Scorer:
             "seed": settings.seed,
             "frames": None if supplied else settings.data.frames,
             "encoder_weights": None if supplied else settings.encoder.weights,
+            **({"prompt": prompt} if prompt else {}),
         } | settings.decode.model_dump(exclude={"batch_size", "window", "frame_folders"})
 
     def _report(

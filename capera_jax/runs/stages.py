@@ -18,15 +18,13 @@ from capera_jax.sharding import Share
 from capera_jax.training.self_critical import Reward, SelfCritical
 from capera_jax.training.step import Recipe, Stage
 
-ROW_LENGTH = 32  # Of packed captions, for a decoder that walks along its rows.
-
 
 def batching(family: Family, share: Share) -> Batching:
     train = family.settings.train
     return Batching(
         seed=family.settings.seed,
         size=train.batch_size,
-        row_length=getattr(family.parts.decoder_class, "row_length", ROW_LENGTH),
+        row_length=family.row_length,
         captions=train.captions,
         microbatches=train.accumulate,
         share=share,

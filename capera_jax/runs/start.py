@@ -7,7 +7,7 @@ from capera_jax.data.layouts import Layout
 from capera_jax.errors import InputError, some
 from capera_jax.families.clips import as_trained_backbone
 from capera_jax.families.family import Flat, flatten
-from capera_jax.models.array_types import Variables
+from capera_jax.models.array_types import FROZEN, Variables, without_frozen
 from capera_jax.runs.assembly import Assembly
 from capera_jax.sharding import to_host
 from capera_jax.text.vocabulary import Vocabulary
@@ -19,22 +19,26 @@ def starting_variables(assembly: Assembly, training: Layout, abstract: Variables
     family = assembly.family
     given = family.constants(training)
     if assembly.settings.train.start_from:
-        given |= _inherited(assembly, flatten(abstract))
+        given |= _inherited(assembly, flatten(without_frozen(abstract)))
     else:
         given |= family.pretrained(assembly.model, assembly.vocabulary)
-    return traverse_util.unflatten_dict(given, sep="/")
+    return traverse_util.unflatten_dict(given, sep="/") | assembly.frozen(abstract)
 
 
 def _inherited(assembly: Assembly, wanted: Flat) -> Flat:
     """An earlier run's best variables."""
     source = assembly.settings.train.start_from
     earlier = Assembly.open(source)
-    given = flatten(to_host(earlier.restore()[1]))
+    _, variables = earlier.restore()
+    given = flatten(to_host(without_frozen(variables)))
     then, now, problems = earlier.family.parts, assembly.family.parts, []
     trains_backbone = any("/encoder/backbone/" in path for path in wanted)
-    if then.frozen and trains_backbone:
+    same_weights = then.provenance.weights_digest == now.provenance.weights_digest
+    if FROZEN in variables and not same_weights:
+        problems.append("it adapts other encoder.weights, or has other data.frames")
+    elif then.frozen and trains_backbone:
         given |= as_trained_backbone(then.frozen.load())
-    elif then.frozen and then.provenance.weights_digest != now.provenance.weights_digest:
+    elif then.frozen and not same_weights:
         problems.append("its frozen backbone has other encoder.weights, sizes or data.frames")
 
     if TABLE in given and TABLE in wanted:

@@ -23,13 +23,23 @@ class Workdir:
         self.vocabulary = self.path / "vocabulary.json"
         self.captions = self.path / "training_captions.json"
         self.backbone = self.path / "backbone.safetensors"
+        self.frozen = (
+            self.path / "frozen.safetensors"
+        )  # An export's; a workdir only refers to them.
         self.exported = self.path / "model.safetensors"  # An export's, in place of checkpoints.
         self.checkpoints = self.path / "checkpoints"
         self.finished = self.path / "finished"
 
     @property
     def model_files(self) -> list[Path]:
-        return [self.record, self.vocabulary, self.captions, self.backbone, self.exported]
+        return [
+            self.record,
+            self.vocabulary,
+            self.captions,
+            self.backbone,
+            self.frozen,
+            self.exported,
+        ]
 
     def read(self) -> tuple[Settings, Provenance]:
         stored = self._stored()

@@ -26,6 +26,8 @@ class Vocabulary:
     A piece is the tokenizer's number for a token, and an id is the decoder's.
     """
 
+    stops: tuple[int, ...] = ()  # Beside the end token, these end a caption, and are part of it.
+
     def __init__(
         self, tokenizer: Tokenizer, pieces: Sequence[int] | None = None, whole_words: bool = True
     ) -> None:
@@ -98,8 +100,11 @@ class Vocabulary:
         tokenizer = Tokenizer.from_str(json.dumps(stored["tokenizer"]))
         return cls(tokenizer, stored["pieces"], stored.get("whole_words", False))
 
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.to_dict()).encode()
+
     def save(self, path: Path) -> None:
-        files.write_bytes(path, json.dumps(self.to_dict()).encode())
+        files.write_bytes(path, self.to_bytes())
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":

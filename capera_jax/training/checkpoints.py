@@ -1,4 +1,7 @@
-"""Orbax checkpoints: the latest two, and the best by validation CIDEr-D."""
+"""Orbax checkpoints: the latest two, and the best by validation CIDEr-D.
+
+Frozen weights are neither saved nor restored.
+"""
 
 import functools
 import itertools
@@ -17,7 +20,7 @@ from jaxtyping import Array, UInt32
 
 from capera_jax import checksums, files, hosts
 from capera_jax.errors import DamagedCheckpoint, InputError, refuse_if
-from capera_jax.models.array_types import Variables
+from capera_jax.models.array_types import Variables, without_frozen
 from capera_jax.training.step import State
 
 TEMPORARY = (
@@ -83,7 +86,7 @@ class Checkpoints:
         elif which != "latest":
             choices = ", ".join(["best", "latest", *map(str, sorted(steps))])
             raise InputError(f"{self.folder} has no checkpoint {which}. Choose one of: {choices}.")
-        step, items = self._first_sound(steps, {"variables": abstract})
+        step, items = self._first_sound(steps, {"variables": without_frozen(abstract)})
         return step, items["variables"]
 
     def resume(self, abstract: State) -> State | None:
@@ -177,7 +180,7 @@ class Checkpoints:
 def _items(state: State) -> dict[str, Any]:
     """The variables lie apart, so that captioning need not read the optimizer's state."""
     training = {"step": state.step, "optimizer": state.optimizer}
-    return {"variables": state.variables, "training": training}
+    return {"variables": without_frozen(state.variables), "training": training}
 
 
 def _open_writer(folder: Path) -> Writer:

@@ -100,9 +100,10 @@ def make_step(
 
         @partial(jax.value_and_grad, has_aux=True)
         def share(params: Any, part: Batch) -> Sums:
+            variables = state.variables | {"params": params}
             if state_shardings:
-                params = gather_fsdp(params, state_shardings.variables["params"])
-            loss, others = objective(model, state.variables | {"params": params}, part, key)
+                variables = gather_fsdp(variables, state_shardings.variables)
+            loss, others = objective(model, variables, part, key)
             return loss / tokens, optax.tree.scale(1 / batch.captions.count_events(), others)
 
         def accumulate(total: Any, part: Batch) -> tuple[Any, None]:

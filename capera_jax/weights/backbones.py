@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -14,12 +13,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from capera_jax.errors import InputError, refuse_if
-from capera_jax.files import digest, file_digest
+from capera_jax.files import digest
 from capera_jax.models import registry
-from capera_jax.weights import siglip
+from capera_jax.weights import siglip, smolvlm
 from capera_jax.weights.c3d import import_c3d
 from capera_jax.weights.maxvit import import_maxvit
-from capera_jax.weights.tensors import Tensors, locate, read_tensors
+from capera_jax.weights.tensors import Tensors, checkpoint_digest
 from capera_jax.weights.timesformer import import_timesformer
 from capera_jax.weights.trees import Tree
 
@@ -30,8 +29,9 @@ IMPORTERS: dict[str, Callable[[Tensors, Any], Tree]] = {
     "maxvit": import_maxvit,
     "c3d": import_c3d,
     "siglip": siglip.import_siglip,
+    "smolvlm": smolvlm.import_smolvlm,
 }
-UNUSED = {"siglip": siglip.NOT_IMAGE}  # Matches the tensors that need not even be read.
+SIZE_READERS = {"siglip": siglip.configured_sizes, "smolvlm": smolvlm.configured_sizes}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,13 @@ class BackboneSpec:
 
 def stated_sizes(name: str, weights: str) -> dict[str, int]:
     """The sizes that come with the weights."""
-    return siglip.configured_sizes(weights) if name == "siglip" and weights != RANDOM else {}
+    return SIZE_READERS[name](weights) if name in SIZE_READERS and weights != RANDOM else {}
+
+
+def stated_resample(name: str, weights: str) -> str | None:
+    """How frames are resized for these weights, where that is not as for the rest of their kind."""
+    second = name == "siglip" and weights != RANDOM and siglip.is_second_version(weights)
+    return "bilinear" if second else None
 
 
 def make_backbone(spec: BackboneSpec, dtype: Any, remat: bool = False) -> Any:
@@ -119,8 +125,7 @@ def load_variables(spec: BackboneSpec) -> Tree:
         # This runs once, and optimising the code that draws each tensor takes far longer than it.
         hasty = jax.jit(initialise, compiler_options={"xla_backend_optimization_level": 1})
         return jax.device_get(hasty(key))
-    path = locate(spec.weights)
-    tensors = Tensors(read_tensors(path, UNUSED.get(spec.name, "")), path)
+    tensors = Tensors.open(spec.weights)
     tensors.unwrap("module.")  # Left by PyTorch's data-parallel wrappers.
     variables = IMPORTERS.get(spec.name, _import_registered)(tensors, model)
     tensors.finish()
@@ -139,7 +144,7 @@ def _import_registered(tensors: Tensors, model: Any) -> Tree:
         raise InputError(
             f"{type(model).__name__} has no import_weights. Write it or set encoder.weights=random."
         )
-    by_name = dict(tensors.left)
+    by_name = {name: np.asarray(tensor) for name, tensor in tensors.left.items()}
     tensors.discard(".*")
     try:
         return model.import_weights(by_name)
@@ -149,13 +154,5 @@ def _import_registered(tensors: Tensors, model: Any) -> Tree:
 
 def weights_digest(spec: BackboneSpec) -> str:
     """A short name for what `load_variables` gives. It follows a file's content, not its path."""
-    source: int | str = spec.seed
-    if spec.weights != RANDOM:
-        path = locate(spec.weights).resolve()
-        source = _content(path, path.stat().st_ctime_ns)
+    source = spec.seed if spec.weights == RANDOM else checkpoint_digest(spec.weights)
     return digest([spec.name, spec.frames, dict(spec.sizes), source])
-
-
-@functools.cache
-def _content(path: Path, changed: int) -> str:
-    return file_digest(path)

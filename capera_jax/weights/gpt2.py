@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from capera_jax.models.transformer import TransformerDecoder
-from capera_jax.weights.tensors import Tensors, locate, read_tensors
+from capera_jax.weights.tensors import Tensors
 from capera_jax.weights.trees import Tree
 
 
@@ -13,8 +13,7 @@ def import_gpt2(
     source: str, decoder: TransformerDecoder, pieces: Sequence[int], tokenizer_size: int
 ) -> Tree:
     """The decoder's parameters. `pieces` are the rows of GPT-2's table that it keeps."""
-    path = locate(source)
-    tensors = Tensors(read_tensors(path), path)
+    tensors = Tensors.open(source)
     tensors.unwrap(prefix="transformer.")
     width, heads = decoder.width, (decoder.heads, decoder.width // decoder.heads)
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from flax import traverse_util
@@ -26,3 +28,12 @@ def read_arrays(path: Path) -> dict[str, Any]:
     except safetensors.SafetensorError as error:
         raise damaged(path) from error
     return traverse_util.unflatten_dict(flat, sep="/")
+
+
+def bits_as_safetensors(tree: dict[str, Any]) -> bytes:
+    """Frozen weights are integers on a device, and in a file the bfloat16 that those stand for."""
+    return as_safetensors(jax.tree.map(lambda bits: bits.view(jnp.bfloat16), tree))
+
+
+def read_bits(path: Path) -> dict[str, Any]:
+    return jax.tree.map(lambda array: array.view(np.uint16), read_arrays(path))

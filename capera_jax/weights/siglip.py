@@ -3,18 +3,16 @@
 import re
 import string
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
-from capera_jax.annotations.documents import read_json
 from capera_jax.errors import InputError
 from capera_jax.models.siglip import Siglip, SiglipText
 from capera_jax.text.vocabulary import read_tokenizer
-from capera_jax.weights.tensors import CONFIG, TOKENIZER, Tensors, locate, read_tensors
+from capera_jax.weights.tensors import TOKENIZER, Tensors, beside, locate, read_config
 from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, stack
 
 NOT_IMAGE = r"text_model\..*|logit_(scale|bias)"
@@ -35,31 +33,24 @@ TEXT = {
 FIELDS = {"vision_config": SHARED | VISION, "text_config": SHARED | TEXT}
 
 
-def _beside(source: str) -> str:
-    """The folder or hub id that holds the other files of these weights."""
-    path = Path(source).expanduser()
-    return str(path.parent) if path.is_file() else source
-
-
 def configured_sizes(source: str, tower: str = "vision_config") -> dict[str, int]:
     """The sizes in the config.json that comes with the weights; none if they come alone."""
-    folder = Path(_beside(source)).expanduser()
-    if folder.is_dir() and not (folder / "config.json").exists():
-        return {}
-    path = locate(_beside(source), CONFIG)
-    config = read_json(path)
-    if not isinstance(config, dict) or config.get("model_type") != "siglip":
+    config = read_config(source)
+    if config and config.get("model_type") != "siglip":
         raise InputError(
-            f"The config.json of {source} is not that of a SigLIP with both towers. "
-            "Give one such as google/siglip-base-patch16-224."
+            f"The config.json of {source} is not that of a SigLIP with both towers and a fixed "
+            "resolution. Give one such as google/siglip-base-patch16-224."
         )
     given = config.get(tower) or {}
     return {ours: given[theirs] for theirs, ours in FIELDS[tower].items() if given.get(theirs)}
 
 
-def _transformer(tensors: Tensors, tower: Siglip | SiglipText, length: int, norm: str) -> Tree:
-    width = tower.width
+def is_second_version(source: str) -> bool:
+    """SigLIP 2 calls itself SigLIP. What tells it apart is the size of Gemma's vocabulary."""
+    return configured_sizes(source, "text_config").get("vocabulary") == 256_000
 
+
+def _transformer(tensors: Tensors, tower: Any, width: int, length: int, norm: str) -> Tree:
     def layer(at: str) -> Tree:
         *qkv, out = (
             tensors.linear(f"{at}.self_attn.{name}_proj", width, width)
@@ -80,16 +71,23 @@ def _transformer(tensors: Tensors, tower: Siglip | SiglipText, length: int, norm
     }
 
 
-def import_siglip(tensors: Tensors, model: Siglip) -> Tree:
-    tensors.unwrap("vision_model.")
-    width, patch = model.width, model.patch
+def patch_encoder(tensors: Tensors, tower: Any, width: int) -> Tree:
+    """The parameters of `encode_patches`."""
+    patch, count = tower.patch, (tower.image_size // tower.patch) ** 2
     patches = tensors.convolution("embeddings.patch_embedding", patch, patch, 3, width)
+    params = _transformer(tensors, tower, width, count, "post_layernorm")
+    return params | {"patches": patches | {"kernel": patches["kernel"].reshape(-1, width)}}
+
+
+def import_siglip(tensors: Tensors, model: Siglip) -> Tree:
+    tensors.discard(NOT_IMAGE)
+    tensors.unwrap("vision_model.")
+    width = model.width
     qkv = {
         "kernel": tensors.take("head.attention.in_proj_weight", (3 * width, width)).T,
         "bias": tensors.take("head.attention.in_proj_bias", (3 * width,)),
     }
-    params = _transformer(tensors, model, (model.image_size // patch) ** 2, "post_layernorm") | {
-        "patches": patches | {"kernel": patches["kernel"].reshape(-1, width)},
+    params = patch_encoder(tensors, model, width) | {
         "probe": tensors.take("head.probe", (1, 1, width)),
         "pool": attention(
             qkv, tensors.linear("head.attention.out_proj", width, width), model.heads
@@ -110,10 +108,10 @@ def text_tower(source: str, dtype: Any) -> SiglipText:
 
 
 def text_variables(source: str, model: SiglipText) -> Tree:
-    path = locate(source)
-    tensors = Tensors(read_tensors(path, unused=NOT_TEXT), path)
+    tensors = Tensors.open(source)
+    tensors.discard(NOT_TEXT)
     tensors.unwrap("text_model.")
-    params = _transformer(tensors, model, model.length, "final_layer_norm") | {
+    params = _transformer(tensors, model, model.width, model.length, "final_layer_norm") | {
         "table": tensors.take("embeddings.token_embedding.weight", (model.vocabulary, model.width)),
         "head": tensors.linear("head", model.width, model.output),
     }
@@ -122,12 +120,15 @@ def text_variables(source: str, model: SiglipText) -> Tree:
 
 
 def tokenize(source: str, texts: Sequence[str], length: int) -> Int[np.ndarray, "texts length"]:
-    """As SigLIP was trained: lower case, no punctuation, and filled up with the end token."""
-    tokenizer = read_tokenizer(locate(_beside(source), TOKENIZER))
-    if (end := tokenizer.token_to_id("</s>")) is None:
-        raise InputError(f"The tokenizer of {source} has no </s>, so it is not SigLIP's.")
+    """As it was trained: in lower case, and for the first SigLIP without punctuation."""
+    tokenizer = read_tokenizer(locate(beside(source), TOKENIZER))
+    if is_second_version(source):
+        filler, plain = "<pad>", [text.lower() for text in texts]
+    else:  # The file's own rule misses "/", "<" and ">".
+        punctuation = f"[{re.escape(string.punctuation)}]"
+        filler, plain = "</s>", [re.sub(punctuation, "", text) for text in texts]
+    if (pad := tokenizer.token_to_id(filler)) is None:
+        raise InputError(f"The tokenizer of {source} has no {filler}, so it is not SigLIP's.")
     tokenizer.enable_truncation(length)
-    tokenizer.enable_padding(pad_id=end, length=length)
-    # The file's own rule misses "/", "<" and ">".
-    plain = [re.sub(f"[{re.escape(string.punctuation)}]", "", text) for text in texts]
+    tokenizer.enable_padding(pad_id=pad, length=length)
     return np.array([encoding.ids for encoding in tokenizer.encode_batch_fast(plain)], np.int32)

@@ -1,10 +1,12 @@
 """Finds a foreign checkpoint, reads its tensors and accounts for every one."""
 
 import contextlib
+import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import huggingface_hub as hub
 import numpy as np
@@ -12,7 +14,8 @@ import safetensors
 from huggingface_hub import errors as hub_errors
 
 from capera_jax.annotations.documents import read_json
-from capera_jax.errors import InputError, some
+from capera_jax.errors import InputError, refuse_if, some
+from capera_jax.files import file_digest
 from capera_jax.weights.pytorch import read_pytorch
 
 
@@ -25,9 +28,10 @@ class Kind(NamedTuple):
     with_config: bool = False  # Whether a download also brings the repository's config.json.
 
 
+INDEX = "model.safetensors.index.json"  # It lists the shards of a large checkpoint.
 WEIGHTS = Kind(
     "weights",
-    ("model.safetensors", "pytorch_model.bin"),
+    ("model.safetensors", INDEX, "pytorch_model.bin"),
     (".safetensors", ".bin", ".pt", ".pth", ".pyth", ".pickle", ".pkl", ".ckpt"),
     with_config=True,
 )
@@ -47,7 +51,50 @@ def locate(source: str, kind: Kind = WEIGHTS) -> Path:
             f"The {kind.title} {source!r} do not exist. Give the path of a file or folder, "
             "or a hub id such as owner/name. docs/backbones.md says where to get weights."
         )
-    return locate_on_hub(source, kind)
+    found = locate_on_hub(source, kind)
+    if found.name == INDEX:
+        for shard in shards(found):
+            locate_on_hub(source, Kind(kind.title, (shard.name,), ()))
+    return found
+
+
+def beside(source: str) -> str:
+    """The folder or hub id that holds the other files of these weights."""
+    path = Path(source).expanduser()
+    return str(path.parent) if path.is_file() else source
+
+
+def read_config(source: str, name: str = "config.json") -> dict[str, Any]:
+    """One of Hugging Face's JSON files that come with these weights; empty if a folder lacks it."""
+    folder = Path(beside(source)).expanduser()
+    if folder.is_dir() and not (folder / name).exists():
+        return {}
+    path = locate(beside(source), CONFIG._replace(names=(name,)))
+    config = read_json(path)
+    refuse_if(not isinstance(config, dict), f"{path} is not the config of a model.")
+    return config
+
+
+def shards(path: Path) -> list[Path]:
+    """The files that hold a checkpoint's tensors."""
+    if not path.name.endswith(".index.json"):
+        return [path]
+    try:
+        names = sorted(set(read_json(path)["weight_map"].values()))
+        return [path.with_name(name) for name in names]
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a list of the shards that lie beside it.") from error
+
+
+def checkpoint_digest(source: str) -> str:
+    """It follows the content of the files, not their path."""
+    paths = [path.resolve() for path in shards(locate(source))]
+    return "".join(_content(path, path.stat().st_ctime_ns) for path in paths)
+
+
+@functools.cache
+def _content(path: Path, changed: int) -> str:
+    return file_digest(path)
 
 
 def locate_in_folder(folder: Path, kind: Kind) -> Path:
@@ -88,22 +135,39 @@ def locate_on_hub(repository: str, kind: Kind) -> Path:
     )
 
 
-def read_tensors(path: Path, unused: str = "") -> dict[str, np.ndarray]:
-    """The tensors of a safetensors or PyTorch file, but for those whose name matches `unused`."""
-    try:
+@dataclass(frozen=True)
+class Unread:
+    """A tensor in a safetensors file. Read one at a time, a checkpoint is never whole in memory."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        with _reading(self.path), safetensors.safe_open(self.path, "numpy") as stored:
+            return np.asarray(stored.get_tensor(self.name), dtype)
+
+
+def read_tensors(path: Path) -> Mapping[str, np.ndarray | Unread]:
+    """The tensors of a safetensors or PyTorch file."""
+    with _reading(path):
         with path.open("rb") as file:
             start = file.read(32)
         if start.startswith(b"version https://git-lfs"):
             raise ValueError("it is a Git LFS pointer, which `git lfs pull` replaces")
         is_safetensors = start[8:9] == b"{"  # The header's length, then the header as JSON.
         if not is_safetensors:
-            tensors = read_pytorch(path)
-            return {name: tensors[name] for name in tensors if not re.fullmatch(unused, name)}
+            return read_pytorch(path)
         with safetensors.safe_open(path, "numpy") as stored:
             names = stored.keys()
-            return {
-                name: stored.get_tensor(name) for name in names if not re.fullmatch(unused, name)
-            }
+            shapes = {name: tuple(stored.get_slice(name).get_shape()) for name in names}
+        return {name: Unread(path, name, shape) for name, shape in shapes.items()}
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(
             f"Cannot read the weights {path}: {str(error) or type(error).__name__}. "
@@ -114,9 +178,16 @@ def read_tensors(path: Path, unused: str = "") -> dict[str, np.ndarray]:
 class Tensors:
     """Hands out each tensor of a checkpoint once, so that none is missed or left over."""
 
-    def __init__(self, tensors: Mapping[str, np.ndarray], path: Path) -> None:
+    def __init__(self, tensors: Mapping[str, np.ndarray | Unread], path: Path) -> None:
         self.left = dict(tensors)
         self.path = path
+
+    @classmethod
+    def open(cls, source: str) -> Self:
+        path = locate(source)
+        return cls(
+            {name: x for file in shards(path) for name, x in read_tensors(file).items()}, path
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self.left
@@ -132,7 +203,7 @@ class Tensors:
         """The tensor as float32. None in `shape` stands for any length."""
         if name not in self.left:
             raise self.error(f"the tensor {name} is missing")
-        tensor = self.left.pop(name)
+        tensor = np.asarray(self.left.pop(name))
         lengths = zip(shape, tensor.shape, strict=False)
         if tensor.ndim != len(shape) or any(want not in (None, found) for want, found in lengths):
             raise self.error(f"{name} has the shape {tensor.shape}, not {tuple(shape)}")

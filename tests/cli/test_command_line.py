@@ -114,7 +114,7 @@ def test_importing_starts_no_backend_so_grain_workers_take_no_gpu_memory():
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=True)
 
 
-def test_make_caption_trains_once_and_passes_any_name_on(tmp_path):
+def test_make_caption_trains_only_if_given_captions_and_passes_any_name_on(tmp_path):
     fake, video = tmp_path / "capera", tmp_path / "it's a flight.mp4"
     fake.write_text(
         f'#!/bin/sh\nprintf "%s|" "$@" >>{tmp_path}/calls; echo >>{tmp_path}/calls\n'
@@ -131,3 +131,5 @@ def test_make_caption_trains_once_and_passes_any_name_on(tmp_path):
     assert train.endswith(f"--config.data.source={tmp_path}|")
     assert export.startswith("export|")
     assert captions == [f"caption|--model={tmp_path}/model|--|{video}|"] * 2
+    subprocess.run([word for word in make if "CAPTIONS" not in str(word)], check=True)
+    assert (tmp_path / "calls").read_text().splitlines()[4:] == [f"caption|--|{video}|"]

@@ -1,7 +1,9 @@
 """The programs that a config runs on its devices, lowered for an accelerator that is not here."""
 
 import functools
+import tempfile
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -16,11 +18,13 @@ from capera_jax.runs.assembly import make_search
 from capera_jax.runs.config import overridden, read_settings
 from capera_jax.runs.config_files import CONFIGS
 from capera_jax.runs.plan import WORD_PIECES, abstract_step
+from capera_jax.runs.preparation import with_stated_sizes
 from capera_jax.sharding import BATCH_AXES, by_rows, gather_fsdp, replicated, shardings
-from capera_jax.text.vocabulary import WORDS, word_vocabulary
+from capera_jax.text.vocabulary import WORDS, Vocabulary, word_vocabulary
 from capera_jax.training.self_critical import Reward, SelfCritical
 from capera_jax.training.step import cross_entropy
 from tests.accelerators import pretend
+from tests.smolvlm_files import TEXT, byte_tokenizer, write_description
 
 PIECES = {
     WORDS: WORD_PIECES,
@@ -28,6 +32,17 @@ PIECES = {
     "openai-community/gpt2": 50_257,
 }
 VOCABULARY = word_vocabulary(["a field seen from above"])  # A search takes only its markers.
+BASE_TOWER = (768, 12, 12, 3072, 512, 16)
+SMOLVLM = {
+    "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": ((576, 30, 9, 1536, 3), BASE_TOWER, 4),
+    "HuggingFaceTB/SmolVLM2-500M-Video-Instruct": ((960, 32, 15, 2560, 5), BASE_TOWER, 4),
+    "HuggingFaceTB/SmolVLM2-2.2B-Instruct": (
+        (2048, 24, 32, 8192, 32),
+        (1152, 27, 16, 4304, 384, 14),
+        3,
+    ),
+}
+BYTES = Vocabulary(byte_tokenizer())  # Its prompts are longer than the real ones.
 CAPTIONS, CLIPS = 7_365, 32
 TUNED = {"encoder.frozen": False, "data.augment": True}
 # Every packaged config, then the options that change a program's structure.
@@ -84,13 +99,38 @@ def lower(jitted, target, *arguments):
     return Program(traced.jaxpr, traced.lower(lowering_platforms=(target.platform,)))
 
 
+def described_without_the_hub(settings):
+    with tempfile.TemporaryDirectory() as folder:
+        write_description(Path(folder), smolvlm_config(*SMOLVLM[settings.encoder.weights]))
+        family = families.choose(
+            with_stated_sizes(overridden(settings, {"encoder.weights": folder}))
+        )
+        family.decoder_sizes()  # They are kept once read.
+    return family
+
+
+def smolvlm_config(language, tower, shuffle):
+    shared = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+    text = dict(zip((*shared, "num_key_value_heads"), language, strict=True))
+    return {
+        "model_type": "smolvlm",
+        "scale_factor": shuffle,
+        "text_config": TEXT | text | {"vocab_size": 49_280, "max_position_embeddings": 8192},
+        "vision_config": dict(zip((*shared, "image_size", "patch_size"), tower, strict=True)),
+    }
+
+
 class Programs:
     def __init__(self, recipe: str, target: Target):
         name, fields = RECIPES[recipe]
-        self.config = read_settings(name, fields | {"dtype": "bfloat16"})
-        family = families.choose(self.config, Provenance(captions=CAPTIONS))
-        self.target = target
-        self.model = family.model(PIECES[self.config.decoder.tokenizer])
+        self.config, self.target = read_settings(name, fields | {"dtype": "bfloat16"}), target
+        if self.config.vlm.enabled:
+            family = described_without_the_hub(self.config)
+            self.config, vocabulary = family.settings, family.vocabulary(BYTES)
+        else:
+            family = families.choose(self.config, Provenance(captions=CAPTIONS))
+            vocabulary = range(PIECES[self.config.decoder.tokenizer])
+        self.model = family.model(vocabulary)
         self._search = make_search(self.config.decode, VOCABULARY)
         objective = cross_entropy
         if self.config.self_critical.steps:

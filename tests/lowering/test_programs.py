@@ -15,6 +15,7 @@ GPUS, TPU = Target("cuda", (2, 2, 2)), Target("tpu", (1, 1, 1))
 GPU, TPUS = Target("cuda", (1, 1, 1)), Target("tpu", (2, 2, 2))
 # Another recipe has the structure of each of these, and sizes matter only to cuDNN and to a mesh.
 RESIZED = ("base", "demo", "demo_dnc", "dnc_packed", "timesformer_gpt2", "ucm_text_only")
+RESIZED += ("smolvlm_500m", "uavic")
 CASES = [(recipe, GPUS) for recipe in RECIPES]
 CASES += [(recipe, TPU) for recipe in RECIPES if recipe not in RESIZED]
 # Only attention asks about both the platform and the mesh, and this recipe has every kind of it.
@@ -88,7 +89,7 @@ def test_a_gpu_fuses_long_attention_and_a_tpu_is_not_asked_to(programs):
     config, cuda = programs.config, programs.target.platform == "cuda"
     # The demos' frames have four patches; MaxViT has a bias, and C3D no attention.
     long = config.encoder.name in ("timesformer", "siglip") and not config.encoder.sizes
-    backbone = cuda and long
+    backbone = cuda and (long or config.vlm.enabled)
     assert set(kernels(programs.backbone)) == ({FORWARD} if backbone else set())
 
     found, tuned = kernels(programs.step), backbone and not config.encoder.frozen
@@ -96,7 +97,9 @@ def test_a_gpu_fuses_long_attention_and_a_tpu_is_not_asked_to(programs):
     # Self-critical training has one short caption in each row.
     packed = config.decoder.name == "transformer" and not config.self_critical.steps
     decoder = cuda and packed and jax.__version_info__ >= MASKS_SINCE
-    assert found[MASKED] == found[MASKED_BACKWARD] == decoder * config.decoder.layers
+    # The Llama's one scanned layer is computed again in the backward pass.
+    forward, backward = (2, 1) if config.vlm.enabled else (config.decoder.layers,) * 2
+    assert (found[MASKED], found[MASKED_BACKWARD]) == (decoder * forward, decoder * backward)
 
 
 def test_each_device_fuses_only_its_own_clips_and_heads():

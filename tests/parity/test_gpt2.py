@@ -15,7 +15,6 @@ from capera_jax.decoding.search import beam_search
 from capera_jax.errors import InputError
 from capera_jax.runs.assembly import make_search
 from capera_jax.runs.config import read_settings
-from capera_jax.runs.preparation import vocabulary_spec
 
 GPT2 = "openai-community/gpt2"
 CAPTIONS = ["A police car chases a white car.", "smoke rises over the forest"]
@@ -27,8 +26,8 @@ def ours(layers, **decoder):
     config.decoder.update(layers=layers, **decoder)
     config.decode.max_length = 8
     family = families.choose(read_settings(config))
-    vocabulary = vocabulary_spec(family.settings).make(CAPTIONS)
-    model = family.model(len(vocabulary))
+    vocabulary = family.vocabulary_spec().make(CAPTIONS)
+    model = family.model(vocabulary)
     variables = unflatten_dict(family.pretrained(model, vocabulary), sep="/")
     return config, vocabulary, model, variables
 
@@ -85,7 +84,7 @@ def test_gpt2_weights_refuse_another_tokenizer():
 def test_capera_captions_get_the_tokens_that_transformers_gives(name, real_data):
     config = capera_jax.get_config(name)
     videos = read_annotations(real_data / "capera" / "CapERA_DATASET_train.json")
-    vocabulary = vocabulary_spec(read_settings(config)).make([])
+    vocabulary = families.choose(read_settings(config)).vocabulary_spec().make([])
     tokens = vocabulary.encode(text for v in videos.values() for text in v.events[0].captions)
     peer = transformers.AutoTokenizer.from_pretrained(config.decoder.tokenizer)
     expected = peer([" ".join(text.split()) for text in tokens], add_special_tokens=False).input_ids

@@ -10,14 +10,18 @@ import torch
 import transformers
 from PIL import Image
 
+from capera_jax import families
+from capera_jax.families.parts import Provenance
 from capera_jax.media.sampling import Sampling
 from capera_jax.media.video import Video
 from capera_jax.models.siglip import Siglip
+from capera_jax.runs.config import read_settings
+from capera_jax.runs.preparation import with_weights
 from capera_jax.weights import siglip
 from capera_jax.weights.backbones import BackboneSpec
 from tests.parity.backbone_peers import assert_close, our_features, pixels, random_clips, randomise
 
-HUB = "google/siglip-base-patch16-224"
+HUB, SECOND = "google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"
 HALF = [0.5] * 3
 TEXTS = [
     "Two boats sail past a harbour.",
@@ -69,6 +73,25 @@ def test_all_capera_training_captions_get_the_same_tokens(real_data):
     assert_same_tokens(
         [text for c in clips["ERA_caption"] for text in c["annotation"]["English_caption"]]
     )
+
+
+def test_siglip_2_has_its_own_resizing_and_tokens(tmp_path):
+    peer = transformers.SiglipModel.from_pretrained(SECOND).eval().requires_grad_(False)
+    patches = Image.fromarray(random_clips(1, 1, 100)[0, 0])
+    patches.resize((400, 300), Image.Resampling.HAMMING).save(path := tmp_path / "photo.png")
+    unresolved = families.choose(read_settings("ucm", {"encoder.weights": SECOND}))
+    inputs = with_weights(unresolved, Provenance()).parts.inputs
+    with Video(path) as photo:
+        [ours] = inputs.clips(photo, [(0, 0)])
+    processor = transformers.SiglipImageProcessorPil.from_pretrained(SECOND)
+    theirs = processor(Image.open(path), return_tensors="pt").pixel_values
+    assert_close(ours, peer.vision_model(theirs).pooler_output)
+
+    tokenizer = transformers.Siglip2Tokenizer.from_pretrained(SECOND)
+    tokens = tokenizer(TEXTS, padding="max_length", truncation=True, max_length=64).input_ids
+    np.testing.assert_array_equal(siglip.tokenize(SECOND, TEXTS, 64), tokens)
+    theirs = peer.text_model(torch.tensor(tokens)).pooler_output
+    assert_close(our_embeddings(SECOND, np.array(tokens)), theirs)
 
 
 def test_another_size_is_read_from_its_config(tmp_path):

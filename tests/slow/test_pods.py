@@ -29,6 +29,8 @@ from tests.commands import (
     wait_for,
 )
 from tests.forks import Fork
+from tests.siglip_files import write_photos
+from tests.smolvlm_files import write_smolvlm
 
 SHORT = {"data.examples": 56, "decoder.dropout": 0.1, "memory.dropout": 0.1}
 SHORT |= {"train.steps": 20, "train.batch_size": 10, "train.log_every": 1}
@@ -80,6 +82,23 @@ def test_every_mesh_has_the_losses_of_one_device(demo, mesh, one_device, tmp_pat
     result = finish(Fork(*command(demo, tmp_path, "run", **fields), devices=8))
     assert "on 8 device(s)" in result.err
     assert_follows(tmp_path / "run", one_device(demo), demo)
+
+
+@pytest.mark.parametrize("rank", [4, 0], ids=["lora", "all"])
+def test_the_vlm_has_the_losses_of_one_device_and_resumes_on_another_mesh(rank, tmp_path):
+    fields = {"encoder.weights": write_smolvlm(tmp_path / "weights"), "vlm.lora_rank": rank}
+    fields |= {"data.source": write_photos(tmp_path / "photos"), "cache_dir": tmp_path / "cache"}
+    fields |= {"encoder.frozen": bool(rank), "dtype": "float32", "train.schedule": "constant"}
+    fields |= {"train.log_every": 1, "train.shapes": 1, "train.steps": 6, "decode.max_length": 4}
+    one, many = (
+        ["--config=uavic", f"--workdir={tmp_path / name}", *flags(fields)] for name in "ab"
+    )
+    succeed(*one)
+    finish(Fork(*many, *flags({"mesh.fsdp": 2, "mesh.tensor": 2, "train.steps": 3}), devices=8))
+    for host in start_hosts(*many, "--config.mesh.fsdp=4", start=Fork):
+        finish(host)
+    np.testing.assert_allclose(logged(tmp_path / "b"), logged(tmp_path / "a"), atol=1e-4, rtol=0)
+    assert read(tmp_path / "b/predictions/test.json") == read(tmp_path / "a/predictions/test.json")
 
 
 def test_one_step_of_the_dnc_has_the_same_gradients_on_every_mesh():

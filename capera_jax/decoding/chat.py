@@ -1,0 +1,96 @@
+"""Replies of one line from an instruction-tuned Llama-style checkpoint, on one device."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int
+
+from capera_jax.decoding.search import Search, beam_search, sample
+from capera_jax.errors import refuse_if
+from capera_jax.models.array_types import FROZEN, Variables
+from capera_jax.models.llama import Llama
+from capera_jax.models.llama_decoders import ChatDecoder
+from capera_jax.sharding import round_up
+from capera_jax.text.chat import ChatTemplate, Conversation
+from capera_jax.text.vocabulary import read_tokenizer
+from capera_jax.weights.llama import import_llama, read_sizes
+from capera_jax.weights.tensors import TOKENIZER, Kind, beside, locate, read_config
+
+TEMPLATE = Kind("chat template", ("chat_template.jinja",), (".jinja",))
+STEP = 16  # Lengths are multiples of this, since each one costs a compilation.
+
+_greedy = jax.jit(beam_search, static_argnums=(0, 1))
+_sample = jax.jit(sample, static_argnums=(0, 1))
+
+
+class Chat:
+    def __init__(self, source: str, dtype: Any = jnp.bfloat16) -> None:
+        """`source` is a hub id or a folder."""
+        self.source = source
+        self.llama = Llama(read_sizes(read_config(source), source), dtype=dtype)
+        self.tokenizer = read_tokenizer(locate(beside(source), TOKENIZER))
+        config = read_config(source, "tokenizer_config.json")
+        text = config.get("chat_template") or locate(beside(source), TEMPLATE).read_text("utf-8")
+        self.template = ChatTemplate(self.tokenizer, text, config)
+
+    @cached_property
+    def _variables(self) -> Variables:
+        return jax.device_put({FROZEN: {"llama": import_llama(self.source, self.llama.sizes)}})
+
+    @cached_property
+    def _stops(self) -> tuple[int, ...]:
+        """Models end a turn in many ways, but always with a special token."""
+        pieces = self.tokenizer.decode_batch(
+            [[id] for id in range(self.tokenizer.get_vocab_size())]
+        )
+        return (*self.template.special, *(id for id, text in enumerate(pieces) if "\n" in text))
+
+    def reply(self, conversations: Sequence[Conversation], length: int) -> list[str]:
+        """The likeliest token at each step, and about `length` of them at most."""
+        model, search, prompts = self._prepare(conversations, length)
+        found = _greedy(model, search, self._variables, prompts)
+        return [self._line(tokens) for [tokens] in found.tokens.tolist()]
+
+    def sample(
+        self, conversations: Sequence[Conversation], length: int, count: int, temperature: float
+    ) -> list[list[str]]:
+        """Random replies to each, which do not depend on the other conversations."""
+        model, search, prompts = self._prepare(conversations, length)
+        search = replace(search, samples=count, temperature=temperature)
+        found = _sample(model, search, self._variables, prompts)
+        return [[*map(self._line, replies)] for replies in found.tokens.tolist()]
+
+    def _prepare(
+        self, conversations: Sequence[Conversation], length: int
+    ) -> tuple[ChatDecoder, Search, Int[np.ndarray, "conversations prefix"]]:
+        prompts, positions = self.template.encode(conversations), self.llama.sizes.positions
+        refuse_if(
+            max(map(len, prompts)) + length > positions,
+            f"A prompt and its reply need more than the {positions:,} positions of {self.source}.",
+        )
+        start = prompts[0][-1]  # The template ends all alike.
+        prefixes = [prompt[:-1] for prompt in prompts]
+        columns = zip(*prefixes, strict=False)
+        common = [first for first, *_ in itertools.takewhile(lambda c: len(set(c)) == 1, columns)]
+        shared = _padded([common])
+        own = _padded([prefix[len(common) :] for prefix in prefixes])
+        end, *stops = self._stops
+        return (
+            ChatDecoder(self.llama, shared.shape[1]),
+            Search(start, end, max_length=round_up(length, STEP), stops=tuple(stops)),
+            np.concatenate([shared.repeat(len(own), axis=0), own], axis=1),
+        )
+
+    def _line(self, tokens: list[int]) -> str:
+        return self.tokenizer.decode(tokens).partition("\n")[0].strip()
+
+
+def _padded(rows: Sequence[Sequence[int]]) -> Int[np.ndarray, "rows length"]:
+    length = round_up(max(1, *map(len, rows)), STEP)
+    return np.array([[*row, *[-1] * (length - len(row))] for row in rows], np.int32)

@@ -1,0 +1,129 @@
+"""SmolVLM2, a video-language model. It captions as it comes, and can be fine-tuned."""
+
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import NonNegativeInt, StringConstraints
+
+from capera_jax.data.tokens import VocabularySpec
+from capera_jax.errors import refuse_if, some
+from capera_jax.families.clips import ClipFamily
+from capera_jax.families.family import Flat, flatten
+from capera_jax.models.array_types import Variables
+from capera_jax.models.caption_model import CaptionModel
+from capera_jax.models.llama import Llama, Sizes
+from capera_jax.models.llama_decoders import VisionDecoder
+from capera_jax.settings import FamilyOptions, Limit
+from capera_jax.text.prompts import MOST_FRAMES, Replies
+from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.weights.backbones import RANDOM
+from capera_jax.weights.llama import import_llama, peft_files
+from capera_jax.weights.smolvlm import language_sizes
+from capera_jax.weights.tensors import beside
+
+# Until it is fine-tuned, the model's reply to this instruction is begun for it, and ends with its
+# first sentence. Left to begin, it tells a story. docs/vlm.md compares others.
+INSTRUCTION = "What is visible in this video? Answer in one short sentence."
+OPENING = "This is a view of"
+
+
+class VlmOptions(FamilyOptions):
+    adjustable = ("prompt",)
+
+    prompt: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = INSTRUCTION
+    lora_rank: Annotated[NonNegativeInt, Limit(1024)] = 16
+
+
+class VlmFamily(ClipFamily):
+    group, Options = "vlm", VlmOptions
+    works_untrained = True
+
+    def check(self) -> None:
+        encoder, decoder = self.settings.encoder, self.settings.decoder
+        refuse_if(
+            encoder.name != "smolvlm" or encoder.weights == RANDOM or encoder.centre,
+            "vlm needs a pretrained encoder.name=smolvlm, without encoder.centre.",
+        )
+        changed = decoder.model_dump(exclude_defaults=True, exclude={"max_tokens"})
+        refuse_if(
+            changed,
+            f"With vlm, the decoder and its tokenizer come from encoder.weights. Take out "
+            f"{some([f'decoder.{name}' for name in changed])}.",
+        )
+        refuse_if(
+            self.settings.data.frames > MOST_FRAMES,
+            f"SmolVLM2 takes at most {MOST_FRAMES} frames. Lower data.frames.",
+        )
+        refuse_if(
+            self.parts.provenance.feature_width,
+            f"{self.settings.data.source} holds features, and vlm reads video.",
+        )
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        if stored := self.parts.provenance.decoder_sizes:
+            return replace(Sizes(**stored), frequencies=tuple(stored["frequencies"]))
+        return language_sizes(self.settings.encoder.weights)
+
+    def decoder_sizes(self) -> dict[str, Any]:
+        return asdict(self.sizes)
+
+    @property
+    def rank(self) -> int:
+        return self.options.lora_rank if self.parts.provenance.trained else 0
+
+    @property
+    def language_is_frozen(self) -> bool:
+        return bool(self.rank) or not self.parts.provenance.trained
+
+    @property
+    def row_length(self) -> int:
+        return 0  # The prefix is most of a row, so an unused slot would be dear.
+
+    def vocabulary_spec(self) -> VocabularySpec:
+        return VocabularySpec(beside(self.settings.encoder.weights))
+
+    def vocabulary(self, stored: Vocabulary) -> Replies:
+        steered = self.options.prompt == INSTRUCTION and not self.parts.provenance.trained
+        return Replies(
+            stored.tokenizer,
+            frames=self.settings.data.frames,
+            frame_tokens=self.parts.backbone.tokens(1),
+            instruction=self.options.prompt,
+            opening=OPENING if steered else "",
+        )
+
+    def model(self, vocabulary: Any) -> CaptionModel:
+        prompt, room = len(vocabulary.prompt), self.settings.decoder.max_tokens
+        refuse_if(
+            prompt + room > self.sizes.positions,
+            f"The prompt with its frames has {prompt:,} tokens and a caption up to {room:,}, but "
+            f"the model knows {self.sizes.positions:,} positions. Shorten the prompt.",
+        )
+        remat = self.settings.train.remat
+        llama = Llama(self.sizes, self.language_is_frozen, self.rank, self.parts.dtype, remat)
+        return CaptionModel(
+            self.encoder(), VisionDecoder(llama, vocabulary.prompt, vocabulary.image)
+        )
+
+    def _language(self) -> Variables:
+        weights = import_llama(self.settings.encoder.weights, self.sizes, self.language_is_frozen)
+        return {"decoder": {"llama": weights}}
+
+    def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
+        given = super().pretrained(model, vocabulary)
+        return given if self.language_is_frozen else given | flatten({"params": self._language()})
+
+    def frozen(self) -> Variables:
+        self.parts.check_weights()
+        return self._language()
+
+    def extra_files(self, variables: Variables) -> dict[str, bytes]:
+        if not self.rank or self.fine_tuned:  # An adapter would lack the changes to the tower.
+            return {}
+        layers = variables["params"]["decoder"]["llama"]["layers"]
+        return peft_files(layers, beside(self.settings.encoder.weights))
+
+
+FAMILY = VlmFamily

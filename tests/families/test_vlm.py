@@ -1,0 +1,210 @@
+"""The video-language family, on a tiny SmolVLM2 with random weights."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import capera_jax
+from capera_jax import InputError
+from capera_jax.families.vlm import INSTRUCTION, OPENING
+from capera_jax.runs.assembly import Assembly
+from tests.commands import (
+    assert_identical,
+    cached,
+    capera,
+    flags,
+    logged,
+    parameters,
+    read,
+    refused,
+    render,
+    succeed,
+)
+from tests.siglip_files import COLOURS, write_photos
+from tests.smolvlm_files import write_smolvlm
+
+TRAINING = {"train.steps": 60, "train.batch_size": 4, "train.shapes": 1, "train.log_every": 1}
+TRAINING |= {"train.learning_rate": 1e-2, "train.schedule": "constant", "vlm.lora_rank": 8}
+FIELDS = [f"a {colour} field" for colour in COLOURS]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vlm")
+    write_smolvlm(folder / "weights")
+    write_photos(folder / "photos")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def toy(home):
+    fields = {"encoder.weights": home / "weights", "cache_dir": home / "cache"}
+    return fields | {"data.source": home / "photos", "decode.max_length": 18, "dtype": "float32"}
+
+
+@pytest.fixture(scope="module")
+def photos(home):
+    return [home / f"photos/test-{colour}.png" for colour in COLOURS]
+
+
+@pytest.fixture(scope="module")
+def tuned(home, toy):
+    capera_jax.train("uavic", home / "tuned", overrides=toy | TRAINING)
+    return home / "tuned"
+
+
+def texts(model, paths, **overrides):
+    return [c.caption for c in capera_jax.load(model, overrides=overrides).caption(paths)]
+
+
+def spelled_prompt(model, overrides):
+    replies = Assembly.open(model, overrides).vocabulary
+    return replies.tokenizer.decode([*replies.prompt, replies.start], skip_special_tokens=False)
+
+
+def test_with_no_model_named_it_captions_untrained_and_writes_nothing(toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "smolvlm_500m").mkdir()  # A folder of this name is not what is meant.
+    video = render(tmp_path / "a.mp4", "red")
+    [row] = map(
+        json.loads, succeed("caption", video, "--format=jsonl", *flags(toy)).out.splitlines()
+    )
+    assert [row["caption"]] == texts("smolvlm", video, **toy) == texts(None, video, **toy)
+    asked = succeed("caption", video, "--format=jsonl", "--prompt=Is it red?", *flags(toy))
+    question = toy | {"vlm.prompt": "Is it red?"}
+    assert [json.loads(asked.out)["caption"]] == texts(None, video, **question) != [row["caption"]]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.mp4", "smolvlm_500m"]
+
+
+def test_only_an_untrained_models_own_instruction_has_its_reply_begun(toy, tuned):
+    end = "<end_of_utterance>\nAssistant:"
+    assert spelled_prompt("smolvlm", toy).endswith(f"{INSTRUCTION}{end} {OPENING}")
+    assert spelled_prompt("smolvlm", toy | {"vlm.prompt": "Smoke?"}).endswith(f"Smoke?{end}")
+    assert spelled_prompt(tuned, {}).endswith(f"{INSTRUCTION}{end}")
+    assert Assembly.open("smolvlm", toy).search.stops
+    assert not Assembly.open(tuned).search.stops
+
+
+def test_markers_in_a_prompt_or_a_caption_are_only_text(toy):
+    text = "<image> or <end_of_utterance>, {0} é?"
+    replies = Assembly.open("smolvlm", toy | {"vlm.prompt": text, "data.frames": 3}).vocabulary
+    assert (replies.prompt.count(replies.image), replies.prompt.count(replies.end)) == (3 * 4, 1)
+    ids = replies.encode([text])[text]
+    assert (ids.count(replies.end), replies.decode(ids[1:])) == (1, text)
+
+
+def test_adapters_learn_the_photos_and_a_checkpoint_holds_nothing_else(tuned, toy, photos, home):
+    assert texts(tuned, photos) == FIELDS
+    assert read(tuned / "scores/test.json")["settings"]["prompt"] == INSTRUCTION
+    untrained = Assembly.open("smolvlm", toy).restore()[1]
+    assert_identical(parameters(tuned)["frozen"], jax.device_get(untrained["frozen"]))
+    stored = "".join(path.read_text() for path in tuned.glob("checkpoints/*/*/_METADATA"))
+    assert "q_proj_lora_A" in stored
+    assert "kernel" not in stored
+    assert not list(tuned.glob("*.safetensors"))
+    assert len(cached(home / "cache")) == len(COLOURS)  # The test photos are the training ones.
+
+
+def test_a_resumed_run_is_the_uninterrupted_one(tuned, toy, tmp_path):
+    capera_jax.train("uavic", tmp_path, overrides=toy | TRAINING | {"train.steps": 7})
+    capera_jax.train("uavic", tmp_path, overrides=toy | TRAINING)
+    assert_identical(parameters(tmp_path), parameters(tuned))
+
+
+def test_an_export_needs_no_other_file(toy, photos, home, tmp_path):
+    weights = shutil.copytree(home / "weights", tmp_path / "weights")
+    moved = toy | {"encoder.weights": weights}
+    capera_jax.train("uavic", tmp_path / "run", overrides=moved | TRAINING)
+    capera_jax.export(tmp_path / "run", tmp_path / "tuned")
+    assert capera_jax.export("smolvlm", tmp_path / "plain", overrides=moved) == 0
+    shutil.rmtree(weights)
+    assert texts(tmp_path / "tuned", photos) == FIELDS
+    assert texts(tmp_path / "plain", photos) == texts("smolvlm", photos, **toy)
+    frozen = load_file(tmp_path / "tuned/frozen.safetensors")
+    assert {array.dtype.name for array in frozen.values()} == {"bfloat16"}
+    assert read(tmp_path / "tuned/adapter_config.json")["r"] == 8
+    assert not list(tmp_path.glob("plain/adapter*"))
+
+    capera_jax.export(tmp_path / "tuned", tmp_path / "again")
+    assert texts(tmp_path / "again", photos) == FIELDS
+    (tmp_path / "tuned/frozen.safetensors").write_bytes(b"cut")
+    assert "damaged" in refused("caption", f"--model={tmp_path / 'tuned'}", photos[0])
+
+
+def test_other_weights_are_refused_under_an_adapter(tuned, toy, photos, tmp_path):
+    other = {"encoder.weights": write_smolvlm(tmp_path / "other", seed=1)}
+    with pytest.raises(InputError, match="not the weights that this model was trained on"):
+        texts(tuned, photos, **other)
+    start = toy | TRAINING | {"train.start_from": tuned, "train.steps": 1}
+    with pytest.raises(InputError, match="it adapts other encoder"):
+        capera_jax.train("uavic", tmp_path / "a", overrides=start | other)
+    capera_jax.train("uavic", tmp_path / "b", overrides=start)
+    assert logged(tmp_path / "b")[0] < logged(tuned)[0] / 10
+
+
+def test_all_weights_can_be_trained_from_where_an_adapter_starts(tuned, toy, photos, tmp_path):
+    whole = {"vlm.lora_rank": 0, "encoder.frozen": False, "train.backbone_learning_rate": 1e-3}
+    capera_jax.train("uavic", tmp_path / "run", overrides=toy | TRAINING | whole)
+    assert logged(tmp_path / "run")[0] == pytest.approx(logged(tuned)[0], rel=1e-4)
+    assert parameters(tmp_path / "run").keys() == {"params", "constants"}
+    capera_jax.export(tmp_path / "run", tmp_path / "model")
+    assert texts(tmp_path / "model", photos) == FIELDS
+
+
+def test_it_trains_on_several_frames_in_bfloat16_and_then_self_critically(toy, tmp_path):
+    fields = {"data.frames": 2, "dtype": "bfloat16", "train.steps": 8, "self_critical.steps": 1}
+    fields |= {"train.accumulate": 2, "cache_dir": tmp_path / "cache"}
+    capera_jax.train("uavic", tmp_path / "run", overrides=toy | TRAINING | fields)
+    losses = logged(tmp_path / "run")
+    assert losses[7] < losses[0] - 0.5
+    assert len(logged(tmp_path / "run", "reward")) == 1
+
+
+def test_an_untrained_model_is_evaluated_by_its_configs_name(toy, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "step 0" in succeed("evaluate", "--model=uavic", *flags(toy)).out
+    [file] = tmp_path.glob("runs/uavic_untrained/evaluations/*/predictions/test.json")
+    assert sorted(row["caption"] for row in read(file)) == sorted(texts("uavic", photos, **toy))
+
+
+def test_a_checkpoint_in_shards_is_the_same_model(toy, photos, tmp_path):
+    sharded = toy | {"encoder.weights": write_smolvlm(tmp_path / "shards", shards=3)}
+    assert texts("smolvlm", photos, **sharded) == texts("smolvlm", photos, **toy)
+    (tmp_path / "shards/model-1.safetensors").unlink()
+    assert "model-1.safetensors" in refused("caption", photos[0], *flags(sharded))
+
+
+def test_files_share_a_batch_and_a_bad_one_keeps_its_place(tuned, photos, tmp_path):
+    (bad := tmp_path / "bad.png").write_text("not a photo")
+    paths, captioner, seen = [*photos[:2], bad, *photos[2:]] * 3, capera_jax.load(tuned), []
+    for caption in captioner.stream(paths, on_error=lambda error: seen.append("error")):
+        seen.append(caption.caption)
+    assert [text for text in seen if text != "error"][:4] == FIELDS
+    assert seen.index("error") == 2
+    assert capera("caption", f"--model={tuned}", *paths).status == 3
+    np.testing.assert_array_equal(captioner.features(photos).shape, (4, 4, 32))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--prompt= "], "vlm.prompt"),
+        (["--prompt=caf\udce9"], "vlm.prompt"),
+        (["--prompt=" + "why " * 200], "Shorten the prompt"),
+        (["--model=demo"], "must be trained first"),
+        (["--config.data.frames=65"], "at most 64 frames"),
+        (["--config.decoder.layers=2"], "Take out decoder.layers"),
+        (["--config.decode.consensus=4"], "not fine-tuned"),
+        (["--config.encoder.weights=random"], "pretrained"),
+    ],
+)
+def test_what_cannot_work_is_refused(toy, photos, arguments, message):
+    assert message in refused("caption", photos[0], *flags(toy), *arguments)
+
+
+def test_a_missing_file_is_refused_before_any_download():
+    assert "nowhere.mp4: No such file" in refused("caption", "nowhere.mp4")
