@@ -17,6 +17,8 @@ ENVIRONMENTS = {
     "maxvit": ".venv-timm",
     "dnc": ".venv-peers",
     "siglip": ".venv-peers",
+    "vlm": ".venv-peers",
+    "llama_cpp": ".venv-peers",
     "accelerator": ".venv-peers",
     "input": ".venv-peers",
     "warm_start": ".venv",

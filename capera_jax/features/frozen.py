@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,7 @@ class FrozenBackbone:
     ) -> None:
         """`identity` gives all that decides the module's results, for a cache's key."""
         self.load, self.identity, self.mesh = load, identity, host_mesh()
+        self._frames_apart = getattr(module, "frames_apart", False)
         self._apply = jax.jit(lambda *inputs: module.apply(*inputs).astype(jnp.float32))
 
     @cached_property
@@ -35,6 +37,24 @@ class FrozenBackbone:
         self, clips: Iterable[Frames], most: int = 32
     ) -> Iterator[Float[np.ndarray, "tokens width"]]:
         """Takes the clips in batches of one size, with at most `most` on a device."""
+        alone_on_a_cpu = jax.default_backend() == "cpu" and self.mesh.size == 1
+        if self._frames_apart and alone_on_a_cpu:
+            return map(self._frame_by_frame, clips)
+        return self._in_batches(clips, most)
+
+    def _frame_by_frame(self, clip: Frames) -> Float[np.ndarray, "tokens width"]:
+        """Two at a time, so that one's products fill the cores while the other's norms cannot."""
+        variables = self.variables
+
+        def encode(frame: np.ndarray) -> np.ndarray:
+            return np.asarray(self._apply(variables, frame[None, None]))[0]
+
+        if (clip == clip[0]).all():  # As a photo's are.
+            return np.concatenate([encode(clip[0])] * len(clip))
+        with ThreadPoolExecutor(2) as pool:
+            return np.concatenate(list(pool.map(encode, clip)))
+
+    def _in_batches(self, clips: Iterable[Frames], most: int) -> Iterator[np.ndarray]:
         stream = iter(clips)
         for first in stream:
             wanted_pixels = CLIP_PIXELS * (1 if jax.default_backend() == "cpu" else 32)

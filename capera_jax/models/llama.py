@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from capera_jax.models.array_types import FROZEN, Array, Bool, Float, Int, Shaped
-from capera_jax.models.layers import Axes, Heads, attend, small_normal
+from capera_jax.models.layers import NEVER, Axes, Heads, attend, small_normal
 from capera_jax.models.precision import as_bits, from_bits, widening
 
 Tokens = Float[Array, "batch tokens width"]
@@ -47,19 +47,29 @@ def rotate(x: Heads, angles: Angles) -> Heads:
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
-def attend_in_groups(query: Heads, key: Heads, value: Heads, visible: Visible) -> Heads:
-    """Several heads of queries share each head of keys and values (Ainslie et al. 2023)."""
-    (batch, tokens, heads, size), key_heads = query.shape, key.shape[2]
-    group = heads // key_heads
-    if tokens == key.shape[1]:  # With no past, a fused kernel may take it.
-        key, value = (x.repeat(group, axis=2) for x in (key, value))
-        return attend(query, key, value, visible=visible[:, None])
-    # A group's heads are asked as so many more tokens, so that the long past is read once.
-    query = query.reshape(batch, tokens, key_heads, group, size).swapaxes(2, 3)
-    query = query.reshape(batch, tokens * group, key_heads, size)
-    mixed = attend(query, key, value, visible=visible.repeat(group, axis=1)[:, None])
-    mixed = mixed.reshape(batch, tokens, group, key_heads, size).swapaxes(2, 3)
-    return mixed.reshape(batch, tokens, heads, size)
+def attend_to_past(
+    query: Heads, past: KeysAndValues, own: KeysAndValues, visible: Visible
+) -> Heads:
+    """The past and the tokens' own keys are read apart, since joining them would copy the cache.
+
+    A group of the queries' heads shares each head of keys and values (Ainslie et al. 2023). They
+    are asked as so many more tokens, so that the cache is read once.
+    """
+    (batch, tokens, heads, size), (key_heads, earlier) = query.shape, past.shape[2:4]
+    grouped = (query * size**-0.5).swapaxes(1, 2).reshape(batch, key_heads, -1, size)
+    hidden = jnp.tile(jnp.where(visible, 0.0, NEVER), (1, heads // key_heads, 1))[:, None]
+    logits = [
+        widening("bhqd,bhkd->bhqk", grouped, from_bits(keys)) + mask
+        for (keys, _), mask in zip((past, own), jnp.split(hidden, [earlier], axis=-1), strict=True)
+    ]
+    top = jnp.maximum(*(part.max(axis=-1, keepdims=True) for part in logits))
+    weights = [jnp.exp(part - top) for part in logits]
+    mixed = [
+        widening("bhqk,bhkd->bhqd", part.astype(query.dtype), from_bits(values))
+        for part, (_, values) in zip(weights, (past, own), strict=True)
+    ]
+    mean = jnp.add(*mixed) / jnp.add(*(part.sum(axis=-1, keepdims=True) for part in weights))
+    return mean.reshape(batch, heads, tokens, size).swapaxes(1, 2)
 
 
 class Part(nn.Module):
@@ -116,14 +126,13 @@ class Layer(Part):
         key = rotate(heads("k_proj", sizes.key_heads), angles)
         value = heads("v_proj", sizes.key_heads)
         own = as_bits(jnp.stack([key, value]).swapaxes(2, 3).astype(self.dtype))
-        if past is None:
-            key, value = key.astype(self.dtype), value.astype(self.dtype)
-        else:
-            key, value = (
-                from_bits(jnp.concatenate(both, axis=2)).swapaxes(1, 2)
-                for both in zip(past, own, strict=True)
-            )
-        mixed = attend_in_groups(query, key, value, visible).reshape(*x.shape[:2], -1)
+        if past is not None:
+            mixed = attend_to_past(query, past, own, visible)
+        else:  # With a head of keys for each of queries, a fused kernel may take it.
+            group = sizes.heads // sizes.key_heads
+            key, value = (y.astype(self.dtype).repeat(group, axis=2) for y in (key, value))
+            mixed = attend(query, key, value, visible=visible[:, None])
+        mixed = mixed.reshape(*x.shape[:2], -1)
         x += self.linear("o_proj", mixed, sizes.width, ("embed", "heads"))
 
         normed = self.norm("post_attention_layernorm", x)

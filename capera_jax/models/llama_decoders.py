@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from capera_jax.models.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.decoder import Captions, Contexts, SearchState
-from capera_jax.models.llama import KeysAndValues, Llama, Tokens, Visible
+from capera_jax.models.llama import Llama, Tokens
 from capera_jax.models.transformer import packed_mask
 
 
@@ -15,41 +15,43 @@ class Continuing(nn.Module):
 
     llama: Llama
 
-    def _with_room(
-        self, stored: KeysAndValues, real: Bool[Array, "events prefix"], beams: int, length: int
+    def _prefill(
+        self, x: Tokens, real: Bool[Array, "events prefix"], n: int, beams: int, length: int
     ) -> SearchState:
+        """The first `n` tokens are the same for all events, and are computed once."""
+        positions = real.cumsum(axis=1) - 1
+        visible = jnp.tri(real.shape[1], dtype=bool) & real[:, None]
+        _, common = self.llama(x[:1, :n], positions[:1, :n], visible[:1, :n, :n])
+        common = common.repeat(len(x), axis=2)
+        _, own = self.llama(x[:, n:], positions[:, n:], visible[:, n:], common)
         none, room = (0, 0), (0, beams * length)
-        stored = jnp.pad(stored, (none, none, none, none, room, none))
-        visible = jnp.pad(real, (none, room))[:, None].repeat(beams, axis=1)
-        return SearchState((stored, jnp.int32(real.shape[1]), real.sum(axis=1)), visible)
+        stored = jnp.pad(
+            jnp.concatenate([common, own], axis=-2), (none, none, none, none, room, none)
+        )
+        seen = jnp.pad(real, (none, room))[:, None].repeat(beams, axis=1)
+        return SearchState((stored, jnp.int32(real.shape[1]), real.sum(axis=1)), seen)
 
     def step(
         self, state: SearchState, tokens: Int[Array, "events beams"], position: Int[Array, ""]
     ) -> tuple[Float[Array, "events beams vocab"], SearchState]:
         """The logits of the word after `tokens`."""
-        (stored, offset, prefix), visible = state
-        events, beams = tokens.shape
+        (stored, filled, prefix), seen = state
+        (events, beams), positions = tokens.shape, prefix[:, None] + position
         itself = jnp.broadcast_to(jnp.eye(beams, dtype=bool), (events, beams, beams))
-        seen = jnp.concatenate([visible, itself], axis=-1)
-        x, new = self.llama(self.llama.embed(tokens), prefix[:, None] + position, seen, stored)
-        stored = jax.lax.dynamic_update_slice_in_dim(stored, new, offset, axis=-2)
-        visible = jax.lax.dynamic_update_slice_in_dim(visible, itself, offset, axis=-1)
-        return self.llama.logits(x), SearchState((stored, offset + beams, prefix), visible)
+        visible = jnp.concatenate([seen, itself], axis=-1)
+        x, new = self.llama(self.llama.embed(tokens), positions, visible, stored)
+        stored = jax.lax.dynamic_update_slice_in_dim(stored, new, filled, axis=-2)
+        seen = jax.lax.dynamic_update_slice_in_dim(seen, itself, filled, axis=-1)
+        return self.llama.logits(x), SearchState((stored, filled + beams, prefix), seen)
 
 
 class ChatDecoder(Continuing):
     """Each event has a prompt of its own, in which -1 is padding."""
 
-    shared: int = 1  # So many columns are the same in all prompts, and are computed once.
+    shared: int  # So many columns are the same in all prompts.
 
     def start(self, prompts: Int[Array, "events prefix"], beams: int, length: int) -> SearchState:
-        real, n = prompts >= 0, self.shared
-        x, positions = self.llama.embed(prompts), real.cumsum(axis=1) - 1
-        visible: Visible = jnp.tri(prompts.shape[1], dtype=bool) & real[:, None]
-        _, common = self.llama(x[:1, :n], positions[:1, :n], visible[:1, :n, :n])
-        common = common.repeat(len(prompts), axis=2)
-        _, rest = self.llama(x[:, n:], positions[:, n:], visible[:, n:], common)
-        return self._with_room(jnp.concatenate([common, rest], axis=-2), real, beams, length)
+        return self._prefill(self.llama.embed(prompts), prompts >= 0, self.shared, beams, length)
 
 
 class VisionDecoder(Continuing):
@@ -78,7 +80,5 @@ class VisionDecoder(Continuing):
         return targets - jax.nn.logsumexp(logits, axis=-1)
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
-        prefix = len(self.prompt)
-        positions, causal = jnp.arange(prefix)[None], jnp.tri(prefix, dtype=bool)[None]
-        _, stored = self.llama(self._prefix(contexts), positions, causal)
-        return self._with_room(stored, jnp.ones((len(contexts), prefix), bool), beams, length)
+        x, shared = self._prefix(contexts), self.prompt.index(self.image)
+        return self._prefill(x, jnp.ones(x.shape[:2], bool), shared, beams, length)

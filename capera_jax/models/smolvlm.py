@@ -11,6 +11,7 @@ class SmolVlmVision(Backbone):
     """SigLIP's tower without its head, then the connector. The defaults are the 256M model's."""
 
     resample = "lanczos"
+    frames_apart = True  # Each frame's tokens can be computed alone, and one fills a CPU's caches.
 
     image_size: int = 512
     width: int = 576

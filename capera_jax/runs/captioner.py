@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
@@ -23,9 +23,11 @@ from capera_jax.runs.config import Overrides
 from capera_jax.runs.config_files import DEFAULT_MODEL
 from capera_jax.settings import LEAST_FPS, MOST_BEAMS, check_window
 
+T = TypeVar("T")
 Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
 BLANK = Said("[blank footage]", 0.0)  # In the place of what the model would invent.
-WINDOWS_AT_ONCE = 8  # Of any files. A step of the search costs hardly more for these than for one.
+# Windows of any files share a search, whose steps cost hardly more for many than for one.
+FIRST_WINDOWS, LATER_WINDOWS = 4, 16
 
 
 @own_errors()
@@ -204,8 +206,7 @@ class Captioner:
     def _describe(
         self, requests: list[Request], count: int
     ) -> Iterator[tuple[Request, list[Caption] | InputError]]:
-        windows = self._windows(requests)
-        while batch := list(itertools.islice(windows, WINDOWS_AT_ONCE)):
+        for batch in in_batches(self._windows(requests)):
             contexts = [window.context for _, window in batch if isinstance(window, Window)]
             ranked = self._assembly.predictor.describe(self._variables, contexts, count)
             for request, window in batch:
@@ -218,6 +219,14 @@ class Captioner:
                     request,
                     [Caption(*place, *one) for one in ([BLANK] if window.blank else said)],
                 )
+
+
+def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """The first is small, so that the first captions come soon."""
+    stream, size = iter(items), FIRST_WINDOWS
+    while batch := list(itertools.islice(stream, size)):
+        yield batch
+        size = LATER_WINDOWS
 
 
 def _or_raise(result: list[Caption] | InputError) -> list[Caption]:

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 
 from capera_jax.data.packing import Batch
-from capera_jax.models.array_types import Variables
+from capera_jax.models.array_types import FROZEN, Variables
 from capera_jax.training.peaks import PEAKS, chip
 
 
@@ -53,13 +53,17 @@ def _branch_flops(branches: Sequence[Any], platforms: Sequence[Any] | None) -> f
 
 
 def flop_counter(model: nn.Module, variables: Variables) -> Callable[[Batch], float]:
-    """Counts a step as three forward passes, so recomputation earns nothing. 0 means unknown."""
+    """Counts a step as three forward passes, so recomputation earns nothing. 0 means unknown.
+
+    Frozen weights get no gradient, so with them it is two.
+    """
+    passes = 2 if FROZEN in variables else 3
 
     @functools.cache
     def count(shapes: tuple[jax.ShapeDtypeStruct, ...], structure: Any) -> float:
         part = jax.tree.unflatten(structure, shapes)
         flops = count_flops(jax.make_jaxpr(model.apply)(variables, *part, jax.random.key(0)))
-        return 0 if math.isnan(flops) else 3 * flops
+        return 0 if math.isnan(flops) else passes * flops
 
     def step_flops(batch: Batch) -> float:
         arrays, structure = jax.tree.flatten(batch)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import jax
 import numpy as np
@@ -169,6 +170,15 @@ def test_an_untrained_model_is_evaluated_by_its_configs_name(toy, photos, tmp_pa
     assert "step 0" in succeed("evaluate", "--model=uavic", *flags(toy)).out
     [file] = tmp_path.glob("runs/uavic_untrained/evaluations/*/predictions/test.json")
     assert sorted(row["caption"] for row in read(file)) == sorted(texts("uavic", photos, **toy))
+
+
+@pytest.mark.parametrize("shown", [[0, 1, 2], [1, 1, 1]], ids=["video", "photo"])
+def test_frames_taken_apart_have_the_features_of_an_accelerators_batch(toy, shown):
+    frozen = Assembly.open("smolvlm", toy).family.parts.frozen
+    clips = np.random.default_rng(0).integers(0, 256, (2, 3, 16, 16, 3), np.uint8)[:, shown]
+    with mock.patch.object(jax, "default_backend", lambda: "tpu"):
+        batched = list(frozen(clips))
+    np.testing.assert_allclose(list(frozen(clips)), batched, atol=1e-5)
 
 
 def test_a_checkpoint_in_shards_is_the_same_model(toy, photos, tmp_path):

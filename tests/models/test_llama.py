@@ -121,6 +121,16 @@ def test_beams_in_one_cache_have_the_probabilities_of_the_equations(variables):
         np.testing.assert_allclose(means, wanted, atol=1e-4)
 
 
+@pytest.mark.parametrize(("events", "beams"), [(1, 1), (1, 3), (3, 1), (3, 2)])
+def test_the_cache_in_bfloat16_stays_near_the_equations(variables, events, beams):
+    """A CPU lacks some forms of this product, and says so only when it runs one."""
+    search = Search(START, END, beam_size=beams, max_length=4, banned=(END,))
+    find = jax.jit(partial(beam_search, decoder(dtype=jnp.bfloat16), search))
+    found = find(variables, CONTEXTS[:events])
+    wanted = expected(PROMPT, [START, *found.tokens[0, 0].tolist()], CONTEXTS[0]).mean()
+    assert found.logprob[0, 0] == pytest.approx(wanted, abs=0.1)
+
+
 def test_padded_prompts_behind_a_shared_part_are_continued_as_if_alone(variables):
     prompts = np.array([[5, 6, -1, 7, 8, 9], [5, 6, -1, 4, -1, -1], [5, 6, -1, -1, -1, -1]])
     search = Search(START, END, max_length=4, samples=2, banned=(END,))

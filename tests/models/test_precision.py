@@ -1,4 +1,4 @@
-"""`widening` against the plain `einsum` that it stands for."""
+"""The forms of products that are faster, against the plain ones that they stand for."""
 
 from functools import partial
 
@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from capera_jax.models.layers import MANY_TOKENS, attend
 from capera_jax.models.precision import widening
 
 plain = partial(jnp.einsum, preferred_element_type=jnp.float32)
@@ -38,3 +39,18 @@ def test_in_bfloat16_only_the_cotangent_is_rounded(case):
         assert found.dtype == jnp.bfloat16
         found, wanted = np.float32(found), np.float32(wanted)
         assert np.linalg.norm(found - wanted) < 2**-7 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-5), (jnp.bfloat16, 0.03)])
+def test_long_attention_head_by_head_is_attention(dtype, tolerance):
+    shape = (3, 2, MANY_TOKENS, 2, 8)
+    heads = jnp.asarray(np.random.default_rng(0).standard_normal(shape), dtype)
+
+    def value_and_gradient(attention, heads):
+        value, pull = jax.vjp(lambda heads: attention(*heads).astype(jnp.float32), heads)
+        return value, np.float32(pull(jnp.cos(value))[0])
+
+    ours = value_and_gradient(attend, heads)
+    exact = value_and_gradient(jax.nn.dot_product_attention, heads.astype(jnp.float32))
+    for found, wanted in zip(ours, exact, strict=True):
+        assert np.linalg.norm(found - wanted) < tolerance * np.linalg.norm(wanted)
