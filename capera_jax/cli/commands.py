@@ -97,7 +97,7 @@ def caption(
     """
     from capera_jax.cli import compilation
     from capera_jax.cli.output import Tally, check_target, write
-    from capera_jax.runs.config_files import DEFAULT_MODEL
+    from capera_jax.runs.config_files import DEFAULT_MODEL, names_config
     from capera_jax.runs.workdir import Workdir
     from capera_jax.settings import check_window
 
@@ -110,10 +110,10 @@ def caption(
         check_window(window)
     if segments and window is not None:
         raise InputError("Give either --segments or --window: segments take the windows' place.")
-    if not any(Path(path).expanduser().exists() for path in paths):  # Before a long download.
-        raise InputError(f"{some(paths)}: No such file or directory.")
-
     model = str(DEFAULT_MODEL) if model is None else model
+    if names_config(model) and not any(Path(path).expanduser().exists() for path in paths):
+        raise InputError(f"{some(paths)}: No such file or directory.")  # Before a long download.
+
     if prompt is not None:
         overrides = {**(overrides or {}), "vlm.prompt": prompt}
     compilation.keep_for_model(model, overrides)
