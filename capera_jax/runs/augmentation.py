@@ -31,7 +31,7 @@ from capera_jax.runs.rewording import (
 from capera_jax.weights.backbones import BackboneSpec, stated_sizes
 from capera_jax.weights.tensors import checkpoint_digest
 
-WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+WRITER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # SigLIP's text tower judges the meaning, since it attends to what a picture would show.
 JUDGE, LEAST_COSINE = "google/siglip-base-patch16-224", 0.9
 MOST_WORDS = 100

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from capera_jax.decoding.chat import Chat
 from capera_jax.metrics.overlap import Sentence, bleu
 
-PARAPHRASE, PARAPHRASES, TEMPERATURE = "paraphrase", 8, 0.8
+PARAPHRASE, PARAPHRASES = "paraphrase", 8
+SAMPLES, TEMPERATURE = 24, 0.8  # Samples repeat each other, so it takes more to find eight.
 KEPT = 4
 SLACK = 1.5  # A reply may be this much longer than its example leads one to expect.
 
@@ -57,9 +58,10 @@ def propose(chat: Chat, captions: Sequence[str]) -> list[list[Candidate]]:
     ask = "Reword this sentence, and keep its meaning:\n"
     shown = [turn for plain, other in PARAPHRASED.items() for turn in (ask + plain, other)]
     conversations = [[*shown, ask + caption] for caption in captions]
-    sampled = chat.sample(conversations, room(EXAMPLE), PARAPHRASES, TEMPERATURE)
-    for candidates, texts in zip(proposed, sampled, strict=True):
-        candidates += [Candidate(PARAPHRASE, text) for text in texts]
+    sampled = chat.sample(conversations, room(EXAMPLE), SAMPLES, TEMPERATURE)
+    for caption, candidates, texts in zip(captions, proposed, sampled, strict=True):
+        paraphrases = [Candidate(PARAPHRASE, text) for text in texts]
+        candidates += without_repeats(caption, paraphrases)[:PARAPHRASES]
     return proposed
 
 

@@ -109,7 +109,7 @@ def awkward_tensors():
 
 
 def assert_read_back(path, tensors):
-    found = read_tensors(path)
+    found = {name: np.asarray(tensor) for name, tensor in read_tensors(path).items()}
     assert found.keys() == tensors.keys()
     for name, tensor in tensors.items():
         assert f"torch.{found[name].dtype}" == str(tensor.dtype)
