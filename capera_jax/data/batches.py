@@ -75,6 +75,15 @@ def training_batches(
     return steps.map_with_index(Packer(layout, tokens, batching, steps[:sampled]))
 
 
+def text_rows(lengths: Sequence[Sequence[int]], row_length: int) -> int:
+    """How many rows suit batches whose events have so many targets."""
+    if not row_length:
+        return max(map(len, lengths))
+    # Rows shorter than a batch's longest event would all be padded to it.
+    length = max(row_length, np.quantile([*map(max, lengths)], 0.75))
+    return max(round(np.mean([min(len(batch), sum(batch) / length) for batch in lengths])), 1)
+
+
 class Packer:
     """Packs one step's items. Grain's packers fill rows from a stream, so with them a batch would
     depend on the steps before it and on the number of hosts.
@@ -92,13 +101,7 @@ class Packer:
         sample = [self._draw(step, first_steps[step]) for step in range(len(first_steps))]
 
         lengths = [[count_targets(event) for event in first.captions] for first, *_ in sample]
-        # Rows shorter than a batch's longest event would all be padded to it.
-        row_length = max(batching.row_length, np.quantile([*map(max, lengths)], 0.75))
-        rows = np.mean([min(len(batch), sum(batch) / row_length) for batch in lengths])
-        events = max(len(batch) for batch in lengths)
-        self.text_rows = round_up(
-            max(round(rows), 1) if batching.row_length else events, batching.share.shards
-        )
+        self.text_rows = round_up(text_rows(lengths, batching.row_length), batching.share.shards)
         self.input_rows = layout.rows(len(sample[0][0].items), batching.share.shards)
         needs = np.array([self._need(microbatches) for microbatches in sample])
         self.shapes = Shapes(needs, batching.shapes)

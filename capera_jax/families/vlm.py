@@ -23,7 +23,7 @@ from capera_jax.weights.smolvlm import language_sizes
 from capera_jax.weights.tensors import beside
 
 # Until it is fine-tuned, the model's reply to this instruction is begun for it, and ends with its
-# first sentence. Left to begin, it tells a story. docs/vlm.md compares others.
+# first sentence. Left to begin, it tells a story. docs/benchmarks.md compares others.
 INSTRUCTION = "What is visible in this video? Answer in one short sentence."
 OPENING = "This is a view of"
 

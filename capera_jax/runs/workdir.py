@@ -23,9 +23,7 @@ class Workdir:
         self.vocabulary = self.path / "vocabulary.json"
         self.captions = self.path / "training_captions.json"
         self.backbone = self.path / "backbone.safetensors"
-        self.frozen = (
-            self.path / "frozen.safetensors"
-        )  # An export's; a workdir only refers to them.
+        self.frozen = self.path / "frozen.safetensors"  # Only an export has it.
         self.exported = self.path / "model.safetensors"  # An export's, in place of checkpoints.
         self.checkpoints = self.path / "checkpoints"
         self.finished = self.path / "finished"
