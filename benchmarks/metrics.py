@@ -13,7 +13,7 @@ from benchmarks.data import DATA
 from benchmarks.timing import race
 from capera_jax.annotations.documents import read_json
 from capera_jax.annotations.readers import read_annotations
-from capera_jax.metrics.scoring import corpus_scores
+from capera_jax.metrics.corpus import corpus_scores
 
 Captions = Mapping[str, Sequence[str]]
 

@@ -146,7 +146,7 @@ def score(
     """Scores anyone's predictions.
     > capera score --predictions=test.json --references=CapERA_DATASET_test.json
     """
-    from capera_jax.metrics.scoring import format_scores
+    from capera_jax.report.summary import format_scores
 
     _refuse_urls("score", predictions, *references)
     refuse_if(

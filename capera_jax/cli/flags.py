@@ -35,7 +35,7 @@ def define() -> flags.FlagValues:
     flags.DEFINE_string("segments", None, "A JSON file of the events to caption.", ours)
     flags.DEFINE_string("predictions", None, "A file of captions to score.", ours)
     flags.DEFINE_multi_string("references", None, "A file of true captions", ours)
-    flags.DEFINE_string("protocol", None, "corpus or activitynet.", ours)
+    flags.DEFINE_string("protocol", None, "corpus, activitynet or paragraph.", ours)
     flags.DEFINE_string("coordinator", None, "HOST:PORT, outside TPU pods and Slurm.", ours)
     flags.DEFINE_integer("num_processes", None, "How many join the coordinator.", flag_values=ours)
     flags.DEFINE_integer("process_id", None, "This one's number, from 0.", flag_values=ours)

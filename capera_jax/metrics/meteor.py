@@ -1,7 +1,6 @@
 """METEOR 1.5 through its official Java program. Whatever goes wrong, the result is None."""
 
 import contextlib
-import functools
 import importlib.util
 import logging
 import shutil
@@ -30,7 +29,15 @@ def find_jar() -> Path | None:
 def meteor_scores(corpora: Sequence[Sequence[Sample]]) -> list[float] | None:
     """METEOR of each corpus, from 0 to 1; or None, with a line in the log that says why."""
     with one_process():
-        return _shared.get().scores(corpora)
+        scores = _shared.get().scores(corpora)
+    return None if scores is None else [corpus for *_, corpus in scores]
+
+
+def meteor_of_each(samples: Sequence[Sample]) -> list[float] | None:
+    """The same for each sample by itself."""
+    with one_process():
+        scores = _shared.get().scores([samples])
+    return None if scores is None else scores[0][:-1]
 
 
 @contextlib.contextmanager
@@ -52,18 +59,16 @@ class _Scorer:
     def __init__(self, cleanup: contextlib.ExitStack) -> None:
         self._cleanup = cleanup
         self._started = self._failed = False
+        self._known: dict[tuple[str, ...], str] = {}  # Java hears each distinct sample once.
 
-    def scores(self, corpora: Sequence[Sequence[Sample]]) -> list[float] | None:
+    def scores(self, corpora: Sequence[Sequence[Sample]]) -> list[list[float]] | None:
+        """For each corpus, its samples' scores and then its own."""
         if self._failed:
             return None
-        statistics = functools.cache(self._statistics)
         try:
             if not self._started:
                 self._start()
-            return [
-                self._pooled([statistics(_fields(sample)) for sample in corpus])
-                for corpus in corpora
-            ]
+            return [self._pooled(list(map(self._statistics, corpus))) for corpus in corpora]
         except (OSError, ValueError) as error:
             self._failed = True
             log.warning("METEOR is left out: %s", error)
@@ -82,13 +87,16 @@ class _Scorer:
         theirs.close()  # Or we would not see Java close its copy.
         self._started = True
 
-    def _statistics(self, fields: tuple[str, ...]) -> str:
-        [numbers] = self._ask("SCORE", fields, answers=1)
-        return " ".join(map(str, numbers))
+    def _statistics(self, sample: Sample) -> str:
+        if (fields := _fields(sample)) not in self._known:
+            [numbers] = self._ask("SCORE", fields, answers=1)
+            self._known[fields] = " ".join(map(str, numbers))
+        return self._known[fields]
 
-    def _pooled(self, statistics: Sequence[str]) -> float:
-        *_each_sample, corpus = self._ask("EVAL", statistics, answers=len(statistics) + 1)
-        return corpus[0]
+    def _pooled(self, statistics: Sequence[str]) -> list[float]:
+        if not statistics:
+            return [0.0]
+        return [score for score, *_ in self._ask("EVAL", statistics, answers=len(statistics) + 1)]
 
     def _ask(self, command: str, fields: Sequence[str], answers: int) -> list[list[float]]:
         request = " ||| ".join([command, *fields]) + "\n"

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -24,14 +24,16 @@ ORDERS = 4  # N-grams have one to four words.
 ROUGE_BETA = 1.2
 CIDER_SIGMA = 6.0
 
+Words = Callable[[str], Sequence[str]]  # A tokenizer.
+
 
 class Sentence:
     """A caption's tokens and n-gram counts, worked out once for all metrics."""
 
     __slots__ = ("length", "ngrams", "text", "tokens")
 
-    def __init__(self, caption: str) -> None:
-        self.tokens = tokenize(caption)
+    def __init__(self, caption: str, split: Words = tokenize) -> None:
+        self.tokens = split(caption)
         self.text = " ".join(self.tokens)
         words = self.text.split()  # A token such as "3 1/2" is two words, except to ROUGE-L.
         self.length = len(words)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 
 from capera_jax.annotations.readers import Predictions
 from capera_jax.annotations.records import Annotation, Annotations, Event
 from capera_jax.errors import InputError, some
+from capera_jax.metrics.spans import THRESHOLDS, iou
 
 SPAN_TOLERANCE = 0.051  # Seconds, so that a time rounded to one decimal still finds its event.
-THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
 MOST_PREDICTIONS = 1000  # For one video.
 NO_PARTNER = "abc123!@#"  # The official reference for a prediction that overlaps no event.
 
@@ -112,19 +113,11 @@ def by_overlap(
     predicted: Sequence[Event], references: Sequence[Event]
 ) -> Iterator[tuple[tuple[str, str], ...]]:
     """The ActivityNet protocol: one video's (caption, reference) pairs at each IoU threshold."""
-    overlaps = [
-        (event.captions[0], [(_iou(event, other), other.captions) for other in references])
-        for event in predicted[:MOST_PREDICTIONS]
-    ]
+    predicted = predicted[:MOST_PREDICTIONS]
+    overlaps = iou(predicted, references)
     for threshold in THRESHOLDS:
         pairs = []
-        for caption, others in overlaps:
-            partners = [text for iou, texts in others if iou >= threshold for text in texts]
-            pairs += [(caption, text) for text in partners or [NO_PARTNER]]
+        for event, near in zip(predicted, overlaps >= threshold, strict=True):
+            partners = [text for other in compress(references, near) for text in other.captions]
+            pairs += [(event.captions[0], text) for text in partners or [NO_PARTNER]]
         yield tuple(pairs)
-
-
-def _iou(a: Event, b: Event) -> float:
-    intersection = max(0, min(a.end, b.end) - max(a.start, b.start))
-    union = min(max(a.end, b.end) - min(a.start, b.start), a.end - a.start + b.end - b.start)
-    return intersection / (union + 1e-8) if intersection else 0.0

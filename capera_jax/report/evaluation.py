@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from capera_jax.media.video import Media
+from capera_jax.metrics.corpus import TINY_SET
 from capera_jax.metrics.overlap import METRICS
-from capera_jax.metrics.scoring import TINY_SET
 from capera_jax.report.accesses import Story
 from capera_jax.report.curves import curves
 from capera_jax.report.page import render

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from capera_jax.metrics.scoring import METRICS
+from capera_jax.metrics.overlap import METRICS
 from capera_jax.report.transcripts import not_a_formula
 
 COLUMNS = METRICS | {

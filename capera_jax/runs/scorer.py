@@ -15,8 +15,11 @@ from capera_jax.annotations.records import Event
 from capera_jax.data.batches import evaluation_batches
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Layout
-from capera_jax.metrics import meteor, scoring
+from capera_jax.metrics import meteor
 from capera_jax.metrics.blind import blind_caption
+from capera_jax.metrics.corpus import corpus_scores
+from capera_jax.metrics.dense import activitynet_scores
+from capera_jax.metrics.overlap import METRICS
 from capera_jax.models.array_types import Variables
 from capera_jax.report import paper
 from capera_jax.report.evaluation import evaluation_page
@@ -118,7 +121,7 @@ class Scorer:
                 captions = (event.captions for event in train.events())
                 sentence = self.dataset.derived.value("blind", lambda: blind_caption(captions))
                 blind = self._both_protocols([replace(p, caption=sentence) for p in predictions])
-                kept = {k: blind[k] for k in (*scoring.METRICS, "activitynet") if k in blind}
+                kept = {k: blind[k] for k in (*METRICS, "activitynet") if k in blind}
                 scores["blind"] = kept | {"caption": sentence}
         return scores | {"left_out": len(self._left_out), "samples": _samples(predictions, 6)}
 
@@ -127,7 +130,7 @@ class Scorer:
         if references := self.dataset.references.get(self.split):
             videos = _by_video(predictions)
             present = [{id: file[id] for id in file if id in videos} for file in references]
-            scores["activitynet"] = scoring.activitynet_scores(videos, present)
+            scores["activitynet"] = activitynet_scores(videos, present)
         return scores
 
     def _settings(self, step: int) -> dict[str, Any]:
@@ -171,7 +174,7 @@ class Scorer:
 def _corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) -> Scores:
     captions = {str(i): prediction.caption for i, prediction in enumerate(predictions)}
     references = {str(i): prediction.event.captions for i, prediction in enumerate(predictions)}
-    return scoring.corpus_scores(captions, references, meteor=with_meteor)
+    return corpus_scores(captions, references, meteor=with_meteor)
 
 
 def _samples(predictions: Sequence[Prediction], count: int) -> list[dict[str, str]]:

@@ -99,10 +99,14 @@ _BRACKETS = {"[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 
 def tokenize(text: str) -> list[str]:
     """For example, "The man's dog can't swim." gives: the man 's dog ca n't swim."""
+    return list(_tokens(cleaned(text)))
+
+
+def cleaned(text: str) -> str:
+    """Without what cannot be seen, and with a script's own punctuation as spaces."""
     if not text.isprintable():
         text = _CONTROL.sub(" ", _COLOUR_CODE.sub("", text))
-    text = unicodedata.normalize("NFC", text)  # Unlike Java: "é" has two encodings.
-    return list(_tokens(scripts.spaced(text)))
+    return scripts.spaced(unicodedata.normalize("NFC", text))  # Unlike Java: "é" has two encodings.
 
 
 def tokenize_cutting_at_marks(text: str) -> list[str]:

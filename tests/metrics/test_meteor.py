@@ -7,7 +7,8 @@ import pytest
 
 from capera_jax.annotations.records import Event
 from capera_jax.metrics import meteor
-from capera_jax.metrics.scoring import activitynet_scores, corpus_scores
+from capera_jax.metrics.corpus import corpus_scores
+from capera_jax.metrics.dense import activitynet_scores
 
 # Speaks the scorer's protocol, and scores the share of samples that copy a reference.
 FAKE_JAVA = """
@@ -93,6 +94,17 @@ def test_one_process_serves_a_whole_evaluation_and_then_stops(java):
         assert activitynet_scores(guesses, [truth])["meteor"] == 25
     assert log.read_text().count("START") == 1
     assert_stopped(log)
+
+
+def test_soda_c_matches_in_order_and_java_hears_each_pair_once(java):
+    log = java()
+    truth = [Event(0, 4, ("a boat",)), Event(4, 8, ("a bus",)), Event(8, 12, ("a car",))]
+    # The boat is told twice and counts once, the bus has an IoU of a half, and the car is wrong.
+    found = [Event(4, 6, ("a bus",)), *[Event(0, 4, ("a boat",))] * 2, Event(8, 12, ("a van",))]
+    scores = activitynet_scores({"u": found, "v": found}, [{"u": truth, "v": truth}] * 2)
+    assert scores["soda_c"] == pytest.approx(100 * 2 * 1.5 / 7)
+    heard = [line for line in log.read_text().splitlines() if line.startswith("SCORE")]
+    assert len(heard) == len(set(heard))
 
 
 def test_line_breaks_separators_and_empty_captions_keep_their_fields(java):

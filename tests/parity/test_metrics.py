@@ -2,15 +2,19 @@
 
 import json
 import random
+import re
 import shutil
 
 import pytest
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.meteor.meteor import Meteor
 
 from benchmarks.metrics import peer_scores, peer_tokens
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.metrics import meteor
-from capera_jax.metrics.scoring import corpus_scores, score
+from capera_jax.metrics.corpus import corpus_scores
+from capera_jax.metrics.scoring import score
 from capera_jax.text.ptb import tokenize
 from tests.ptb_cases import CASES
 
@@ -79,13 +83,41 @@ def test_metrics_agree_on_awkward_captions():
     assert {key: scores[key] for key in expected} == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", ["capera", "activitynet"])
+@pytest.mark.parametrize("name", ["capera", "activitynet", "activitynet_dense"])
 def test_scores_with_meteor_are_the_official_scorers(real_data, name):
     folder = real_data / "reference_scores"
     expected = json.loads((folder / "expected.json").read_text())[name]
     protocol, references = {
         "capera": ("corpus", real_data / "capera" / "CapERA_DATASET_test.json"),
         "activitynet": ("activitynet", sorted(folder.glob("activitynet_val_*.json"))),
-    }[name]
+    }[name.removesuffix("_dense")]
     scores = score(folder / f"{name}_predictions.json", references, protocol=protocol)
     assert {key: scores[key] for key in expected} == pytest.approx(expected, abs=1e-3)
+
+
+def test_paragraphs_score_as_their_words_do_in_pycocoevalcap(real_data):
+    """The scorer behind the published figures keeps a to z, and hands the rest to this one."""
+    folder = real_data / "reference_scores"
+    predictions = folder / "activitynet_dense_predictions.json"
+    files = sorted(folder.glob("activitynet_val_*.json"))
+
+    def paragraph(timed):
+        text = " ".join(text for _, text in sorted(timed, key=lambda event: event[0][0]))
+        return " ".join(re.findall(r"[^\W\d_]+", text.lower()))
+
+    references = {}
+    for path in files:
+        for name, video in json.loads(path.read_text()).items():
+            timed = zip(video["timestamps"], video["sentences"], strict=True)
+            references.setdefault(name, []).append(paragraph(timed))
+    results = json.loads(predictions.read_text())["results"]
+    said = {
+        name: [paragraph((row["timestamp"], row["sentence"]) for row in results.get(name, []))]
+        for name in references
+    }
+    expected = {
+        "bleu_4": 100 * Bleu().compute_score(references, said)[0][3],
+        "cider": 100 * Cider().compute_score(references, said)[0],
+    }
+    scores = score(predictions, files, protocol="paragraph")
+    assert {key: scores[key] for key in expected} == pytest.approx(expected, abs=1e-6)

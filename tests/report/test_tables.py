@@ -1,7 +1,7 @@
 import csv
 
 import capera_jax
-from capera_jax.metrics.scoring import METRICS
+from capera_jax.metrics.overlap import METRICS
 from capera_jax.report import tables
 from capera_jax.runs.config import read_settings
 from capera_jax.runs.sweep import departures

@@ -7,7 +7,7 @@ import pytest
 
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.layouts import Clips, clip_items
-from capera_jax.metrics import meteor, scoring
+from capera_jax.metrics import meteor
 from tests.commands import split_of
 from tests.stand_ins import scorer
 
@@ -38,7 +38,7 @@ def test_predictions_are_saved_before_any_metric_runs(tmp_path, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(scoring, "corpus_scores", interrupt)
+    monkeypatch.setattr("capera_jax.runs.scorer.corpus_scores", interrupt)
     with pytest.raises(KeyboardInterrupt):
         evaluate(tmp_path)
     saved = json.loads((tmp_path / "predictions" / "test.json").read_text())

@@ -1,0 +1,97 @@
+"""The corpus protocol: a whole split at once, each caption against its own references."""
+
+import functools
+import itertools
+import logging
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from capera_jax.errors import InputError, some
+from capera_jax.metrics import pairing
+from capera_jax.metrics.meteor import meteor_scores
+from capera_jax.metrics.overlap import METRICS, Cider, Sample, Sentence, Words, bleu, rouge_l
+from capera_jax.text.ptb import tokenize
+from capera_jax.text.scripts import by_characters, lacks_spaces
+
+log = logging.getLogger(__name__)
+
+TINY_SET = 50  # Captions. Fewer give a warning.
+RESAMPLES = 1000
+
+
+def corpus_scores(
+    predictions: Mapping[str, str],
+    references: Mapping[str, Sequence[str]],
+    *,
+    meteor: bool = True,
+    words: Words = tokenize,
+) -> dict[str, Any]:
+    """Each caption against the references of its id. Give a whole split, never a batch.
+
+    Beside the metrics: `count`, a bootstrap 95% `cider_interval`, and the `distinct` share.
+    """
+    pairing.check_ids(predictions, references)
+    if not references:
+        raise InputError("There are no captions to score.")
+    if bare := [name for name, captions in references.items() if not captions]:
+        raise InputError(f"There is no reference caption for {some(bare)}. Give each at least one.")
+    if len(references) < TINY_SET:
+        log.warning(
+            "Scores of only %d captions are noisy, and CIDEr-D, which weighs words by their rarity "
+            "in this set, cannot be compared with a larger one's. One caption alone scores 0.",
+            len(references),
+        )
+    parse = functools.cache(
+        _parser(words, predictions.values(), itertools.chain(*references.values()))
+    )
+    # Sorted, so that the interval does not depend on the order in which captions were made.
+    samples = [
+        (parse(predictions[name]), [parse(text) for text in references[name]])
+        for name in sorted(references)
+    ]
+    scores, ciders = overlap_scores(samples)
+    if meteor and (meteors := meteor_scores([samples])):
+        scores["meteor"] = meteors[0]
+    return percent(scores) | {
+        "count": len(samples),
+        "cider_interval": _interval(100 * np.array(ciders)),
+        "distinct": len({candidate.text for candidate, _ in samples}) / len(samples),
+    }
+
+
+def overlap_scores(samples: Sequence[Sample]) -> tuple[dict[str, Any], list[float]]:
+    """All but METEOR for one corpus, and each sample's CIDEr-D."""
+    cider = Cider.of([references for _, references in samples])
+    ciders = [cider.score(*sample) for sample in samples]
+    scores = {f"bleu_{n}": value for n, value in enumerate(bleu(samples), 1)}
+    scores["rouge_l"] = statistics.fmean([rouge_l(*sample) for sample in samples])
+    scores["cider"] = statistics.fmean(ciders)
+    return scores, ciders
+
+
+def percent(scores: Mapping[str, float], keys: Iterable[str] = METRICS) -> dict[str, Any]:
+    """Every metric, with None for one that could not be computed."""
+    return {key: 100 * scores[key] if key in scores else None for key in keys}
+
+
+def _interval(values: np.ndarray) -> list[float]:
+    """The percentile bootstrap's 95% interval for the mean."""
+    random = np.random.default_rng(0)
+    means = [
+        values[random.integers(len(values), size=len(values))].mean() for _ in range(RESAMPLES)
+    ]
+    return np.percentile(means, [2.5, 97.5]).tolist()
+
+
+def _parser(words: Words, *sides: Iterable[str]) -> Callable[[str], Sentence]:
+    """If either side's words cannot be told apart, both sides are cut into characters."""
+    if not any(lacks_spaces(" ".join(t for t in side if not t.isascii())) for side in sides):
+        return lambda text: Sentence(text, words)
+    log.warning(
+        "These captions have no spaces between their words, so they are scored by characters. To "
+        "score by words, put spaces between them in both the predictions and the references."
+    )
+    return lambda text: Sentence(by_characters(text), words)

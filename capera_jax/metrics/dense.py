@@ -1,0 +1,148 @@
+"""ActivityNet's protocol, for captions of events that a model may have found by itself."""
+
+import functools
+import logging
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from capera_jax.annotations.records import Event
+from capera_jax.errors import InputError, some
+from capera_jax.metrics import pairing, spans
+from capera_jax.metrics.corpus import overlap_scores, percent
+from capera_jax.metrics.meteor import meteor_of_each, meteor_scores, one_process
+from capera_jax.metrics.overlap import METRICS, Sentence
+
+log = logging.getLogger(__name__)
+
+EVENT_METRICS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "soda_c": "SODA_c"}
+_OUTSIDE_ASCII = re.compile(r"[^\x00-\x7f]")
+
+Videos = Mapping[str, Sequence[Event]]
+Parse = Callable[[str], Sentence]
+
+
+def activitynet_scores(predictions: Videos, references: Sequence[Videos]) -> dict[str, Any]:
+    """The official scores of 2018, detection and SODA_c. `references` are the reference files.
+
+    `count` is the number of their videos, and `events` that of the predictions for those.
+    """
+    videos: dict[str, list[Event]] = defaultdict(list)
+    for file in references:
+        for name, events in file.items():
+            videos[name] += events
+    _check_timed_videos(predictions, videos)
+    _warn_of_erasure([*predictions.values(), *videos.values()])
+    parse = functools.cache(lambda text: Sentence(_OUTSIDE_ASCII.sub(" ", text)))
+    with one_process():
+        scores = _caption_scores(predictions, videos, parse)
+        scores |= _soda_c(predictions, references, parse)
+    scores |= detection(predictions, references)
+    counts = {"count": len(videos), "events": sum(len(predictions.get(v, ())) for v in videos)}
+    return percent(scores, METRICS | EVENT_METRICS) | counts
+
+
+def detection(predictions: Videos, references: Sequence[Videos]) -> dict[str, float]:
+    """Precision and recall each take their own best reference file, at each threshold."""
+
+    def of_video(name: str) -> np.ndarray:
+        found = predictions.get(name, ())[: pairing.MOST_PREDICTIONS]
+        shares = [spans.covered(found, file[name]) for file in references if name in file]
+        return np.max(shares, axis=0).mean(axis=1)
+
+    names = sorted({name for file in references for name in file})
+    precision, recall = np.mean([of_video(name) for name in names], axis=0).tolist()
+    f1 = statistics.harmonic_mean([precision, recall])
+    return {"precision": precision, "recall": recall, "f1": float(f1)}
+
+
+def _caption_scores(predictions: Videos, videos: Videos, parse: Parse) -> dict[str, float]:
+    """Each video is scored alone, at four IoU thresholds."""
+    # Thresholds often give a video the same pairs, which are then scored once.
+    corpora = Counter(
+        pairs
+        for name, events in videos.items()
+        if predictions.get(name)
+        for pairs in pairing.by_overlap(predictions[name], events)
+    )
+    samples = [[(parse(ours), [parse(theirs)]) for ours, theirs in pairs] for pairs in corpora]
+    rows = [overlap_scores(corpus)[0] for corpus in samples]
+    columns = {key: [row[key] for row in rows] for key in rows[0]}
+    if meteors := meteor_scores(samples):
+        columns["meteor"] = meteors
+    weights = np.array(list(corpora.values())) / (len(videos) * len(spans.THRESHOLDS))
+    return {key: float(weights @ column) for key, column in columns.items()}
+
+
+def _soda_c(predictions: Videos, references: Sequence[Videos], parse: Parse) -> dict[str, float]:
+    """Fujita et al. 2020: the mean over the reference files. Without METEOR there is none."""
+    by_file = []
+    for file in references:
+        stories = [
+            _story(sorted(predictions[name], key=lambda event: event.start), events, parse)
+            for name, events in file.items()
+            if name in predictions
+        ]
+        known = [story for story in stories if story is not None]
+        if len(known) < len(stories):
+            return {}
+        by_file += [statistics.fmean(known)] if known else []
+    return {"soda_c": statistics.fmean(by_file)}
+
+
+def _story(found: Sequence[Event], true: Sequence[Event], parse: Parse) -> float | None:
+    """The F-score of one video's best matching in order, by IoU times METEOR."""
+    overlaps = spans.iou(found, true)
+    # Pairs that do not overlap count for nothing, whatever they say.
+    pairs = [(i, j, text) for i, j in np.argwhere(overlaps) for text in true[j].captions]
+    # The official program gives METEOR the prediction as the reference.
+    meteors = meteor_of_each([(parse(text), [parse(found[i].captions[0])]) for i, _, text in pairs])
+    if meteors is None:
+        return None
+    gains = np.zeros_like(overlaps)
+    for (i, j, _), meteor in zip(pairs, meteors, strict=True):
+        gains[i, j] = max(gains[i, j], overlaps[i, j] * meteor)
+    return 2 * spans.best_in_order(gains) / max(len(found) + len(true), 1)
+
+
+def _warn_of_erasure(videos: Sequence[Sequence[Event]]) -> None:
+    """An accent here and there is lost without a word, as it is by the official scorer."""
+    texts = [text for events in videos for event in events for text in event.captions]
+    if count := sum(4 * len(_OUTSIDE_ASCII.findall(text)) > len(text) for text in texts):
+        log.warning(
+            "The activitynet protocol erases every character outside ASCII, which is much or all "
+            "of %d of these %d captions. Only the corpus protocol scores such text.",
+            count,
+            len(texts),
+        )
+
+
+def _check_timed_videos(
+    predictions: Mapping[str, Sequence[Event]], videos: Mapping[str, Sequence[Event]]
+) -> None:
+    for side, given in (("predictions", predictions), ("references", videos)):
+        if untimed := [name for name in given if any(math.isinf(e.end) for e in given[name])]:
+            raise InputError(
+                f"The activitynet protocol needs timed events, and the {side} give no times for "
+                f"{some(untimed)}. Use --protocol=corpus."
+            )
+    missing = [name for name in videos if not predictions.get(name)]
+    if len(missing) == len(videos):
+        pairing.check_ids([name for name in predictions if predictions[name]], videos)
+        raise InputError("There are no captions to score.")
+    if missing:
+        log.warning(
+            "%d of %d videos have no predictions and score 0 under the activitynet protocol: %s.",
+            len(missing),
+            len(videos),
+            some(missing),
+        )
+    if unknown := [name for name in predictions if name not in videos]:
+        log.warning(
+            "%d videos have no references and do not count: %s.", len(unknown), some(unknown)
+        )
