@@ -3,7 +3,10 @@
 import contextlib
 import errno
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 # Other failures of I/O may pass, so they keep the exit status after which a launcher tries again.
 WRONG_PATH = ("ENOENT", "EEXIST", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ELOOP")
@@ -80,6 +83,22 @@ def own_errors() -> Iterator[None]:
         if (known := explained(error)) and known is not error:
             raise known from error
         raise
+
+
+@contextlib.contextmanager
+def damage_last(items: Iterable[T]) -> Iterator[Iterator[T]]:
+    """The items up to a damaged place. Its error is raised once the block has used them."""
+    damage = []
+
+    def readable() -> Iterator[T]:
+        try:
+            yield from items
+        except MediaError as error:
+            damage.append(error)
+
+    yield readable()
+    if damage:
+        raise damage[0]
 
 
 def damaged(path: object) -> InputError:

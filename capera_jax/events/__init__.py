@@ -1,0 +1,1 @@
+"""Finds where events start and end."""
