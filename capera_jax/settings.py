@@ -104,6 +104,16 @@ class DecoderSettings(Group):
     dropout: Rate = 0.1
 
 
+class LocaliserSettings(Group):
+    enabled: bool = False
+    cells: Annotated[PositiveInt, Limit(2048)] = 128
+    width: Annotated[PositiveInt, Limit(8192)] = 64
+    layers: Annotated[PositiveInt, Limit(64)] = 5
+    dropout: Rate = 0.3
+    feature_dropout: Rate = 0.5
+    density: Annotated[PositiveFloat, Limit(100)] = 1.0
+
+
 class TrainSettings(Group):
     start_from: str = ""
     epochs: PositiveInt = 50
@@ -140,6 +150,7 @@ class DecodeSettings(Group):
     temperature: PositiveFloat = 0.7
     batch_size: PositiveInt = 32
     window: NonNegativeFloat = 5.0
+    longest_event: Annotated[float, pydantic.Field(ge=1), Limit(600)] = 30.0
     frame_folders: bool = False
 
 
@@ -157,6 +168,7 @@ class Settings(Group):
     encoder: EncoderSettings = EncoderSettings()
     temporal: TemporalSettings = TemporalSettings()
     decoder: DecoderSettings = DecoderSettings()
+    localiser: LocaliserSettings = LocaliserSettings()
     train: TrainSettings = TrainSettings()
     self_critical: SelfCriticalSettings = SelfCriticalSettings()
     decode: DecodeSettings = DecodeSettings()
@@ -188,5 +200,9 @@ class Settings(Group):
         refuse_if(
             self.data.augment and self.encoder.frozen,
             "data.augment needs encoder.frozen=False: a frozen backbone sees each clip only once.",
+        )
+        refuse_if(
+            self.localiser.enabled and not self.encoder.frozen,
+            "localiser.enabled reads features, so it needs encoder.frozen=True.",
         )
         return self

@@ -15,7 +15,10 @@ Span = tuple[float, float]
 
 def windows(duration: float, seconds: float) -> list[Span]:
     """Equal parts of about `seconds` each, so that no scrap is left at the end; 0 means whole."""
-    count = max(round(duration / seconds), 1) if seconds else 1
+    return equal_parts(duration, max(round(duration / seconds), 1) if seconds else 1)
+
+
+def equal_parts(duration: float, count: int) -> list[Span]:
     return list(itertools.pairwise(duration * i / count for i in range(count + 1)))
 
 

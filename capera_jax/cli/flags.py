@@ -32,7 +32,7 @@ def define() -> flags.FlagValues:
     flags.DEFINE_float(
         "window", None, "Seconds for each caption; 0 is a whole file.", flag_values=ours
     )
-    flags.DEFINE_string("segments", None, "A JSON file of the events to caption.", ours)
+    flags.DEFINE_string("segments", None, "auto finds the events; or a JSON file of them.", ours)
     flags.DEFINE_string("predictions", None, "A file of captions to score.", ours)
     flags.DEFINE_multi_string("references", None, "A file of true captions", ours)
     flags.DEFINE_string("protocol", None, "corpus, activitynet or paragraph.", ours)

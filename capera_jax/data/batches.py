@@ -18,6 +18,7 @@ from capera_jax.data.packing import (
     deal_captions,
     pack_captions,
 )
+from capera_jax.data.timelines import WholeVideos
 from capera_jax.models.decoder import Captions
 from capera_jax.sharding import Share, power_of_two, round_up
 from capera_jax.threads import read_ahead
@@ -67,12 +68,17 @@ def item_batches(items: Sequence[Item], batching: Batching) -> grain.MapDataset[
 
 
 def training_batches(
-    layout: Layout, tokens: Tokenized, batching: Batching
+    layout: Layout, tokens: Tokenized, batching: Batching, videos: WholeVideos | None = None
 ) -> grain.MapDataset[Batch]:
     """This host's share of each step's batch, indexed by the step."""
     steps = item_batches(layout.items, batching)
     sampled = min(max(SAMPLED_ITEMS // batching.size, 32), 1024)
-    return steps.map_with_index(Packer(layout, tokens, batching, steps[:sampled]))
+    batches = steps.map_with_index(Packer(layout, tokens, batching, steps[:sampled]))
+    if not videos:
+        return batches
+    steps = item_batches(videos.items, batching)
+    timelines = videos.batches(steps, batching.seed, batching.microbatches, batching.share)
+    return batches.map_with_index(lambda step, batch: batch._replace(timelines=timelines[step]))
 
 
 def text_rows(lengths: Sequence[Sequence[int]], row_length: int) -> int:

@@ -4,7 +4,7 @@ import errno
 import functools
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -100,6 +100,17 @@ class Split:
 
     def captions(self) -> Iterator[str]:
         return (caption for event in self.events() for caption in event.captions)
+
+    def with_events(self, events: Mapping[int, tuple[Event, ...]]) -> "Split":
+        """The same media. The examples at these places get other events."""
+
+        def changed(i: int) -> Record:
+            record = self._record(i)
+            own = events.get(i, record.example.events)
+            return replace(record, example=replace(record.example, events=own))
+
+        table = tabulate([changed(i) for i in range(len(self))])
+        return Split(table, self._root, self._folder, self._tfds_split)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tfds_records": None}

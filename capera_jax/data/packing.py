@@ -9,6 +9,7 @@ import numpy as np
 
 from capera_jax.models.array_types import Int
 from capera_jax.models.decoder import Captions
+from capera_jax.models.localiser import Timelines
 
 Tokens = Sequence[int]  # A caption, from its start token to its end token.
 Rows = list[list[int]]  # The items in each row.
@@ -19,6 +20,7 @@ class Batch(NamedTuple):
 
     inputs: Any
     captions: Captions
+    timelines: Timelines | None = None  # For a model with a localiser.
 
 
 def balance(lengths: Sequence[int], rows: int, most: int | None = None) -> Rows:

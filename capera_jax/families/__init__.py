@@ -27,12 +27,9 @@ def adjustable() -> tuple[str, ...]:
 
 
 def ignored(settings: Settings) -> list[str]:
-    """The groups in which something was set, although their family is not enabled."""
-    return [
-        group
-        for group, family in by_group().items()
-        if not getattr(settings, group).enabled and getattr(settings, group) != family.Options()
-    ]
+    """The groups in which something was set, although they are not enabled."""
+    groups = {name: getattr(settings, name) for name in [*by_group(), "localiser"]}
+    return [name for name, group in groups.items() if not group.enabled and group != type(group)()]
 
 
 def choose(

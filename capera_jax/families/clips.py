@@ -109,10 +109,10 @@ def as_trained_backbone(variables: Variables) -> Flat:
     return flatten({name: {"encoder": {"backbone": tree}} for name, tree in variables.items()})
 
 
-def centre_on(rows: Float[np.ndarray, "rows width"]) -> Flat:
-    """The constants of an encoder's `Centre`."""
+def centre_on(rows: Float[np.ndarray, "rows width"], module: str = "encoder") -> Flat:
+    """The constants of a module's `Centre`."""
     deviation = np.sqrt(rows.var(axis=0).mean())
     return {
-        "constants/encoder/centre/mean": rows.mean(axis=0),
-        "constants/encoder/centre/deviation": deviation or np.float32(1),
+        f"constants/{module}/centre/mean": rows.mean(axis=0),
+        f"constants/{module}/centre/deviation": deviation or np.float32(1),
     }

@@ -13,6 +13,7 @@ from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Layout
 from capera_jax.data.packing import Batch, pack_captions
 from capera_jax.data.tokens import VocabularySpec
+from capera_jax.events.learned import lay_out
 from capera_jax.families.parts import Parts
 from capera_jax.models.array_types import Variables
 from capera_jax.models.caption_model import CaptionModel
@@ -76,9 +77,8 @@ class Family(Protocol):
 
     def model(self, vocabulary: Sized) -> CaptionModel:
         encoder = self.encoder()
-        return CaptionModel(
-            encoder, self.parts.decoder(len(vocabulary), encoder, self.blank_batch().inputs)
-        )
+        decoder = self.parts.decoder(len(vocabulary), encoder, self.blank_batch().inputs)
+        return CaptionModel(encoder, decoder, self.parts.localiser)
 
     def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
         """The variables that a new run takes from other people's weights."""
@@ -126,7 +126,9 @@ class Family(Protocol):
         """From this the model learns the shapes of its parameters."""
         layout = self.blank_layout()
         inputs, _ = layout.fill(layout.items, (1, *layout.need(layout.items, 1)))
-        return Batch(inputs, pack_captions([[(0, 0)]], [0], (1, 1, 1)))
+        videos = self.parts.blank_videos()
+        timelines = lay_out([], (1, videos.cells, videos.width)) if videos else None
+        return Batch(inputs, pack_captions([[(0, 0)]], [0], (1, 1, 1)), timelines)
 
     @abstractmethod
     def stream(self, footage: Any, spans: Sequence[Span], shards: int) -> Stream:

@@ -1,4 +1,4 @@
-"""What families build with: the backbone, the inputs and the decoder that the settings name."""
+"""What families build with: the backbone, inputs, decoder and localiser of the settings."""
 
 import logging
 from dataclasses import asdict, dataclass
@@ -12,6 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from capera_jax import files
+from capera_jax.annotations.records import Event, Example
+from capera_jax.data.datasets import Dataset
+from capera_jax.data.layouts import Item
+from capera_jax.data.timelines import WholeVideos
 from capera_jax.errors import InputError
 from capera_jax.features.decoded import Decoded
 from capera_jax.features.frozen import FrozenBackbone
@@ -22,6 +26,7 @@ from capera_jax.models import registry
 from capera_jax.models.array_types import Variables
 from capera_jax.models.backbone import Backbone
 from capera_jax.models.clips import ClipEncoder
+from capera_jax.models.localiser import Localiser
 from capera_jax.settings import Settings
 from capera_jax.weights import backbones
 from capera_jax.weights.backbones import RANDOM, BackboneSpec
@@ -99,6 +104,40 @@ class Parts:
             skip_bad=data.skip_bad,
             frame_folders=self.settings.decode.frame_folders,
         )
+
+    @property
+    def localiser(self) -> Localiser | None:
+        fields = self.settings.localiser
+        if not fields.enabled:
+            return None
+        return Localiser(
+            **fields.model_dump(exclude={"enabled", "cells", "density"}), dtype=self.dtype
+        )
+
+    @property
+    def row_width(self) -> int:
+        return self.inputs.blank_clip.shape[-1]
+
+    def whole_videos(self, dataset: Dataset, split: str) -> WholeVideos | None:
+        """What a localiser reads, if there is one. What the cache lacks is computed first."""
+        if not self.localiser:
+            return None
+        examples, rows = (
+            self.inputs.examples(dataset, split),
+            self.inputs.stored_rows(dataset, split),
+        )
+        most_events = int(dataset.splits[split].event_counts.max(initial=1))
+        return WholeVideos(
+            examples, *rows, self.settings.localiser.cells, self.row_width, most_events
+        )
+
+    def blank_videos(self) -> WholeVideos | None:
+        """One video of zeros."""
+        if not self.localiser:
+            return None
+        cells, video = self.settings.localiser.cells, Example("", "", 1, (Event(0, 1, ()),))
+        rows = np.zeros((cells, self.row_width), np.float32)
+        return WholeVideos([video], [Item(0, video.events)], lambda item: rows, *rows.shape, 1)
 
     def decoder(self, vocabulary_size: int, encoder: nn.Module, inputs: Any) -> nn.Module:
         """Behind an encoder that takes such inputs."""

@@ -39,6 +39,9 @@ class TextOnlyFamily(ClipFamily):
         )
         refuse_if(self.settings.self_critical.steps, "text_only has no self_critical stage.")
         refuse_if(
+            self.settings.localiser.enabled, "text_only sees no video to train a localiser on."
+        )
+        refuse_if(
             self.parts.provenance.feature_width,
             f"{self.settings.data.source} holds features, and text_only is scored on video.",
         )

@@ -63,7 +63,7 @@ class VideoFamily(Family):
 
     @property
     def feature_width(self) -> int:
-        return self.parts.inputs.blank_clip.shape[-1]
+        return self.parts.row_width
 
     def _videos(self, items: Sequence[Item], read: Reader) -> Videos:
         return Videos(items, read, self.feature_width, self.options.videos_per_lane)

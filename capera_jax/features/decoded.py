@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from capera_jax import files, hosts
+from capera_jax.annotations.records import Example
 from capera_jax.annotations.segments import Span
 from capera_jax.data.datasets import Dataset, Split
 from capera_jax.data.layouts import Clips, Item, Reader, clip_items, video_items
 from capera_jax.data.lazy import Lazy
 from capera_jax.errors import InputError, MediaError, printable, some
+from capera_jax.events import shots
 from capera_jax.features.cache import Cache, Job
 from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.media.arrays import ArrayVideo
@@ -29,6 +31,12 @@ from capera_jax.threads import read_ahead
 
 KEPT_BYTES = 2**29  # A split whose features are smaller than this is read only once.
 log = logging.getLogger(__name__)
+
+
+class Opened(Watched):
+    """Footage, and those of its rows of features that are held."""
+
+    held, held_rows = range(0), np.zeros((0, 0), np.float32)
 
 
 @dataclass(frozen=True)
@@ -60,14 +68,17 @@ class Decoded:
     @contextlib.contextmanager
     def open(
         self, path: Path, array: np.ndarray | None, fps: float, duration: float | None
-    ) -> Iterator[Watched]:
+    ) -> Iterator[Opened]:
         if array is not None:
-            yield Watched(ArrayVideo(array, fps, str(path)))
+            yield Opened(ArrayVideo(array, fps, str(path)))
         elif path.suffix.lower() in FEATURE_SUFFIXES:
             raise MediaError(f"{path}: this model reads video, not features.")
         else:
             with Video(at_rate(path, self.sampling.fps)) as video:
-                yield Watched(video)
+                yield Opened(video)
+
+    def changes(self, footage: Watched, longest: float) -> Iterator[Span]:
+        return shots.events(footage.video, longest)
 
     def is_blank(self, footage: Watched, span: Span) -> bool:
         return footage.was_blank(*span)
@@ -79,10 +90,22 @@ class Decoded:
     def count_rows(self, footage: Footage) -> int:
         return self.sampling.rows(footage.duration)
 
-    def rows(self, footage: Footage, pieces: Sequence[range]) -> Generator[np.ndarray, None, None]:
+    def rows(self, footage: Opened, pieces: Sequence[range]) -> Generator[np.ndarray, None, None]:
+        held = footage.held
+        if all(piece[0] in held and piece[-1] in held for piece in pieces):
+            yield from (footage.held_rows[np.array(piece) - held.start] for piece in pieces)
+            return
         with _in_order(partial(self.sampling.windows, footage), pieces) as decoded:
             for windows in decoded:
                 yield np.stack(list(self._as_rows(windows)))
+
+    def hold(self, footage: Opened, rows: range) -> np.ndarray:
+        features = np.concatenate(list(self.rows(footage, pieces(rows, WINDOWS_AT_ONCE))))
+        footage.held, footage.held_rows = rows, features
+        return features
+
+    def examples(self, dataset: Dataset, split: str) -> Sequence[Example]:
+        return dataset.splits[split].examples
 
     def stored_clips(self, dataset: Dataset, split: str) -> Clips:
         stored = dataset.splits[split]
@@ -164,7 +187,8 @@ class Decoded:
                 "Replace them, or go on without them: --config.data.skip_bad=True"
             )
         log.warning("%d of the %s videos are left out:\n%s", len(bad), split, listed)
-        dataset.left_out[split] += [dataset.splits[split].examples[i].id for i in bad]
+        ids = (dataset.splits[split].examples[i].id for i in bad)
+        dataset.left_out[split] = list(dict.fromkeys([*dataset.left_out[split], *ids]))
         return good
 
 

@@ -1,6 +1,6 @@
 """The one path from footage to an encoder's inputs, for `train`, `evaluate` and `caption`."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Float
 
+from capera_jax.annotations.records import Example
 from capera_jax.annotations.segments import Span
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Clips, Item, Reader
@@ -36,6 +37,9 @@ class Inputs(Protocol):
     ) -> AbstractContextManager[Any]:
         """Footage, with a `duration`. With an array, `path` only names it."""
 
+    def changes(self, footage: Any, longest: float) -> Iterator[Span]:
+        """Events that are found without training, each of at most `longest` seconds."""
+
     def is_blank(self, footage: Any, span: Span) -> bool:
         """Whether what `clips` or `rows` has read of this span showed nothing."""
 
@@ -46,6 +50,12 @@ class Inputs(Protocol):
     def rows(
         self, footage: Any, pieces: Sequence[range]
     ) -> Generator[Float[np.ndarray, "rows width"], None, None]: ...
+
+    def hold(self, footage: Any, rows: range) -> Float[np.ndarray, "rows width"]:
+        """These rows, which `rows` then need not compute again. Only the latest are held."""
+
+    def examples(self, dataset: Dataset, split: str) -> Sequence[Example]:
+        """With their durations, and their events' ends."""
 
     def stored_clips(self, dataset: Dataset, split: str) -> Clips:
         """An item for each event."""

@@ -1,7 +1,7 @@
 """Inputs from features that someone else computed. Their rows are equal slices of time."""
 
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Clips, Item, Reader, clip_items, video_items
 from capera_jax.data.lazy import Lazy
 from capera_jax.errors import InputError, MediaError
+from capera_jax.events import changes
 from capera_jax.media.feature_files import read_features
 from capera_jax.media.finding import FEATURE_SUFFIXES, find_media
 from capera_jax.media.sampling import event_rows
@@ -66,6 +67,9 @@ class Supplied:
         duration = duration or self._seconds(len(rows))
         return contextlib.nullcontext(TimedRows(np.asarray(rows, np.float32), duration))
 
+    def changes(self, footage: TimedRows, longest: float) -> Iterator[Span]:
+        return changes.events(footage.rows, len(footage.rows), footage.duration, longest)
+
     def is_blank(self, footage: TimedRows, span: Span) -> bool:
         return False  # Features do not tell.
 
@@ -78,9 +82,12 @@ class Supplied:
     def rows(self, footage: TimedRows, pieces: Sequence[range]) -> Generator[Rows, None, None]:
         return (footage.rows[piece] for piece in pieces)
 
+    def hold(self, footage: TimedRows, rows: range) -> Rows:
+        return footage.rows[rows]
+
     def stored_clips(self, dataset: Dataset, split: str) -> Clips:
         stored = dataset.splits[split]
-        examples = self._timed(dataset, split)
+        examples = self.examples(dataset, split)
 
         def read(item: Item) -> Rows:
             footage = TimedRows(stored.features(item.index), examples[item.index].duration)
@@ -90,7 +97,7 @@ class Supplied:
 
     def stored_rows(self, dataset: Dataset, split: str) -> tuple[Sequence[Item], Reader]:
         stored = dataset.splits[split]
-        items = video_items(self._timed(dataset, split), Lazy(stored.rows, range(len(stored))))
+        items = video_items(self.examples(dataset, split), Lazy(stored.rows, range(len(stored))))
         return items, lambda item: stored.features(item.index)
 
     def _seconds(self, rows: int) -> float:
@@ -102,7 +109,7 @@ class Supplied:
         middles = (np.arange(self.frames) + 0.5) * len(touched) / self.frames
         return footage.rows[touched.start + middles.astype(int)]
 
-    def _timed(self, dataset: Dataset, split: str) -> Sequence[Example]:
+    def examples(self, dataset: Dataset, split: str) -> Sequence[Example]:
         """A folder states no durations, and an event of a whole file ends at 0 there."""
         stored = dataset.splits[split]
 

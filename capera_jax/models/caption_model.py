@@ -1,4 +1,4 @@
-"""Any encoder joined to any decoder: all that the training loop and the search see."""
+"""Any encoder and decoder, and perhaps a localiser: all that the training loop and the search see."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ import jax.numpy as jnp
 
 from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray
 from capera_jax.models.decoder import Captions, Contexts, SearchState, subkey
+from capera_jax.models.localiser import BySpan, Timelines, poisson_loss
 
 
 class CaptionModel(nn.Module):
     encoder: nn.Module
     decoder: nn.Module
+    localiser: Any = None
 
     def __call__(
         self, inputs: Any, captions: Captions, key: PRNGKeyArray | None = None
@@ -19,6 +21,22 @@ class CaptionModel(nn.Module):
         """The log-probability of each target, and 0 on padding. A key turns dropout on."""
         contexts, _ = self.encoder(inputs, None, subkey(key, 0))
         return self.logprobs(contexts, captions, subkey(key, 1))
+
+    def all_parts(
+        self,
+        inputs: Any,
+        captions: Captions,
+        timelines: Timelines | None,
+        key: PRNGKeyArray | None = None,
+    ) -> tuple[Array, Array | None]:
+        """Runs all that a training batch does, to learn its variables and its cost."""
+        return self(inputs, captions, key), timelines and self.localiser_loss(timelines, key)
+
+    def localiser_loss(self, timelines: Timelines, key: PRNGKeyArray | None) -> Float[Array, ""]:
+        return poisson_loss(self.localiser(timelines, subkey(key, 2)), timelines)
+
+    def rates(self, timelines: Timelines) -> BySpan:
+        return self.localiser.rates(timelines)
 
     def encode(self, inputs: Any, carry: Any) -> tuple[Contexts, Any]:
         """One context for each event, and what the next events should remember."""

@@ -10,6 +10,7 @@ from capera_jax.report.axes import Axis, Tick, whole_step
 
 TITLES = {
     "loss": "Training loss",
+    "localiser_loss": "Localiser's loss",
     "val_cider": "Validation CIDEr-D",
     "reward": "Self-critical reward",
 }

@@ -5,9 +5,11 @@ from typing import Any
 
 from capera_jax.media.video import Media
 from capera_jax.metrics.corpus import TINY_SET
+from capera_jax.metrics.dense import EVENT_METRICS
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.report.accesses import Story
 from capera_jax.report.curves import curves
+from capera_jax.report.found import Comparison
 from capera_jax.report.page import render
 from capera_jax.report.paper import Paper
 from capera_jax.report.results import Result, by_class, showcase
@@ -22,6 +24,7 @@ def evaluation_page(
     fields: Mapping[str, Any],
     paper: Paper | None,
     stories: Sequence[Story],
+    comparisons: Sequence[Comparison] = (),
 ) -> str:
     """`media` gives an example's video, unless features were supplied. `fields` is the config."""
 
@@ -34,6 +37,7 @@ def evaluation_page(
     return render(
         "evaluation.html",
         metrics=METRICS,
+        event_metrics=EVENT_METRICS,
         tiny_set=TINY_SET,
         scores=scores,
         blind=scores.get("blind", {}),
@@ -45,5 +49,6 @@ def evaluation_page(
             for title, group in showcase(results).items()
         },
         stories=stories,
+        comparisons=comparisons,
         fields=fields,
     )

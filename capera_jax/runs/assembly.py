@@ -1,5 +1,6 @@
 """The one assembly of a model, for `train`, `evaluate`, `caption` and `export`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +13,7 @@ from capera_jax.decoding.predictor import Predictor
 from capera_jax.decoding.search import Search
 from capera_jax.derived import Derived
 from capera_jax.errors import InputError, refuse_if
+from capera_jax.events.learned import Finder
 from capera_jax.families.family import Family
 from capera_jax.families.parts import Provenance
 from capera_jax.models.array_types import FROZEN, Variables, without_frozen
@@ -26,10 +28,18 @@ from capera_jax.weights.backbones import RANDOM
 from capera_jax.weights.saved import read_arrays, read_bits
 
 # All else is part of a trained model. `encoder.weights` may only say where the same weights lie.
-MAY_OVERRIDE = ("data.", "decode.", "mesh.", "cache_dir", "dtype", "encoder.weights")
+MAY_OVERRIDE: tuple[str, ...] = (
+    "data.",
+    "decode.",
+    "mesh.",
+    "cache_dir",
+    "dtype",
+    "encoder.weights",
+)
+MAY_OVERRIDE += ("localiser.density",)
 FIXED = ("data.frames", "data.validation")  # Another validation rule would score training clips.
 PLAIN_MESH = {"mesh.data": -1, "mesh.fsdp": 1, "mesh.tensor": 1}
-UNTRAINED = {"encoder.frozen": True, "data.augment": False}
+UNTRAINED = {"encoder.frozen": True, "data.augment": False, "localiser.enabled": False}
 
 
 class Assembly:
@@ -50,6 +60,10 @@ class Assembly:
         self.predictor = Predictor(
             self.model, vocabulary, self.search, self.mesh, settings.decode.batch_size, consensus
         )
+        self.finder = None
+        if self.model.localiser:
+            cells, density = settings.localiser.cells, settings.localiser.density
+            self.finder = Finder(self.model, self.mesh, settings.decode.batch_size, cells, density)
 
     @classmethod
     def open(cls, path: str | Path, overrides: Overrides = None) -> Self:
@@ -105,7 +119,8 @@ class Assembly:
 
     def restore(self, checkpoint: str | int = "best") -> tuple[int, Variables]:
         """The step and the variables of "best", "latest" or a step."""
-        shapes = jax.eval_shape(self.model.init, jax.random.key(0), *self.family.blank_batch())
+        init = partial(self.model.init, method="all_parts")
+        shapes = jax.eval_shape(init, jax.random.key(0), *self.family.blank_batch())
         abstract = place(shapes, self.mesh)
         step, variables = self._stored(str(checkpoint), without_frozen(abstract))
         return step, variables | self.frozen(abstract)

@@ -5,18 +5,20 @@ import itertools
 import math
 import os
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from flax.traverse_util import flatten_dict
 from jaxtyping import Float
 
-from capera_jax.annotations.segments import SegmentsFile, Span, windows
+from capera_jax.annotations.segments import Segments, SegmentsFile, Span, windows
 from capera_jax.decoding.predictor import Said
-from capera_jax.errors import InputError, MediaError, own_errors, refuse_if
+from capera_jax.errors import InputError, MediaError, damage_last, own_errors, refuse_if
+from capera_jax.events.learned import Stretch
 from capera_jax.report.transcripts import Caption
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides
@@ -25,6 +27,7 @@ from capera_jax.settings import LEAST_FPS, MOST_BEAMS, check_window
 
 T = TypeVar("T")
 Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
+AUTO = "auto"
 BLANK = Said("[blank footage]", 0.0)  # In the place of what the model would invent.
 # Windows of any files share a search, whose steps cost hardly more for many than for one.
 FIRST_WINDOWS, LATER_WINDOWS = 4, 16
@@ -42,9 +45,10 @@ def load(
         checkpoint: "best", "latest" or a step.
         overrides: Fields to set, such as `{"decode.beam_size": 4}`.
     """
-    return Captioner(
-        Assembly.open(DEFAULT_MODEL if model is None else model, overrides), checkpoint
-    )
+    assembly = Assembly.open(DEFAULT_MODEL if model is None else model, overrides)
+    finds_events = assembly.finder or not assembly.family.parts.provenance.trained
+    window_is_set = "decode.window" in flatten_dict(dict(overrides or {}), sep=".")
+    return Captioner(assembly, checkpoint, auto=bool(finds_events) and not window_is_set)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,7 @@ class Request:
     fps: float
     window: float
     listed: SegmentsFile | None
+    auto: bool  # Whether its events are to be found.
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,10 @@ class Window:
 
 
 class Captioner:
-    def __init__(self, assembly: Assembly, checkpoint: str | int) -> None:
+    def __init__(self, assembly: Assembly, checkpoint: str | int, auto: bool) -> None:
+        """`auto` says whether events are found when a call asks for nothing else."""
         self._assembly, self._inputs = assembly, assembly.family.parts.inputs
+        self._auto = auto
         _, self._variables = assembly.restore(checkpoint)
 
     def caption(
@@ -83,9 +90,11 @@ class Captioner:
         Args:
             paths: One path or array, or several. An array holds RGB frames as uint8, in the shape
                 (frames, height, width, 3) or for a photo (height, width, 3); or rows of features.
-            window: About how many seconds each caption covers; 0 for the whole file. By default
-                the model's `decode.window`. Neighbours with the same caption are merged.
-            segments: Events to caption instead: `[(start, end), ...]`, or a JSON file of them.
+            window: About how many seconds each caption covers; 0 for the whole file. Neighbours
+                with the same caption are merged.
+            segments: Events to caption instead: `[(start, end), ...]`, a JSON file of them, or
+                "auto" to find them. With neither argument, a model that needs no training or has
+                a localiser finds the events, and any other takes its `decode.window`.
             fps: The frame rate of arrays.
         """
         return list(self.stream(paths, window=window, segments=segments, fps=fps))
@@ -108,7 +117,9 @@ class Captioner:
             for request, results in itertools.groupby(described, lambda pair: pair[0]):
                 captions = (_or_raise(result)[0] for _, result in results)
                 try:
-                    yield from captions if request.listed else merge_repeats(captions)
+                    yield from (
+                        captions if request.listed or request.auto else merge_repeats(captions)
+                    )
                 except MediaError as error:
                     if not on_error:
                         raise
@@ -160,12 +171,14 @@ class Captioner:
     def _requests(
         self, paths: Sources, window: float | None, segments: Any, fps: float
     ) -> list[Request]:
+        asked = isinstance(segments, str) and segments == AUTO
+        auto = asked or (self._auto and window is None and segments is None)
         window = self._assembly.settings.decode.window if window is None else window
         numbers = isinstance(window, Real) and isinstance(fps, Real)
         refuse_if(not numbers, f"window and fps must be numbers, not {window!r} and {fps!r}.")
         check_window(window)
         refuse_if(not LEAST_FPS <= fps < math.inf, f"fps must be at least {LEAST_FPS}, not {fps}.")
-        listed = None if segments is None else SegmentsFile(segments)
+        listed = None if auto or segments is None else SegmentsFile(segments)
         sources = _as_list(paths)
         found: list[tuple[Path, np.ndarray | None]] = []
         if not any(map(_is_array, sources)):  # Then one folder of several may be empty.
@@ -176,24 +189,47 @@ class Captioner:
                     found.append((Path(f"array {number}"), np.asarray(source)))
                 else:
                     found += [(path, None) for path in self.find(source)]
-        return [Request(path, array, fps, window, listed) for path, array in found]
+        return [Request(path, array, fps, window, listed, auto) for path, array in found]
 
     def _encode(self, request: Request) -> Iterator[Window]:
         family, predictor, path = self._assembly.family, self._assembly.predictor, request.path
         segments = request.listed.of(path) if request.listed else None
         stated = segments.duration if segments else None
-        with self._inputs.open(path, request.array, request.fps, stated) as footage:
-            if segments:
-                spans = segments.within(footage.duration, path)
-            else:
-                spans = windows(footage.duration, request.window)
-            carry, done = family.first_carry(predictor.shards), 0
-            with contextlib.closing(family.stream(footage, spans, predictor.shards)) as batches:
-                for inputs, places in batches:
-                    contexts, carry = predictor.encode(self._variables, inputs, carry)
-                    for span, place in zip(spans[done:], places, strict=False):
-                        yield Window(span, self._inputs.is_blank(footage, span), contexts[place])
-                    done += len(places)
+        with (
+            self._inputs.open(path, request.array, request.fps, stated) as footage,
+            contextlib.closing(self._spans(request, footage, segments)) as groups,
+        ):
+            carry = family.first_carry(predictor.shards)
+            for spans in groups:
+                waiting = iter(spans)
+                with contextlib.closing(family.stream(footage, spans, predictor.shards)) as batches:
+                    for inputs, places in batches:
+                        contexts, carry = predictor.encode(self._variables, inputs, carry)
+                        for place, span in zip(places, waiting, strict=False):
+                            yield Window(
+                                span, self._inputs.is_blank(footage, span), contexts[place]
+                            )
+
+    def _spans(
+        self, request: Request, footage: Any, segments: Segments | None
+    ) -> Generator[list[Span], None, None]:
+        """In groups, so that the first events are captioned before the last are found."""
+        inputs, finder, variables = self._inputs, self._assembly.finder, self._variables
+        if segments:
+            yield segments.within(footage.duration, request.path)
+        elif not request.auto:
+            yield windows(footage.duration, request.window)
+        elif finder:
+            for rows, span in finder.divide(
+                variables, inputs.count_rows(footage), footage.duration
+            ):
+                yield from finder.events(variables, [Stretch(inputs.hold(footage, rows), *span)])
+        else:
+            # A second opening, since one decoder cannot be at two places in a video.
+            with inputs.open(request.path, request.array, request.fps, None) as again:
+                found = inputs.changes(again, self._assembly.settings.decode.longest_event)
+                with damage_last(found) as readable:
+                    yield from in_batches(readable)
 
     def _windows(self, requests: list[Request]) -> Iterator[tuple[Request, Window | InputError]]:
         """An error waits its turn, so that the windows before it are still described."""
@@ -250,16 +286,7 @@ def _is_array(source: object) -> bool:
 
 def merge_repeats(captions: Iterable[Caption]) -> Iterator[Caption]:
     """What was said before a damaged place is given before the error."""
-    damage = []
-
-    def readable() -> Iterator[Caption]:
-        try:
-            yield from captions
-        except MediaError as error:
-            damage.append(error)
-
-    for _, group in itertools.groupby(readable(), lambda caption: caption.caption):
-        run = list(group)
-        yield replace(run[0], end=run[-1].end, logprob=statistics.fmean(c.logprob for c in run))
-    if damage:
-        raise damage[0]
+    with damage_last(captions) as readable:
+        for _, group in itertools.groupby(readable, lambda caption: caption.caption):
+            run = list(group)
+            yield replace(run[0], end=run[-1].end, logprob=statistics.fmean(c.logprob for c in run))

@@ -99,7 +99,7 @@ def _scorer(assembly: Assembly, split: str) -> Scorer:
     )
     source = assembly.settings.data.source
     refuse_if(wanted != found, f"This model reads {wanted}, and {source} holds {found}.")
-    return Scorer(assembly, dataset, split, family.layout(dataset, split))
+    return Scorer.of(assembly, dataset, split)
 
 
 def _new_checkpoints(assembly: Assembly) -> Iterator[tuple[int, Variables]]:

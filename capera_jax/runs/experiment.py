@@ -94,8 +94,9 @@ class Run:
         limit = settings.decoder.max_tokens
         self.tokens = hosts.leader_first(lambda: tokenize(dataset, assembly.vocabulary, limit))
         self.training = family.layout(dataset, "train")
+        self.videos = family.parts.whole_videos(dataset, "train")
         self.scorers = {
-            split: Scorer(assembly, dataset, split, family.layout(dataset, split))
+            split: Scorer.of(assembly, dataset, split)
             for split in (["val", "test"] if settings.train.score_test else ["val"])
             if dataset.splits[split].examples
         }
@@ -144,7 +145,9 @@ class Run:
             hosts.once(self._write_settings)
             frozen = self.assembly.frozen(self.abstract.variables)
             return state._replace(variables=state.variables | frozen)
-        given = starting_variables(self.assembly, self.training, self.abstract.variables)
+        given = starting_variables(
+            self.assembly, self.training, self.videos, self.abstract.variables
+        )
         hosts.once(self._write_settings)  # First, since it marks the folder as ours.
         hosts.once(self._write_description)
         hosts.once(self._write_settings)  # Now with the description's checksums.
@@ -174,7 +177,7 @@ class Run:
         train, mesh, val = self.settings.train, self.assembly.mesh, self.scorers.get("val")
         sizes = batching(self.assembly.family, host_share(mesh))
         return Loop(
-            batches=training_batches(self.training, self.tokens, sizes),
+            batches=training_batches(self.training, self.tokens, sizes, self.videos),
             batch_size=train.batch_size,
             validate=val.validate if val else lambda variables: None,
             best=BestScore(self.workdir.path, self.checkpoints),

@@ -94,7 +94,8 @@ def abstract_step(
         return jax.ShapeDtypeStruct(shape, one.dtype, sharding=by_rows(mesh, 1))
 
     tokens = {"": [0] * (1 + min(CAPTION_TOKENS, settings.decoder.max_tokens))}
-    batches = training_batches(family.blank_layout(), tokens, batching(family, Share(shards, (0,))))
+    sizes = batching(family, Share(shards, (0,)))
+    batches = training_batches(family.blank_layout(), tokens, sizes, family.parts.blank_videos())
     return step, state, jax.tree.map(on_all_shards, batches[0])
 
 

@@ -28,6 +28,7 @@ def prepare(config: Config, overrides: Overrides = None) -> Dataset:
     family, dataset = open_experiment(read_settings(config, overrides))
     for split in SPLITS:
         family.layout(dataset, split)
+        family.parts.whole_videos(dataset, split)
     return dataset
 
 

@@ -21,6 +21,11 @@ class ResultFiles:
         return self.folder / "predictions" / f"{self.split}.json"
 
     @property
+    def found(self) -> Path:
+        """The events that a localiser found, with their captions."""
+        return self.folder / "predictions" / f"{self.split}_dense.json"
+
+    @property
     def scores(self) -> Path:
         return self.folder / "scores" / f"{self.split}.json"
 
@@ -41,9 +46,11 @@ class ResultFiles:
             (self.folder / "checkpoints").exists(),
             f"Only `train` writes a workdir's own scores. {way_out}",
         )
-        scored = self.read_scores() is not None
+        scores = self.read_scores() or {}
+        scored = bool(scores)
         is_ours = {
             self.predictions: scored or self._unscored.exists(),
+            self.found: "dense" in scores,
             self.scores: scored,
             self.report: self.report.is_file() and _IN_OUR_REPORTS in self.report.read_bytes(),
         }
@@ -70,10 +77,15 @@ class ResultFiles:
                 {self._unscored: b"", self.predictions: files.as_json(predictions)}
             )
 
-    def write(self, predictions: Any, scores: Any, report: str | None) -> None:
+    def write(self, predictions: Any, found: Any, scores: Any, report: str | None) -> None:
+        """`found` is None for a model without a localiser."""
         contents = {
             self.predictions: files.as_json(predictions),
             self.scores: files.as_json(scores),
         }
+        if found:
+            contents[self.found] = files.as_json(found)
         files.write_together(contents | ({self.report: report.encode()} if report else {}))
+        if not found:
+            self.found.unlink(missing_ok=True)  # An earlier model's.
         self._unscored.unlink(missing_ok=True)

@@ -27,6 +27,7 @@ MAY_CHANGE = (
     "dtype",
     "data.skip_bad",
     "encoder.weights",
+    "localiser.density",
     "self_critical.",
     "train.start_from",
     "train.patience",

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from tqdm import tqdm
@@ -15,23 +15,27 @@ from capera_jax.annotations.records import Event
 from capera_jax.data.batches import evaluation_batches
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Layout
+from capera_jax.data.timelines import WholeVideos
 from capera_jax.metrics import meteor
 from capera_jax.metrics.blind import blind_caption
 from capera_jax.metrics.corpus import corpus_scores
-from capera_jax.metrics.dense import activitynet_scores
+from capera_jax.metrics.dense import Videos, activitynet_scores
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.models.array_types import Variables
 from capera_jax.report import paper
 from capera_jax.report.evaluation import evaluation_page
+from capera_jax.report.found import compare
 from capera_jax.report.results import score_each
 from capera_jax.report.summary import format_samples
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import dotted
+from capera_jax.runs.found import find, fit_windows, with_events
 from capera_jax.runs.result_files import ResultFiles
 from capera_jax.sharding import host_share, put_share, to_host
 from capera_jax.training.logs import read_rows
 
 Scores = dict[str, Any]
+NO_BEARING = {"batch_size", "window", "longest_event", "frame_folders"}  # Of `decode`, on a score.
 log = logging.getLogger(__name__)
 
 
@@ -48,6 +52,13 @@ class Scorer:
     dataset: Dataset
     split: str
     layout: Layout
+    videos: WholeVideos | None = None  # For a model with a localiser.
+
+    @classmethod
+    def of(cls, assembly: Assembly, dataset: Dataset, split: str) -> Self:
+        family = assembly.family
+        videos = family.parts.whole_videos(dataset, split)
+        return cls(assembly, dataset, split, family.layout(dataset, split), videos)
 
     def validate(self, variables: Variables) -> float:
         """CIDEr-D alone, and nothing is written."""
@@ -60,15 +71,18 @@ class Scorer:
         started = time.monotonic()
         predictions = self._predict(variables)
         seconds = time.monotonic() - started
+        found = _by_video(self._find_and_predict(variables))
         on_host = to_host(variables) if report else {}
 
         def score() -> Scores:
             results, submission = ResultFiles(output, self.split), self._submission(predictions)
             results.keep_unscored(submission)
-            scores = self._scores(predictions)
+            scores = self._scores(predictions, found)
             scores |= {"seconds": seconds, "settings": self._settings(step)}
-            page = self._report(on_host, scores, predictions) if report else None
-            results.write(submission, scores, page)
+            page = self._report(on_host, scores, predictions, found) if report else None
+            results.write(
+                submission, self._timed_submission(found) if found else None, scores, page
+            )
             return scores
 
         scores = hosts.once(score)
@@ -94,6 +108,15 @@ class Scorer:
             for (id, event), [best] in zip(events, counted, strict=True)
         ]
 
+    def _find_and_predict(self, variables: Variables) -> list[Prediction]:
+        """The captions of the events that the model finds, if it has a localiser."""
+        if not (self.videos and self.assembly.finder):
+            return []
+        spans = find(self.assembly.finder, variables, self.videos)
+        dataset = with_events(self.dataset, self.split, spans)
+        layout = self.assembly.family.layout(dataset, self.split)
+        return replace(self, dataset=dataset, layout=layout)._predict(variables)
+
     @property
     def _left_out(self) -> list[str]:
         return self.dataset.left_out.get(self.split, [])
@@ -103,6 +126,9 @@ class Scorer:
         videos = _by_video(predictions)
         if self.dataset.name != "activitynet" and len(videos) == len(predictions):
             return [{"image_id": p.id, "caption": p.caption} for p in predictions]
+        return self._timed_submission(videos)
+
+    def _timed_submission(self, videos: Videos) -> dict[str, Any]:
         return {
             "version": "VERSION 1.0",
             "results": {
@@ -113,25 +139,35 @@ class Scorer:
             "left_out": self._left_out,
         }
 
-    def _scores(self, predictions: Sequence[Prediction]) -> Scores:
+    def _scores(self, predictions: Sequence[Prediction], found: Videos) -> Scores:
         train = self.dataset.splits["train"]
         with meteor.one_process():
-            scores = self._both_protocols(predictions)
+            scores = self._protocols(predictions, found)
             if train.examples:
                 captions = (event.captions for event in train.events())
                 sentence = self.dataset.derived.value("blind", lambda: blind_caption(captions))
-                blind = self._both_protocols([replace(p, caption=sentence) for p in predictions])
-                kept = {k: blind[k] for k in (*METRICS, "activitynet") if k in blind}
+                same = [replace(p, caption=sentence) for p in predictions]
+                blind = self._protocols(same, self._equal_windows(sentence))
+                kept = {k: blind[k] for k in (*METRICS, "activitynet", "dense") if k in blind}
                 scores["blind"] = kept | {"caption": sentence}
         return scores | {"left_out": len(self._left_out), "samples": _samples(predictions, 6)}
 
-    def _both_protocols(self, predictions: Sequence[Prediction]) -> Scores:
-        scores = _corpus_scores(predictions)
-        if references := self.dataset.references.get(self.split):
-            videos = _by_video(predictions)
-            present = [{id: file[id] for id in file if id in videos} for file in references]
-            scores["activitynet"] = activitynet_scores(videos, present)
+    def _protocols(self, predictions: Sequence[Prediction], found: Videos) -> Scores:
+        scores, references = _corpus_scores(predictions), self.dataset.references.get(self.split)
+        if self.videos and not references:
+            references = [{video.id: video.events for video in self.videos.examples}]
+        for name, videos in {"activitynet": _by_video(predictions), "dense": found}.items():
+            if references and videos:
+                present = [{id: file[id] for id in file if id in videos} for file in references]
+                scores[name] = activitynet_scores(videos, present)
         return scores
+
+    def _equal_windows(self, sentence: str) -> Videos:
+        if not self.videos:
+            return {}
+        windows = fit_windows(self.assembly.family.parts.inputs.examples(self.dataset, "train"))
+        videos = (self.videos.examples[item.index] for item in self.videos.items)
+        return {v.id: [Event(*span, (sentence,)) for span in windows(v.duration)] for v in videos}
 
     def _settings(self, step: int) -> dict[str, Any]:
         settings, supplied = self.assembly.settings, bool(self.dataset.feature_width)
@@ -145,10 +181,11 @@ class Scorer:
             "frames": None if supplied else settings.data.frames,
             "encoder_weights": None if supplied else settings.encoder.weights,
             **({"prompt": prompt} if prompt else {}),
-        } | settings.decode.model_dump(exclude={"batch_size", "window", "frame_folders"})
+            **({"density": settings.localiser.density} if self.videos else {}),
+        } | settings.decode.model_dump(exclude=NO_BEARING)
 
     def _report(
-        self, variables: Variables, scores: Scores, predictions: Sequence[Prediction]
+        self, variables: Variables, scores: Scores, predictions: Sequence[Prediction], found: Videos
     ) -> str:
         family, split, items = (
             self.assembly.family,
@@ -168,6 +205,7 @@ class Scorer:
             fields=dotted(self.assembly.settings),
             paper=paper.comparable(family.nearest_paper(), self.dataset.name, self.split, listed),
             stories=family.memory_figures(variables, self.layout, results),
+            comparisons=compare(found, results),
         )
 
 

@@ -4,8 +4,9 @@ import numpy as np
 from flax import traverse_util
 
 from capera_jax.data.layouts import Layout
+from capera_jax.data.timelines import WholeVideos
 from capera_jax.errors import InputError, some
-from capera_jax.families.clips import as_trained_backbone
+from capera_jax.families.clips import as_trained_backbone, centre_on
 from capera_jax.families.family import Flat, flatten
 from capera_jax.models.array_types import FROZEN, Variables, without_frozen
 from capera_jax.runs.assembly import Assembly
@@ -13,11 +14,17 @@ from capera_jax.sharding import to_host
 from capera_jax.text.vocabulary import Vocabulary
 
 TABLE = "params/decoder/embedding/table"
+LONGEST = "constants/localiser/longest"
 
 
-def starting_variables(assembly: Assembly, training: Layout, abstract: Variables) -> Variables:
+def starting_variables(
+    assembly: Assembly, training: Layout, videos: WholeVideos | None, abstract: Variables
+) -> Variables:
     family = assembly.family
     given = family.constants(training)
+    if videos:
+        given |= centre_on(videos.sample(), "localiser")
+        given[LONGEST] = np.array(max(video.duration for video in videos.examples), np.float32)
     if assembly.settings.train.start_from:
         given |= _inherited(assembly, flatten(without_frozen(abstract)))
     else:
@@ -50,7 +57,11 @@ def _inherited(assembly: Assembly, wanted: Flat) -> Flat:
     elif earlier.vocabulary.spellings != assembly.vocabulary.spellings:
         problems.append("its vocabulary differs, and its decoder is not one of ours")
 
-    paths = sorted((given.keys() | wanted.keys()) - set(assembly.family.not_inherited))
+    # A localiser may be added to a captioner, or taken off it.
+    one_sided = (path for path in given.keys() ^ wanted.keys() if "/localiser/" in path)
+    both = then.localiser and now.localiser
+    passed_over = {*assembly.family.not_inherited, LONGEST, *(() if both else one_sided)}
+    paths = sorted((given.keys() | wanted.keys()) - passed_over)
     for path in paths:
         there, here = (flat[path].shape if path in flat else "absent" for flat in (given, wanted))
         if there != here:

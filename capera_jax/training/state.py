@@ -26,7 +26,7 @@ class Initialiser:
 
     def _random(self) -> Variables:
         batch = jax.tree.map(jnp.asarray, self.batch)
-        return dict(self.model.init(jax.random.key(self.seed), *batch))
+        return dict(self.model.init(jax.random.key(self.seed), *batch, method="all_parts"))
 
     def _state(self, variables: Variables) -> State:
         return State(jnp.int32(0), variables, self.optimizer.init(variables["params"]))

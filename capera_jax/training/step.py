@@ -91,7 +91,10 @@ def make_step(
     state_shardings: Any = None,
     objective: Objective = cross_entropy,
 ) -> Step:
-    """One update on the mean loss of a batch's tokens. The old state is donated."""
+    """One update on the mean loss of a batch's tokens, plus a localiser's for each true event.
+
+    The old state is donated.
+    """
 
     def step(state: State, batch: Batch) -> tuple[State, dict[str, Array]]:
         key = jax.random.fold_in(jax.random.key(seed), state.step)
@@ -104,21 +107,26 @@ def make_step(
             if state_shardings:
                 variables = gather_fsdp(variables, state_shardings.variables)
             loss, others = objective(model, variables, part, key)
-            return loss / tokens, optax.tree.scale(1 / batch.captions.count_events(), others)
+            measured = {"loss": loss / tokens}
+            measured |= optax.tree.scale(1 / batch.captions.count_events(), others)
+            if batch.timelines:
+                missed: Any = model.apply(variables, part.timelines, key, method="localiser_loss")
+                measured["localiser_loss"] = missed / batch.timelines.real_events.sum()
+            return measured["loss"] + measured.get("localiser_loss", 0), measured
 
         def accumulate(total: Any, part: Batch) -> tuple[Any, None]:
             return optax.tree.add(total, share(params, part)), None
 
         first = jax.tree.map(lambda array: array[0], batch)
         if len(batch.captions.tokens) == 1:
-            (loss, others), gradients = share(params, first)
+            (_, measured), gradients = share(params, first)
         else:
             zero = optax.tree.zeros_like(jax.eval_shape(share, params, first))
-            ((loss, others), gradients), _ = jax.lax.scan(accumulate, zero, batch)
+            ((_, measured), gradients), _ = jax.lax.scan(accumulate, zero, batch)
 
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
         variables = state.variables | {"params": optax.apply_updates(params, updates)}
-        measured = {"loss": loss, "gradient_norm": optax.tree.norm(gradients)} | others
+        measured |= {"gradient_norm": optax.tree.norm(gradients)}
         return State(state.step + 1, variables, optimizer_state), measured
 
     return jax.jit(step, donate_argnums=0, out_shardings=(state_shardings, None))

@@ -62,7 +62,8 @@ def flop_counter(model: nn.Module, variables: Variables) -> Callable[[Batch], fl
     @functools.cache
     def count(shapes: tuple[jax.ShapeDtypeStruct, ...], structure: Any) -> float:
         part = jax.tree.unflatten(structure, shapes)
-        flops = count_flops(jax.make_jaxpr(model.apply)(variables, *part, jax.random.key(0)))
+        forward = functools.partial(model.apply, method="all_parts")
+        flops = count_flops(jax.make_jaxpr(forward)(variables, *part, jax.random.key(0)))
         return 0 if math.isnan(flops) else passes * flops
 
     def step_flops(batch: Batch) -> float:
