@@ -32,12 +32,12 @@ class Watched:
     """Footage that remembers which of the frames that were read from it are blank."""
 
     def __init__(self, video: Video | ArrayVideo) -> None:
-        self._video, self.duration = video, video.duration
+        self.video, self.duration = video, video.duration
         self._seen: list[tuple[float, bool]] = []  # In order of time.
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
         times = list(times)
-        for time, frame in zip(times, self._video.frames(times, size, resample), strict=True):
+        for time, frame in zip(times, self.video.frames(times, size, resample), strict=True):
             bisect.insort(self._seen, (time, is_blank(frame)))
             yield frame
 

@@ -1,4 +1,4 @@
-"""Any encoder and decoder, and perhaps a localiser: all that the training loop and the search see."""
+"""An encoder, a decoder and perhaps a localiser: all that the loop and the search see."""
 
 from typing import Any
 

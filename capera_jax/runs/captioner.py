@@ -23,7 +23,7 @@ from capera_jax.report.transcripts import Caption
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides
 from capera_jax.runs.config_files import DEFAULT_MODEL
-from capera_jax.settings import LEAST_FPS, MOST_BEAMS, check_window
+from capera_jax.settings import LEAST_FPS, MOST_BEAMS, DecodeSettings, check_window
 
 T = TypeVar("T")
 Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
@@ -46,9 +46,16 @@ def load(
         overrides: Fields to set, such as `{"decode.beam_size": 4}`.
     """
     assembly = Assembly.open(DEFAULT_MODEL if model is None else model, overrides)
-    finds_events = assembly.finder or not assembly.family.parts.provenance.trained
-    window_is_set = "decode.window" in flatten_dict(dict(overrides or {}), sep=".")
-    return Captioner(assembly, checkpoint, auto=bool(finds_events) and not window_is_set)
+    return Captioner(assembly, checkpoint, _finds_events(assembly, overrides))
+
+
+def _finds_events(assembly: Assembly, overrides: Overrides) -> bool:
+    """By default. Other trained models keep their windows, as does one whose window was set."""
+    if "decode.window" in flatten_dict(dict(overrides or {}), sep="."):
+        return False
+    as_it_comes = not assembly.family.parts.provenance.trained
+    usual_window = assembly.settings.decode.window == DecodeSettings().window
+    return bool(assembly.finder) or (as_it_comes and usual_window)
 
 
 @dataclass(frozen=True, eq=False)
