@@ -21,6 +21,8 @@ ENVIRONMENTS = {
     "llama_cpp": ".venv-peers",
     "accelerator": ".venv-peers",
     "input": ".venv-peers",
+    "cuts": ".venv-peers",
+    "dense": ".venv-peers",
     "warm_start": ".venv",
 }
 

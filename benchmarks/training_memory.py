@@ -70,6 +70,7 @@ CASES = {
     "fine_tuning": fine_tuning,
     "dnc": partial(dnc, "dnc"),
     "dnc_packed": partial(dnc, "dnc_packed"),
+    "dense": partial(dnc, "dense"),
 }
 
 

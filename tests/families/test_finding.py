@@ -103,7 +103,7 @@ def test_the_report_draws_found_events_under_true_ones(dnc):
     page = (dnc / "report.html").read_text()
     section = page[page.index('id="found"') : page.index('id="curves"')]
     found = sum(len(submitted(dnc, f"v_{id}")) for id in (20, 21, 22))
-    assert (section.count('-true-'), section.count('href="#found-')) == (2 * 6, 6 + found)
+    assert (section.count("-true-"), section.count('href="#found-')) == (2 * 6, 6 + found)
     assert "<b>runs" not in section and "Localiser&#39;s loss" in page
 
 

@@ -47,7 +47,9 @@ def test_padding_and_other_videos_change_no_rate():
     together, alone = timelines(features, [7, 12], None), timelines(features[:1, :7], [7], None)
     variables = jax.jit(model.init)(jax.random.key(0), alone)
     apply = jax.jit(model.apply)
-    np.testing.assert_allclose(apply(variables, together)[0, :8, :8], apply(variables, alone)[0], 1e-5)
+    np.testing.assert_allclose(
+        apply(variables, together)[0, :8, :8], apply(variables, alone)[0], 1e-5
+    )
 
 
 def test_it_learns_a_varying_number_of_events_that_overlap():

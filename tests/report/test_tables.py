@@ -53,3 +53,13 @@ def test_a_rows_name_stays_text():
     rows = [tables.Row("=1+1 | <b>", [run(0, 50)], {}, [])]
     assert r"| =1+1 \| &lt;b&gt; |" in tables.markdown("T", rows)
     assert next(csv.DictReader(tables.spreadsheet(rows).splitlines()))["row"] == "'=1+1 | <b>"
+
+
+def test_found_events_get_a_table_of_their_own():
+    def finding(seed, f1):
+        return run(seed, 50) | {"dense": {"precision": 1, "recall": 2, "f1": f1, "events": 7}}
+
+    rows = [tables.Row("a", [finding(0, 30), finding(1, 40)], {}, [])]
+    line = "| a | 1.00 | 2.00 | 35.00 (30.00 to 40.00) | - | - | - | - | 7.00 |"
+    assert line in tables.markdown("T", rows)
+    assert next(csv.DictReader(tables.spreadsheet(rows).splitlines()))["dense_f1"] == "30"
