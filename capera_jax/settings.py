@@ -111,6 +111,7 @@ class LocaliserSettings(Group):
     layers: Annotated[PositiveInt, Limit(64)] = 5
     dropout: Rate = 0.3
     feature_dropout: Rate = 0.5
+    noise: Annotated[NonNegativeFloat, Limit(100)] = 0.0
     density: Annotated[PositiveFloat, Limit(100)] = 1.0
 
 

@@ -8,6 +8,7 @@ import grain
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.ndimage import gaussian_filter1d
 
 from capera_jax.annotations.records import Example
 from capera_jax.data.layouts import Item, Reader
@@ -16,6 +17,7 @@ from capera_jax.models.localiser import Timelines
 from capera_jax.sharding import Share, round_up
 
 SAMPLED_VIDEOS, SAMPLED_ROWS = 256, 32
+BLUR = 2.0  # In cells.
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class WholeVideos:
     cells: int
     width: int
     most_events: int
+    noise: float = 0.0
 
     def sample(self) -> Float[np.ndarray, "rows width"]:
         """Rows from all over the split."""
@@ -40,31 +43,38 @@ class WholeVideos:
         """This host's share of each step's videos, in parts whose gradients are accumulated."""
 
         def batch(step: int, items: Sequence[Item]) -> Timelines:
-            jitter = np.random.default_rng([seed, step, 3]).random(
-                (len(items), self.most_events, 2)
-            )
             groups = np.array_split(np.arange(len(items)), parts)
             own = share.rows(round_up(len(groups[0]), share.shards))
             places = [[group[row] for row in own if row < len(group)] for group in groups]
-            filled = [self._fill(items, chosen, len(own), jitter) for chosen in places]
+            filled = [self._fill(items, chosen, len(own), [seed, step, 3]) for chosen in places]
             return jax.tree.map(lambda *arrays: np.stack(arrays), *filled)
 
         return steps.map_with_index(batch)
 
     def _fill(
-        self, items: Sequence[Item], places: Sequence[int], rows: int, jitter: np.ndarray
+        self, items: Sequence[Item], places: Sequence[int], rows: int, seed: Sequence[int]
     ) -> Timelines:
         chosen = [items[place] for place in places]
         videos = [Stretch(self.read(i), 0, self.examples[i.index].duration) for i in chosen]
         timelines = lay_out(videos, (rows, self.cells, self.width), self.most_events)
         for row, (place, item) in enumerate(zip(places, chosen, strict=True)):
-            times = np.array([(event.start, event.end) for event in item.events])
-            exact, count = times / timelines.seconds[row], len(times)
-            timelines.events[row, :count] = _whole(
-                exact + jitter[place, :count], timelines.cells[row]
-            )
+            rng, cells = np.random.default_rng([*seed, place]), timelines.cells[row]
+            exact = np.array([(e.start, e.end) for e in item.events]) / timelines.seconds[row]
+            timelines.events[row, : len(exact)] = _whole(exact + rng.random(exact.shape), cells)
             timelines.ids[row] = place
+            if self.noise:
+                features = timelines.features[row, :cells]
+                features += rng.uniform(0, self.noise) * _distraction(features, rng)
         return timelines
+
+
+def _distraction(
+    features: Float[np.ndarray, "cells width"], rng: np.random.Generator
+) -> Float[np.ndarray, "cells width"]:
+    """Other moments of the video, each for a few cells, as a backbone confuses them."""
+    centred = features - features.mean(axis=0)
+    blurred = gaussian_filter1d(rng.permutation(centred), BLUR, axis=0)
+    return blurred * (2 * BLUR * math.pi**0.5) ** 0.5  # The scale that the blur took off.
 
 
 def _whole(boundaries: Float[np.ndarray, "events 2"], cells: int) -> Int[np.ndarray, "events 2"]:

@@ -111,7 +111,7 @@ class Parts:
         if not fields.enabled:
             return None
         return Localiser(
-            **fields.model_dump(exclude={"enabled", "cells", "density"}), dtype=self.dtype
+            fields.width, fields.layers, fields.dropout, fields.feature_dropout, self.dtype
         )
 
     @property
@@ -122,13 +122,15 @@ class Parts:
         """What a localiser reads, if there is one. What the cache lacks is computed first."""
         if not self.localiser:
             return None
-        examples, rows = (
-            self.inputs.examples(dataset, split),
-            self.inputs.stored_rows(dataset, split),
-        )
-        most_events = int(dataset.splits[split].event_counts.max(initial=1))
+        items, read = self.inputs.stored_rows(dataset, split)
         return WholeVideos(
-            examples, *rows, self.settings.localiser.cells, self.row_width, most_events
+            examples=self.inputs.examples(dataset, split),
+            items=items,
+            read=read,
+            cells=self.settings.localiser.cells,
+            width=self.row_width,
+            most_events=int(dataset.splits[split].event_counts.max(initial=1)),
+            noise=self.settings.localiser.noise,
         )
 
     def blank_videos(self) -> WholeVideos | None:
