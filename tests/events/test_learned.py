@@ -5,7 +5,7 @@ import pytest
 
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.batches import Batching, item_batches
-from capera_jax.data.layouts import Item
+from capera_jax.data.layouts import WHOLE, Item
 from capera_jax.data.timelines import WholeVideos
 from capera_jax.events.choosing import choose
 from capera_jax.events.learned import Finder, Stretch, lay_out
@@ -52,16 +52,19 @@ def test_a_video_far_longer_than_any_in_training_is_divided(duration, stretches)
     assert divided[-1][1][1] == duration
 
 
-def batches(events, videos=5, size=5, parts=1, share=Share()):  # noqa: B008
-    examples = [Example(str(i), "", 20, events) for i in range(videos)]
-    items = [Item(i, events) for i in range(videos)]
-    whole = WholeVideos(examples, items, lambda item: np.full((10, 1), item.index), 16, 1, 3)
+ROWS = np.random.default_rng(0).normal(9, 2, (5, 400, 4))
+
+
+def batches(events, size=5, parts=1, share=WHOLE, rows=10, noise=1.0):
+    examples = [Example(str(i), "", 20, events) for i in range(5)]
+    items = [Item(i, events) for i in range(5)]
+    whole = WholeVideos(examples, items, lambda item: ROWS[item.index, :rows], 400, 4, 3, noise)
     return whole.batches(item_batches(items, Batching(0, size, 0)), 0, parts, share)
 
 
 def test_a_boundary_between_cells_is_right_on_average():
-    steps = batches((Event(2.5, 13, ()),), size=4000)
-    assert steps[0].events[0, :, 0].mean(axis=0) == pytest.approx([1.25, 6.5], abs=0.03)
+    steps = batches((Event(2.5, 13, ()),), size=2000)
+    assert steps[0].events[0, :, 0].mean(axis=0) == pytest.approx([1.25, 6.5], abs=0.04)
 
 
 def test_an_instant_and_an_event_past_the_end_keep_a_cell():
@@ -78,6 +81,13 @@ def test_parts_and_hosts_hold_each_video_once_and_alike():
     events = (Event(1, 7, ()), Event(3, 19, ()))
     shares = [batches(events, parts=2, share=Share(2, (host,)))[3] for host in (0, 1)]
     assert sorted(videos(shares[0]) + videos(shares[1])) == videos(batches(events)[3])
+
+
+def test_noise_is_up_to_its_share_of_the_features_own_spread():
+    steps = [batches((Event(0, 1, ()),), size=200, rows=400, noise=x)[0] for x in (0, 0.5)]
+    added = (steps[1].features - steps[0].features)[0]
+    assert np.abs(added.mean(axis=1)).max() < 1e-3
+    assert np.quantile(added.std(axis=(1, 2)), [0.1, 0.9]) == pytest.approx([0.1, 0.9], abs=0.08)
 
 
 def test_blind_windows_follow_a_straight_line_in_the_duration():

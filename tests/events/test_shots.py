@@ -107,6 +107,6 @@ def test_the_events_before_a_damaged_place_come_before_its_error():
         raise MediaError("damaged")
 
     spans = changes.events(rows(), 100, 100, 30)
-    assert [next(spans), next(spans)] == [(0, 7), (7, 13)]
+    assert [*next(spans), *next(spans)] == pytest.approx([0, 7, 7, 13])
     with pytest.raises(MediaError):
         next(spans)

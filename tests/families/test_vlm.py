@@ -218,3 +218,12 @@ def test_what_cannot_work_is_refused(toy, photos, arguments, message):
 
 def test_a_missing_file_is_refused_before_any_download():
     assert "nowhere.mp4: No such file" in refused("caption", "nowhere.mp4")
+
+
+def test_as_it_comes_it_finds_the_cuts_unless_a_window_is_asked_for(toy):
+    scenes = np.random.default_rng(0).integers(0, 256, (2, 4, 4, 3), np.uint8)
+    frames = scenes.repeat([30, 60], axis=0)
+    assert [c.end for c in capera_jax.load(overrides=toy).caption(frames)] == [1, 3]
+    assert [c.end for c in capera_jax.load(overrides=toy).caption(frames, window=5)] == [3]
+    windowed = capera_jax.load(overrides=toy | {"decode.window": 5})
+    assert [c.end for c in windowed.caption(frames)] == [3]

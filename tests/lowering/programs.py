@@ -156,13 +156,22 @@ class Programs:
             contexts, _ = self.model.apply(variables, inputs, None, method="encode")
             return find(self.model, self._search, variables, contexts)
 
-        inputs = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(
-                x.shape[1:], x.dtype, sharding=by_rows(self.target.mesh)
-            ),
-            self.batch.inputs,
-        )
+        inputs = jax.tree.map(self._one_part, self.batch.inputs)
         return lower(jax.jit(describe), self.target, stored, inputs)
+
+    @functools.cached_property
+    def rates(self):
+        """The localiser's pass at inference."""
+        timelines = jax.tree.map(self._one_part, self.batch.timelines)
+        rates = jax.jit(functools.partial(self.model.apply, method="rates"))
+        return lower(rates, self.target, self.state.variables, timelines)
+
+    @property
+    def all(self):
+        return self.step, self.backbone, self.search, *([self.rates] if self.model.localiser else [])
+
+    def _one_part(self, x):
+        return jax.ShapeDtypeStruct(x.shape[1:], x.dtype, sharding=by_rows(self.target.mesh))
 
 
 @functools.cache

@@ -50,7 +50,7 @@ def kernels(program):
 
 
 def test_the_large_products_are_bfloat16(programs):
-    for program in (programs.step, programs.backbone, programs.search):
+    for program in programs.all:
         products = program.operations("stablehlo.dot_general", "stablehlo.convolution")
         assert products
         wide = [
@@ -74,7 +74,7 @@ def source(operation):
 
 
 def test_nothing_calls_back_to_the_host(programs):
-    for program in (programs.step, programs.backbone, programs.search):
+    for program in programs.all:
         assert not [name for name, _ in program.calls if not ON_THE_DEVICE.fullmatch(name)]
         transfers = (f"stablehlo.{name}" for name in ("send", "recv", "infeed", "outfeed"))
         assert not program.operations(*transfers)

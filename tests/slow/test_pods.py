@@ -101,6 +101,20 @@ def test_the_vlm_has_the_losses_of_one_device_and_resumes_on_another_mesh(rank, 
     assert read(tmp_path / "b/predictions/test.json") == read(tmp_path / "a/predictions/test.json")
 
 
+def test_the_localiser_has_the_losses_of_one_device_and_finds_the_same_events(tmp_path):
+    fields = {"localiser.enabled": True, "localiser.cells": 16, "localiser.width": 16}
+    fields |= {"localiser.layers": 2, "localiser.noise": 1, "cache_dir": tmp_path / "cache"}
+    one, many = (command("demo_dnc", tmp_path, name, **fields) for name in "ab")
+    succeed(*one)
+    for host in start_hosts(*many, *flags({"mesh.fsdp": 2, "mesh.tensor": 2}), devices=4):
+        finish(host)
+    losses = (logged(tmp_path / name, "localiser_loss") for name in "ab")
+    np.testing.assert_allclose(*losses, atol=1e-3, rtol=0)
+    succeed("evaluate", f"--model={tmp_path / 'b'}", f"--output={tmp_path / 'alone'}")
+    ours, alone = (read(tmp_path / name / "predictions/test_dense.json") for name in ("b", "alone"))
+    assert ours == alone
+
+
 def test_one_step_of_the_dnc_has_the_same_gradients_on_every_mesh():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8"}
     subprocess.run(
