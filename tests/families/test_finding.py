@@ -82,12 +82,13 @@ def test_caption_finds_and_says_what_evaluation_does(family, data, request):
     assert [(c.start, c.end) for c in captioner.caption(rows, window=0)] == [(0, 40)]
 
 
-def test_the_submission_scores_as_train_says(dnc, data):
+def test_the_submission_scores_as_train_says(dnc, data, tmp_path):
     scores = read(dnc / "scores" / "test.json")
     references = read(data["data.source"] / "val_1.json")
     del references["v_23"]  # It has no features.
     path = dnc / "predictions" / "test_dense.json"
-    official = capera_jax.score(path, references, protocol="activitynet")
+    (tmp_path / "val.json").write_text(json.dumps(references))
+    official = capera_jax.score(path, tmp_path / "val.json", protocol="activitynet")
     assert official == scores["dense"] | {"protocol": "activitynet"}
     assert read(path)["left_out"] == ["v_23"]
     assert scores["activitynet"]["f1"] == 100 > scores["dense"]["f1"]

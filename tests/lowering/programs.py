@@ -168,7 +168,12 @@ class Programs:
 
     @property
     def all(self):
-        return self.step, self.backbone, self.search, *([self.rates] if self.model.localiser else [])
+        return (
+            self.step,
+            self.backbone,
+            self.search,
+            *([self.rates] if self.model.localiser else []),
+        )
 
     def _one_part(self, x):
         return jax.ShapeDtypeStruct(x.shape[1:], x.dtype, sharding=by_rows(self.target.mesh))
