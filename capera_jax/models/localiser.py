@@ -1,7 +1,7 @@
 """Says how many events to expect on each span of a video.
 
 Every pair of boundaries is a span with a Poisson rate. So events may overlap and be any number, and
-the loss needs no matching. docs/events.md compares this with queries and with per-step regression.
+the loss needs no matching.
 """
 
 from functools import partial
