@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def equal_parts(duration: float, count: int) -> list[Span]:
 class Segments:
     """One video's events in order of time, and its duration if that was given."""
 
-    spans: list[Span]
+    spans: list[Span]  # Empty where only the duration was given: they are to be found.
     duration: float | None = None
 
     def within(self, duration: float, name: Path) -> list[Span]:
@@ -47,7 +48,7 @@ class SegmentsFile:
 
     def of(self, path: Path) -> Segments:
         entry = self.content
-        if isinstance(entry, dict) and "timestamps" not in entry:
+        if isinstance(entry, dict) and not _is_one_video(entry):
             entry = next((entry[name] for name in _names_of(path) if name in entry), None)
             if entry is None:
                 raise MediaError(f"{path}: {self.name} lists no segments under {path.stem!r}.")
@@ -58,6 +59,10 @@ class SegmentsFile:
                 f"{self.name}: cannot read the segments for {path.name} ({error}).\n"
                 "Write them in seconds, as [[0, 12.5], [12.5, 30]]."
             ) from error
+
+
+def _is_one_video(entry: dict[str, Any]) -> bool:
+    return "timestamps" in entry or isinstance(entry.get("duration"), Real)
 
 
 def _names_of(path: Path) -> list[str]:
@@ -71,6 +76,8 @@ def _names_of(path: Path) -> list[str]:
 
 
 def _segments(fields: dict[str, Any]) -> Segments:
+    if fields.keys() == {"duration"}:
+        return Segments([], _time(fields["duration"]))
     spans = sorted(map(_span, fields["timestamps"]))
     if not spans:
         raise ValueError("there are none")

@@ -102,12 +102,11 @@ class Split:
         return (caption for event in self.events() for caption in event.captions)
 
     def with_events(self, events: Mapping[int, tuple[Event, ...]]) -> "Split":
-        """The same media. The examples at these places get other events."""
+        """The same media, with these events alone. They are given by their examples' places."""
 
         def changed(i: int) -> Record:
             record = self._record(i)
-            own = events.get(i, record.example.events)
-            return replace(record, example=replace(record.example, events=own))
+            return replace(record, example=replace(record.example, events=events.get(i, ())))
 
         table = tabulate([changed(i) for i in range(len(self))])
         return Split(table, self._root, self._folder, self._tfds_split)

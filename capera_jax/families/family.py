@@ -78,7 +78,11 @@ class Family(Protocol):
     def model(self, vocabulary: Sized) -> CaptionModel:
         encoder = self.encoder()
         decoder = self.parts.decoder(len(vocabulary), encoder, self.blank_batch().inputs)
-        return CaptionModel(encoder, decoder, self.parts.localiser)
+        return CaptionModel(encoder, decoder)
+
+    def whole_model(self, vocabulary: Sized) -> CaptionModel:
+        """With any localiser, which is the same in every family."""
+        return self.model(vocabulary).clone(localiser=self.parts.localiser)
 
     def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
         """The variables that a new run takes from other people's weights."""

@@ -104,7 +104,7 @@ class VlmFamily(ClipFamily):
         remat = self.settings.train.remat
         llama = Llama(self.sizes, self.language_is_frozen, self.rank, self.parts.dtype, remat)
         decoder = VisionDecoder(llama, vocabulary.prompt, vocabulary.image)
-        return CaptionModel(self.encoder(), decoder, self.parts.localiser)
+        return CaptionModel(self.encoder(), decoder)
 
     def _language(self) -> Variables:
         weights = import_llama(self.settings.encoder.weights, self.sizes, self.language_is_frozen)

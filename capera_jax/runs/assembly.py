@@ -50,7 +50,7 @@ class Assembly:
         self.vocabulary = vocabulary = family.vocabulary(vocabulary)
         self.settings = settings = family.settings
         self.mesh = make_mesh(**dict(settings.mesh))
-        self.model = family.model(vocabulary)
+        self.model = family.whole_model(vocabulary)
         refuse_if(
             settings.decode.consensus and not family.parts.provenance.trained,
             "decode.consensus needs a model's training captions, and this one is not fine-tuned.",

@@ -222,9 +222,9 @@ class Captioner:
     ) -> Generator[list[Span], None, None]:
         """In groups, so that the first events are captioned before the last are found."""
         inputs, finder, variables = self._inputs, self._assembly.finder, self._variables
-        if segments:
+        if segments and segments.spans:
             yield segments.within(footage.duration, request.path)
-        elif not request.auto:
+        elif not (segments or request.auto):
             yield windows(footage.duration, request.window)
         elif finder:
             for rows, span in finder.divide(
@@ -233,7 +233,7 @@ class Captioner:
                 yield from finder.events(variables, [Stretch(inputs.hold(footage, rows), *span)])
         else:
             # A second opening, since one decoder cannot be at two places in a video.
-            with inputs.open(request.path, request.array, request.fps, None) as again:
+            with inputs.open(request.path, request.array, request.fps, footage.duration) as again:
                 found = inputs.changes(again, self._assembly.settings.decode.longest_event)
                 with damage_last(found) as readable:
                     yield from in_batches(readable)

@@ -50,6 +50,7 @@ def fit_windows(training: Sequence[Example]) -> Callable[[float], list[Span]]:
     (slope,), *_ = np.linalg.lstsq((durations - mean)[:, None], counts)
 
     def windows(duration: float) -> list[Span]:
-        return equal_parts(duration, max(round(counts.mean() + slope * (duration - mean)), 1))
+        count = counts.mean() + slope * (duration - mean)
+        return equal_parts(duration, round(np.clip(count, 1, counts.max())))
 
     return windows

@@ -65,8 +65,8 @@ def plan(config: Config, overrides: Overrides = None) -> Plan:
     family, mesh = families.choose(settings), make_mesh(**dict(settings.mesh))
     spec = family.vocabulary_spec()
     from_data = spec.tokenizer == WORDS or spec.trim
-    model = family.model(range(WORD_PIECES) if from_data else family.vocabulary(spec.make([])))
-    step, state, batch = abstract_step(family, model, mesh)
+    vocabulary = range(WORD_PIECES) if from_data else family.vocabulary(spec.make([]))
+    step, state, batch = abstract_step(family, family.whole_model(vocabulary), mesh)
     compiled = step.lower(state, batch).compile()
     return Plan(
         mesh=dict(mesh.shape),

@@ -57,8 +57,12 @@ class Scorer:
     @classmethod
     def of(cls, assembly: Assembly, dataset: Dataset, split: str) -> Self:
         family = assembly.family
-        videos = family.parts.whole_videos(dataset, split)
-        return cls(assembly, dataset, split, family.layout(dataset, split), videos)
+        layout, videos = family.layout(dataset, split), family.parts.whole_videos(dataset, split)
+        if videos and (left_out := set(dataset.left_out[split])):
+            # Damage may show in a video's clips or in its rows alone. It is left out of both.
+            places = {i for i, video in enumerate(videos.examples) if video.id in left_out}
+            layout, videos = _without(layout, places), _without(videos, places)
+        return cls(assembly, dataset, split, layout, videos)
 
     def validate(self, variables: Variables) -> float:
         """CIDEr-D alone, and nothing is written."""
@@ -207,6 +211,10 @@ class Scorer:
             stories=family.memory_figures(variables, self.layout, results),
             comparisons=compare(found, results),
         )
+
+
+def _without(layout: Any, examples: set[int]) -> Any:
+    return replace(layout, items=[item for item in layout.items if item.index not in examples])
 
 
 def _corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) -> Scores:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import capera_jax
+from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
 from tests.commands import (
     CLIPS,
@@ -77,6 +78,8 @@ def test_caption_finds_and_says_what_evaluation_does(family, data, request):
     workdir = request.getfixturevalue(family)
     with h5py.File(data["data.source"] / "features.hdf5") as file:
         rows = file["v_21/c3d_features"][:]
+    stated = capera_jax.load(workdir).caption(rows, segments={"duration": 40})
+    assert_same(stated, submitted(workdir, "v_21"))
     captioner = capera_jax.load(workdir, overrides={"data.fps": len(rows) / 40, "data.stride": 1})
     assert_same(captioner.caption(rows), submitted(workdir, "v_21"))
     assert [(c.start, c.end) for c in captioner.caption(rows, window=0)] == [(0, 40)]
@@ -197,3 +200,26 @@ def test_any_model_finds_cuts_when_asked_and_only_then(config, fields, tmp_path)
     command = ["caption", f"--model={run}", video, "--segments=auto", "--format=json"]
     rows = json.loads(succeed(*command, "--config.decode.longest_event=2").out)
     assert [row["end"] for row in rows] == [2, 4, 6]
+
+
+@pytest.mark.parametrize("reader", ["windows", "clip"])
+def test_a_video_that_only_one_reader_fails_on_is_scored_nowhere(reader, tmp_path, monkeypatch):
+    sound = getattr(Sampling, reader)
+
+    def failing(sampling, video, *where):
+        if video.name == "test_00001.mp4":
+            raise MediaError(f"{video.name}: damaged.")
+        return sound(sampling, video, *where)
+
+    monkeypatch.setattr(Sampling, reader, failing)
+    fields = {"cache_dir": tmp_path / "cache", "data.skip_bad": True, "data.examples": 16}
+    run = train("timesformer", tmp_path / "run", STORIES | LOCALISER | fields)
+    for name in ("test.json", "test_dense.json"):
+        submission = read(run / "predictions" / name)
+        assert [*submission["results"], *submission["left_out"]] == [
+            "test_00000.mp4",
+            "test_00001.mp4",
+        ]
+    scores = read(run / "scores" / "test.json")
+    rows = scores["activitynet"], scores["dense"], scores["blind"]["dense"]
+    assert [row["count"] for row in rows] == [1, 1, 1]

@@ -130,7 +130,7 @@ class Programs:
         else:
             family = families.choose(self.config, Provenance(captions=CAPTIONS))
             vocabulary = range(PIECES[self.config.decoder.tokenizer])
-        self.model = family.model(vocabulary)
+        self.model = family.whole_model(vocabulary)
         self._search = make_search(self.config.decode, VOCABULARY)
         objective = cross_entropy
         if self.config.self_critical.steps:
