@@ -78,7 +78,7 @@ class Window:
 
 
 class Captioner:
-    def __init__(self, assembly: Assembly, checkpoint: str | int, auto: bool) -> None:
+    def __init__(self, assembly: Assembly, checkpoint: str | int, auto: bool = False) -> None:
         """`auto` says whether events are found when a call asks for nothing else."""
         self._assembly, self._inputs = assembly, assembly.family.parts.inputs
         self._auto = auto
