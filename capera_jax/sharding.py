@@ -1,8 +1,10 @@
 """The mesh, and where each array lies on it. One device is a mesh of one."""
 
+import itertools
 import logging
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
@@ -16,6 +18,7 @@ from capera_jax.errors import InputError
 BATCH_AXES = ("data", "fsdp")
 MESH_AXES = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
 MOST_UNSHARDED = 0.15  # Of the parameters, before a mesh is warned of.
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -173,6 +176,18 @@ def round_up(number: int, multiple: int) -> int:
 def power_of_two(number: int) -> int:
     """The least power of two that is at least `number`."""
     return 1 << max(number - 1, 0).bit_length()
+
+
+def batches_of_one_size(
+    items: Iterable[T], most: int, shards: int
+) -> Iterator[tuple[list[T], int]]:
+    """Each batch, and the rows to pad it to. The first decides those, so one program serves all."""
+    stream = iter(items)
+    batch = list(itertools.islice(stream, most))
+    size = round_up(min(most, power_of_two(len(batch))), shards)
+    while batch:
+        yield batch, size
+        batch = list(itertools.islice(stream, size))
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:

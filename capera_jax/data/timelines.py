@@ -8,7 +8,6 @@ import grain
 import jax
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.ndimage import gaussian_filter1d
 
 from capera_jax.annotations.records import Example
 from capera_jax.data.layouts import Item, Reader
@@ -72,6 +71,8 @@ def _distraction(
     features: Float[np.ndarray, "cells width"], rng: np.random.Generator
 ) -> Float[np.ndarray, "cells width"]:
     """Other moments of the video, each for a few cells, as a backbone confuses them."""
+    from scipy.ndimage import gaussian_filter1d  # Slow to import, and few runs need it.
+
     centred = features - features.mean(axis=0)
     blurred = gaussian_filter1d(rng.permutation(centred), BLUR, axis=0)
     return blurred * (2 * BLUR * math.pi**0.5) ** 0.5  # The scale that the blur took off.

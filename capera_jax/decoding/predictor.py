@@ -1,6 +1,5 @@
 """A model's compiled encoder and search, on a mesh."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -17,12 +16,11 @@ from capera_jax.models.array_types import Variables
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.sharding import (
     batch_shards,
+    batches_of_one_size,
     by_rows,
     gather_fsdp,
     pad_rows,
-    power_of_two,
     put,
-    round_up,
     shardings,
     to_host,
 )
@@ -67,15 +65,12 @@ class Predictor:
         count: int = 1,
     ) -> Iterator[list[Said]]:
         """For each context, up to `count` different captions, the best first."""
-        stream, variables = iter(contexts), self._whole(variables)
-        batch = list(itertools.islice(stream, self.batch_size))
-        size = round_up(min(self.batch_size, power_of_two(len(batch))), self.shards)
-        while batch:
+        variables = self._whole(variables)
+        for batch, size in batches_of_one_size(contexts, self.batch_size, self.shards):
             padded = put(pad_rows(np.stack(batch), size), by_rows(self.mesh))
             found = to_host(self._find(variables, padded, count))
             for row in range(len(batch)):
                 yield self._ranked(found.tokens[row], found.logprob[row])[:count]
-            batch = list(itertools.islice(stream, size))
 
     def _find(self, variables: Variables, contexts: jax.Array, count: int) -> Found | Samples:
         search = self._search

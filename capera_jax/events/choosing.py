@@ -33,9 +33,6 @@ def choose(rates: Float[np.ndarray, "starts ends"], density: float) -> list[tupl
         gains = np.maximum(matches - recalled, 0) @ weights + PRECISION_WEIGHT * precision
         best = np.argmax(np.where(free, gains, -1))
         chosen.append(spans[best])
-        recalled, free = (
-            np.maximum(recalled, matches[best]),
-            free & (overlaps[best] <= MOST_OVERLAP),
-        )
-        free[best] = False
+        recalled = np.maximum(recalled, matches[best])
+        free &= overlaps[best] <= MOST_OVERLAP
     return sorted(chosen)

@@ -15,7 +15,7 @@ from capera_jax.events.choosing import choose
 from capera_jax.models.array_types import Variables
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.models.localiser import Timelines
-from capera_jax.sharding import batch_shards, by_rows, power_of_two, put, round_up, to_host
+from capera_jax.sharding import batch_shards, batches_of_one_size, by_rows, put, to_host
 
 LEAST_SECONDS = 0.01  # In a cell. A photo has none, and the model takes their logarithm.
 
@@ -64,13 +64,10 @@ class Finder:
 
     def events(self, variables: Variables, stretches: Iterable[Stretch]) -> Iterator[list[Span]]:
         """Those of each stretch, in the video's time. Every host must ask."""
-        stream = iter(stretches)
-        batch = list(itertools.islice(stream, self._batch_size))
-        size = round_up(min(self._batch_size, power_of_two(len(batch))), batch_shards(self._mesh))
-        while batch:
+        shards = batch_shards(self._mesh)
+        for batch, size in batches_of_one_size(stretches, self._batch_size, shards):
             timelines = lay_out(batch, (size, self._cells, batch[0].rows.shape[1]))
             rates = to_host(self._rates(variables, put(timelines, by_rows(self._mesh))))
             for stretch, own, cells in zip(batch, rates, timelines.cells, strict=False):
                 times = np.linspace(stretch.start, stretch.end, cells + 1).tolist()
                 yield [(times[i], times[j]) for i, j in choose(own, self._density)]
-            batch = list(itertools.islice(stream, size))

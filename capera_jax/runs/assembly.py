@@ -28,15 +28,15 @@ from capera_jax.weights.backbones import RANDOM
 from capera_jax.weights.saved import read_arrays, read_bits
 
 # All else is part of a trained model. `encoder.weights` may only say where the same weights lie.
-MAY_OVERRIDE: tuple[str, ...] = (
+MAY_OVERRIDE = (
     "data.",
     "decode.",
     "mesh.",
     "cache_dir",
     "dtype",
     "encoder.weights",
+    "localiser.density",
 )
-MAY_OVERRIDE += ("localiser.density",)
 FIXED = ("data.frames", "data.validation")  # Another validation rule would score training clips.
 PLAIN_MESH = {"mesh.data": -1, "mesh.fsdp": 1, "mesh.tensor": 1}
 UNTRAINED = {"encoder.frozen": True, "data.augment": False, "localiser.enabled": False}
