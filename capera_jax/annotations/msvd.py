@@ -15,7 +15,7 @@ from capera_jax.errors import InputError
 _CLIP = r"[\w-]{11}_\d+_\d+|vid\d+"
 _LINE = re.compile(rf"({_CLIP})(?:\s+(.*))?")
 _LIST = re.compile(rf"(?:\s*+#.*+)*+\s*+(?:{_CLIP})[ \t]")
-_CORPUS = "VideoID,Start,End,"
+_CORPUS = re.compile(r'"?VideoID"?(?P<separator>[,;\t])"?Start"?\1"?End"?\1')
 _NUMBERS = "youtube_mapping.txt"
 # The usual split (Venugopalan et al. 2015) takes 1,200, 100 and 670 clips in that order.
 _FIRST_OF_VAL, _FIRST_OF_TEST = "bQJQGoJF7_k_162_169", "eyhzdC936uk_15_27"
@@ -24,12 +24,13 @@ _FIRST_OF_VAL, _FIRST_OF_TEST = "bQJQGoJF7_k_162_169", "eyhzdC936uk_15_27"
 def recognises(document: Document) -> bool:
     if document.path.is_dir():
         return False
-    return document.text.startswith(_CORPUS) or bool(_LIST.match(document.text))
+    return bool(_CORPUS.match(document.text) or _LIST.match(document.text))
 
 
 def read(document: Document) -> Annotations:
     captions: dict[str, tuple[str, ...]] = defaultdict(tuple)
-    rows = _english_rows(document) if document.text.startswith(_CORPUS) else _lines(document)
+    header = _CORPUS.match(document.text)
+    rows = _english_rows(document, header["separator"]) if header else _lines(document)
     for name, text, where in rows:
         captions[name] += values.any_captions(text, where)
     numbers, files = document.path.with_name(_NUMBERS), {}
@@ -52,8 +53,8 @@ def _lines(document: Document) -> Iterator[tuple[str, str, str]]:
             raise InputError(f"{where}: expected an MSVD clip, such as vid7, and then its caption.")
 
 
-def _english_rows(document: Document) -> Iterator[tuple[str, str, str]]:
-    reader = csv.DictReader(io.StringIO(document.text), restval="")
+def _english_rows(document: Document, separator: str) -> Iterator[tuple[str, str, str]]:
+    reader = csv.DictReader(io.StringIO(document.text), restval="", delimiter=separator)
     try:
         for row in reader:
             if row["Language"].strip().lower() == "english":

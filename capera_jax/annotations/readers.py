@@ -90,7 +90,8 @@ def read_references(
     if split and not any(video.split for video in videos.values()):
         # A run that trained on this file was given splits, and has predicted one of those.
         dealt = _with_splits(videos, document.path)
-        own = {values.video_id(name, "") for name in dealt if dealt[name].split == split}
+        wanted = splits.SPLIT_NAMES.get(split.lower())
+        own = {values.video_id(name, "") for name in dealt if dealt[name].split == wanted}
         videos = dealt if predicted <= own else videos
     scored = _of_split(videos, split, document.path) if split else videos
     training = [video for video in videos.values() if video.split == "train"]

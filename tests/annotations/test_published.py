@@ -279,6 +279,16 @@ def test_a_faulty_file_is_refused_with_its_place(content, cause, root):
         read_annotations(root / "file")
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_msvds_corpus_is_read_as_a_spreadsheet_saves_it_again(separator, quote, root):
+    rows = ["VideoID|Start|End|Language|Description", "mv89psg6zh4|33|46|English|A bird"]
+    cells = ([f"{quote}{cell}{quote}" for cell in row.split("|")] for row in rows)
+    save(root / "corpus.csv", "\n".join(map(separator.join, cells)))
+    [(name, video)] = read_annotations(root / "corpus.csv").items()
+    assert (name, video.events[0].captions) == ("mv89psg6zh4_33_46", ("A bird",))
+
+
 def photos(root, files, stated):
     """Saves the files, and COCO captions of the stated names. Gives each id's file, by split."""
     for number, name in enumerate(files):
@@ -318,11 +328,12 @@ def test_folders_named_for_splits_are_kept(root):
     assert [split for split, _ in found] == ["train"] * 4 + ["test"] * 4
 
 
-def test_an_undivided_file_scores_the_split_that_training_gave_it(root):
+@pytest.mark.parametrize("name", ["test", "Testing"])
+def test_an_undivided_file_scores_the_split_that_training_gave_it(name, root):
     files = [f"{number}.jpg" for number in range(40)]
     found = photos(root, files, {"captions.json": dict(enumerate(files))})
     predictions = {id: "a car" for split, id in found if split == "test"}
-    scores = capera_jax.score(predictions, root / "captions.json", split="test")
+    scores = capera_jax.score(predictions, root / "captions.json", split=name)
     assert 0 < scores["count"] == len(predictions) < 10 and "left_out" not in scores
 
 
