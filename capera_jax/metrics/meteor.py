@@ -2,12 +2,13 @@
 
 import contextlib
 import importlib.util
+import itertools
 import logging
 import shutil
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from capera_jax.metrics.overlap import Sample
 log = logging.getLogger(__name__)
 
 TIMEOUT = 180.0  # Seconds without an answer. The first waits for the paraphrase table to load.
+_OPTIONS = "-Xmx2G", "-XX:+UseSerialGC", "-Duser.language=en"
+_IN_UTF8 = "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"
 
 
 def find_jar() -> Path | None:
@@ -72,15 +75,17 @@ def meteor_of(sums: Sequence[float]) -> float:
 
 
 @contextlib.contextmanager
-def one_process() -> Iterator[None]:
+def one_process(start_now: bool = False) -> Iterator[None]:
     """Makes all scoring inside share one Java process, which takes seconds to start.
 
-    It starts when first needed, and is not tried again after a failure.
+    It starts now or when first needed, and is not tried again after a failure.
     """
     with contextlib.ExitStack() as cleanup:
         if not _shared.get(None):
             token = _shared.set(_Scorer(cleanup))
             cleanup.callback(_shared.reset, token)
+        if start_now:
+            _shared.get().counts([])
         yield
 
 
@@ -91,32 +96,38 @@ class _Scorer:
         self._cleanup = cleanup
         self._started = self._failed = False
         self._known: dict[tuple[str, ...], str] = {}  # Java hears each distinct sample once.
+        self._normalised: dict[str, str] = {}
 
     def scores(self, corpora: Sequence[Sequence[Sample]]) -> list[list[float]] | None:
         """For each corpus, its samples' scores and then its own."""
         return self._attempt(
-            lambda: [self._pooled(list(map(self._statistics, corpus))) for corpus in corpora]
+            itertools.chain(*corpora),
+            lambda: [self._pooled(list(map(self._statistics, corpus))) for corpus in corpora],
         )
 
     def counts(self, samples: Sequence[Sample]) -> list[list[float]] | None:
         return self._attempt(
-            lambda: [[*map(float, self._statistics(sample).split())] for sample in samples]
+            samples, lambda: [[*map(float, self._statistics(sample).split())] for sample in samples]
         )
 
-    def _attempt(self, work: Callable[[], list[list[float]]]) -> list[list[float]] | None:
+    def _attempt(
+        self, samples: Iterable[Sample], work: Callable[[], list[list[float]]]
+    ) -> list[list[float]] | None:
         if self._failed:
             return None
         try:
             if not self._started:
                 self._start()
+            texts = {text for sample in samples for text in _fields(sample)}
+            self._normalised |= _normalise(sorted(texts - self._normalised.keys()))
             return work()
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
             self._failed = True
             log.warning("METEOR is left out: %s", error)
             return None
 
     def _start(self) -> None:
-        command, keep = _command(), self._cleanup.enter_context
+        command, keep = _scorer_command(), self._cleanup.enter_context
         # A socket rather than pipes, since it can time out.
         self._socket, theirs = map(keep, socket.socketpair())
         self._socket.settimeout(TIMEOUT)
@@ -130,7 +141,7 @@ class _Scorer:
 
     def _statistics(self, sample: Sample) -> str:
         if (fields := _fields(sample)) not in self._known:
-            [numbers] = self._ask("SCORE", fields, answers=1)
+            [numbers] = self._ask("SCORE", [self._normalised[text] for text in fields], answers=1)
             self._known[fields] = " ".join(map(str, numbers))
         return self._known[fields]
 
@@ -162,16 +173,33 @@ class _Scorer:
         raise ConnectionError
 
 
-def _command() -> list[str]:
+def _normalise(texts: Sequence[str]) -> dict[str, str]:
+    """As the scorer's own `-norm` would, which does it all again for each pair of sentences."""
+    if not texts:
+        return {}
+    java, jar = _installed()
+    arguments = ["edu.cmu.meteor.util.Normalizer", "en", "true"]  # True keeps punctuation.
+    command = [java, *_OPTIONS, *_IN_UTF8, "-cp", str(jar), *arguments]
+    lines = "".join(f"{text}\n" for text in texts).encode(errors="replace")
+    done = subprocess.run(command, input=lines, capture_output=True, timeout=TIMEOUT, check=True)
+    answers = done.stdout.splitlines()[-len(texts) :]  # Java's own warnings come first.
+    return {text: answer.decode() for text, answer in zip(texts, answers, strict=True)}
+
+
+def _scorer_command() -> list[str]:
+    java, jar = _installed()
+    # Left to find its table alone, the scorer fails where the path has a space or an accent.
+    table = jar.parent / "data" / "paraphrase-en.gz"
+    arguments = ["-", "-", "-stdio", "-l", "en", "-lower", "-a", str(table)]
+    return [java, *_OPTIONS, *_IN_UTF8, "-jar", str(jar), *arguments]
+
+
+def _installed() -> tuple[str, Path]:
     java, jar = shutil.which("java"), find_jar()
     if not (java and jar):
         lacking = "its scorer is not installed" if java else "there is no java on the PATH"
         raise FileNotFoundError(f'{lacking}. It needs `pip install ".[meteor]"` and Java.')
-    options = ["-Xmx2G", "-XX:+UseSerialGC", "-Dfile.encoding=UTF-8", "-Duser.language=en"]
-    # Left to find its table alone, the scorer fails where the path has a space or an accent.
-    table = jar.parent / "data" / "paraphrase-en.gz"
-    arguments = ["-", "-", "-stdio", "-l", "en", "-norm", "-a", str(table)]
-    return [java, *options, "-jar", str(jar), *arguments]
+    return java, jar
 
 
 def _fields(sample: Sample) -> tuple[str, ...]:

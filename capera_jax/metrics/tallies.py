@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.metrics.corpus import parser
-from capera_jax.metrics.meteor import meteor_counts, meteor_of
+from capera_jax.metrics.meteor import meteor_counts, meteor_of, one_process
 from capera_jax.metrics.overlap import ORDERS, Cider, Sample, Words, bleu_counts, bleu_of, rouge_l
 from capera_jax.metrics.pairing import Prediction
 from capera_jax.text.ptb import tokenize
@@ -21,9 +21,11 @@ _BLEU_COLUMNS = 2 * ORDERS + 1
 
 def tally(runs: Sequence[Sequence[Prediction]], words: Words = tokenize) -> Tallies:
     """Of runs that caption the same events in the same order. `metrics_of` reads the columns."""
-    samples, cider = _parsed(runs, words)
-    rows = [[1, cider.score(*each), rouge_l(*each), *bleu_counts(each)] for each in samples]
-    if meteors := meteor_counts(samples):
+    with one_process(start_now=True):  # Java loads its tables while we count.
+        samples, cider = _parsed(runs, words)
+        rows = [[1, cider.score(*each), rouge_l(*each), *bleu_counts(each)] for each in samples]
+        meteors = meteor_counts(samples)
+    if meteors:
         rows = [row + more for row, more in zip(rows, meteors, strict=True)]
     return np.reshape(rows, (len(runs), len(runs[0]), -1))
 

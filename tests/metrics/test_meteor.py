@@ -13,6 +13,9 @@ from capera_jax.metrics.dense import activitynet_scores
 # Speaks the scorer's protocol, and scores the share of samples that copy a reference.
 FAKE_JAVA = """
 import os, sys, time
+if "-cp" in sys.argv:  # The normaliser.
+    {normaliser_fault}
+    sys.exit(print("[0.001s][warning]", sys.stdin.read().replace("-", " "), sep="\\n", end=""))
 log = open(os.environ["FAKE_LOG"], "a", buffering=1)
 print("START", os.getpid(), file=log)
 {fault}
@@ -45,9 +48,11 @@ def install(tmp_path, monkeypatch):
 def java(install, tmp_path, monkeypatch):
     """Puts the stand-in on the PATH, and returns the file in which it records what it hears."""
 
-    def make(fault=""):
-        (tmp_path / "fake.py").write_text(FAKE_JAVA.format(fault=fault))
-        script = f'#!/bin/sh\nexec "{sys.executable}" -S "{tmp_path / "fake.py"}"\n'
+    def make(fault="", normaliser_fault=""):
+        (tmp_path / "fake.py").write_text(
+            FAKE_JAVA.format(fault=fault, normaliser_fault=normaliser_fault)
+        )
+        script = f'#!/bin/sh\nexec "{sys.executable}" -S "{tmp_path / "fake.py"}" "$@"\n'
         (tmp_path / "java").write_text(script)
         (tmp_path / "java").chmod(0o755)
         monkeypatch.setenv("FAKE_LOG", str(tmp_path / "log"))
@@ -138,6 +143,20 @@ def test_a_failing_scorer_costs_only_meteor(java, monkeypatch, caplog, fault, re
     [line] = complaints(caplog)
     assert reason in line
     assert_stopped(log)
+
+
+def test_the_scorer_hears_what_the_normaliser_made(java):
+    log = java()
+    assert corpus_scores({"a": "a t-shirt"}, {"a": ["a t shirt", "x-ray"]})["meteor"] == 100
+    assert "SCORE ||| a t shirt ||| x ray ||| a t shirt" in log.read_text()
+
+
+@pytest.mark.parametrize("fault", ["sys.exit(1)", "sys.exit(0)", "time.sleep(600)"])
+def test_a_failing_normaliser_costs_only_meteor(java, monkeypatch, caplog, fault):
+    java(normaliser_fault=fault)
+    monkeypatch.setattr(meteor, "TIMEOUT", 1)
+    assert corpus_scores(PREDICTIONS, REFERENCES)["meteor"] is None
+    assert len(complaints(caplog)) == 1
 
 
 def test_javas_own_warnings_are_not_taken_for_answers(java):

@@ -69,6 +69,7 @@ def awkward_corpus():
     """Short, repetitive, empty and oddly punctuated captions, with 1 to 4 references each."""
     rng = random.Random(0)
     words = ["the", "dog", "dogs", "runs", "running", "(fast)", "can't", "3 1/2", "café", "|||"]
+    words += ["t-shirt", "U.S.", "Ελλάδα"]  # METEOR's normaliser changes these.
 
     def caption(shortest):
         return " ".join(rng.choices(words, k=rng.randint(shortest, 12)))
