@@ -7,7 +7,6 @@ def get_config() -> ConfigDict:
     """The SigLIP recipe on MSR-VTT, whose clips have 20 captions each."""
     config = capera_jax.get_config("siglip")
     config.data.update(name="folder", source="data/msrvtt")
-    config.encoder.update(weights="google/siglip2-base-patch16-224", noise=0.7)
     config.temporal.enabled = False
     config.decoder.update(min_word_count=4, max_tokens=24)
     # For the same work, many clips with few captions each teach more than the other way round.

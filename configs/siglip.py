@@ -4,9 +4,10 @@ import capera_jax
 
 
 def get_config() -> ConfigDict:
-    """Our recipe for CapERA: frozen SigLIP, the temporal module, and a small decoder."""
+    """Our recipe for CapERA: frozen SigLIP 2, the temporal module, and a small decoder."""
     config = capera_jax.get_config("base")
-    config.encoder.update(name="siglip", weights="google/siglip-base-patch16-224", centre=True)
+    config.encoder.update(name="siglip", weights="google/siglip2-base-patch16-224")
+    config.encoder.update(centre=True, noise=0.7)
     config.decoder.update(tokenizer="words", width=192, layers=2, heads=4, max_tokens=60)
     config.train.update(epochs=20, batch_size=32, learning_rate=1e-3, weight_decay=0.1)
     config.train.update(schedule="cosine", warmup_steps=50, clip_norm=1.0, shapes=2)

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 # The values that each revision brought to the packaged configs. Any other value is the user's own.
 REVISED: dict[int, dict[str, tuple[Any, ...]]] = {
     1: {
+        "encoder.noise": (0.7,),
+        "encoder.weights": ("google/siglip2-base-patch16-224",),
         "train.min_epoch_steps": (3, 15, 40),
     },
 }

@@ -13,10 +13,12 @@ from capera_jax.runs.config import dotted, read_settings
 from capera_jax.runs.config_files import CONFIGS
 from capera_jax.runs.revisions import REVISED
 from capera_jax.runs.stages import checkpoint_every, recipe
+from capera_jax.runs.workdir import Workdir
 from tests.commands import edited_record, flags, logged, read, refused, succeed
 
 RECIPES = sorted(path.stem for path in CONFIGS.glob("*.py"))
 THINGS = ["a boat sails up the river", "smoke rises over a field", "two cars wait at a light"]
+FIRST_SIGLIP = "google/siglip-base-patch16-224"
 TINY = {"decoder.width": 16, "decoder.heads": 2, "decoder.layers": 1, "temporal.heads": 2}
 TINY |= {"temporal.hidden": 8, "data.frames": 1, "train.shapes": 1, "decode.consensus": 0}
 
@@ -105,13 +107,31 @@ def test_the_revised_values_are_those_of_packaged_configs():
     assert stretched == {0, *REVISED[1]["train.min_epoch_steps"]}
 
 
-def test_a_run_of_an_earlier_recipe_resumes_as_it_began(command, tmp_path):
-    succeed(*command, "--config.train.min_epoch_steps=0")
+@pytest.fixture
+def earlier_run(command, tmp_path):
+    """As the recipe was before its first revision, and as that release stored it."""
+    fields = {"encoder.weights": FIRST_SIGLIP, "encoder.noise": 0, "train.min_epoch_steps": 0}
+    succeed(*command, *flags(fields))
     with edited_record(tmp_path / "run") as stored:
-        del stored["config"]["revision"], stored["config"]["train"]["min_epoch_steps"]
+        config = stored["config"]
+        del config["revision"], config["encoder"]["noise"], config["train"]["min_epoch_steps"]
+    return tmp_path / "run"
+
+
+def test_a_start_from_an_earlier_export_keeps_its_backbone(command, earlier_run, tmp_path):
+    succeed("export", f"--model={earlier_run}", f"--output={tmp_path / 'export'}")
+    fields = {"train.start_from": tmp_path / "export", "train.steps": 1}
+    succeed(*command[:-1], *flags(fields), f"--workdir={tmp_path / 'next'}")
+    settings = Workdir(tmp_path / "next").read()[0]
+    assert (settings.encoder.weights, settings.train.min_epoch_steps) == (FIRST_SIGLIP, 15)
+
+
+@pytest.mark.usefixtures("earlier_run")
+def test_a_run_of_an_earlier_recipe_resumes_as_it_began(command, tmp_path):
     losses = logged(tmp_path / "run")
+    kept = f"keeps encoder.noise=0.0, encoder.weights={FIRST_SIGLIP}, train.min_epoch_steps=0"
     for _ in range(2):
-        assert "keeps train.min_epoch_steps=0" in succeed(*command).err
+        assert kept in succeed(*command).err
     assert logged(tmp_path / "run") == losses
     assert "seed was 0" in refused(*command, "--config.seed=1")
 
