@@ -17,8 +17,6 @@ from capera_jax.metrics.overlap import Sample
 log = logging.getLogger(__name__)
 
 TIMEOUT = 180.0  # Seconds without an answer. The first waits for the paraphrase table to load.
-_OPTIONS = "-Xmx2G", "-XX:+UseSerialGC", "-Duser.language=en"
-_IN_UTF8 = "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"
 
 
 def find_jar() -> Path | None:
@@ -179,7 +177,7 @@ def _normalise(texts: Sequence[str]) -> dict[str, str]:
         return {}
     java, jar = _installed()
     arguments = ["edu.cmu.meteor.util.Normalizer", "en", "true"]  # True keeps punctuation.
-    command = [java, *_OPTIONS, *_IN_UTF8, "-cp", str(jar), *arguments]
+    command = [*java, "-cp", str(jar), *arguments]
     lines = "".join(f"{text}\n" for text in texts).encode(errors="replace")
     done = subprocess.run(command, input=lines, capture_output=True, timeout=TIMEOUT, check=True)
     answers = done.stdout.splitlines()[-len(texts) :]  # Java's own warnings come first.
@@ -191,15 +189,18 @@ def _scorer_command() -> list[str]:
     # Left to find its table alone, the scorer fails where the path has a space or an accent.
     table = jar.parent / "data" / "paraphrase-en.gz"
     arguments = ["-", "-", "-stdio", "-l", "en", "-lower", "-a", str(table)]
-    return [java, *_OPTIONS, *_IN_UTF8, "-jar", str(jar), *arguments]
+    return [*java, "-jar", str(jar), *arguments]
 
 
-def _installed() -> tuple[str, Path]:
+def _installed() -> tuple[list[str], Path]:
+    """The command that starts Java, and the scorer's jar."""
     java, jar = shutil.which("java"), find_jar()
     if not (java and jar):
         lacking = "its scorer is not installed" if java else "there is no java on the PATH"
         raise FileNotFoundError(f'{lacking}. It needs `pip install ".[meteor]"` and Java.')
-    return java, jar
+    memory = ["-Xmx2G", "-XX:+UseSerialGC"]
+    text = ["-Duser.language=en", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
+    return [java, *memory, *text], jar
 
 
 def _fields(sample: Sample) -> tuple[str, ...]:
