@@ -11,8 +11,9 @@ T = TypeVar("T")
 # Other failures of I/O may pass, so they keep the exit status after which a launcher tries again.
 WRONG_PATH = ("ENOENT", "EEXIST", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ELOOP")
 NOT_ALLOWED = ("EACCES", "EPERM", "EROFS")
-# Control characters, line breaks, overrides of the text's direction, and bytes that are not UTF-8.
-UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters, line breaks, overrides of the text's direction, bytes that are not UTF-8,
+# and the two that XML forbids besides.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class CaperaError(Exception):

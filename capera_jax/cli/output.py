@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import logging
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +13,10 @@ import srt
 from capera_jax import files
 from capera_jax.errors import InputError, refuse_if
 from capera_jax.media import finding
+from capera_jax.media.flight_logs import TELEMETRY
 from capera_jax.report.transcripts import Caption
 
 _FOOTAGE = finding.VIDEO_SUFFIXES | finding.PHOTO_SUFFIXES | finding.RAW_SUFFIXES
-_TELEMETRY = re.compile(
-    r"(?i)\b(gps|home|rtk) ?[(:]|\b(latitude|iso|shutter|fnum|ev|framecnt|srtcnt) ?: ?[-+\d]"
-)
 log = logging.getLogger(__name__)
 
 
@@ -63,7 +60,7 @@ def _is_flight_log(path: Path) -> bool:
     if path.suffix.lower() != ".srt" or not path.is_file():
         return False
     text = path.read_text("utf-8-sig", errors="replace")
-    if _TELEMETRY.search(text):
+    if TELEMETRY.search(text):
         return True
     namesakes = (other for other in path.parent.iterdir() if other.stem == path.stem)
     return any(other.suffix.lower() in _FOOTAGE for other in namesakes) and not _is_prose(text)

@@ -17,7 +17,7 @@ from capera_jax.media import tiff
 from capera_jax.media.containers import MAX_PIXELS, Unreadable, check_resolution
 from capera_jax.media.tones import to_bytes
 
-_FORMATS = ("AVIF", "BMP", "HEIF", "JPEG", "PNG", "TIFF", "WEBP")
+FORMATS = ("AVIF", "BMP", "HEIF", "JPEG", "PNG", "TIFF", "WEBP")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _STREAM_HEAD_BYTES = 16 << 20  # Enough for three frames of 4K.
 
@@ -35,7 +35,7 @@ def open_picture(file: BinaryIO, name: str) -> Image.Image | None:
             return image
         try:
             with warnings.catch_warnings(action="ignore"):  # Of its size, or of broken tags.
-                image = Image.open(file, formats=_FORMATS)
+                image = Image.open(file, formats=FORMATS)
         except UnidentifiedImageError:
             return None
         check_resolution(*image.size)

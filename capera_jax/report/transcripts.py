@@ -5,8 +5,9 @@ import html
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import srt
@@ -24,6 +25,22 @@ class Caption:
     end: float
     caption: str
     logprob: float  # The mean for a token.
+    latitude: float | None = None  # At the middle of the span, where that is known.
+    longitude: float | None = None
+
+
+Row = dict[str, Any]
+PLACE = ("latitude", "longitude")
+
+
+def as_row(caption: Caption) -> Row:
+    """A place that is not known is left out."""
+    return {key: x for key, x in asdict(caption).items() if key not in PLACE or x is not None}
+
+
+def placed(caption: Caption, place: tuple[float, float] | None) -> Caption:
+    latitude, longitude = place or (None, None)
+    return replace(caption, latitude=latitude, longitude=longitude)
 
 
 def clock(seconds: float) -> str:
@@ -38,21 +55,22 @@ def _text(caption: Caption, number: int) -> str:
     return printable(f"{caption.file}{span}: {caption.caption}") + "\n"
 
 
-def _object(caption: Caption) -> str:
-    text = json.dumps(asdict(caption), ensure_ascii=False)
+def as_json(value: Any) -> str:
+    """On one line, and safe for a terminal."""
+    text = json.dumps(value, ensure_ascii=False)
     return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _jsonl(caption: Caption, number: int) -> str:
-    return f"{_object(caption)}\n"
+    return f"{as_json(as_row(caption))}\n"
 
 
 def _json(caption: Caption, number: int) -> str:
-    return f"{'[' if number == 1 else ','}\n{_object(caption)}"
+    return f"{'[' if number == 1 else ','}\n{as_json(as_row(caption))}"
 
 
-def _csv(caption: Caption, number: int) -> str:
-    table = as_csv([asdict(caption)])
+def _csv(caption: Caption, number: int, fields: Callable[[Caption], Row] = as_row) -> str:
+    table = as_csv([fields(caption)])
     return table if number == 1 else table.partition("\n")[2]
 
 
@@ -61,11 +79,16 @@ def not_a_formula(text: str) -> str:
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def _srt(caption: Caption, number: int) -> str:
-    # SubRip has no escapes. A word joiner, which shows as nothing, keeps tags and arrows inert.
-    line = printable(caption.caption)
-    for markup in ("<", "{", "--"):
+def inert(text: str, *markups: str) -> str:
+    """For where there are no escapes. A word joiner shows as nothing, and breaks markup."""
+    line = printable(text)
+    for markup in markups:
         line = line.replace(markup, f"{markup}\N{WORD JOINER}")
+    return line
+
+
+def _srt(caption: Caption, number: int) -> str:
+    line = inert(caption.caption, "<", "{", "--")
     start, end = (timedelta(milliseconds=round(t * 1000)) for t in (caption.start, caption.end))
     return srt.Subtitle(number, start, end, line).to_srt()
 
@@ -89,11 +112,15 @@ FORMATS: dict[str, Callable[[Caption, int], str]] = {
 SUBTITLES = ("srt", "vtt")
 
 
-def transcript(captions: Iterable[Caption], format: str) -> Iterator[str]:
-    """A piece of text for each caption, as it comes. No captions give nothing."""
+def transcript(captions: Iterable[Caption], format: str, places: bool = False) -> Iterator[str]:
+    """A piece of text for each caption, as it comes. No captions give nothing.
+
+    A table's heading comes first, so it must be told whether any caption will have a place.
+    """
+    write = partial(_csv, fields=asdict) if format == "csv" and places else FORMATS[format]
     number = 0
     for number, caption in enumerate(captions, 1):
-        yield FORMATS[format](caption, number)
+        yield write(caption, number)
     if number and format == "json":
         yield "\n]\n"
 

@@ -1,6 +1,7 @@
 """Captions files and arrays with a trained model."""
 
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -19,7 +20,8 @@ from capera_jax.annotations.segments import Segments, SegmentsFile, Span, window
 from capera_jax.decoding.predictor import Said
 from capera_jax.errors import InputError, MediaError, damage_last, own_errors, refuse_if
 from capera_jax.events.learned import Stretch
-from capera_jax.report.transcripts import Caption
+from capera_jax.media.whereabouts import Whereabouts, whereabouts
+from capera_jax.report.transcripts import Caption, placed
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import Overrides
 from capera_jax.runs.config_files import DEFAULT_MODEL
@@ -68,6 +70,16 @@ class Request:
     window: float
     listed: SegmentsFile | None
     auto: bool  # Whether its events are to be found.
+
+    def placed(self, caption: Caption) -> Caption:
+        if self.array is not None:
+            return caption
+        return placed(caption, _whereabouts(self).place(caption.start, caption.end))
+
+
+@functools.lru_cache(1)  # Files come one after another, and a log may have a fix for each frame.
+def _whereabouts(request: Request) -> Whereabouts:
+    return whereabouts(request.path)
 
 
 @dataclass(frozen=True)
@@ -123,10 +135,9 @@ class Captioner:
             described = self._describe(self._requests(paths, window, segments, fps), 1)
             for request, results in itertools.groupby(described, lambda pair: pair[0]):
                 captions = (_or_raise(result)[0] for _, result in results)
+                merged = captions if request.listed or request.auto else merge_repeats(captions)
                 try:
-                    yield from (
-                        captions if request.listed or request.auto else merge_repeats(captions)
-                    )
+                    yield from map(request.placed, merged)
                 except MediaError as error:
                     if not on_error:
                         raise
@@ -151,7 +162,8 @@ class Captioner:
         refuse_if(not whole or count < 1, f"count must be 1 or more, not {count!r}.")
         refuse_if(count > MOST_BEAMS, f"count is {count:,}, and the limit is {MOST_BEAMS:,}.")
         requests = self._requests(paths, window, segments, fps)
-        return [_or_raise(result) for _, result in self._describe(requests, int(count))]
+        described = self._describe(requests, int(count))
+        return [[*map(request.placed, _or_raise(result))] for request, result in described]
 
     @own_errors()
     def features(
@@ -257,10 +269,10 @@ class Captioner:
                     yield request, window
                     continue
                 said, (start, end) = next(ranked), window.span
-                place = str(request.path), round(start, 3), round(end, 3)
+                where = str(request.path), round(start, 3), round(end, 3)
                 yield (
                     request,
-                    [Caption(*place, *one) for one in ([BLANK] if window.blank else said)],
+                    [Caption(*where, *one) for one in ([BLANK] if window.blank else said)],
                 )
 
 

@@ -1,0 +1,158 @@
+"""Where and when a file was filmed: from its flight log, its subtitle track or its tags."""
+
+import contextlib
+import logging
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import av
+from av.container import InputContainer
+from av.stream import Discard
+from PIL import ExifTags, Image
+
+from capera_jax.errors import printable
+from capera_jax.media import flight_logs, photos
+from capera_jax.media.containers import Unreadable, open_video
+from capera_jax.media.finding import PHOTO_SUFFIXES, VIDEO_SUFFIXES
+from capera_jax.media.flight_logs import Cue
+from capera_jax.media.tracks import Fix, Place, Track, place_at
+
+MOST_LOG_BYTES = 500_000_000  # An hour at 120 frames a second has half as many.
+GPS = ExifTags.GPS
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Whereabouts:
+    track: Track = ()  # A photo's has one fix.
+    filmed: datetime | None = None
+    source: str = ""  # What the track was read from.
+    _warned: bool = field(default=False, compare=False)
+
+    def place(self, start: float, end: float) -> Place | None:
+        """At the middle of a span."""
+        found = place_at(self.track, (start + end) / 2)
+        if self.track and not found and not self._warned:
+            log.warning("%s has no fix for some of the footage, which gets no place.", self.source)
+            self._warned = True
+        return found
+
+
+def log_beside(video: Path) -> Path | None:
+    if video.suffix.lower() not in VIDEO_SUFFIXES:
+        return None
+    logs = map(video.with_suffix, (".SRT", ".srt", ".Srt"))
+    return next(filter(Path.is_file, logs), None)
+
+
+def whereabouts(path: Path) -> Whereabouts:
+    """What is unknown is left out. If a log or a tag is to blame, one warning says why."""
+    if not path.is_file():
+        return Whereabouts()
+    if path.suffix.lower() in PHOTO_SUFFIXES:
+        return _of_photo(path)
+    beside, complaints = log_beside(path), []
+    inside, filmed = _inside(path)
+    for origin in filter(None, (beside, path)):
+        source = printable(origin) if origin is beside else f"The log in {printable(path)}"
+        try:
+            cues = _read_log(origin) if origin is beside else inside
+            if cues is not None:
+                filmed = flight_logs.start_of(cues) or filmed
+                return Whereabouts(flight_logs.track_of(cues), filmed, source)
+        except Unreadable as error:
+            complaints.append(f"{source} {error}, so the video gets no place.")
+    if complaints:
+        log.warning("%s", complaints[0])
+    return Whereabouts(filmed=filmed)
+
+
+def _read_log(path: Path) -> list[Cue] | None:
+    """None if it holds ordinary subtitles."""
+    from bs4 import UnicodeDammit  # Slow to import.
+
+    try:
+        if path.stat().st_size > MOST_LOG_BYTES:
+            raise Unreadable(f"is over the limit of {MOST_LOG_BYTES // 10**6} MB")
+        content = path.read_bytes()
+    except OSError as error:
+        raise Unreadable(f"cannot be read ({error.strerror})") from None
+    text = UnicodeDammit(content or b" ", user_encodings=["utf-8", "latin-1"]).unicode_markup or ""
+    cues = flight_logs.cues_of("\n".join(text.splitlines()))
+    return cues if not cues or _is_log(cues) else None
+
+
+def _is_log(cues: list[Cue]) -> bool:
+    return any(flight_logs.TELEMETRY.search(cue.text) for cue in cues)
+
+
+def _inside(video: Path) -> tuple[list[Cue] | None, datetime | None]:
+    """A subtitle track that is a log, and the container's date. Reading frames tells of damage."""
+    cues, created = None, None
+    with contextlib.suppress(Unreadable, av.FFmpegError, OSError), video.open("rb") as file:
+        container, footage = open_video(file)
+        with container:
+            with contextlib.suppress(ValueError):
+                created = datetime.fromisoformat(container.metadata.get("creation_time", ""))
+            cues = next(filter(_is_log, _subtitle_tracks(container, footage)), None)
+    return cues, created
+
+
+def _subtitle_tracks(container: InputContainer, footage: av.VideoStream) -> list[list[Cue]]:
+    tracks: dict[int, list[Cue]] = {stream.index: [] for stream in container.streams.subtitles}
+    if not tracks:
+        return []
+    origin = float((footage.start_time or 0) * (footage.time_base or 0))
+    for stream in container.streams:
+        if stream.index not in tracks:
+            stream.discard = Discard.all  # Or the whole file would be read.
+    for packet in container.demux(list(container.streams.subtitles)):
+        if packet.pts is not None and packet.time_base:
+            text = bytes(packet)[
+                2 if packet.stream.name == "mov_text" else 0 :
+            ]  # After its length.
+            time = float(packet.pts * packet.time_base) - origin
+            tracks[packet.stream.index].append(Cue(time, text.decode("latin-1")))
+    return list(tracks.values())
+
+
+def _of_photo(path: Path) -> Whereabouts:
+    name, filmed = printable(path), None
+    try:
+        with (
+            photos.decoding(),
+            warnings.catch_warnings(action="ignore"),
+            Image.open(path, formats=photos.FORMATS) as image,
+        ):
+            exif = image.getexif()
+            gps, details = exif.get_ifd(ExifTags.IFD.GPSInfo), exif.get_ifd(ExifTags.IFD.Exif)
+    except Unreadable:
+        return Whereabouts()
+    with contextlib.suppress(ValueError, TypeError):
+        taken = details.get(ExifTags.Base.DateTimeOriginal, "")
+        filmed = datetime.strptime(taken[:19], "%Y:%m:%d %H:%M:%S")
+    if GPS.GPSLatitude not in gps and GPS.GPSLongitude not in gps:
+        return Whereabouts(filmed=filmed)
+    place = Place(
+        _degrees(gps, GPS.GPSLatitude, GPS.GPSLatitudeRef, {"N": 1, "S": -1}),
+        _degrees(gps, GPS.GPSLongitude, GPS.GPSLongitudeRef, {"E": 1, "W": -1}),
+    )
+    if place.is_real and gps.get(GPS.GPSStatus) != "V":  # "Void".
+        return Whereabouts([Fix(0, place)], filmed, name)
+    log.warning("%s has GPS tags that are incomplete or hold no fix, so it gets no place.", name)
+    return Whereabouts(filmed=filmed)
+
+
+def _degrees(gps: Mapping[int, Any], tag: int, side_tag: int, signs: Mapping[str, int]) -> float:
+    """NaN unless the tags give both the angle and the side of the globe."""
+    try:
+        degrees, minutes, seconds = map(float, gps[tag])
+        sign = signs[gps[side_tag].strip("\0 ").upper()]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return math.nan
+    return round(sign * (degrees + minutes / 60 + seconds / 3600), 7)
