@@ -25,6 +25,9 @@ ENVIRONMENTS = {
     "cuts": ".venv-peers",
     "dense": ".venv-peers",
     "warm_start": ".venv",
+    "indexing": ".venv",
+    "large_card": ".venv",
+    "large_search": ".venv",
 }
 
 

@@ -1,4 +1,4 @@
-"""The time and memory of a whole `train` command, in a process of its own."""
+"""The time and memory of a whole command, in a process of its own."""
 
 import os
 import subprocess
@@ -11,10 +11,14 @@ from benchmarks.timing import peak_memory_gb
 
 
 def train(config: str, fields: dict[str, Any], workdir: Path) -> dict[str, float]:
-    command = [sys.executable, "-m", "capera_jax.main", f"--config={config}"]
-    flags = [f"--workdir={workdir}", *(f"--config.{name}={x}" for name, x in fields.items())]
+    flags = (f"--config.{name}={value}" for name, value in fields.items())
+    return capera("train", f"--config={config}", f"--workdir={workdir}", *flags)
+
+
+def capera(*arguments: str | Path) -> dict[str, float]:
+    command = [sys.executable, "-m", "capera_jax.main", *arguments]
     start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command + flags, stdout=sys.stderr).pid, 0)
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
     if status:
-        sys.exit(f"Training failed: {os.waitstatus_to_exitcode(status)}")
+        sys.exit(f"`{arguments[0]}` failed: {os.waitstatus_to_exitcode(status)}")
     return {"seconds": time.perf_counter() - start, "peak_memory_gb": peak_memory_gb(usage)}

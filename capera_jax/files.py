@@ -97,6 +97,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             partial.unlink()
 
 
+def partials(folder: Path, deep: bool = False) -> list[Path]:
+    """What `replacing` is writing there, or was when its process was killed."""
+    return list((folder.rglob if deep else folder.glob)(f".{'[0-9a-f]' * 32}.partial"))
+
+
 def _sync(file: IO[bytes]) -> None:
     """Some disks say only now that they are full."""
     file.flush()

@@ -17,14 +17,14 @@ BEAT_SECONDS = 10.0
 log = logging.getLogger(__name__)
 
 
-def lock(folder: Path) -> contextlib.AbstractContextManager[None]:
-    busy = InputError(f"Another run is using {folder}. Wait for it, or choose another --workdir.")
+def lock(folder: Path, flag: str = "--workdir") -> contextlib.AbstractContextManager[None]:
+    busy = InputError(f"Another run is using {folder}. Wait for it, or choose another {flag}.")
     path = folder / ".lock"
-    return _lease(path, busy) if files.in_bucket(folder) else _file_lock(path, busy)
+    return _lease(path, busy) if files.in_bucket(folder) else _file_lock(path, busy, flag)
 
 
 @contextlib.contextmanager
-def _file_lock(path: Path, busy: InputError) -> Iterator[None]:
+def _file_lock(path: Path, busy: InputError, flag: str) -> Iterator[None]:
     """The system frees it, however this process ends."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,7 +33,7 @@ def _file_lock(path: Path, busy: InputError) -> Iterator[None]:
         raise busy from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise InputError(
-            f"Cannot write to {path.parent}: {error.strerror}. Choose another --workdir."
+            f"Cannot write to {path.parent}: {error.strerror}. Choose another {flag}."
         ) from error
     with held:
         yield

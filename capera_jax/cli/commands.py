@@ -97,6 +97,7 @@ def caption(
     """
     from capera_jax.cli import compilation
     from capera_jax.cli.output import Tally, check_target, write
+    from capera_jax.media.whereabouts import whereabouts
     from capera_jax.runs.config_files import DEFAULT_MODEL, names_config
     from capera_jax.runs.workdir import Workdir
     from capera_jax.settings import check_window
@@ -129,11 +130,67 @@ def caption(
     tally = Tally(len(found))
     said = captioner.stream(found, window=window, segments=segments or None, on_error=tally.report)
     rows = tally.count(said)
-    texts = _page(rows, model, overrides) if format == "html" else transcript(rows, format)
+    places = format == "csv" and any(whereabouts(path).track for path in found)
+    texts = _page(rows, model, overrides) if format == "html" else transcript(rows, format, places)
     write(texts, target, overwrite, tally)
     if tally.failed:
         return SOME_FAILED if tally.captions else InputError.exit_status
     return 0
+
+
+def index(
+    paths: Sequence[str] = (),
+    *,
+    output: str,
+    model: str | None = None,
+    captions: bool = True,
+    places: bool | None = None,
+    embedder: str | None = None,
+    overrides: Overrides = None,
+) -> int:
+    """Builds or updates a catalogue of footage, with its page, its table and its maps.
+    > capera index /media/card --output=flights
+    """
+    from capera_jax.catalogue import indexing
+
+    _refuse_urls("index", *paths, output)
+    refuse_if(
+        not captions and (model or set(overrides or ()) - {"cache_dir"}),
+        "With --nocaptions no captioner runs, so there is no use for --model or its fields.",
+    )
+    summary = indexing.index(
+        [Path(path).expanduser() for path in paths],
+        Path(output).expanduser(),
+        indexing.Options(model, dict(overrides or {}), captions, places, embedder),
+        before_loading=lambda: _keep_compiled(overrides),
+    )
+    print(summary)
+    if summary.unreadable:
+        return SOME_FAILED if summary.sound else InputError.exit_status
+    return 0
+
+
+def search(
+    queries: Sequence[str],
+    index: str,
+    top: int = 10,
+    format: str = "text",
+    embedder: str | None = None,
+) -> None:
+    """Finds the moments in a catalogue that best match each query.
+    > capera search --index=flights "smoke over a forest"
+    """
+    from capera_jax.catalogue import searching
+
+    _refuse_urls("search", index)
+    refuse_if(
+        format not in ("text", "jsonl"), f"`search` has no format {format!r}. Use text or jsonl."
+    )
+    _keep_compiled(None)
+    for query, hits in searching.search(Path(index).expanduser(), queries, top, embedder):
+        print(
+            searching.as_jsonl(query, hits) if format == "jsonl" else searching.as_text(query, hits)
+        )
 
 
 def score(
@@ -194,7 +251,6 @@ def augment(references: Sequence[str], output: str, model: str = "") -> None:
     """From each clip's first caption, makes four more. --model is a Llama-style chat model.
     > capera augment --references=captions.csv --output=clips/metadata.jsonl
     """
-    from capera_jax.cli import compilation
     from capera_jax.runs import augmentation
     from capera_jax.settings import Settings
 
@@ -202,7 +258,7 @@ def augment(references: Sequence[str], output: str, model: str = "") -> None:
     refuse_if(len(references) > 1, "`augment` takes one --references. Run it for each.")
     target = Path(output).expanduser()
     refuse_if(target.exists(), f"{target} exists. Choose another --output.")
-    compilation.keep_for_config({}, None)
+    _keep_compiled(None)
     writer, cache_dir = model or augmentation.WRITER, files.location(Settings().cache_dir)
     print(augmentation.augment(Path(references[0]), target, writer, cache_dir))
 
@@ -251,9 +307,19 @@ def plan(config: str, devices: int, overrides: Overrides = None) -> None:
 
 COMMANDS: dict[str, Callable[..., int | None]] = {
     command.__name__: command
-    for command in (train, prepare, evaluate, caption, score, compare, augment, export, sweep, plan)
+    for command in (
+        *(train, prepare, evaluate, caption, index, search),
+        *(score, compare, augment, export, sweep, plan),
+    )
 }
 ON_MANY_HOSTS = ("train", "prepare", "evaluate", "sweep")
+
+
+def _keep_compiled(overrides: Overrides) -> None:
+    """For a command that has no config."""
+    from capera_jax.cli import compilation
+
+    compilation.keep_for_config({}, overrides)
 
 
 def _workdir(config: str, workdir: str) -> Path:

@@ -27,12 +27,17 @@ def define() -> flags.FlagValues:
     flags.DEFINE_string("output", None, "The file or folder to write.", ours)
     flags.DEFINE_boolean("overwrite", None, "Replace --output if it exists.", ours)
     flags.DEFINE_string(
-        "format", None, "text or json; for caption also jsonl, srt, vtt, csv or html.", ours
+        "format", None, "text, json or jsonl; for caption also srt, vtt, csv or html.", ours
     )
     flags.DEFINE_float(
         "window", None, "Seconds for each caption; 0 is a whole file.", flag_values=ours
     )
     flags.DEFINE_string("segments", None, "auto finds the events; or a JSON file of them.", ours)
+    flags.DEFINE_boolean("captions", None, "--nocaptions indexes for search alone.", ours)
+    flags.DEFINE_boolean("places", None, "--noplaces keeps them off the page and the CSV.", ours)
+    flags.DEFINE_string("embedder", None, "The hub id or folder of a catalogue's SigLIP.", ours)
+    flags.DEFINE_string("index", None, "The folder that `index` wrote.", ours)
+    flags.DEFINE_integer("top", None, "How many moments for each query.", 1, 10_000, ours)
     flags.DEFINE_multi_string("predictions", None, "A file of captions to score", ours)
     flags.DEFINE_multi_string("references", None, "A file of true captions", ours)
     flags.DEFINE_string("protocol", None, "corpus, activitynet or paragraph.", ours)
@@ -66,7 +71,7 @@ def parse(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
 
 def _check_repeats(ours: flags.FlagValues) -> None:
     """The last wins, as scripts expect. But a flag that names a file reads as if it added one."""
-    for name in ("config", "model", "output", "per_clip", "segments", "split"):
+    for name in ("config", "index", "model", "output", "per_clip", "segments", "split"):
         if ours[name].present > 1:
             log.warning("--%s is given more than once; only %s counts.", name, ours[name].value)
 

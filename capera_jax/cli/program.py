@@ -18,7 +18,7 @@ from capera_jax.cli.commands import COMMANDS, ON_MANY_HOSTS
 from capera_jax.errors import CaperaError, InputError, Terminated, own_errors
 
 HOST_FLAGS = ("coordinator", "num_processes", "process_id")
-SPELLINGS = {"paths": "PATH...", "overrides": "--config.FIELD"}
+SPELLINGS = {"paths": "PATH...", "queries": "QUERY...", "overrides": "--config.FIELD"}
 log = logging.getLogger(__name__)
 
 
@@ -63,12 +63,12 @@ def check_flags(name: str, given: Mapping[str, Any]) -> None:
 
 def dispatch(arguments: Sequence[str]) -> int:
     words, given = flags.parse(arguments)
-    name, *paths = words or ["train"]
+    name, *rest = words or ["train"]
     if name not in COMMANDS:
         close = difflib.get_close_matches(name, COMMANDS, n=1) or COMMANDS
         raise InputError(f"There is no command {name!r}. Did you mean {' or '.join(close)}?")
-    if paths:
-        given["paths"] = paths
+    if rest:
+        given["queries" if "queries" in takes(COMMANDS[name]) else "paths"] = rest
     address = [given.pop(flag, None) for flag in HOST_FLAGS if name in ON_MANY_HOSTS]
     check_flags(name, given)
     with contextlib.ExitStack() as stack:

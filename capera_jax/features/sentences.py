@@ -29,7 +29,7 @@ def embed(
     tower = FrozenBackbone(module, load, partial(_cache_key, spec, dtype, cache_dir))
     cache = Cache.of(cache_dir, "features", tower, 4 * module.output, tower.identity())
 
-    tokens = siglip.tokenize(spec.weights, texts, module.length)
+    tokens = siglip.TextTokenizer(spec.weights, module.length)(texts)
     distinct, places = np.unique(tokens, axis=0, return_inverse=True)
     groups = np.split(distinct, range(SENTENCES_IN_AN_ENTRY, len(distinct), SENTENCES_IN_AN_ENTRY))
     names = [files.digest(rows.tolist()) for rows in groups]

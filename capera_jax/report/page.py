@@ -1,9 +1,10 @@
-"""Fills a template. In HTML every value is escaped, so users' text stays text."""
+"""Fills a template. In HTML and KML every value is escaped, so users' text stays text."""
 
 import base64
 import html
 import io
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import jinja2
@@ -33,20 +34,35 @@ def plain(text: str) -> str:
     return re.sub(r"([\\`*\[\]|~]|\b_|_\b)", r"\\\1", line)  # Within a word, _ is no markup.
 
 
-def data_uri(image: Image.Image, format: str, **options: Any) -> str:
+def encoded(image: Image.Image, format: str, **options: Any) -> bytes:
     file = io.BytesIO()
     image.save(file, format, **options)
-    return f"data:image/{format};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return file.getvalue()
+
+
+def inline(picture: bytes, format: str) -> str:
+    return f"data:image/{format};base64,{base64.b64encode(picture).decode()}"
+
+
+def data_uri(image: Image.Image, format: str, **options: Any) -> str:
+    return inline(encoded(image, format, **options), format)
 
 
 def render(template: str, **values: Any) -> str:
+    return "".join(pieces(template, **values))
+
+
+def pieces(template: str, **values: Any) -> Iterator[str]:
+    """The page bit by bit, so that a long one is never held whole."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
-        autoescape=template.endswith(".html"),
+        autoescape=template.endswith((".html", ".kml")),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(clock=clock, score=score, counted=counted, plain=plain)
-    page = environment.get_template(template).render(values)
-    return "\n".join(map(printable, page.split("\n")))  # It may go to a terminal.
+    environment.filters.update(
+        clock=clock, score=score, counted=counted, plain=plain, inline=inline
+    )
+    for piece in environment.get_template(template).generate(values):
+        yield "\n".join(map(printable, piece.split("\n")))  # It may go to a terminal.

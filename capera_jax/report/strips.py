@@ -19,12 +19,16 @@ class Strip:
     problem: str = ""
 
 
-def _strip(video: Video, start: float, end: float, count: int) -> Strip:
-    """The frames come squeezed to a square, as for a model, and get their own shape back."""
+def thumbnail(video: Video, time: float) -> Image.Image:
+    """The frame comes squeezed to a square, as for a model, and gets its own shape back."""
     width, height = (max(round(SIDE * side / max(video.sides)), 1) for side in video.sides)
+    [square] = video.frames([time], SIDE, "bicubic")
+    return Image.fromarray(square).resize((width, height))
+
+
+def _strip(video: Video, start: float, end: float, count: int) -> Strip:
     times = clip_times(start, min(end, video.duration), count if video.duration else 1)
-    squares = map(Image.fromarray, video.frames(times, SIDE, "bicubic"))
-    return Strip([data_uri(image.resize((width, height)), "jpeg", quality=70) for image in squares])
+    return Strip([data_uri(thumbnail(video, time), "jpeg", quality=70) for time in times])
 
 
 def strips(

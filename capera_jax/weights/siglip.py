@@ -119,16 +119,27 @@ def text_variables(source: str, model: SiglipText) -> Tree:
     return {"params": params}
 
 
-def tokenize(source: str, texts: Sequence[str], length: int) -> Int[np.ndarray, "texts length"]:
+class TextTokenizer:
     """As it was trained: in lower case, and for the first SigLIP without punctuation."""
-    tokenizer = read_tokenizer(locate(beside(source), TOKENIZER))
-    if is_second_version(source):
-        filler, plain = "<pad>", [text.lower() for text in texts]
-    else:  # The file's own rule misses "/", "<" and ">".
-        punctuation = f"[{re.escape(string.punctuation)}]"
-        filler, plain = "</s>", [re.sub(punctuation, "", text) for text in texts]
-    if (pad := tokenizer.token_to_id(filler)) is None:
-        raise InputError(f"The tokenizer of {source} has no {filler}, so it is not SigLIP's.")
-    tokenizer.enable_truncation(length)
-    tokenizer.enable_padding(pad_id=pad, length=length)
-    return np.array([encoding.ids for encoding in tokenizer.encode_batch_fast(plain)], np.int32)
+
+    def __init__(self, source: str, length: int) -> None:
+        self._tokenizer = read_tokenizer(locate(beside(source), TOKENIZER))
+        self._is_second = is_second_version(source)
+        filler = "<pad>" if self._is_second else "</s>"
+        if (pad := self._tokenizer.token_to_id(filler)) is None:
+            raise InputError(f"The tokenizer of {source} has no {filler}, so it is not SigLIP's.")
+        self._tokenizer.enable_truncation(length)
+        self._tokenizer.enable_padding(pad_id=pad, length=length)
+
+    def __call__(self, texts: Sequence[str]) -> Int[np.ndarray, "texts length"]:
+        encodings = self._tokenizer.encode_batch_fast([*map(self._plain, texts)])
+        return np.array([encoding.ids for encoding in encodings], np.int32)
+
+    def cuts_short(self, text: str) -> bool:
+        return bool(self._tokenizer.encode(self._plain(text)).overflowing)
+
+    def _plain(self, text: str) -> str:
+        if self._is_second:
+            return text.lower()
+        # The file's own rule misses "/", "<" and ">".
+        return re.sub(f"[{re.escape(string.punctuation)}]", "", text)

@@ -54,14 +54,14 @@ def test_a_photo_has_the_embedding_that_the_processor_and_image_tower_give(peer,
 
 
 def test_the_text_tower_matches(peer):
-    tokens = siglip.tokenize(HUB, TEXTS, 64)
+    tokens = siglip.TextTokenizer(HUB, 64)(TEXTS)
     assert_close(our_embeddings(HUB, tokens), peer.text_model(torch.tensor(tokens)).pooler_output)
 
 
 def assert_same_tokens(texts):
     tokenizer = transformers.SiglipTokenizer.from_pretrained(HUB)
     theirs = tokenizer(texts, padding="max_length", truncation=True, max_length=64).input_ids
-    np.testing.assert_array_equal(siglip.tokenize(HUB, texts, 64), theirs)
+    np.testing.assert_array_equal(siglip.TextTokenizer(HUB, 64)(texts), theirs)
 
 
 def test_awkward_texts_get_the_same_tokens():
@@ -89,7 +89,7 @@ def test_siglip_2_has_its_own_resizing_and_tokens(tmp_path):
 
     tokenizer = transformers.Siglip2Tokenizer.from_pretrained(SECOND)
     tokens = tokenizer(TEXTS, padding="max_length", truncation=True, max_length=64).input_ids
-    np.testing.assert_array_equal(siglip.tokenize(SECOND, TEXTS, 64), tokens)
+    np.testing.assert_array_equal(siglip.TextTokenizer(SECOND, 64)(TEXTS), tokens)
     theirs = peer.text_model(torch.tensor(tokens)).pooler_output
     assert_close(our_embeddings(SECOND, np.array(tokens)), theirs)
 

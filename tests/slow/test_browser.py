@@ -2,29 +2,14 @@
 
 import html
 import json
-import os
 import re
-import shutil
 import subprocess
-
-import pytest
 
 from capera_jax.report.flight import flight_page
 from capera_jax.report.transcripts import Caption
+from tests.chromium import CHROMIUM, FLAGS, needs_chromium
 from tests.report.test_pages import MARKUP, clip_report, dnc_report, flight_video
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-FLAGS = [
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-    *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-]
 SCREENS = [(340, "dark"), (1200, "light")]
 # The pages may run no script, so one that holds them in frames measures them.
 MEASURE = """<script>onload = () => document.body.textContent = JSON.stringify(
@@ -37,7 +22,7 @@ MEASURE = """<script>onload = () => document.body.textContent = JSON.stringify(
   })))</script>"""
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
+@needs_chromium
 def test_pages_fit_the_screen_and_show_their_pictures_and_text(tmp_path):
     text, video = f"{MARKUP} {'long' * 40}", flight_video(tmp_path / "flight.mp4")
     history = [{"step": n, "loss": 9 / n, "val_cider": n} for n in range(1, 31)]
@@ -55,7 +40,7 @@ def test_pages_fit_the_screen_and_show_their_pictures_and_text(tmp_path):
     holder = tmp_path / "holder.html"
     holder.write_text(f'<!DOCTYPE html><meta charset="utf-8">{MEASURE}{frames}', encoding="utf-8")
 
-    command = [CHROMIUM, *FLAGS, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
+    command = [CHROMIUM, *FLAGS, "--headless", f"--user-data-dir={tmp_path}/data", "--dump-dom"]
     done = subprocess.run(
         [*command, holder.as_uri()], capture_output=True, encoding="utf-8", timeout=180, check=True
     )

@@ -1,0 +1,104 @@
+"""A query of 100,000 moments, with the real text tower; and the page of 5,000 in Chromium.
+
+The catalogues are made up: random vectors, UAVIC's captions, and its photos as thumbnails.
+"""
+
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from playwright.sync_api import sync_playwright
+
+from benchmarks.data import DATA
+from benchmarks.timing import peak_memory_gb, seconds
+from capera_jax.catalogue import outputs, store
+from capera_jax.catalogue.embedder import DEFAULT, Embedder
+from capera_jax.catalogue.ranking import Ranker, unit
+from capera_jax.catalogue.records import File, Moment
+from capera_jax.media.tracks import Place
+from capera_jax.media.video import Video
+from capera_jax.report.page import encoded
+from capera_jax.report.strips import thumbnail
+from tests.chromium import CHROMIUM, FLAGS
+
+IN_A_FLIGHT, FRAMES, WIDTH, QUERIES = 50, 4, 768, 30
+TYPED = ["r", "ro", "road", "road cars", "road", ""]
+# Until the frame after the keystroke has been drawn.
+KEYSTROKE = """async (text) => {
+  const began = performance.now(), filter = document.querySelector("#filter");
+  filter.value = text;
+  filter.dispatchEvent(new Event("input"));
+  await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  return (performance.now() - began) / 1000;
+}"""
+
+
+def samples() -> tuple[list[str], list[bytes]]:
+    rows = [*map(json.loads, (DATA / "uavic/metadata.jsonl").read_text().splitlines())]
+    pictures = []
+    for row in rows[:200]:
+        with Video(DATA / "uavic" / row["file_name"]) as photo:
+            pictures.append(encoded(thumbnail(photo, 0).resize((256, 144)), "webp", quality=60))
+    return [caption for row in rows for caption in row["captions"]], pictures
+
+
+def fill(catalogue: store.Store, count: int, captions: list[str], pictures: list[bytes]) -> None:
+    rng = np.random.default_rng(0)
+    for flight in range(count // IN_A_FLIGHT):
+        path = rng.normal(0, 1e-4, (12 * IN_A_FLIGHT, 2)).cumsum(axis=0) + np.array([52, 4])
+        track, moments = [Place(*pair) for pair in path.round(6).tolist()], []
+        for start in range(0, len(track), 12):
+            frames = unit(rng.standard_normal((FRAMES, WIDTH), np.float32))
+            said = start, start + 12, captions[rng.integers(len(captions))], -1.0
+            # Bytes past its end make each picture another to the browser.
+            picture = pictures[rng.integers(len(pictures))] + rng.bytes(4)
+            moments.append(Moment(*said, picture, frames, unit(frames.sum(0)), track[start + 6]))
+        file = File(Path(f"/card/DJI_{flight:04}.MP4"), "", "", "", "made up", "", len(track))
+        catalogue.put(file, track, moments)
+
+
+def search(catalogue: store.Store, queries: list[str]) -> dict[str, float]:
+    embedder = Embedder(DEFAULT)
+    embedder.text("a first query, which loads the tower")
+    began = time.perf_counter()
+    ranker = Ranker(catalogue)
+    opening = time.perf_counter() - began
+    whole = [seconds(lambda q=q: ranker.best(q, embedder.text(q), 10)) for q in queries]
+    return {
+        "open_seconds": opening,
+        "query_seconds": statistics.median(whole),
+        "slowest_query_seconds": max(whole),
+        "text_tower_seconds": statistics.median(
+            seconds(lambda q=q: embedder.text(q)) for q in queries
+        ),
+        "peak_memory_gb": peak_memory_gb(),
+    }
+
+
+def browse(path: Path) -> dict[str, float]:
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page()
+        loading = seconds(lambda: page.goto(path.as_uri()))
+        keystrokes = [page.evaluate(KEYSTROKE, text) for text in TYPED * 3]
+    return {
+        "page_mb": path.stat().st_size / 1e6,
+        "page_load_seconds": loading,
+        "keystroke_seconds": statistics.median(keystrokes),
+        "slowest_keystroke_seconds": max(keystrokes),
+    }
+
+
+def run() -> dict[str, float]:
+    captions, pictures = samples()
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        with store.opened(Path(small), create=True) as catalogue:
+            fill(catalogue, 5000, captions, pictures)
+            outputs.write(catalogue, Path(small))
+        figures = browse(Path(small, outputs.PAGE))
+        with store.opened(Path(large), create=True) as catalogue:
+            fill(catalogue, 100_000, captions, pictures)
+            figures |= search(catalogue, captions[:: len(captions) // QUERIES])
+        return figures | {"catalogue_gb": Path(large, store.NAME).stat().st_size / 1e9}

@@ -1,0 +1,60 @@
+"""Recall on MSR-VTT: `python -m benchmarks.retrieval SPLIT FOLDER [FLAGS OF INDEX]`.
+
+FOLDER keeps the catalogue. Test is asked each clip's 1k-A sentence, and val every second caption.
+A clip's rank is that of its best moment. On val, each setting of the ranking is also varied.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.command import capera
+from benchmarks.data import DATA
+from capera_jax.catalogue import ranking, store
+from capera_jax.catalogue.embedder import Embedder
+
+CLIPS = DATA / "msrvtt"
+TOP = 100  # Moments, which are enough for ten clips.
+VARIED = {"WORD_WEIGHT": (0, 0.01, 0.02, 0.03, 0.05), "GIST_WEIGHT": (0, 1, 2, 4, 100)}
+
+
+def questions(split: str) -> list[tuple[str, str]]:
+    """Each clip's file, and a sentence about it."""
+    if split == "test":
+        lines = (CLIPS / "queries.tsv").read_text().splitlines()
+        return [tuple(line.split("\t")) for line in lines]
+    rows = map(json.loads, (CLIPS / "metadata.jsonl").read_text().splitlines())
+    return [(r["file_name"], c) for r in rows if r["split"] == split for c in r["captions"][::2]]
+
+
+def recall(ranker: ranking.Ranker, asked: list[tuple[str, str]], vectors: list) -> dict[str, float]:
+    ranks = []
+    for (file, query), vector in zip(asked, vectors, strict=True):
+        clips = list(dict.fromkeys(hit.path.name for hit in ranker.best(query, vector, TOP)))
+        ranks.append([*clips, *[""] * TOP, Path(file).name].index(Path(file).name) + 1)
+    return {f"R@{k}": round(100 * float(np.mean(np.array(ranks) <= k)), 1) for k in (1, 5, 10)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("split", choices=("val", "test"))
+    parser.add_argument("folder", type=Path)
+    given, flags = parser.parse_known_args()
+    print(json.dumps(capera("index", CLIPS / given.split, f"--output={given.folder}", *flags)))
+    asked = questions(given.split)
+    with store.opened(given.folder) as catalogue:
+        embedder, ranker = Embedder.of(catalogue, None), ranking.Ranker(catalogue)
+        vectors = [embedder.text(query) for _, query in asked]
+        counts = {"queries": len(asked), "moments": catalogue.count_moments()}
+        print(json.dumps(counts | recall(ranker, asked, vectors)), flush=True)
+        for name, values in VARIED.items() if given.split == "val" else ():
+            for value in values:
+                with mock.patch.object(ranking, name, value):
+                    print(json.dumps({name: value} | recall(ranker, asked, vectors)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

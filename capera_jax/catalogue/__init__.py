@@ -1,0 +1,1 @@
+"""The index of a folder of footage, and its search."""

@@ -1,0 +1,79 @@
+"""SigLIP, which puts a catalogue's frames and the queries in one space."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from capera_jax.catalogue.ranking import unit
+from capera_jax.catalogue.store import Store
+from capera_jax.errors import printable, refuse_if
+from capera_jax.features.frozen import FrozenBackbone
+from capera_jax.media.video import Frame
+from capera_jax.weights import backbones, siglip
+from capera_jax.weights.backbones import BackboneSpec
+from capera_jax.weights.tensors import checkpoint_digest
+
+DEFAULT = "google/siglip2-base-patch16-224"
+
+
+class Embedder:
+    """Each tower is loaded when it is first used."""
+
+    def __init__(self, weights: str) -> None:
+        path = Path(weights).expanduser()
+        self.weights = str(path.absolute()) if path.exists() else weights
+        self.digest = checkpoint_digest(self.weights)
+        spec = BackboneSpec("siglip", self.weights, frames=1)
+        spec = replace(spec, sizes=backbones.stated_sizes(spec.name, spec.weights))
+        # Also on an accelerator, since one catalogue may be made and searched on several machines.
+        module = backbones.make_backbone(spec, jnp.float32)
+        self.size = module.image_size
+        self.resample = backbones.stated_resample(spec.name, spec.weights) or module.resample
+        self._eyes = FrozenBackbone(module, partial(backbones.load_variables, spec), dict)
+        self._text_tower = siglip.text_tower(self.weights, jnp.float32)
+        self._read = jax.jit(self._text_tower.apply)
+
+    @classmethod
+    def of(cls, store: Store, weights: str | None) -> Self:
+        """The one that made the catalogue. `weights` may choose a new one's, or say where it is."""
+        stored = store.setting("embedder", {})
+        embedder = cls(weights or stored.get("weights", DEFAULT))
+        refuse_if(
+            store.count_moments() and embedder.digest != stored["digest"],
+            f"{embedder.weights} is not the SigLIP that made this catalogue, which was "
+            f"{stored.get('weights')}. Say where that lies with --embedder, or start a new one.",
+        )
+        return embedder
+
+    def record_in(self, store: Store) -> None:
+        store.remember("embedder", {"weights": self.weights, "digest": self.digest})
+
+    def frames(self, frames: Iterable[Frame]) -> Float[np.ndarray, "frames width"]:
+        """One at a time: a moment has few, and one shape needs one compilation."""
+        return unit(np.concatenate(list(self._eyes((frame[None] for frame in frames), most=1))))
+
+    def check(self, query: str) -> None:
+        refuse_if(
+            self._tokenizer.cuts_short(printable(query)),
+            f"The query {query[:40]!r}... is over the limit of {self._text_tower.length} tokens. "
+            "Say it in fewer words.",
+        )
+
+    def text(self, query: str) -> Float[np.ndarray, " width"]:
+        tokens = self._tokenizer([printable(query)])
+        return unit(np.asarray(self._read(self._text_variables, tokens)).ravel())
+
+    @cached_property
+    def _tokenizer(self) -> siglip.TextTokenizer:
+        return siglip.TextTokenizer(self.weights, self._text_tower.length)
+
+    @cached_property
+    def _text_variables(self) -> dict:
+        return jax.device_put(siglip.text_variables(self.weights, self._text_tower))

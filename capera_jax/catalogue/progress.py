@@ -1,0 +1,79 @@
+"""How much of the footage is done, and how long the rest will take."""
+
+import contextlib
+import logging
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import av
+from tqdm import tqdm
+
+from capera_jax.errors import printable
+from capera_jax.media.containers import Unreadable, open_video
+from capera_jax.media.finding import PHOTO_SUFFIXES
+from capera_jax.report.page import clock
+
+EACH_FILE = 5.0  # Beginning a file, or all of a photo, is as much work as so many seconds of video.
+log = logging.getLogger(__name__)
+
+
+class Progress(contextlib.AbstractContextManager):
+    """A bar on a terminal, and otherwise a line for each file."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._lengths = {path: _stated_length(path) for path in paths}
+        self._footage, self._footage_done, self._files_done = sum(self._lengths.values()), 0.0, 0
+        self._work, self._work_done = self._footage + EACH_FILE * len(paths), 0.0
+        self._began = time.monotonic()
+        shown = paths and sys.stderr.isatty()
+        self._bar = tqdm(
+            total=self._work, bar_format="{bar:20} {desc}", leave=False, disable=not shown
+        )
+        self._show(0)
+
+    def __exit__(self, *exception: object) -> None:
+        self._bar.close()
+
+    def begin(self) -> None:
+        """Loading the models says nothing of the pace."""
+        self._began = time.monotonic()
+
+    def reached(self, path: Path, seconds: float) -> None:
+        self._show(min(seconds, self._lengths[path]))
+
+    def finished(self, path: Path, watched: bool) -> None:
+        """A file that was only moved, or is bad, says nothing of the pace either."""
+        work = self._lengths[path] + EACH_FILE
+        self._footage_done += self._lengths[path]
+        self._files_done += 1
+        if watched:
+            self._work_done += work
+        else:
+            self._work -= work
+        text = self._show(0)
+        if watched and self._bar.disable:
+            log.info("%s: %s", printable(path.name), text)
+
+    def _show(self, seconds_in_hand: float) -> str:
+        footage, done = self._footage_done + seconds_in_hand, self._work_done + seconds_in_hand
+        text = f"{self._files_done:,} of {len(self._lengths):,} files"
+        if self._footage:
+            text += f", {clock(round(footage))} of {clock(round(self._footage))} of footage"
+        if done:
+            left = (time.monotonic() - self._began) * max(self._work - done, 0) / done
+            text += f", about {clock(round(left))} left"
+        self._bar.n, self._bar.total = min(done, self._work), max(self._work, 1)
+        self._bar.set_description_str(text)
+        return text
+
+
+def _stated_length(path: Path) -> float:
+    """By the header, which is good enough for an estimate."""
+    if path.suffix.lower() not in PHOTO_SUFFIXES and path.is_file():
+        with contextlib.suppress(Unreadable, OSError), path.open("rb") as file:
+            container, _ = open_video(file)
+            with container:
+                return max(container.duration or 0, 0) / av.time_base
+    return 0.0

@@ -1,0 +1,42 @@
+"""Which model captions a catalogue, told without loading it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from capera_jax import files
+from capera_jax.runs.config_files import DEFAULT_MODEL
+
+NO_EFFECT = ("cache_dir", "mesh.", "decode.batch_size")  # On what a caption says.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A catalogue keeps its own, so that a run without flags does not undo the last one's work."""
+
+    model: str | None = None
+    state: str = ""  # Of the model's folder or file when it was last named.
+    overrides: Mapping[str, str] = field(default_factory=dict)
+
+    def updated(self, model: str | None, overrides: Mapping[str, str]) -> Self:
+        """Naming a model begins afresh. Otherwise the overrides add to the earlier ones."""
+        if model is None:
+            return type(self)(self.model, self.state, {**self.overrides, **overrides})
+        path = files.location(model)
+        if not path.exists():  # The name of a packaged config.
+            return type(self)(model, "", overrides)
+        return type(self)(str(path), _state(path), overrides)
+
+    @property
+    def digest(self) -> str:
+        """It follows the model's content, so that moving the model costs nothing."""
+        fields = {name: x for name, x in self.overrides.items() if not name.startswith(NO_EFFECT)}
+        return files.digest([self.state or self.model or DEFAULT_MODEL.stem, fields])
+
+
+def _state(model: Path) -> str:
+    """An export's config.json has its files' checksums. A run that goes on gains checkpoints."""
+    record = model / "config.json" if model.is_dir() else model
+    steps = [sorted(files.names(folder)) for folder in sorted(model.glob("checkpoints/*"))]
+    return files.digest([record.is_file() and files.file_digest(record), steps])

@@ -1,0 +1,320 @@
+"""The `index` and `search` commands, on toy models with random weights."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from unittest import mock
+
+import numpy as np
+import pytest
+import srt
+
+from capera_jax import files, locks
+from capera_jax.catalogue import progress, store
+from capera_jax.catalogue.embedder import Embedder
+from capera_jax.catalogue.watching import Watcher
+from capera_jax.media.video import Video
+from tests.cards import (
+    everything_in,
+    features,
+    film,
+    flight_log,
+    northward,
+    table,
+    toy_flags,
+    write_card,
+)
+from tests.commands import ROOT, capera, refused, succeed
+
+FIRST, SECOND, PHOTO = "DCIM/100/DJI_0001.MP4", "DCIM/101/DJI_0001.MP4", "DCIM/101/DJI_0002.JPG"
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    return toy_flags(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory, toy):
+    """A card and its catalogue, with captions. No test changes them."""
+    home = tmp_path_factory.mktemp("made")
+    card = write_card(home / "card")
+    before = everything_in(card), [path.stat().st_mtime_ns for path in (card, *card.rglob("*"))]
+    result = succeed("index", card, f"--output={home / 'out'}", *toy[0], *toy[1])
+    assert before == (everything_in(card), [p.stat().st_mtime_ns for p in (card, *card.rglob("*"))])
+    return card, home / "out", result
+
+
+@pytest.fixture
+def card(tmp_path):
+    return write_card(tmp_path / "card")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def index(card, out, toy):
+    """Indexes for search alone, and tells which files the models were given."""
+
+    def run(*paths, status=0, flags=("--nocaptions",)):
+        with mock.patch.object(Watcher, "watch", autospec=True, side_effect=Watcher.watch) as spy:
+            result = capera("index", *(paths or [card]), f"--output={out}", *toy[0], *flags)
+        assert result.status == status, result.err
+        result.watched = [os.path.relpath(call.args[1], card) for call in spy.call_args_list]
+        return result
+
+    return run
+
+
+def listed(out, card):
+    return [os.path.relpath(row["file"], card) for row in table(out)]
+
+
+def found(out, *arguments):
+    lines = succeed("search", f"--index={out}", "--format=jsonl", *arguments).out.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def test_the_catalogue_has_the_rows_that_caption_gives_with_their_places(made, toy):
+    card, out, _ = made
+    said = succeed("caption", card, "--format=json", toy[0][1], *toy[1])
+    rows = json.loads(said.out)
+    assert [
+        (row["start"], row["end"], row.get("latitude"), row.get("longitude")) for row in rows
+    ] == [
+        (0, 2, 52.0001, 4.0),
+        (2, 4, 52.0003, 4.0),
+        (0, 2, None, None),
+        (0, 0, -33.86, 151.21),
+    ]
+    assert "latitude" not in rows[2]
+    points = [point["properties"] for point in features(out, "Point")]
+    assert points == [pytest.approx(rows[number], abs=1e-4) for number in (0, 1, 3)]
+    [line] = features(out, "LineString")
+    assert line["geometry"]["coordinates"] == [[east, north] for north, east in northward(4)]
+    assert listed(out, card) == [FIRST, FIRST, SECOND, PHOTO]
+    subtitles = (out / "subtitles/100/DJI_0001.captions.srt").read_text()
+    assert [cue.end.seconds for cue in srt.parse(subtitles)] == [2, 4]
+
+
+def test_captions_table_has_place_columns_only_if_a_file_has_a_place(made, toy):
+    def lines(*names):
+        paths = [made[0] / name for name in names]
+        return succeed("caption", *paths, "--format=csv", toy[0][1], *toy[1]).out.splitlines()
+
+    assert lines(SECOND)[0] == "file,start,end,caption,logprob"
+    heading, unplaced, placed = lines(SECOND, PHOTO)
+    assert heading.endswith(",logprob,latitude,longitude")
+    assert unplaced.endswith(",,") and placed.endswith(",-33.86,151.21")
+
+
+def test_progress_tells_of_footage_done_and_time_left(made):
+    assert "1 of 3 files, 0:04 of 0:06 of footage, about " in made[2].err
+    assert made[2].out.startswith("Files: 3 indexed. ") and "has 4 moments" in made[2].out
+
+
+def test_time_left_follows_the_pace_of_what_was_watched(card, warnings):
+    warnings.set_level("INFO", "capera_jax")
+    paths = [card / name for name in (PHOTO, FIRST, SECOND)]
+    with mock.patch("time.monotonic", return_value=0) as clock, progress.Progress(paths) as shown:
+        shown.finished(paths[0], watched=False)
+        clock.return_value = 10 * (4 + progress.EACH_FILE)
+        shown.finished(paths[1], watched=True)
+    assert warnings.messages[0].endswith("2 of 3 files, 0:04 of 0:06 of footage, about 1:10 left")
+
+
+def test_a_second_run_changes_nothing_and_does_not_import_jax(made):
+    card, out, _ = made
+    before = everything_in(out)
+    script = "import sys; from capera_jax.main import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "index", card, f"--output={out}"]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert "3 unchanged" in said and "jax" not in said.split()
+    assert everything_in(out) == before
+
+
+def test_the_rest_is_made_again_from_the_database_without_the_card(index, card, out):
+    index()
+    before = everything_in(out)
+    shutil.rmtree(card)
+    for name in ("index.html", "captions.csv", "captions.geojson", "captions.kml"):
+        (out / name).unlink()
+    succeed("index", f"--output={out}")
+    assert everything_in(out) == before
+
+
+def test_only_new_and_changed_files_are_watched(index, card, out):
+    assert index().watched == [FIRST, SECOND, PHOTO]
+    film(card / SECOND, "green", "red", "blue")
+    film(card / "new.mp4", "green")
+    os.utime(card / FIRST, (0, 0))
+    shutil.copy(card / PHOTO, card / "copy.jpg")
+    result = index()
+    assert result.watched == [SECOND, "new.mp4"] and "1 unchanged, 2 recognised" in result.out
+    assert listed(out, card) == [FIRST] * 2 + [SECOND] * 3 + [PHOTO, "copy.jpg", "new.mp4"]
+
+
+def test_moved_and_deleted_files_are_noticed_without_a_model(index, card, out):
+    index()
+    (card / FIRST).rename(card / "moved.mp4")
+    (card / PHOTO).unlink()
+    result = index()
+    assert not result.watched and "1 unchanged, 1 moved, 1 removed" in result.out
+    assert listed(out, card) == [SECOND, "moved.mp4", "moved.mp4"]
+    assert not features(out, "Point")  # Its log stayed behind.
+    assert {row["file"] for row in found(out, "red")} == {row["file"] for row in table(out)}
+
+
+def test_a_card_at_another_place_is_the_same_card(index, card, out):
+    index()
+    elsewhere = card.rename(card.with_name("elsewhere"))
+    assert not index(elsewhere).watched
+    assert listed(out, elsewhere) == [FIRST, FIRST, SECOND, PHOTO]
+
+
+def test_a_log_that_comes_later_gives_places_without_a_model(index, card, out):
+    index()
+    (card / SECOND).with_suffix(".SRT").write_text(flight_log(northward(2, 10.0, 20.0)))
+    assert not index().watched and table(out)[2]["latitude"] == "10.0001"
+
+
+def test_a_card_that_is_not_plugged_in_keeps_its_entries(index, card, out, tmp_path):
+    index()
+    other = film(tmp_path / "other/a.mp4", "green").parent
+    shutil.rmtree(card / "DCIM")
+    assert "no video or photo" in index(status=2).err
+    assert "passed over" in index(card, other).err
+    card.rmdir()
+    assert "No such file" in index(card, other, status=2).err
+    index(other)
+    assert len(table(out)) == 5
+
+
+def test_a_bad_file_is_named_each_time_and_read_once(index, card, out):
+    (card / "cut.mp4").write_bytes((card / FIRST).read_bytes()[:600])
+    (card / "gone.mp4").symlink_to("nowhere")
+    os.mkfifo(card / "pipe.mp4")
+    first, second = index(status=3), index(status=3)
+    for result in (first, second):
+        assert "cut.mp4: cut off" in result.err and "gone.mp4: No such file" in result.err
+        assert "pipe.mp4: not an ordinary file" in result.err and "3 unreadable" in result.out
+    assert not second.watched and len(table(out)) == 4
+    assert "1 file could not be read" in (out / "index.html").read_text()
+    film(card / "cut.mp4", "green")
+    assert index(card / "cut.mp4").watched == ["cut.mp4"]
+
+
+def test_a_file_that_changes_while_it_is_read_is_left_for_the_next_run(index, card, out):
+    def frames(*arguments, original=Embedder.frames):
+        os.utime(card / FIRST, (1, 1))
+        return original(*arguments)
+
+    with mock.patch.object(Embedder, "frames", frames):
+        assert "changed or vanished" in index(status=3).err
+    assert index().watched == [FIRST]
+
+
+def test_captions_are_added_later_kept_by_nocaptions_and_follow_the_model(index, card, out, toy):
+    index(card / SECOND)
+    assert [(row["caption"], row["logprob"]) for row in table(out)] == [("", "")]
+    assert index(card / SECOND, flags=toy[1]).watched == [SECOND]
+    [captioned] = table(out)
+    assert captioned["caption"] and index().watched == [FIRST, PHOTO]
+    assert table(out)[2] == captioned
+    assert index(card / PHOTO, card / SECOND, flags=()).watched == [PHOTO]  # By the same model.
+    assert index(card / SECOND, flags=["--config.decode.max_length=2"]).watched == [SECOND]
+    assert float(table(out)[2]["logprob"]) != float(captioned["logprob"])
+    assert "not a workdir" in index(flags=["--model=nowhere"], status=2).err
+    assert not index(card / SECOND, flags=()).watched
+
+
+def test_an_export_captions_a_catalogue_wherever_it_lies(index, card, toy, tmp_path):
+    succeed("export", "--model=smolvlm", f"--output={tmp_path / 'a'}", toy[0][1], *toy[1])
+    assert index(card / PHOTO, flags=[f"--model={tmp_path / 'a'}"]).watched
+    moved = (tmp_path / "a").rename(tmp_path / "b")
+    assert not index(card / PHOTO, flags=[f"--model={moved}"]).watched
+    assert index(flags=()).watched == [FIRST, SECOND]
+
+
+def test_what_is_not_ours_is_never_written_to(index, card, out):
+    assert "among the footage" in refused("index", card, f"--output={card / 'DCIM/out'}")
+    out.mkdir()
+    (out / "index.html").write_text("mine")
+    assert "index.html would be replaced" in index(status=2).err
+    (out / "index.html").rename(out / "notes.txt")
+    with closing(sqlite3.connect(out / store.NAME)) as database:
+        database.execute("CREATE TABLE mine (x)")
+    before = (out / store.NAME).read_bytes()
+    assert "not a catalogue of ours" in index(status=2).err
+    assert (out / store.NAME).read_bytes() == before and not (card / "DCIM/out").exists()
+
+
+def test_a_second_run_at_once_is_refused_but_a_search_is_not(index, out):
+    index()
+    with locks.lock(out):
+        assert "Another run is using" in index(status=2).err
+        assert found(out, "red")
+
+
+def test_a_damaged_or_newer_catalogue_is_refused_and_left_alone(index, out):
+    index()
+    with closing(sqlite3.connect(out / store.NAME)) as database:
+        database.execute("PRAGMA user_version = 2")
+    assert "newer capera_jax" in index(status=2).err
+    (out / store.NAME).write_bytes((out / store.NAME).read_bytes()[:5000])
+    assert "is damaged" in index(status=2).err and "is damaged" in refused(
+        "search", f"--index={out}", "a"
+    )
+    assert (out / store.NAME).stat().st_size == 5000
+
+
+def test_a_full_disk_stops_the_run_and_keeps_what_was_done(index, card, out):
+    def connect(*arguments, original=sqlite3.connect):
+        database = original(*arguments)
+        database.execute("PRAGMA max_page_count = 1")  # Which means no more than it has.
+        return database
+
+    index(card / PHOTO)
+    film(card / "long.mp4", *["red", "blue"] * 20)
+    with mock.patch("sqlite3.connect", connect):
+        assert "catalogue.sqlite is full" in index(status=4).err
+    assert PHOTO not in index().watched and len(table(out)) == 44
+
+
+def test_search_ranks_by_the_embeddings_and_gives_a_caption_row(made):
+    card, out, _ = made
+    rows = found(out, "--top=2", "red", "blue")
+    assert [(row["query"], row["rank"]) for row in rows] == [
+        (q, n) for q in ("red", "blue") for n in (1, 2)
+    ]
+    assert rows[0]["score"] >= rows[1]["score"]
+    [photo] = [row for row in found(out, "red") if row["file"] == str(card / PHOTO)]
+    assert photo.items() > features(out, "Point")[-1]["properties"].items()
+    with store.opened(out) as catalogue, Video(card / PHOTO) as video:
+        embedder = Embedder.of(catalogue, None)
+        [seen] = embedder.frames(video.frames([0], embedder.size, embedder.resample))
+    assert photo["score"] == pytest.approx(np.dot(seen, embedder.text("red")), abs=2e-3)
+    text = succeed("search", f"--index={out}", "red").out
+    assert text.startswith("red\n  1. ") and f"{card / PHOTO} at -33.86000, 151.21000: " in text
+
+
+def test_search_explains_what_it_cannot_do(made, toy, tmp_path):
+    index = f"--index={made[1]}"
+    assert "needs QUERY" in refused("search", index)
+    assert "query is empty" in refused("search", index, " ")
+    assert "over the limit of 4 tokens" in refused("search", index, "red", "a b c d e f")
+    assert "holds no catalogue" in refused("search", f"--index={tmp_path}", "red")
+    assert not files.names(tmp_path)
+    moved = shutil.copytree(toy[0][0].partition("=")[2], tmp_path / "siglip")
+    assert found(made[1], f"--embedder={moved}", "red") == found(made[1], "red")
+    with (moved / "model.safetensors").open("r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(bytes(4))
+    assert "not the SigLIP that made" in refused("search", index, f"--embedder={moved}", "red")

@@ -1,0 +1,99 @@
+"""The table, the maps and the subtitles, as other programs read them."""
+
+import html
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from capera_jax import files
+from capera_jax.media.tracks import Place
+from capera_jax.report.maps import draw
+from tests.cards import everything_in, features, northward, table
+from tests.catalogues import AWKWARD, enter, filling, moment
+from tests.commands import succeed
+
+KML = "{http://www.opengis.net/kml/2.2}"
+NAME = "<i>&\x1b" + os.fsdecode(b"\xff") + ".mp4"
+
+
+@pytest.fixture
+def out(tmp_path):
+    track = northward(4, -33.8612, 151.2134)
+    moments = [moment(n, n + 1, text, place=track[n]) for n, text in enumerate(AWKWARD)]
+    with filling(tmp_path / "out") as catalogue:
+        enter(catalogue, Path("/card", NAME), moments, track)
+        enter(
+            catalogue, Path("/card/hover.mp4"), [moment(0, 1, "\0\uffff", place=(1, 2))], [(1, 2)]
+        )
+    return tmp_path / "out"
+
+
+@pytest.mark.skipif(not shutil.which("ogrinfo"), reason="GDAL is not installed")
+@pytest.mark.parametrize("name", ["captions.geojson", "captions.kml"])
+def test_gdal_reads_each_point_and_line(out, name):
+    done = subprocess.run(["ogrinfo", "-ro", "-al", out / name], capture_output=True, check=True)
+    said = done.stdout.decode(errors="replace")
+    assert not done.stderr and said.count("POINT (") == 5 and said.count("LINESTRING (") == 2
+    assert "POINT (151.2134 -33.8612)" in said and "LINESTRING (2 1,2 1)" in said
+    assert all(f"= {text}\n" in said for text in AWKWARD)
+
+
+def test_captions_and_names_stay_text(out):
+    assert [row["caption"] for row in table(out)[:4]] == [f"'{AWKWARD[0]}", *AWKWARD[1:]]
+    assert table(out)[0]["latitude"] == "-33.8612"
+    assert [point["properties"]["caption"] for point in features(out, "Point")[:4]] == AWKWARD
+    assert features(out, "Point")[0]["properties"]["file"] == f"/card/{NAME}"
+    marks = ElementTree.parse(out / "captions.kml").findall(f".//{KML}Placemark")
+    names = [mark.findtext(f"{KML}name") for mark in marks]
+    assert [name.replace("\N{WORD JOINER}", "") for name in names[:4]] == AWKWARD
+    assert not re.search("<[a-z/]", "".join(names))
+    description = marks[0].findtext(f"{KML}description")
+    assert "<" not in description and html.unescape(description).startswith("<i>&\\x1b\\udcff.mp4")
+
+
+def test_places_are_left_out_of_all_but_the_database_until_asked_for_again(out):
+    before = everything_in(out)
+    assert (
+        "catalogue.sqlite still has them" in succeed("index", f"--output={out}", "--noplaces").err
+    )
+    succeed("index", f"--output={out}")
+    sent = everything_in(out)
+    del sent["catalogue.sqlite"], before["catalogue.sqlite"]
+    assert before.keys() - sent.keys() == {"captions.geojson", "captions.kml"}
+    assert not re.search(rb"33\.86|151\.21|latitude|<svg", b"".join(sent.values()))
+    succeed("index", f"--output={out}", "--places")
+    assert everything_in(out).items() >= before.items()
+
+
+def test_each_video_has_subtitles_of_its_own_and_only_ours_are_removed(tmp_path):
+    names = ["a/x.mp4", "a/X.mov", "b/x.mp4", f"b/{'long' * 62}.mp4", "c/d/x.mp4"]
+    with filling(tmp_path) as catalogue:
+        for name in names:
+            enter(catalogue, Path("/card", name), [moment(0, 1, name)])
+    folder = tmp_path / "subtitles"
+    assert sorted(text.split()[-1].decode() for text in everything_in(folder).values()) == sorted(
+        names
+    )
+    (folder / "b/mine.srt").write_text("mine")
+    with filling(tmp_path) as catalogue:
+        catalogue.remove([Path("/card", name) for name in names[3:]])
+    assert files.names(folder / "b") == {"mine.srt", "x.captions.srt"}
+    assert files.names(folder) == {"a", "b"}
+
+
+def test_a_map_is_to_scale_with_north_up():
+    corner, north, east = Place(60, 179.999), Place(60.001, 179.999), Place(60, -179.999)
+    drawn = draw([corner, north], [None, east])
+    (x, y), above, beside = *drawn.line, drawn.marks[2]
+    assert (above[0], beside[1]) == (x, y)
+    assert y - above[1] == pytest.approx(beside[0] - x, abs=0.2)  # Both are 111 metres away.
+    assert (drawn.ruler_label, drawn.ruler) == (
+        "20 m",
+        pytest.approx((beside[0] - x) * 20 / 111.2, 0.01),
+    )
+    assert draw([], [None]) is None
