@@ -152,12 +152,14 @@ def index(
     > capera index /media/card --output=flights
     """
     from capera_jax.catalogue import indexing
+    from capera_jax.cli import allocation
 
     _refuse_urls("index", *paths, output)
     refuse_if(
         not captions and (model or set(overrides or ()) - {"cache_dir"}),
         "With --nocaptions no captioner runs, so there is no use for --model or its fields.",
     )
+    allocation.reuse_large_buffers()
     summary = indexing.index(
         [Path(path).expanduser() for path in paths],
         Path(output).expanduser(),

@@ -90,7 +90,11 @@ class Part(nn.Module):
         self, x: Float[Array, "*batch inputs"], matrix: Shaped[Array, "outputs inputs"]
     ) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)
-        product = widening("ri,oi->ro", rows, from_bits(matrix).astype(self.dtype))
+        matrix = from_bits(matrix).astype(self.dtype)
+        if len(rows) == 1:  # In this form a CPU widens the matrix as it reads it, and not before.
+            product = widening("ri,io->ro", rows, matrix.T)
+        else:
+            product = widening("ri,oi->ro", rows, matrix)
         return product.reshape(*x.shape[:-1], -1)
 
     def normalise(self, x: Tokens, scale: Shaped[Array, " width"]) -> Tokens:

@@ -21,13 +21,15 @@ class Continuing(nn.Module):
         """The first `n` tokens are the same for all events, and are computed once."""
         positions = real.cumsum(axis=1) - 1
         visible = jnp.tri(real.shape[1], dtype=bool) & real[:, None]
-        _, common = self.llama(x[:1, :n], positions[:1, :n], visible[:1, :n, :n])
-        common = common.repeat(len(x), axis=2)
-        _, own = self.llama(x[:, n:], positions[:, n:], visible[:, n:], common)
+        if len(x) == 1:  # With nothing to share, the weights are read once.
+            _, past = self.llama(x, positions, visible)
+        else:
+            _, common = self.llama(x[:1, :n], positions[:1, :n], visible[:1, :n, :n])
+            common = common.repeat(len(x), axis=2)
+            _, own = self.llama(x[:, n:], positions[:, n:], visible[:, n:], common)
+            past = jnp.concatenate([common, own], axis=-2)
         none, room = (0, 0), (0, beams * length)
-        stored = jnp.pad(
-            jnp.concatenate([common, own], axis=-2), (none, none, none, none, room, none)
-        )
+        stored = jnp.pad(past, (none, none, none, none, room, none))
         seen = jnp.pad(real, (none, room))[:, None].repeat(beams, axis=1)
         return SearchState((stored, jnp.int32(real.shape[1]), real.sum(axis=1)), seen)
 

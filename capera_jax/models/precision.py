@@ -1,6 +1,7 @@
 """Multiplying and storing bfloat16 in the forms that XLA runs at its full rate."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -48,3 +49,9 @@ def as_bits(x: Float[Array, "..."]) -> Shaped[Array, "..."]:
 
 def from_bits(x: Shaped[Array, "..."]) -> Float[Array, "..."]:
     return jax.lax.bitcast_convert_type(x, jnp.bfloat16) if x.dtype == jnp.uint16 else x
+
+
+def cpu_multiplies_bfloat16() -> bool:
+    """Without instructions for it, bfloat16 is slower than float32. Only Linux tells."""
+    processors = Path("/proc/cpuinfo")
+    return processors.exists() and "bf16" in processors.read_text()

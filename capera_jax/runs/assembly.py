@@ -17,6 +17,7 @@ from capera_jax.events.learned import Finder
 from capera_jax.families.family import Family
 from capera_jax.families.parts import Provenance
 from capera_jax.models.array_types import FROZEN, Variables, without_frozen
+from capera_jax.models.precision import cpu_multiplies_bfloat16
 from capera_jax.runs.config import Overrides, check_limits, dotted, overridden, read_settings
 from capera_jax.runs.config_files import names_config
 from capera_jax.runs.preparation import with_weights
@@ -97,7 +98,10 @@ class Assembly:
 
     @classmethod
     def _untrained(cls, config: str | Path, overrides: Overrides) -> Self:
-        settings = read_settings(config, PLAIN_MESH | dict(overrides or {}) | UNTRAINED)
+        overrides = PLAIN_MESH | dict(overrides or {}) | UNTRAINED
+        settings = read_settings(config, overrides)
+        if settings.dtype == "bfloat16" and not ("dtype" in overrides or cpu_multiplies_bfloat16()):
+            settings = overridden(settings, {"dtype": "auto"})
         unresolved = families.choose(settings)
         name = Path(config).stem
         refuse_if(

@@ -81,6 +81,16 @@ def test_with_no_model_named_it_captions_untrained_and_writes_nothing(toy, tmp_p
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.mp4", "smolvlm_500m"]
 
 
+@pytest.mark.parametrize(
+    ("capable", "given", "used"),
+    [(True, {}, "bfloat16"), (False, {}, "auto"), (False, {"dtype": "bfloat16"}, "bfloat16")],
+)
+def test_untrained_it_shuns_bfloat16_on_a_cpu_that_lacks_it(toy, capable, given, used):
+    fields = {name: value for name, value in toy.items() if name != "dtype"}
+    with mock.patch("capera_jax.runs.assembly.cpu_multiplies_bfloat16", return_value=capable):
+        assert Assembly.open("smolvlm", fields | given).settings.dtype == used
+
+
 def test_only_an_untrained_models_own_instruction_has_its_reply_begun(toy, tuned):
     end = "<end_of_utterance>\nAssistant:"
     assert spelled_prompt("smolvlm", toy).endswith(f"{INSTRUCTION}{end} {OPENING}")
