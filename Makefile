@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The newest JAX needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.13
 BENCHMARKS ?= decoder search encoder metrics compare maxvit dnc siglip vlm input cuts dense warm_start \
-	indexing large_card large_search
+	indexing long_flights large_card large_search
 PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
 # Toy models spend their time compiling, not running, unless a test waits for them to learn.
 TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1

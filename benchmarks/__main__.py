@@ -26,6 +26,7 @@ ENVIRONMENTS = {
     "dense": ".venv-peers",
     "warm_start": ".venv",
     "indexing": ".venv",
+    "long_flights": ".venv",
     "large_card": ".venv",
     "large_search": ".venv",
 }

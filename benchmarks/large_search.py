@@ -17,7 +17,7 @@ from benchmarks.timing import peak_memory_gb, seconds
 from capera_jax.catalogue import outputs, store
 from capera_jax.catalogue.embedder import DEFAULT, Embedder
 from capera_jax.catalogue.ranking import Ranker, unit
-from capera_jax.catalogue.records import File, Moment
+from capera_jax.catalogue.records import Entry, File, Moment
 from capera_jax.media.tracks import Place
 from capera_jax.media.video import Video
 from capera_jax.report.page import encoded
@@ -57,7 +57,7 @@ def fill(catalogue: store.Store, count: int, captions: list[str], pictures: list
             picture = pictures[rng.integers(len(pictures))] + rng.bytes(4)
             moments.append(Moment(*said, picture, frames, unit(frames.sum(0)), track[start + 6]))
         file = File(Path(f"/card/DJI_{flight:04}.MP4"), "", "", "", "made up", "", len(track))
-        catalogue.put(file, track, moments)
+        catalogue.put(Entry(file, moments, track))
 
 
 def search(catalogue: store.Store, queries: list[str]) -> dict[str, float]:

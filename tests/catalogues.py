@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from capera_jax.catalogue import outputs, store
-from capera_jax.catalogue.records import File, Moment
+from capera_jax.catalogue.records import Entry, File, Moment
 from capera_jax.media.tracks import Place
 from capera_jax.report.page import encoded
 
@@ -28,7 +28,7 @@ def moment(start, end, caption="", frames=((1, 0, 0),), place=None):
 
 def enter(catalogue, path, moments, track=()):
     file = File(path, "", "", "", "toy", "", moments[-1].end, "2025-06-01T09:30:00")
-    catalogue.put(file, [Place(*place) for place in track], moments)
+    catalogue.put(Entry(file, moments, [Place(*place) for place in track]))
 
 
 @contextlib.contextmanager

@@ -44,7 +44,12 @@ class Embedder:
     def of(cls, store: Store, weights: str | None) -> Self:
         """The one that made the catalogue. `weights` may choose a new one's, or say where it is."""
         stored = store.setting("embedder", {})
-        embedder = cls(weights or stored.get("weights", DEFAULT))
+        source = weights or stored.get("weights", DEFAULT)
+        refuse_if(
+            Path(source).is_absolute() and not Path(source).exists(),
+            f"There is no SigLIP in {source}. Say where it lies with --embedder.",
+        )
+        embedder = cls(source)
         refuse_if(
             store.count_moments() and embedder.digest != stored["digest"],
             f"{embedder.weights} is not the SigLIP that made this catalogue, which was "

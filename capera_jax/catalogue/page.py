@@ -45,6 +45,7 @@ def page(contents: Contents, folder: Path) -> Iterator[str]:
     script = render("catalogue.js")
     return pieces(
         "catalogue.html",
+        title=_title(contents.root),
         contents=contents,
         sections=_sections(contents),
         tiles=tiles,
@@ -52,6 +53,11 @@ def page(contents: Contents, folder: Path) -> Iterator[str]:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _title(root: Path) -> str:
+    """The card's name. Every camera calls the folder below it DCIM."""
+    return Path(*itertools.takewhile(lambda part: part != "DCIM", root.parts)).name or "Footage"
 
 
 def _sections(contents: Contents) -> list[Section]:

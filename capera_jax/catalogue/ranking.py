@@ -19,7 +19,7 @@ AROUND = 15.0  # Seconds on either side of a moment that count towards its gist.
 GIST_WEIGHT = 2.0  # Beside a frame's 1. One frame alone matches by chance too often.
 WORD_WEIGHT = 0.02  # What a caption with all of the query's words adds to a cosine.
 SHORTLIST = 100  # So many more than are asked for are chosen by gist, and judged frame by frame.
-SAME_SHOT = 0.9  # Moments of one file whose frames have this cosine count once.
+SAME_SHOT = 0.95  # Moments of one file whose frames have this cosine count once.
 
 
 class Hit(NamedTuple):
@@ -73,15 +73,15 @@ class Ranker:
         return said / (total or 1)
 
     def _judged(
-        self, places: list[int], embedding: Vector, bonus: Float[np.ndarray, " moments"]
+        self, rows: list[int], embedding: Vector, bonus: Float[np.ndarray, " moments"]
     ) -> list[Hit]:
         """By their best frames, so that what shows for a few seconds of a long event is found."""
         hits = []
-        for place in places:
-            if found := self._store.moment(int(self._ids[place])):  # A run may have removed it.
+        for row in rows:
+            if found := self._store.moment(int(self._ids[row])):  # A run may have removed it.
                 path, moment = found
                 cosines = unit(moment.frames + GIST_WEIGHT * moment.gist) @ embedding
-                hits.append(Hit(float(cosines.max() + bonus[place]), path, moment))
+                hits.append(Hit(float(cosines.max() + bonus[row]), path, moment))
         return sorted(hits, key=lambda hit: -hit.score)
 
 

@@ -21,6 +21,7 @@ class Recipe:
 
     def updated(self, model: str | None, overrides: Mapping[str, str]) -> Self:
         """Naming a model begins afresh. Otherwise the overrides add to the earlier ones."""
+        overrides = {name: _anchored(name, value) for name, value in overrides.items()}
         if model is None:
             return type(self)(self.model, self.state, {**self.overrides, **overrides})
         path = files.location(model)
@@ -33,6 +34,12 @@ class Recipe:
         """It follows the model's content, so that moving the model costs nothing."""
         fields = {name: x for name, x in self.overrides.items() if not name.startswith(NO_EFFECT)}
         return files.digest([self.state or self.model or DEFAULT_MODEL.stem, fields])
+
+
+def _anchored(name: str, value: str) -> str:
+    """The next run may be in another working directory."""
+    is_path = name == "cache_dir" or (name == "encoder.weights" and Path(value).exists())
+    return str(files.location(value)) if is_path else value
 
 
 def _state(model: Path) -> str:

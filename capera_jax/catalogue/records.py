@@ -1,5 +1,6 @@
 """What a catalogue knows of a file, and of each moment in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,3 +43,12 @@ class Moment:
         span = {"file": str(path), "start": self.start, "end": self.end}
         place = dict(zip(PLACE, self.place, strict=True)) if self.place else {}
         return span | {"caption": self.caption, "logprob": self.logprob} | place
+
+
+@dataclass(frozen=True)
+class Entry:
+    """All that one transaction enters."""
+
+    file: File
+    moments: Sequence[Moment] = ()
+    track: Sequence[Place] = ()

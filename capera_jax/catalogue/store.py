@@ -5,7 +5,7 @@ import errno
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from capera_jax.catalogue.records import File, Moment
+from capera_jax.catalogue.records import Entry, File, Moment
 from capera_jax.errors import CaperaError, InputError, refuse_if
 from capera_jax.media.tracks import Place
 
@@ -28,8 +28,8 @@ _MOMENT = 'start, "end", caption, logprob, latitude, longitude, thumbnail, frame
 
 
 class Store:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+    def __init__(self, database: sqlite3.Connection, path: Path) -> None:
+        self._database, self.path = database, path
 
     def setting(self, name: str, default: Any = None) -> Any:
         row = self._database.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
@@ -80,25 +80,18 @@ class Store:
         count, ids = self._database.execute(query, [quoted, most + 1]).fetchone()
         return np.array(json.loads(ids), int) if count <= most else None
 
-    def put(
-        self,
-        file: File,
-        track: Sequence[Place],
-        moments: Iterable[Moment],
-        instead_of: Sequence[Path] = (),
-    ) -> None:
-        path = os.fsencode(file.path)
-        with self._database as database:
-            self._delete([file.path, *instead_of])
-            self._insert("files", f"{_FILE}, track", path, *astuple(file)[1:], json.dumps(track))
-            for moment in moments:
+    def put(self, entry: Entry, instead_of: Sequence[Path] = ()) -> None:
+        path, *fields = astuple(entry.file)
+        key = os.fsencode(path)
+        with self._database:
+            self._delete([path, *instead_of])
+            self._insert("files", f"{_FILE}, track", key, *fields, json.dumps(entry.track))
+            for moment in entry.moments:
                 said = moment.start, moment.end, moment.caption, moment.logprob
                 seen = moment.thumbnail, moment.frames.astype(VECTOR).tobytes()
                 place = moment.place or (None, None)
-                id = self._insert("moments", f"path, {_MOMENT}", path, *said, *place, *seen)
-                database.execute(
-                    "INSERT INTO gists VALUES (?, ?)", [id, moment.gist.astype(VECTOR).tobytes()]
-                )
+                id = self._insert("moments", f"path, {_MOMENT}", key, *said, *place, *seen)
+                self._insert("gists", "id, gist", id, moment.gist.astype(VECTOR).tobytes())
 
     def remove(self, paths: Sequence[Path]) -> None:
         with self._database:
@@ -146,7 +139,7 @@ def opened(folder: Path, create: bool = False) -> Iterator[Store]:
             if create and not database.execute("PRAGMA page_count").fetchone()[0]:
                 _create(database)
             _check_format(database, path)
-            yield Store(database)
+            yield Store(database, path)
     except sqlite3.DatabaseError as error:
         raise _explained(error, path) from error
 

@@ -152,6 +152,7 @@ def index(
     > capera index /media/card --output=flights
     """
     from capera_jax.catalogue import indexing
+    from capera_jax.catalogue.update import Options
     from capera_jax.cli import allocation
 
     _refuse_urls("index", *paths, output)
@@ -159,11 +160,15 @@ def index(
         not captions and (model or set(overrides or ()) - {"cache_dir"}),
         "With --nocaptions no captioner runs, so there is no use for --model or its fields.",
     )
+    refuse_if(
+        not paths and (model or overrides or embedder),
+        "Without a PATH no model runs, so there is no use for --model, --embedder or fields.",
+    )
     allocation.reuse_large_buffers()
     summary = indexing.index(
         [Path(path).expanduser() for path in paths],
         Path(output).expanduser(),
-        indexing.Options(model, dict(overrides or {}), captions, places, embedder),
+        Options(model, dict(overrides or {}), captions, places, embedder),
         before_loading=lambda: _keep_compiled(overrides),
     )
     print(summary)

@@ -51,6 +51,10 @@ class _Pair(NamedTuple):
     second: float
     form: Form
 
+    def fix(self, latitude_first: bool) -> Fix:
+        numbers = (self.first, self.second) if latitude_first else (self.second, self.first)
+        return Fix(self.time, Place(*numbers))
+
 
 def cues_of(text: str) -> list[Cue]:
     """By their time lines, or in a log without those by the drone's clock."""
@@ -77,9 +81,11 @@ def track_of(cues: Sequence[Cue]) -> list[Fix]:
     if any(later.time < earlier.time for earlier, later in itertools.pairwise(cues)):
         raise Unreadable("has times that run backwards")
     pairs = [pair for pair in map(_pair, cues) if pair and (pair.first or pair.second)]
-    fixes: list[Fix] = []
-    for _, alike in itertools.groupby(pairs, lambda pair: pair.form):
-        fixes += _in_order(list(alike))
+    forms = {pair.form for pair in pairs}
+    order = {form: _latitude_is_first([p for p in pairs if p.form is form]) for form in forms}
+    fixes = [pair.fix(first) for pair in pairs if (first := order[pair.form]) is not None]
+    if pairs and not fixes:
+        raise Unreadable("does not say whether latitude or longitude comes first")
     if real := [fix for fix in fixes if fix.place.is_real]:
         return _without_jumps(real)
     if any(_ANY_POSITION.search(cue.text) for cue in cues):
@@ -97,7 +103,7 @@ def _clock(mark: re.Match[str]) -> datetime | None:
 def _pair(cue: Cue) -> _Pair | None:
     if (latitude := _LATITUDE.search(cue.text)) and (longitude := _LONGITUDE.search(cue.text)):
         return _Pair(cue.time, float(latitude[1]), float(longitude[1]), Form.LABELLED)
-    if triple := _TRIPLE.search(cue.text):
+    if (triple := _TRIPLE.search(cue.text)) and triple[3] != "0":  # With no satellite it is stale.
         first, second, third = triple.groups("")
         return _Pair(cue.time, float(first), float(second), _form(third))
     return None
@@ -109,13 +115,7 @@ def _form(third: str) -> Form:
     return Form.METRES if third.endswith("M") else Form.OTHER
 
 
-def _in_order(pairs: Sequence[_Pair]) -> list[Fix]:
-    if _latitude_is_first(pairs):
-        return [Fix(pair.time, Place(pair.first, pair.second)) for pair in pairs]
-    return [Fix(pair.time, Place(pair.second, pair.first)) for pair in pairs]
-
-
-def _latitude_is_first(pairs: Sequence[_Pair]) -> bool:
+def _latitude_is_first(pairs: Sequence[_Pair]) -> bool | None:
     """Labels say so. Otherwise the numbers may, as no latitude exceeds 90; and then the form."""
     form = pairs[0].form
     if form is Form.LABELLED:
@@ -124,9 +124,7 @@ def _latitude_is_first(pairs: Sequence[_Pair]) -> bool:
     second = statistics.median(abs(pair.second) for pair in pairs)
     if max(first, second) > 90:
         return first < second
-    if form is Form.OTHER:
-        raise Unreadable("does not say whether latitude or longitude comes first")
-    return form is Form.METRES
+    return None if form is Form.OTHER else form is Form.METRES
 
 
 def _without_jumps(fixes: Sequence[Fix]) -> list[Fix]:

@@ -15,8 +15,8 @@ class Place(NamedTuple):
 
     @property
     def is_real(self) -> bool:
-        """Without a fix, cameras write 0, 0."""
-        return abs(self.latitude) <= 90 and abs(self.longitude) <= 180 and any(self)
+        """Without a fix, cameras write zeros."""
+        return abs(self.latitude) <= 90 and abs(self.longitude) <= 180 and all(self)
 
     def offset(self, origin: "Place") -> tuple[float, float]:
         """Metres east and north of `origin`, on a map that is true around it."""

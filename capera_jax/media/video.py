@@ -95,10 +95,10 @@ class Video:
                     shown, pixels = frame, resized(frame)
             yield pixels.copy()
 
-    def check(self) -> None:
+    def check(self, everywhere: bool = False) -> None:
         """Looks for damage: in every frame of a clip, and at a few places in a long video."""
         with self._reading():
-            if self.duration <= _DECODE_ALL_SECONDS:
+            if everywhere or self.duration <= _DECODE_ALL_SECONDS:
                 self._source.decode_all()
             else:
                 for time in np.linspace(0, self.duration, 5):

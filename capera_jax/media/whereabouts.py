@@ -32,6 +32,7 @@ class Whereabouts:
     track: Track = ()  # A photo's has one fix.
     filmed: datetime | None = None
     source: str = ""  # What the track was read from.
+    is_final: bool = True  # Not if the disk failed to give the log, which may pass.
     _warned: bool = field(default=False, compare=False)
 
     def place(self, start: float, end: float) -> Place | None:
@@ -56,7 +57,7 @@ def whereabouts(path: Path) -> Whereabouts:
         return Whereabouts()
     if path.suffix.lower() in PHOTO_SUFFIXES:
         return _of_photo(path)
-    beside, complaints = log_beside(path), []
+    beside, complaints, is_final = log_beside(path), [], True
     inside, filmed = _inside(path)
     for origin in filter(None, (beside, path)):
         source = printable(origin) if origin is beside else f"The log in {printable(path)}"
@@ -66,23 +67,23 @@ def whereabouts(path: Path) -> Whereabouts:
                 filmed = flight_logs.start_of(cues) or filmed
                 return Whereabouts(flight_logs.track_of(cues), filmed, source)
         except Unreadable as error:
-            complaints.append(f"{source} {error}, so the video gets no place.")
+            complaints.append(f"{source} {error}")
+        except OSError as error:
+            complaints.append(f"{source} cannot be read ({error.strerror})")
+            is_final = False
     if complaints:
-        log.warning("%s", complaints[0])
-    return Whereabouts(filmed=filmed)
+        log.warning("%s, so the video gets no place.", complaints[0])
+    return Whereabouts(filmed=filmed, is_final=is_final)
 
 
 def _read_log(path: Path) -> list[Cue] | None:
     """None if it holds ordinary subtitles."""
     from bs4 import UnicodeDammit  # Slow to import.
 
-    try:
-        if path.stat().st_size > MOST_LOG_BYTES:
-            raise Unreadable(f"is over the limit of {MOST_LOG_BYTES // 10**6} MB")
-        content = path.read_bytes()
-    except OSError as error:
-        raise Unreadable(f"cannot be read ({error.strerror})") from None
-    text = UnicodeDammit(content or b" ", user_encodings=["utf-8", "latin-1"]).unicode_markup or ""
+    if path.stat().st_size > MOST_LOG_BYTES:
+        raise Unreadable(f"is over the limit of {MOST_LOG_BYTES // 10**6} MB")
+    content = path.read_bytes() or b" "  # The library complains of nothing at all.
+    text = UnicodeDammit(content, user_encodings=["utf-8", "latin-1"]).unicode_markup or ""
     cues = flight_logs.cues_of("\n".join(text.splitlines()))
     return cues if not cues or _is_log(cues) else None
 
@@ -113,9 +114,8 @@ def _subtitle_tracks(container: InputContainer, footage: av.VideoStream) -> list
             stream.discard = Discard.all  # Or the whole file would be read.
     for packet in container.demux(list(container.streams.subtitles)):
         if packet.pts is not None and packet.time_base:
-            text = bytes(packet)[
-                2 if packet.stream.name == "mov_text" else 0 :
-            ]  # After its length.
+            length_bytes = 2 if packet.stream.name == "mov_text" else 0
+            text = bytes(packet)[length_bytes:]
             time = float(packet.pts * packet.time_base) - origin
             tracks[packet.stream.index].append(Cue(time, text.decode("latin-1")))
     return list(tracks.values())

@@ -1,5 +1,6 @@
 """The `index` and `search` commands, on toy models with random weights."""
 
+import errno
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -17,6 +19,7 @@ from capera_jax import files, locks
 from capera_jax.catalogue import progress, store
 from capera_jax.catalogue.embedder import Embedder
 from capera_jax.catalogue.watching import Watcher
+from capera_jax.errors import MediaError
 from capera_jax.media.video import Video
 from tests.cards import (
     everything_in,
@@ -168,7 +171,7 @@ def test_moved_and_deleted_files_are_noticed_without_a_model(index, card, out):
     result = index()
     assert not result.watched and "1 unchanged, 1 moved, 1 removed" in result.out
     assert listed(out, card) == [SECOND, "moved.mp4", "moved.mp4"]
-    assert not features(out, "Point")  # Its log stayed behind.
+    assert len(features(out, "Point")) == 2 and features(out, "LineString")  # Without its log.
     assert {row["file"] for row in found(out, "red")} == {row["file"] for row in table(out)}
 
 
@@ -183,6 +186,54 @@ def test_a_log_that_comes_later_gives_places_without_a_model(index, card, out):
     index()
     (card / SECOND).with_suffix(".SRT").write_text(flight_log(northward(2, 10.0, 20.0)))
     assert not index().watched and table(out)[2]["latitude"] == "10.0001"
+    (card / SECOND).with_suffix(".SRT").unlink()
+    assert not index().watched and table(out)[2]["latitude"] == ""
+
+
+def test_another_card_at_the_same_mount_point_leaves_a_copy_of_the_catalogue(index, card, out):
+    index()
+    before = (out / store.NAME).read_bytes()
+    shutil.rmtree(card)
+    film(card / FIRST, "green")
+    assert "Most files" in index().err and listed(out, card) == [FIRST]
+    assert [path.read_bytes() for path in out.glob("*.bak")] == [before]
+
+
+def test_a_shells_star_does_not_make_flights_of_logs_and_proxies(index, card):
+    shutil.copy(card / FIRST, (card / FIRST).with_suffix(".LRF"))
+    assert "Files: 1 indexed. " in index(*(card / FIRST).parent.iterdir()).out
+
+
+def failing(name, method):
+    """As a card reader does now and then."""
+
+    original = getattr(Path, method)
+
+    def read(path, *arguments, **options):
+        if path.name == name:
+            raise OSError(errno.EIO, "Input/output error")
+        return original(path, *arguments, **options)
+
+    return mock.patch.object(Path, method, read)
+
+
+def test_a_passing_failure_of_the_disk_costs_nothing(index, card, out, toy):
+    with failing("DJI_0001.SRT", "read_bytes"):
+        assert "cannot be read (Input/output error)" in index(card / FIRST).err
+    assert not index(card / FIRST).watched and len(features(out, "Point")) == 2
+    with failing("DJI_0001.MP4", "open"):
+        assert "Input/output error" in index(card / FIRST, flags=toy[1], status=2).err
+    assert len(table(out)) == 2
+    with mock.patch.object(Embedder, "frames", side_effect=MediaError("Input/output error.")):
+        index(card / SECOND, status=2)
+    assert index().watched == [SECOND, PHOTO]
+
+
+def test_relative_weights_are_found_from_another_directory(index, card, toy, monkeypatch):
+    monkeypatch.chdir(Path(toy[1][0].partition("=")[2]).parent)
+    index(card / PHOTO, flags=["--config.encoder.weights=smolvlm", *toy[1][1:]])
+    monkeypatch.chdir(card)
+    assert index(flags=()).watched == [FIRST, SECOND]
 
 
 def test_a_card_that_is_not_plugged_in_keeps_its_entries(index, card, out, tmp_path):
@@ -197,7 +248,7 @@ def test_a_card_that_is_not_plugged_in_keeps_its_entries(index, card, out, tmp_p
     assert len(table(out)) == 5
 
 
-def test_a_bad_file_is_named_each_time_and_read_once(index, card, out):
+def test_a_bad_file_is_named_each_time_and_loads_no_model(index, card, out):
     (card / "cut.mp4").write_bytes((card / FIRST).read_bytes()[:600])
     (card / "gone.mp4").symlink_to("nowhere")
     os.mkfifo(card / "pipe.mp4")

@@ -88,7 +88,7 @@ def test_a_real_photo_has_its_place_and_date(real_data):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("origin", [(52.0, 4.0), (-20.25, 149.02), (-34.2, -58.8), (0.0, 9.5)])
+@pytest.mark.parametrize("origin", [(52.0, 4.0), (-20.25, 149.02), (-34.2, -58.8), (0.5, 9.5)])
 def test_each_form_puts_latitude_and_longitude_the_right_way_round(read, form, origin):
     assert places(read(flight_log(northward(3, *origin), form))) == northward(3, *origin)
 
@@ -141,16 +141,23 @@ def test_a_stray_fix_is_left_out(read, bad, second):
         ("", "is empty or broken"),
         ("\0" * 4096, "is empty or broken"),
         (flight_log([(0.0, 0.0)] * 3), "has no GPS fix"),
+        (flight_log([(0.0, 4.1)] * 3), "has no GPS fix"),
+        (timed(["GPS(4.1,52.2,0)"]), "has no GPS fix"),
         (timed(["[iso : 100]"]), "records no position"),
         (flight_log(northward(5) + northward(5, 48.0)), "jumps between places"),
         (flight_log(northward(5)) * 2, "has times that run backwards"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_doubtful_log_gives_no_place_and_one_line(read, warnings, text, reason):
     assert read(text).place(0, 2) is None
     [message] = warnings.messages
     assert f"a.SRT {reason}" in message and "\n" not in message
+
+
+def test_one_line_of_unknown_order_costs_only_itself(read):
+    lines = ["GPS(4.0,52.0,17)", "GPS(4.0,52.0001,n/a)", "GPS(4.0,52.0002,17)"]
+    assert places(read(timed(lines))) == northward(3)[::2]
 
 
 def test_ordinary_subtitles_are_not_complained_of(read, warnings):

@@ -55,7 +55,9 @@ def test_it_lists_the_flights_and_shows_captions_and_names_as_text(page):
     expect(page.locator("#f1 header")).to_contain_text("1 Jun 2025, 09:30 · 0:40")
     expect(page.get_by_text("written by a model, and can be wrong")).to_be_visible()
     assert page.locator("script").count() == 1
-    page.wait_for_function("() => document.images[0].naturalWidth === 64")
+    # A lazy picture that was never on the screen would be blank in print.
+    pictures = page.evaluate("[...document.images].map(i => [i.naturalWidth, i.loading])")
+    assert pictures == [[64, "auto"]] * len(CAPTIONS)
 
 
 def test_typing_filters_the_captions_and_dims_the_other_marks(page):
