@@ -62,9 +62,10 @@ def fill(catalogue: store.Store, count: int, captions: list[str], pictures: list
 
 def search(catalogue: store.Store, queries: list[str]) -> dict[str, float]:
     embedder = Embedder(DEFAULT)
-    embedder.text("a first query, which loads the tower")
+    first = embedder.text("a first query, which loads the tower").block_until_ready()
     began = time.perf_counter()
     ranker = Ranker(catalogue)
+    ranker.best("", first, 1)
     opening = time.perf_counter() - began
     whole = [seconds(lambda q=q: ranker.best(q, embedder.text(q), 10)) for q in queries]
     return {
@@ -72,7 +73,7 @@ def search(catalogue: store.Store, queries: list[str]) -> dict[str, float]:
         "query_seconds": statistics.median(whole),
         "slowest_query_seconds": max(whole),
         "text_tower_seconds": statistics.median(
-            seconds(lambda q=q: embedder.text(q)) for q in queries
+            seconds(lambda q=q: embedder.text(q).block_until_ready()) for q in queries
         ),
         "peak_memory_gb": peak_memory_gb(),
     }

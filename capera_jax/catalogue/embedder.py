@@ -9,13 +9,14 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from capera_jax.catalogue.ranking import unit
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import printable, refuse_if
 from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.media.video import Frame
+from capera_jax.models.array_types import Variables
 from capera_jax.weights import backbones, siglip
 from capera_jax.weights.backbones import BackboneSpec
 from capera_jax.weights.tensors import checkpoint_digest
@@ -38,7 +39,7 @@ class Embedder:
         self.resample = backbones.stated_resample(spec.name, spec.weights) or module.resample
         self._eyes = FrozenBackbone(module, partial(backbones.load_variables, spec), dict)
         self._text_tower = siglip.text_tower(self.weights, jnp.float32)
-        self._read = jax.jit(self._text_tower.apply)
+        self._read = jax.jit(self._unit_text)
 
     @classmethod
     def of(cls, store: Store, weights: str | None) -> Self:
@@ -71,14 +72,18 @@ class Embedder:
             "Say it in fewer words.",
         )
 
-    def text(self, query: str) -> Float[np.ndarray, " width"]:
-        tokens = self._tokenizer([printable(query)])
-        return unit(np.asarray(self._read(self._text_variables, tokens)).ravel())
+    def text(self, query: str) -> Float[jax.Array, " width"]:
+        """It returns at once, so that the query's words are looked up while the tower runs."""
+        return self._read(self._text_variables, self._tokenizer([printable(query)]))
+
+    def _unit_text(self, variables: Variables, tokens: Int[jax.Array, "1 length"]) -> jax.Array:
+        embedding = jnp.asarray(self._text_tower.apply(variables, tokens)).ravel()
+        return embedding / jnp.linalg.norm(embedding)
 
     @cached_property
     def _tokenizer(self) -> siglip.TextTokenizer:
         return siglip.TextTokenizer(self.weights, self._text_tower.length)
 
     @cached_property
-    def _text_variables(self) -> dict:
+    def _text_variables(self) -> Variables:
         return jax.device_put(siglip.text_variables(self.weights, self._text_tower))

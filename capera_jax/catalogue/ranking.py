@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -18,6 +19,7 @@ Vector = Float[np.ndarray, " width"]
 AROUND = 15.0  # Seconds on either side of a moment that count towards its gist.
 GIST_WEIGHT = 2.0  # Beside a frame's 1. One frame alone matches by chance too often.
 WORD_WEIGHT = 0.02  # What a caption with all of the query's words adds to a cosine.
+COMMON_WORD = 5000  # A word in more captions, or in over half, tells little and is slow to list.
 SHORTLIST = 100  # So many more than are asked for are chosen by gist, and judged frame by frame.
 SAME_SHOT = 0.95  # Moments of one file whose frames have this cosine count once.
 
@@ -42,17 +44,26 @@ def gists(
         yield unit(unit(own.mean(axis=0)) + unit(all_frames[near].mean(axis=0)))
 
 
+@jax.jit
+def _cosines(
+    query: Float[jax.Array, "1 width"], gists: Float[jax.Array, "moments width"]
+) -> Float[jax.Array, "1 moments"]:
+    """In this form a CPU widens the gists as it reads them, which is 20 times as fast."""
+    return query @ gists.astype(query.dtype).T
+
+
 class Ranker:
     """Holds the gists of the moments that the catalogue had when it was made."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._ids, stored = store.gists()
-        self._gists = stored.astype(np.float32)
+        self._gists = jax.device_put(stored)
 
-    def best(self, query: str, embedding: Vector, top: int) -> list[Hit]:
+    def best(self, query: str, embedding: Vector | jax.Array, top: int) -> list[Hit]:
         bonus = WORD_WEIGHT * self._share_said(query)
-        rough = self._gists @ embedding + bonus
+        embedding = np.asarray(embedding)
+        rough = np.asarray(_cosines(embedding[None], self._gists))[0] + bonus
         count = top + SHORTLIST
         while True:  # Near-duplicates may fill a shortlist.
             shortlist = np.argpartition(-rough, min(count, len(rough)) - 1)[:count]
@@ -65,7 +76,7 @@ class Ranker:
         """Of the query's words, each weighted by its rarity as in BM25."""
         said, total, count = np.zeros(len(self._ids), np.float32), 0.0, len(self._ids)
         for word in dict.fromkeys(re.findall(r"\w+", printable(query).lower())):
-            ids = self._store.saying(word, most=count // 2)  # A more common one tells nothing.
+            ids = self._store.saying(word, most=min(count // 2, COMMON_WORD))
             if ids is not None:
                 rarity = math.log(1 + (count - len(ids) + 0.5) / (len(ids) + 0.5))
                 said[np.isin(self._ids, ids)] += rarity

@@ -74,11 +74,11 @@ class Store:
 
     def saying(self, word: str, most: int) -> Int[np.ndarray, " moments"] | None:
         """The ids of the moments whose captions have a form of the word; None if over `most` do."""
-        found = "SELECT rowid FROM words WHERE words MATCH ? LIMIT ?"
-        query = f"SELECT count(*), json_group_array(rowid) FROM ({found})"
+        found = "FROM (SELECT rowid FROM words WHERE words MATCH ? LIMIT ?)"
         quoted = '"{}"'.format(word.replace('"', '""'))
+        query = f"SELECT count(*), group_concat(rowid) {found}"  # Rows would take far longer.
         count, ids = self._database.execute(query, [quoted, most + 1]).fetchone()
-        return np.array(json.loads(ids), int) if count <= most else None
+        return np.fromstring(ids or "", int, sep=",") if count <= most else None
 
     def put(self, entry: Entry, instead_of: Sequence[Path] = ()) -> None:
         path, *fields = astuple(entry.file)

@@ -25,7 +25,7 @@ class Layer(nn.Module):
 
 
 def transform(tower: Any, x: Tokens, remat: bool = False) -> Tokens:
-    """What both towers do between their embeddings and their heads."""
+    """What the image tower does between its embeddings and its head."""
     x += tower.param("positions", small_normal, x.shape[1:])
     stack = scanned(nn.remat(Layer, prevent_cse=False) if remat else Layer, tower.layers)
     x, _ = stack(tower.heads, tower.hidden, tower.dtype, name="layers")(x.astype(tower.dtype))
@@ -89,5 +89,10 @@ class SiglipText(nn.Module):
         self, tokens: Int[Array, "sentences length"]
     ) -> Float[Array, "sentences 1 output"]:
         table = self.param("table", small_normal, (self.vocabulary, self.width))
-        x = transform(self, jnp.asarray(table)[tokens])
-        return dense(self.output, ("embed", None), "head", self.dtype)(x[:, -1:])
+        positions = self.param("positions", small_normal, (self.length, self.width))
+        x = (jnp.asarray(table)[tokens] + positions).astype(self.dtype)
+        # No scan, whose copy of each layer's weights would take a fifth of one query's time.
+        for number in range(self.layers):
+            x, _ = Layer(self.heads, self.hidden, self.dtype, name=f"layer_{number}")(x)
+        last = norm(dtype=self.dtype, name="norm")(x[:, -1:])
+        return dense(self.output, ("embed", None), "head", self.dtype)(last)

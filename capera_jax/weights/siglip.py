@@ -17,6 +17,7 @@ from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, sta
 
 NOT_IMAGE = r"text_model\..*|logit_(scale|bias)"
 NOT_TEXT = r"vision_model\..*|logit_(scale|bias)"
+POSITIONS = "embeddings.position_embedding.weight"
 # Our fields, by their names in config.json. It leaves out those that have the base model's value.
 SHARED = {
     "hidden_size": "width",
@@ -50,7 +51,7 @@ def is_second_version(source: str) -> bool:
     return configured_sizes(source, "text_config").get("vocabulary") == 256_000
 
 
-def _transformer(tensors: Tensors, tower: Any, width: int, length: int, norm: str) -> Tree:
+def _blocks(tensors: Tensors, tower: Any, width: int) -> list[Tree]:
     def layer(at: str) -> Tree:
         *qkv, out = (
             tensors.linear(f"{at}.self_attn.{name}_proj", width, width)
@@ -64,19 +65,19 @@ def _transformer(tensors: Tensors, tower: Any, width: int, length: int, norm: st
             "mlp": mlp(tensors, f"{at}.mlp.fc1", f"{at}.mlp.fc2", width, tower.hidden),
         }
 
-    return {
-        "positions": tensors.take("embeddings.position_embedding.weight", (length, width)),
-        "layers": {"block": stack([layer(f"encoder.layers.{i}") for i in range(tower.layers)])},
-        "norm": tensors.norm(norm, width),
-    }
+    return [layer(f"encoder.layers.{i}") for i in range(tower.layers)]
 
 
 def patch_encoder(tensors: Tensors, tower: Any, width: int) -> Tree:
     """The parameters of `encode_patches`."""
     patch, count = tower.patch, (tower.image_size // tower.patch) ** 2
     patches = tensors.convolution("embeddings.patch_embedding", patch, patch, 3, width)
-    params = _transformer(tensors, tower, width, count, "post_layernorm")
-    return params | {"patches": patches | {"kernel": patches["kernel"].reshape(-1, width)}}
+    return {
+        "patches": patches | {"kernel": patches["kernel"].reshape(-1, width)},
+        "positions": tensors.take(POSITIONS, (count, width)),
+        "layers": {"block": stack(_blocks(tensors, tower, width))},
+        "norm": tensors.norm("post_layernorm", width),
+    }
 
 
 def import_siglip(tensors: Tensors, model: Siglip) -> Tree:
@@ -111,7 +112,10 @@ def text_variables(source: str, model: SiglipText) -> Tree:
     tensors = Tensors.open(source)
     tensors.discard(NOT_TEXT)
     tensors.unwrap("text_model.")
-    params = _transformer(tensors, model, model.width, model.length, "final_layer_norm") | {
+    blocks = _blocks(tensors, model, model.width)
+    params = {f"layer_{number}": {"block": block} for number, block in enumerate(blocks)} | {
+        "positions": tensors.take(POSITIONS, (model.length, model.width)),
+        "norm": tensors.norm("final_layer_norm", model.width),
         "table": tensors.take("embeddings.token_embedding.weight", (model.vocabulary, model.width)),
         "head": tensors.linear("head", model.width, model.output),
     }

@@ -1,8 +1,12 @@
 """A catalogue's index.html in Chromium, opened from the disk."""
 
+from dataclasses import replace
+
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from capera_jax.report.page import encoded
 from tests.cards import film, northward, photograph
 from tests.catalogues import AWKWARD, enter, filling, moment
 from tests.chromium import CHROMIUM, FLAGS, needs_chromium
@@ -55,9 +59,18 @@ def test_it_lists_the_flights_and_shows_captions_and_names_as_text(page):
     expect(page.locator("#f1 header")).to_contain_text("1 Jun 2025, 09:30 · 0:40")
     expect(page.get_by_text("written by a model, and can be wrong")).to_be_visible()
     assert page.locator("script").count() == 1
-    # A lazy picture that was never on the screen would be blank in print.
-    pictures = page.evaluate("[...document.images].map(i => [i.naturalWidth, i.loading])")
-    assert pictures == [[64, "auto"]] * len(CAPTIONS)
+    page.wait_for_function("() => document.images[0].naturalWidth === 64")
+
+
+def test_thumbnails_that_were_never_on_the_screen_are_printed(browser, tmp_path):
+    pictures = [encoded(Image.new("RGB", (64, 36), (4 * n, 0, 0)), "webp") for n in range(60)]
+    with filling(tmp_path) as catalogue:
+        for number, picture in enumerate(pictures):
+            enter(catalogue, tmp_path / f"{number}.mp4", [replace(moment(0, 1), thumbnail=picture)])
+    page = browser.new_page(offline=True)
+    page.goto((tmp_path / "index.html").as_uri())
+    page.wait_for_function("() => [...document.images].every(image => image.complete)")
+    assert page.pdf().count(b"/Subtype /Image") == len(pictures)
 
 
 def test_typing_filters_the_captions_and_dims_the_other_marks(page):

@@ -76,4 +76,13 @@ document.addEventListener("keydown", (event) => {
     filter.focus();
   }
 });
-addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((d) => (d.open = true)));
+addEventListener("beforeprint", () => {
+  for (const details of document.querySelectorAll("details")) details.open = true;
+});
+
+// Lazy thumbnails let the page open at once, but print blank. So they are loaded as it idles.
+const waiting = [...document.images];
+(function loadSome() {
+  for (const image of waiting.splice(0, 50)) image.loading = "eager";
+  if (waiting.length) setTimeout(loadSome, 20);
+})();
