@@ -5,7 +5,7 @@ import html
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import InitVar, dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -25,17 +25,18 @@ class Caption:
     end: float
     caption: str
     logprob: float  # The mean for a token.
-    latitude: float | None = None  # At the middle of the span, where that is known.
-    longitude: float | None = None
+    # At the middle of the span, where that is known. They are attributes but not fields, since
+    # programs count on `asdict` and `astuple` giving the five above.
+    latitude: InitVar[float | None] = None
+    longitude: InitVar[float | None] = None
+
+    def __post_init__(self, latitude: float | None, longitude: float | None) -> None:
+        if latitude is not None:
+            vars(self).update(latitude=latitude, longitude=longitude)
 
 
 Row = dict[str, Any]
 PLACE = ("latitude", "longitude")
-
-
-def as_row(caption: Caption) -> Row:
-    """A place that is not known is left out."""
-    return {key: x for key, x in asdict(caption).items() if key not in PLACE or x is not None}
 
 
 def placed(caption: Caption, place: tuple[float, float] | None) -> Caption:
@@ -62,15 +63,15 @@ def as_json(value: Any) -> str:
 
 
 def _jsonl(caption: Caption, number: int) -> str:
-    return f"{as_json(as_row(caption))}\n"
+    return f"{as_json(vars(caption))}\n"
 
 
 def _json(caption: Caption, number: int) -> str:
-    return f"{'[' if number == 1 else ','}\n{as_json(as_row(caption))}"
+    return f"{'[' if number == 1 else ','}\n{as_json(vars(caption))}"
 
 
-def _csv(caption: Caption, number: int, fields: Callable[[Caption], Row] = as_row) -> str:
-    table = as_csv([fields(caption)])
+def _csv(caption: Caption, number: int, more: Sequence[str] = ()) -> str:
+    table = as_csv([vars(caption) | {name: getattr(caption, name) for name in more}])
     return table if number == 1 else table.partition("\n")[2]
 
 
@@ -117,7 +118,7 @@ def transcript(captions: Iterable[Caption], format: str, places: bool = False) -
 
     A table's heading comes first, so it must be told whether any caption will have a place.
     """
-    write = partial(_csv, fields=asdict) if format == "csv" and places else FORMATS[format]
+    write = partial(_csv, more=PLACE) if format == "csv" and places else FORMATS[format]
     number = 0
     for number, caption in enumerate(captions, 1):
         yield write(caption, number)
