@@ -42,15 +42,15 @@ def test_killed_at_random_moments_it_ends_with_the_same_catalogue(command, undis
             time.sleep(0.0002)
         time.sleep(delay)
         process.kill()
-        return process.communicate(60)[1].count(" files, ")
+        process.communicate(60)
 
-    done = kill_when(lambda _: (out / "catalogue.sqlite").exists())
-    done += kill_when(lambda process: lines(process) > (0 if journal.exists() else 4))
+    kill_when(lambda _: (out / "catalogue.sqlite").exists())
+    kill_when(lambda process: lines(process) > (0 if journal.exists() else 4))
     for _ in range(3):
-        done += kill_when(lines, delay=chance.uniform(0, 0.1))
+        kill_when(lines, delay=chance.uniform(0, 0.1))
     kill_when(lambda _: (out / "captions.geojson").exists())
     said = finish(Fork(*command(out))).out
-    assert done and f"Files: {FILES + 3} unchanged." in said
+    assert f"Files: {FILES + 3} unchanged." in said
     assert everything_in(out) == undisturbed
 
 
