@@ -24,21 +24,17 @@ class Layer(nn.Module):
         return Block(self.heads, self.hidden, nn.gelu, dtype=self.dtype, name="block")(x), None
 
 
-def transform(tower: Any, x: Tokens, remat: bool = False) -> Tokens:
-    """What the image tower does between its embeddings and its head."""
-    x += tower.param("positions", small_normal, x.shape[1:])
-    stack = scanned(nn.remat(Layer, prevent_cse=False) if remat else Layer, tower.layers)
-    x, _ = stack(tower.heads, tower.hidden, tower.dtype, name="layers")(x.astype(tower.dtype))
-    return norm(dtype=tower.dtype, name="norm")(x)
-
-
 def encode_patches(tower: Any, frames: Frames, width: int) -> Tokens:
     """The image tower up to its head: for each frame, a token for each patch, row by row."""
     grid, patch = tower.image_size // tower.patch, tower.patch
     x = tower.normalise(frames)[:, :, : grid * patch, : grid * patch]
     x = x.reshape(-1, grid, patch, grid, patch * 3).swapaxes(2, 3)
     x = x.reshape(len(x), grid * grid, -1)
-    return transform(tower, dense(width, (None, "embed"), "patches", tower.dtype)(x), tower.remat)
+    x = dense(width, (None, "embed"), "patches", tower.dtype)(x)
+    x += tower.param("positions", small_normal, x.shape[1:])
+    stack = scanned(nn.remat(Layer, prevent_cse=False) if tower.remat else Layer, tower.layers)
+    x, _ = stack(tower.heads, tower.hidden, tower.dtype, name="layers")(x.astype(tower.dtype))
+    return norm(dtype=tower.dtype, name="norm")(x)
 
 
 class Siglip(Backbone):
