@@ -11,6 +11,7 @@ from pathlib import Path
 
 import grain
 import jax
+from jax.profiler import StepTraceAnnotation, TraceAnnotation
 from jax.sharding import Mesh
 from tqdm import tqdm
 
@@ -91,9 +92,10 @@ class Loop:
                 if traced and step == traced[0]:
                     tracing.enter_context(self._trace())
                 asked = time.monotonic()
-                batch = next(batches)
+                with TraceAnnotation("input_wait"):
+                    batch = next(batches)
                 waited = time.monotonic() - asked
-                with jax.transfer_guard("disallow"):
+                with StepTraceAnnotation("step", step_num=step), jax.transfer_guard("disallow"):
                     state, measured = take_step(state, batch)
                 meter.add(measured, flops(batch) if peak else 0, waited)
                 jax.block_until_ready(previous)  # The host stays one step ahead, and no more.
@@ -134,7 +136,10 @@ class Loop:
     @contextlib.contextmanager
     def _trace(self) -> Iterator[None]:
         here = files.local(folder := self.workdir / "tensorboard")
-        with jax.profiler.trace(here):
+        options = jax.profiler.ProfileOptions()
+        # It would hook into every thread, and crash on one that a save is just starting or ending.
+        options.python_tracer_level = 0
+        with jax.profiler.trace(here, profiler_options=options):
             yield
         if files.in_bucket(folder):
             files.copy(here / "plugins", folder / "plugins")

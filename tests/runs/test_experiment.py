@@ -271,7 +271,12 @@ def test_steady_steps_compile_nothing_and_show_their_speed(toy, tmp_path, monkey
     assert 0 < counts[4] == counts[-1]  # Validation and saving are among the steps between.
     for name in ("input_wait", "flop_utilisation"):
         assert [0 < share < 1 for share in logged(tmp_path, name)] == [True] * 12
-    assert list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+    [trace] = tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb")
+    planes = jax.profiler.ProfileData.from_file(str(trace)).planes
+    events = [event for plane in planes for line in plane.lines for event in line.events]
+    assert [dict(e.stats)["step_num"] for e in events if e.name == "step"] == [10, 11]
+    assert sum(event.name == "input_wait" for event in events) == 2
+    assert not [event.name for event in events if event.name.startswith("$")]  # Python's calls.
 
 
 def test_a_stray_transfer_in_the_step_is_an_error(toy, tmp_path, monkeypatch):
