@@ -1,5 +1,6 @@
 """Finds the events of a video from thumbnails: its cuts, and slower changes between them."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator
@@ -11,24 +12,49 @@ from capera_jax.annotations.segments import Span
 from capera_jax.events import changes
 from capera_jax.events.changes import Samples
 from capera_jax.media.arrays import ArrayVideo
-from capera_jax.media.video import Frame, Video
+from capera_jax.media.video import Frame, Video, clip_times
 
+Look = Float[np.ndarray, " width"]
+
+RESAMPLE = "bilinear"
 RATE, SIZE = 5, 16  # Thumbnails a second, and their side. A cut is placed between two of them.
 LEVELS = 6  # Of each channel, in the histogram.
 COLOURS = LEVELS**3
 LAYOUT_WEIGHT = 3.0  # With it, two unrelated scenes differ about as much in layout as in colours.
 # A cut is at least this distance, and so many times the usual one among its neighbours.
 LEAST_JUMP, LEAST_RATIO, NEIGHBOURS = 0.25, 3.0, 5
+# No cut lies between frames that are under this distance, and at most so many seconds, apart.
+CALM, LONGEST_CALM = 0.2, 2.1
 
 
 def events(video: Video | ArrayVideo, longest: float) -> Iterator[Span]:
     count = math.ceil(video.duration * RATE)
-    times = (video.duration * (number + 0.5) / count for number in range(count))
-    looks = map(look, video.frames(times, SIZE, "bilinear"))
+    looks = _looks(video, clip_times(0, video.duration, count))
     return changes.events(looks, count, video.duration, longest, boundaries)
 
 
-def look(frame: Frame) -> Float[np.ndarray, " width"]:
+def _looks(video: Video | ArrayVideo, times: list[float]) -> Iterator[Look]:
+    """Between two key frames that are near and alike, nothing is decoded: the two are blended."""
+    frames = video.key_frames(SIZE, RESAMPLE) if isinstance(video, Video) else ()
+    keys, done = ((time, look(frame)) for time, frame in frames), 0
+    for (start, first), (end, last) in itertools.pairwise(keys):
+        between = times[done : bisect.bisect_left(times, end)]
+        done += len(between)
+        shares = [(time - start) / (end - start) for time in between]
+        spanned = min(shares, default=0) >= 0  # A trimmed video begins before its first key frame.
+        if spanned and end - start <= LONGEST_CALM and _distance(first, last) < CALM:
+            yield from (first + share * (last - first) for share in shares)
+        else:
+            yield from map(look, video.frames(between, SIZE, RESAMPLE))
+    yield from map(look, video.frames(times[done:], SIZE, RESAMPLE))
+
+
+def _distance(first: Look, last: Look) -> float:
+    """In colours or in layout, whichever is greater."""
+    return max(float(np.linalg.norm(part)) for part in np.split(last - first, [COLOURS]))
+
+
+def look(frame: Frame) -> Look:
     """The roots of the colours' shares, which a pan leaves alone, and then the pixels."""
     pixels = frame.reshape(-1, 3) / 255
     # Each pixel is shared between the nearest levels, so that a change of exposure is gradual.

@@ -67,6 +67,11 @@ class Playback:
             self.close()
             raise
 
+    @property
+    def origin(self) -> float | None:
+        """The first frame's stamp, if packets say truly when they are shown."""
+        return self._origin if self._clock == "pts" else None
+
     def at(self, time: float) -> av.VideoFrame:
         """The frame on screen `time` seconds after the first."""
         self._target = self._origin + min(max(time, 0), self.duration) + _ROUNDING

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from PIL import Image
 from capera_jax.errors import MediaError, printable
 from capera_jax.media.containers import Unreadable, check_whole
 from capera_jax.media.frame_folders import FrameFolder
+from capera_jax.media.key_frames import key_frames
 from capera_jax.media.playback import Playback
 from capera_jax.media.slides import Slides
 
@@ -23,6 +24,7 @@ Media = bytes | Path | FrameFolder
 Frame = UInt8[np.ndarray, "size size 3"]
 
 _DECODE_ALL_SECONDS = 30
+_FAILURES = (Unreadable, av.FFmpegError, OSError)
 _EXACT_COLOURS = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
@@ -56,7 +58,7 @@ class Video:
     def __init__(self, media: Media, name: str | None = None, alone: bool = True) -> None:
         """A video that is read `alone` is decoded on all cores; one of many takes one core."""
         self.name = printable(name or ("the clip" if isinstance(media, bytes) else media))
-        self._in_use, self._closed = threading.Lock(), False
+        self._media, self._in_use, self._closed = media, threading.Lock(), False
         with self._reading(), contextlib.ExitStack() as stack:
             self._source = self._open_source(media, alone, stack)
             self.duration, first = self._source.duration, self._source.at(0)
@@ -79,8 +81,29 @@ class Video:
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
         """The frame on screen at each time, in seconds from the first, resized without a crop."""
-        scaler, shown = VideoReformatter(), None
-        how = Interpolation[resample.upper()] | _EXACT_COLOURS
+        resized, shown = self._resizer(size, resample), None
+        for time in times:
+            with self._reading():
+                frame = self._source.at(time)
+                if frame is not shown:
+                    shown, pixels = frame, resized(frame)
+            yield pixels.copy()
+
+    def key_frames(self, size: int, resample: str) -> Iterator[tuple[float, Frame]]:
+        """The frames that are stored whole, with their times, for as long as they can be read.
+
+        They have a decoder of their own, so `frames` keeps its place. Damage is for it to report.
+        """
+        origin = self._source.origin if isinstance(self._source, Playback) else None
+        if origin is None or isinstance(self._media, FrameFolder):
+            return
+        resized = self._resizer(size, resample)
+        with contextlib.suppress(*_FAILURES), _open(self._media) as file:
+            for time, frame in key_frames(file, origin):
+                yield time, resized(frame)
+
+    def _resizer(self, size: int, resample: str) -> Callable[[Image.Image | av.VideoFrame], Frame]:
+        scaler, how = VideoReformatter(), Interpolation[resample.upper()] | _EXACT_COLOURS
 
         def resized(frame: Image.Image | av.VideoFrame) -> Frame:
             if isinstance(frame, Image.Image):
@@ -88,12 +111,7 @@ class Video:
             rgb = scaler.reformat(frame, size, size, "rgb24", interpolation=how, threads=1)
             return self._orientation.upright(rgb.to_ndarray())
 
-        for time in times:
-            with self._reading():
-                frame = self._source.at(time)
-                if frame is not shown:
-                    shown, pixels = frame, resized(frame)
-            yield pixels.copy()
+        return resized
 
     def check(self, everywhere: bool = False) -> None:
         """Looks for damage: in every frame of a clip, and at a few places in a long video."""
@@ -124,7 +142,7 @@ class Video:
                 if self._closed:
                     raise Unreadable("it has been closed")
                 yield
-        except (Unreadable, av.FFmpegError, OSError) as error:
+        except _FAILURES as error:
             cause = getattr(error, "strerror", None) or error
             raise MediaError(f"{self.name}: {cause}.") from None
 

@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 from capera_jax.errors import MediaError
 from capera_jax.events import changes, shots
 from capera_jax.media.arrays import ArrayVideo
+from capera_jax.media.playback import Playback
 from capera_jax.media.video import Video
 from tests.footage import encode
 
@@ -38,6 +39,43 @@ def test_cuts_are_found_in_an_encoded_video():
     with Video(encode(list(np.concatenate(clips)), rate=FPS)) as video:
         starts = [start for start, _ in shots.events(video, 30)]
     assert starts == pytest.approx([0, 3.3, 4.2, 10.7], abs=0.11)
+
+
+def starts_and_reads(monkeypatch, frames, **encoding):
+    """Where the events of an encoded video start, and the times at which it was played."""
+    asked, at = [], Playback.at
+    with Video(encode(list(frames), rate=FPS, **encoding)) as video:
+        monkeypatch.setattr(Playback, "at", lambda self, time: asked.append(time) or at(self, time))
+        return [start for start, _ in shots.events(video, 30)], asked
+
+
+def test_only_the_stretch_between_unlike_key_frames_is_decoded(monkeypatch):
+    frames = np.concatenate([pan(GREEN, 5.4, speed=1), pan(BROWN, 4.4, 1, speed=1)])
+    starts, asked = starts_and_reads(monkeypatch, frames)
+    assert starts == pytest.approx([0, 5.4])
+    assert asked == pytest.approx([4.9, 5.1, 5.3, 5.5, 5.7, 5.9, 9.7])  # Keys are 1.2 s apart.
+
+
+def test_a_shot_between_like_key_frames_that_are_far_apart_is_found(monkeypatch):
+    frames = pan(GREEN, 8, speed=0)
+    frames[10:20] = pan(BLUE, 1, 1)
+    starts, _ = starts_and_reads(monkeypatch, frames, options={"g": "30"})
+    assert starts == pytest.approx([0, 1, 2])
+
+
+def test_a_cut_before_the_first_key_frame_of_a_trimmed_video_is_found(monkeypatch):
+    frames = np.concatenate([pan(BLUE, 1.2), pan(GREEN, 5, 1, speed=0)])
+    times = [(n - 2) / FPS for n in range(len(frames))]
+    starts, _ = starts_and_reads(monkeypatch, frames, times=times, options={"g": "20"})
+    assert starts == pytest.approx([0, 1])
+
+
+def test_a_slow_change_lies_where_it_would_if_all_were_decoded(monkeypatch):
+    share = np.clip((np.arange(40 * FPS) / FPS - 5) / 30, 0, 1)[:, None, None, None]
+    frames = (1 - share) * pan(GREEN, 40, speed=0) + share * pan((70, 130, 150), 40, speed=0)
+    starts, asked = starts_and_reads(monkeypatch, frames.astype(np.uint8))
+    assert len(asked) < 10 and len(starts) > 1
+    assert starts[1:] == pytest.approx(edges(frames.astype(np.uint8)), abs=0.5)
 
 
 def test_a_cut_between_fields_of_one_colour_is_found():
