@@ -4,19 +4,17 @@ Each imports what it needs, so that `--help` and `score` do not wait for JAX.
 """
 
 import json
-import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import capera_jax
 from capera_jax import files
+from capera_jax.cli import checks
 from capera_jax.errors import InputError, refuse_if, some
-from capera_jax.report.transcripts import FORMATS, SUBTITLES, Caption, as_csv, transcript
+from capera_jax.report.transcripts import SUBTITLES, Caption, as_csv, transcript
 
 Overrides = Mapping[str, str] | None
 SOME_FAILED = 3
-log = logging.getLogger(__name__)
 
 
 def train(config: str, workdir: str = "", profile: str = "", overrides: Overrides = None) -> None:
@@ -26,7 +24,7 @@ def train(config: str, workdir: str = "", profile: str = "", overrides: Override
     from capera_jax.cli import compilation
     from capera_jax.report.summary import format_samples, summary
 
-    traced = _steps(profile) if profile else range(0)
+    traced = checks.steps(profile) if profile else range(0)
     experiment, folder = capera_jax.get_config(config), _workdir(config, workdir)
     compilation.keep_for_config(experiment, overrides)
     scores = capera_jax.train(experiment, folder, overrides=overrides, profile=traced)
@@ -102,9 +100,9 @@ def caption(
     from capera_jax.runs.workdir import Workdir
     from capera_jax.settings import check_window
 
-    _refuse_urls("caption", *paths, segments, output)
+    checks.refuse_urls("caption", *paths, segments, output)
     target = Path(output).expanduser() if output else None
-    format = _caption_format(format, target)
+    format = checks.caption_format(format, target)
     if target:
         check_target(target, overwrite)
     if window is not None:
@@ -155,7 +153,7 @@ def index(
     from capera_jax.catalogue.update import Options
     from capera_jax.cli import allocation
 
-    _refuse_urls("index", *paths, output)
+    checks.refuse_urls("index", *paths, output)
     refuse_if(
         not captions and (model or set(overrides or ()) - {"cache_dir"}),
         "With --nocaptions no captioner runs, so there is no use for --model or its fields.",
@@ -189,10 +187,8 @@ def search(
     """
     from capera_jax.catalogue import searching
 
-    _refuse_urls("search", index)
-    refuse_if(
-        format not in ("text", "jsonl"), f"`search` has no format {format!r}. Use text or jsonl."
-    )
+    checks.refuse_urls("search", index)
+    checks.text_or("jsonl", "search", format)
     _keep_compiled(None)
     for query, hits in searching.search(Path(index).expanduser(), queries, top, embedder):
         print(
@@ -219,8 +215,9 @@ def score(
         len(predictions) > 1,
         "--predictions is given more than once, and `score` takes one file. `compare` takes two.",
     )
-    _check_scoring("score", format, *predictions, *references, per_clip)
-    target = _own_file("per_clip", per_clip, *PER_CLIP_HEADINGS) if per_clip else None
+    checks.text_or("json", "score", format)
+    checks.refuse_urls("score", *predictions, *references, per_clip)
+    target = checks.own_file("per_clip", per_clip, *PER_CLIP_HEADINGS) if per_clip else None
     scoring = Scoring.of(predictions[0], references, split, protocol)
     with meteor.one_process():
         scores = scoring.scores()
@@ -245,8 +242,9 @@ def compare(
     from capera_jax.runs.comparison import write_page
 
     refuse_if(len(predictions) != 2, "`compare` needs --predictions twice: first A, then B.")
-    _check_scoring("compare", format, *predictions, *references, output)
-    target = _own_file("output", output, IN_OUR_PAGES) if output else None
+    checks.text_or("json", "compare", format)
+    checks.refuse_urls("compare", *predictions, *references, output)
+    target = checks.own_file("output", output, IN_OUR_PAGES) if output else None
     result = comparison.compare(predictions[0], predictions[1], references, split)
     if target:
         write_page(target, result, predictions, references)
@@ -261,7 +259,7 @@ def augment(references: Sequence[str], output: str, model: str = "") -> None:
     from capera_jax.runs import augmentation
     from capera_jax.settings import Settings
 
-    _refuse_urls("augment", *references, output)
+    checks.refuse_urls("augment", *references, output)
     refuse_if(len(references) > 1, "`augment` takes one --references. Run it for each.")
     target = Path(output).expanduser()
     refuse_if(target.exists(), f"{target} exists. Choose another --output.")
@@ -331,47 +329,6 @@ def _keep_compiled(overrides: Overrides) -> None:
 
 def _workdir(config: str, workdir: str) -> Path:
     return files.location(workdir or Path("runs", Path(config).stem))
-
-
-def _steps(text: str) -> range:
-    match = re.fullmatch(r"(\d+):(\d+)", text)
-    if not match or int(match[1]) > int(match[2]):
-        raise InputError(f"--profile names steps as FIRST:LAST, such as 20:25, not {text!r}.")
-    return range(int(match[1]), int(match[2]) + 1)
-
-
-def _refuse_urls(command: str, *names: str) -> None:
-    for name in names:
-        refuse_if(
-            "://" in name, f"`{command}` takes files on this machine, not {name}. Copy it here."
-        )
-
-
-def _check_scoring(command: str, format: str, *names: str) -> None:
-    _refuse_urls(command, *names)
-    refuse_if(
-        format not in ("text", "json"), f"`{command}` has no format {format!r}. Use text or json."
-    )
-
-
-def _own_file(flag: str, name: str, *signs: str) -> Path:
-    """A file to write, which may replace only one of its own kind."""
-    target = Path(name).expanduser()
-    refuse_if(
-        files.is_foreign(target, *signs),
-        f"{name} exists, and this command did not write it. Choose another --{flag}.",
-    )
-    return target.resolve()
-
-
-def _caption_format(format: str, target: Path | None) -> str:
-    choices = [*FORMATS, "html"]
-    suffix = target.suffix.lower().lstrip(".") if target else ""
-    if not format and suffix not in (*choices, "", "txt", "log"):
-        log.warning("%s gets plain text. --format also takes %s.", target, ", ".join(choices[1:]))
-    format = format or (suffix if suffix in choices else "text")
-    refuse_if(format not in choices, f"There is no format {format!r}. Use {', '.join(choices)}.")
-    return format
 
 
 def _page(captions: Iterable[Caption], model: str, overrides: Overrides) -> Iterator[str]:
