@@ -32,10 +32,12 @@ class Tile(NamedTuple):
 
 
 def page(contents: Contents, folder: Path) -> Iterator[str]:
+    here = folder.resolve()
+
     def tiles(section: Section) -> Iterator[Tile]:
         for file in section.files:
             # Relative, so that it still holds when the page and the footage move together.
-            link = quote(os.fsencode(os.path.relpath(file.path, folder.resolve())))
+            link = quote(os.fsencode(os.path.relpath(file.path, here)))
             yield from (Tile(file.path.name, link, moment) for moment in contents.moments(file))
 
     def chart(section: Section) -> Map | None:

@@ -23,6 +23,7 @@ from capera_jax.media.flight_logs import Cue
 from capera_jax.media.tracks import Fix, Place, Track, place_at
 
 MOST_LOG_BYTES = 500_000_000  # An hour at 120 frames a second has half as many.
+MOST_SURPLUS = 3.0  # Seconds by which a log may outlast its video without remark.
 GPS = ExifTags.GPS
 log = logging.getLogger(__name__)
 
@@ -58,14 +59,16 @@ def whereabouts(path: Path) -> Whereabouts:
     if path.suffix.lower() in PHOTO_SUFFIXES:
         return _of_photo(path)
     beside, complaints, is_final = log_beside(path), [], True
-    inside, filmed = _inside(path)
+    inside, filmed, duration = _inside(path)
     for origin in filter(None, (beside, path)):
         source = printable(origin) if origin is beside else f"The log in {printable(path)}"
         try:
             cues = _read_log(origin) if origin is beside else inside
             if cues is not None:
                 filmed = flight_logs.start_of(cues) or filmed
-                return Whereabouts(flight_logs.track_of(cues), filmed, source)
+                track = flight_logs.track_of(cues)
+                _warn_if_trimmed(source, track[-1].time - duration)
+                return Whereabouts(track, filmed, source)
         except Unreadable as error:
             complaints.append(f"{source} {error}")
         except OSError as error:
@@ -74,6 +77,17 @@ def whereabouts(path: Path) -> Whereabouts:
     if complaints:
         log.warning("%s, so the video gets no place.", complaints[0])
     return Whereabouts(filmed=filmed, is_final=is_final)
+
+
+def _warn_if_trimmed(source: str, surplus: float) -> None:
+    """Nothing tells which end was cut, and the places still hold if it was the last."""
+    if surplus > MOST_SURPLUS:
+        log.warning(
+            "%s outlasts its video by %.0f s. If the video's start was trimmed, its places are "
+            "wrong: move the log away, or use the original.",
+            source,
+            surplus,
+        )
 
 
 def _read_log(path: Path) -> list[Cue] | None:
@@ -92,16 +106,17 @@ def _is_log(cues: list[Cue]) -> bool:
     return any(flight_logs.TELEMETRY.search(cue.text) for cue in cues)
 
 
-def _inside(video: Path) -> tuple[list[Cue] | None, datetime | None]:
-    """A subtitle track that is a log, and the container's date. Reading frames tells of damage."""
-    cues, created = None, None
+def _inside(video: Path) -> tuple[list[Cue] | None, datetime | None, float]:
+    """A subtitle track that is a log, the date and the duration. Reading frames tells of damage."""
+    cues, created, duration = None, None, math.inf
     with contextlib.suppress(Unreadable, av.FFmpegError, OSError), video.open("rb") as file:
         container, footage = open_video(file)
         with container:
+            duration = (container.duration or math.inf) / av.time_base
             with contextlib.suppress(ValueError):
                 created = datetime.fromisoformat(container.metadata.get("creation_time", ""))
             cues = next(filter(_is_log, _subtitle_tracks(container, footage)), None)
-    return cues, created
+    return cues, created, duration
 
 
 def _subtitle_tracks(container: InputContainer, footage: av.VideoStream) -> list[list[Cue]]:

@@ -20,6 +20,7 @@ from tests.cards import (
     subtitle_track,
     timed,
 )
+from tests.footage import encode
 
 FORMS = [
     LABELLED,
@@ -58,9 +59,10 @@ REAL_LOGS = {
 
 @pytest.fixture
 def read(tmp_path):
-    def with_log(content, name="a.SRT"):
+    def with_log(content, name="a.SRT", seconds=3000):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return whereabouts(film(tmp_path / "a.MP4", "red"))
+        (tmp_path / "a.MP4").write_bytes(encode(4, times=[0, 1, 2, seconds], options={"bf": "0"}))
+        return whereabouts(tmp_path / "a.MP4")
 
     return with_log
 
@@ -158,6 +160,14 @@ def test_a_doubtful_log_gives_no_place_and_one_line(read, warnings, text, reason
 def test_one_line_of_unknown_order_costs_only_itself(read):
     lines = ["GPS(4.0,52.0,17)", "GPS(4.0,52.0001,n/a)", "GPS(4.0,52.0002,17)"]
     assert places(read(timed(lines))) == northward(3)[::2]
+
+
+def test_a_log_that_outlasts_its_video_is_used_with_a_warning(read, warnings):
+    assert len(read(flight_log(northward(20)), seconds=17).track) == 20
+    assert not warnings.messages
+    assert len(read(flight_log(northward(20)), seconds=9).track) == 20
+    [message] = warnings.messages
+    assert "a.SRT outlasts its video by 10 s" in message
 
 
 def test_ordinary_subtitles_are_not_complained_of(read, warnings):
