@@ -1,6 +1,8 @@
 """Generated videos whose pixels say which frame they are and which way is up."""
 
 import io
+import os
+import sys
 from fractions import Fraction
 
 import av
@@ -10,6 +12,8 @@ import pytest
 from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
 from capera_jax.media.video import Video
+
+os.environ.setdefault("SVT_LOG", "0")
 
 BITS = 16
 CORNER = (255, 0, 0)
@@ -89,6 +93,9 @@ def encode(
                 edit(index, packet)
             packets.append(packet)
         container.mux(packets)
+    if codec == "libsvtav1" and sys.platform == "linux":
+        # As root it makes its caller a real-time thread, which would starve all other tests.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return file.getvalue()
 
 

@@ -1,13 +1,9 @@
-import os
-
 import numpy as np
 import pytest
 from PIL import Image
 
 from capera_jax.media.video import Video
 from tests.footage import encode, number_of, picture, saved
-
-os.environ.setdefault("SVT_LOG", "0")
 
 OPEN_GROUPS = {"x264-params": "b-adapt=0:scenecut=0:open-gop=1"}
 GRADUAL = {"x264-params": "bframes=0:scenecut=0:intra-refresh=1"}

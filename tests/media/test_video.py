@@ -34,8 +34,6 @@ from tests.footage import (
     saved,
 )
 
-os.environ.setdefault("SVT_LOG", "0")
-
 
 def numbers(media, times, **options):
     with Video(media) as video:
