@@ -72,11 +72,10 @@ def assert_follows(workdir, reference, demo):
 
 
 @pytest.mark.parametrize(
-    ("demo", "mesh"),
-    [("demo", "1x8x1"), ("demo", "2x2x2"), ("demo_dnc", "8x1x1"), ("demo_dnc", "2x2x2")],
+    ("demo", "mesh"), [("demo", "1x8x1"), ("demo", "2x2x2"), ("demo_dnc", "8x1x1")]
 )
 def test_every_mesh_has_the_losses_of_one_device(demo, mesh, one_device, tmp_path):
-    """The test of SIGTERM has the demo on data alone, and the next has the DNC on FSDP alone."""
+    """The tests of two hosts have the other meshes, and that of the localiser the DNC on 2x2x2."""
     sizes = dict(zip(("mesh.data", "mesh.fsdp", "mesh.tensor"), mesh.split("x"), strict=True))
     fields = sizes | {"cache_dir": one_device(demo).parent / "run-cache"}
     result = finish(Fork(*command(demo, tmp_path, "run", **fields), devices=8))
@@ -108,6 +107,7 @@ def test_the_localiser_has_the_losses_of_one_device_and_finds_the_same_events(tm
     succeed(*one)
     for host in start_hosts(*many, *flags({"mesh.fsdp": 2, "mesh.tensor": 2}), devices=4):
         finish(host)
+    assert_follows(tmp_path / "b", tmp_path / "a", "demo_dnc")
     losses = (logged(tmp_path / name, "localiser_loss") for name in "ab")
     np.testing.assert_allclose(*losses, atol=1e-3, rtol=0)
     succeed("evaluate", f"--model={tmp_path / 'b'}", f"--output={tmp_path / 'alone'}")

@@ -76,7 +76,7 @@ def test_grain_workers_give_the_batches_that_the_frame_cache_gives(cache, tmp_pa
 
 def test_with_fsdp_a_device_holds_at_most_a_fifth_of_the_full_size_state():
     fields = {"mesh.fsdp": 8, "train.batch_size": 8, "decoder.tokenizer": "words"}
-    plan = finish(start("plan", "--config=timesformer_pod", "--devices=8", *flags(fields))).out
+    plan = finish(Fork("plan", "--config=timesformer_pod", "--devices=8", *flags(fields))).out
     whole, held = map(float, re.search(r"state, of (\S+) GB in all +(\S+) GB", plan).groups())
     assert whole > 12 * 0.14  # Adam holds three numbers for each of over 140 million parameters.
     assert held <= whole / 5
@@ -86,7 +86,7 @@ def test_with_fsdp_a_device_holds_at_most_a_fifth_of_the_full_size_state():
 
 def test_data_parallelism_moves_the_gradients_and_little_else():
     command = ["plan", "--config=demo", "--devices=4", "--config.decoder.width=512"]
-    plan = finish(start(*command, "--config.dtype=float32")).out
+    plan = finish(Fork(*command, "--config.dtype=float32")).out
     whole = float(re.search(r"state, of (\S+) GB", plan)[1])
     table = 10_112 * 512 * 4e-9  # XLA's CPU compiler sums its gradient for each of its three uses.
     assert float(plan.split()[-2]) == pytest.approx(whole / 3 + 2 * table, rel=0.05)
