@@ -104,6 +104,14 @@ def clip(number, frames=3):
     return encode([picture(number, 32, 40)] * frames, options={"preset": "ultrafast"})
 
 
+def blanked(media, first, last):
+    media = bytearray(media)
+    with av.open(io.BytesIO(media)) as container:
+        for packet in list(container.demux(video=0))[first:last]:
+            media[packet.pos : packet.pos + packet.size] = bytes(packet.size)
+    return bytes(media)
+
+
 def sample_frames(media, start, end, count, size, resample):
     """The frames that a model would see of a span."""
     with Video(media) as video:

@@ -1,5 +1,6 @@
 """Events without training, in generated footage whose cuts are known."""
 
+import contextlib
 import itertools
 import operator
 
@@ -12,7 +13,7 @@ from capera_jax.events import changes, shots
 from capera_jax.media.arrays import ArrayVideo
 from capera_jax.media.playback import Playback
 from capera_jax.media.video import Video
-from tests.footage import encode
+from tests.footage import blanked, encode
 
 FPS, SIDE = 10, 32
 GREEN, BROWN, BLUE = (70, 130, 60), (150, 110, 70), (50, 90, 170)
@@ -76,6 +77,23 @@ def test_a_slow_change_lies_where_it_would_if_all_were_decoded(monkeypatch):
     starts, asked = starts_and_reads(monkeypatch, frames.astype(np.uint8))
     assert len(asked) < 10 and len(starts) > 1
     assert starts[1:] == pytest.approx(edges(frames.astype(np.uint8)), abs=0.5)
+
+
+def test_damage_across_a_key_frame_of_a_calm_video_is_reported():
+    media = blanked(encode(list(pan(GREEN, 8, speed=0)), rate=FPS), 30, 50)
+    with Video(media) as video, pytest.raises(MediaError, match="damaged"):
+        list(shots.events(video, 30))
+
+
+@pytest.mark.parametrize("format", ["mp4", "matroska", "mpegts"])
+def test_corrupt_bytes_give_events_that_cover_the_video_or_a_media_error(format):
+    sound = np.frombuffer(encode(list(pan(GREEN, 6, speed=1)), format, rate=FPS), np.uint8)
+    for rng in map(np.random.default_rng, range(20)):
+        spoilt = sound.copy()
+        spoilt[rng.integers(len(sound), size=4)] = rng.integers(256, size=4)
+        with contextlib.suppress(MediaError), Video(spoilt.tobytes()) as video:
+            spans = list(shots.events(video, 30))
+            assert (spans[0][0], spans[-1][1]) == pytest.approx((0, video.duration))
 
 
 def test_a_cut_between_fields_of_one_colour_is_found():

@@ -24,6 +24,7 @@ from capera_jax.media.finding import find_media
 from capera_jax.media.video import Video, clip_times
 from tests.footage import (
     assert_plays,
+    blanked,
     cell_colours,
     clip,
     encode,
@@ -347,14 +348,6 @@ def test_unreadable_files_get_one_line_with_the_cause(tmp_path):
     assert "No such file" in refusal(tmp_path / "absent.mp4")
     assert "not an ordinary file" in refusal(tmp_path / "pipe")
     assert "cut off" in refusal(saved(Image.fromarray(picture(5, 256, 256)), "JPEG")[:-600])
-
-
-def blanked(media, first, last):
-    media = bytearray(media)
-    with av.open(io.BytesIO(media)) as container:
-        for packet in list(container.demux(video=0))[first:last]:
-            media[packet.pos : packet.pos + packet.size] = bytes(packet.size)
-    return bytes(media)
 
 
 def test_one_damaged_frame_is_a_warning_and_many_are_an_error(caplog):
