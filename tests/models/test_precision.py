@@ -26,9 +26,13 @@ def value_and_gradients(product, subscripts, x_shape, y_shape, dtype):
 
 
 @pytest.mark.parametrize("case", PRODUCTS, ids=lambda case: case[0])
-def test_in_float32_it_is_einsum_to_the_bit(case):
+def test_in_float32_it_is_einsum(case):
     ours, expected = (value_and_gradients(f, *case, jnp.float32) for f in (widening, plain))
-    jax.tree.map(partial(np.testing.assert_array_equal, strict=True), ours, expected)
+    np.testing.assert_array_equal(ours[0], expected[0], strict=True)
+    # Autodiff orders the operands otherwise, and some processors then sum in another order.
+    for found, wanted in zip(ours[1:], expected[1:], strict=True):
+        assert found.dtype == jnp.float32
+        assert np.linalg.norm(found - wanted) < 2**-21 * np.linalg.norm(wanted)
 
 
 @pytest.mark.parametrize("case", PRODUCTS, ids=lambda case: case[0])
