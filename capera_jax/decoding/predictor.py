@@ -50,6 +50,7 @@ class Predictor:
         self._search, self._consensus = search, consensus
         self._sample = jax.jit(partial(sample, model, search))
         self._beam_search = jax.jit(partial(beam_search, model), static_argnums=0)
+        self._gather = jax.jit(gather_fsdp, static_argnums=1)
 
     def encode(
         self, variables: Variables, inputs: Any, carry: Any = None
@@ -92,5 +93,9 @@ class Predictor:
         return list(distinct.values())
 
     def _whole(self, variables: Variables) -> Variables:
-        sharded = self.mesh.shape["fsdp"] > 1
-        return gather_fsdp(variables, shardings(variables)) if sharded else variables
+        """In one program. With one for each array, a CPU's queue fills and its hosts deadlock."""
+        if self.mesh.shape["fsdp"] == 1:
+            return variables
+        arrays = tuple(jax.tree.leaves(variables))  # Their shardings are then a hashable key.
+        gathered = self._gather(arrays, shardings(arrays))
+        return jax.tree.unflatten(jax.tree.structure(variables), gathered)

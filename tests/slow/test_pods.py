@@ -122,6 +122,13 @@ def test_one_step_of_the_dnc_has_the_same_gradients_on_every_mesh():
     )
 
 
+def test_sharded_variables_are_gathered_by_one_program():
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    subprocess.run(
+        [sys.executable, "-m", "tests.gather_on_mesh"], cwd=ROOT, env=environment, check=True
+    )
+
+
 @both_demos
 def test_two_hosts_have_the_losses_of_one_and_count_each_example_once(demo, one_device, tmp_path):
     hosts = start_hosts(*command(demo, tmp_path, "run", **{"mesh.fsdp": 2}))
