@@ -96,6 +96,12 @@ def start(*arguments, devices=1):
     )
 
 
+def run_on_devices(module, devices):
+    """Runs a module of checks in a process of its own, on so many simulated devices."""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
+    subprocess.run([sys.executable, "-m", module], cwd=ROOT, env=environment, check=True)
+
+
 def start_hosts(*arguments, count=2, devices=2, start=start):
     """Starts one job of several processes, which meet on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -1,9 +1,5 @@
 """When cuDNN is asked, and that the way it is called gives the plain path's values."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import flax.linen as nn
@@ -17,6 +13,7 @@ from capera_jax.models.fused import MASKS_SINCE
 from capera_jax.models.layers import attend
 from capera_jax.models.timesformer import TimeSformer
 from tests.accelerators import fusing_without_cudnn, pretend
+from tests.commands import run_on_devices
 from tests.tiny_models import contexts, scramble, tiny_model
 
 TURING = SimpleNamespace(device_kind="NVIDIA GeForce RTX 2080 Ti", compute_capability="7.5")
@@ -107,9 +104,4 @@ def test_packed_captions_are_the_same_when_fused(length):
 
 
 def test_fused_attention_has_the_same_gradients_on_every_mesh():
-    subprocess.run(
-        [sys.executable, "-m", "tests.fused_on_meshes"],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": "8"},
-        check=True,
-    )
+    run_on_devices("tests.fused_on_meshes", 8)

@@ -8,8 +8,6 @@ import os
 import random
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -17,13 +15,13 @@ import psutil
 import pytest
 
 from tests.commands import (
-    ROOT,
     assert_identical,
     finish,
     flags,
     logged,
     parameters,
     read,
+    run_on_devices,
     start_hosts,
     succeed,
     wait_for,
@@ -116,17 +114,11 @@ def test_the_localiser_has_the_losses_of_one_device_and_finds_the_same_events(tm
 
 
 def test_one_step_of_the_dnc_has_the_same_gradients_on_every_mesh():
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8"}
-    subprocess.run(
-        [sys.executable, "-m", "tests.dnc_on_meshes"], cwd=ROOT, env=environment, check=True
-    )
+    run_on_devices("tests.dnc_on_meshes", 8)
 
 
 def test_sharded_variables_are_gathered_by_one_program():
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
-    subprocess.run(
-        [sys.executable, "-m", "tests.gather_on_mesh"], cwd=ROOT, env=environment, check=True
-    )
+    run_on_devices("tests.gather_on_mesh", 4)
 
 
 @both_demos
