@@ -2,6 +2,8 @@
 
 import re
 
+from capera_jax.weights.hub import split_revision
+
 _KNOWN = {
     r"facebook/timesformer-.*|.*TimeSformer_divST_.*": "CC BY-NC 4.0: no commercial use",
     r"google/(siglip2?|vit)-.*|google-bert/bert-.*|timm/maxvit_.*_tf_.*": "Apache 2.0",
@@ -12,6 +14,7 @@ _KNOWN = {
 
 
 def licence(source: str) -> str:
-    """By the hub id, or the file's published name."""
-    known = (terms for pattern, terms in _KNOWN.items() if re.fullmatch(pattern, source))
+    """Returns the licence of the weights with this hub id or published file name."""
+    name, _ = split_revision(source)
+    known = (terms for pattern, terms in _KNOWN.items() if re.fullmatch(pattern, name))
     return next(known, "Not known to us: check where they came from")

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from capera_jax import files
 from capera_jax.errors import InputError, refuse_if
 from capera_jax.models.llama import LORA_SCALE, Sizes
+from capera_jax.weights.hub import split_revision
 from capera_jax.weights.saved import as_safetensors
 from capera_jax.weights.tensors import Tensors
 from capera_jax.weights.trees import Tree
@@ -114,9 +115,11 @@ def peft_files(layers: Tree, base: str) -> dict[str, bytes]:
         for number, matrix in enumerate(layers[f"{name}_{half}"])
     }
     rank = layers["q_proj_lora_A"].shape[1]
+    name_or_path, revision = split_revision(base)
     config = {
         "peft_type": "LORA",
-        "base_model_name_or_path": base,
+        "base_model_name_or_path": name_or_path,
+        "revision": revision,
         "r": rank,
         "lora_alpha": LORA_SCALE * rank,
         "target_modules": rf"{within}\..*_proj",  # The tower has some of the same names.

@@ -3,6 +3,7 @@
 import re
 import string
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -123,11 +124,16 @@ def text_variables(source: str, model: SiglipText) -> Tree:
     return {"params": params}
 
 
+def fetch_tokenizer(source: str) -> Path:
+    """Returns the tokenizer's file, which is downloaded if need be but not read."""
+    return locate(beside(source), TOKENIZER)
+
+
 class TextTokenizer:
     """As it was trained: in lower case, and for the first SigLIP without punctuation."""
 
     def __init__(self, source: str, length: int) -> None:
-        self._tokenizer = read_tokenizer(locate(beside(source), TOKENIZER))
+        self._tokenizer = read_tokenizer(fetch_tokenizer(source))
         self._is_second = is_second_version(source)
         filler = "<pad>" if self._is_second else "</s>"
         if (pad := self._tokenizer.token_to_id(filler)) is None:

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import huggingface_hub as hub
 import numpy as np
 import safetensors
-from huggingface_hub import errors as hub_errors
 
 from capera_jax.annotations.documents import read_json
 from capera_jax.errors import InputError, refuse_if, some
 from capera_jax.files import file_digest
+from capera_jax.weights import hub
 from capera_jax.weights.pytorch import read_pytorch
 
 
@@ -46,16 +45,25 @@ def locate(source: str, kind: Kind = WEIGHTS) -> Path:
         return locate_in_folder(path, kind)
     if path.is_file():
         return path
-    if path.suffix in kind.suffixes or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source):
+    if path.suffix in kind.suffixes or not hub.is_hub_id(source):
         raise InputError(
             f"The {kind.title} {source!r} do not exist. Give the path of a file or folder, "
-            "or a hub id such as owner/name. docs/backbones.md says where to get weights."
+            "or a hub id such as owner/name or owner/name@commit. docs/backbones.md says where to "
+            "get weights."
         )
     found = locate_on_hub(source, kind)
     if found.name == INDEX:
         for shard in shards(found):
-            locate_on_hub(source, Kind(kind.title, (shard.name,), ()))
+            locate_on_hub(hub.at_commit_of(source, found), Kind(kind.title, (shard.name,), ()))
     return found
+
+
+def pinned(source: str, kind: Kind = WEIGHTS) -> str:
+    """Returns a hub id as owner/name@commit, with the commit in use, and a path unchanged.
+
+    The files of this kind are downloaded if the local hub cache lacks them.
+    """
+    return hub.at_commit_of(source, locate(source, kind)) if hub.is_hub_id(source) else source
 
 
 def beside(source: str) -> str:
@@ -110,29 +118,14 @@ def locate_in_folder(folder: Path, kind: Kind) -> Path:
     return folder / found[0]
 
 
-def locate_on_hub(repository: str, kind: Kind) -> Path:
+def locate_on_hub(source: str, kind: Kind) -> Path:
     try:
-        for name in kind.names:
-            if isinstance(cached := hub.try_to_load_from_cache(repository, name), str):
-                return Path(cached)
-        if kind.with_config:  # Now or never: weights in the cache are used without the network.
-            with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
-                hub.hf_hub_download(repository, "config.json")
-        for name in kind.names:
-            with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
-                return Path(hub.hf_hub_download(repository, name))
-        problem = f"that hub repository holds no {' or '.join(kind.names)}"
-    except hub_errors.GatedRepoError:
-        problem = "that hub repository is gated (accept its terms, then run `hf auth login`)"
-    except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
-        problem = "the hub knows no such id (for a private one, run `hf auth login`)"
-    except (OSError, hub_errors.HTTPError) as error:
-        reason = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
-        problem = f"the hub cannot be reached or refused the download ({reason})"
-    raise InputError(
-        f"Cannot get the {kind.title} {repository!r}: there is no such path, and {problem}. "
-        "Check the name, or download the file yourself and give its path."
-    )
+        return hub.fetch(source, kind.names, kind.with_config)
+    except hub.DownloadError as error:
+        raise InputError(
+            f"Cannot get the {kind.title} {source!r}: there is no such path, and {error}. "
+            "Check the name, or download the file yourself and give its path."
+        ) from error
 
 
 @dataclass(frozen=True)

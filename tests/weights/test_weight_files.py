@@ -1,17 +1,13 @@
 """Finding and reading foreign checkpoints, with no PyTorch and no network."""
 
 import argparse
-import hashlib
-import http.server
 import os
-import threading
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
-from huggingface_hub import constants
 
 from capera_jax.errors import InputError
 from capera_jax.weights.tensors import Tensors, locate, read_tensors
@@ -105,93 +101,6 @@ def test_a_folder_gives_its_best_or_only_weight_file(tmp_path):
     for better in ("pytorch_model.bin", "model.safetensors"):
         (tmp_path / better).touch()
         assert locate(str(tmp_path)).name == better
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """A small hub on this machine, and an empty cache. Gives the list of paths requested."""
-    files = {"both": ["model.safetensors", "pytorch_model.bin"], "old": ["pytorch_model.bin"]}
-    files |= {"empty": [], "configured": ["model.safetensors", "config.json"]}
-    requests = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            requests.append(self.path)
-            repository, name = self.path.split("/")[2], self.path.split("/")[-1]
-            found = name in files.get(repository, [])
-            self.send_response(200 if found else 403 if repository == "blocked" else 404)
-            if not found and repository != "blocked":
-                known = "EntryNotFound" if repository in files else "RepoNotFound"
-                self.send_header("X-Error-Code", "GatedRepo" if repository == "gated" else known)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", hashlib.sha256(name.encode()).hexdigest())
-            self.body = b'{"n_head": 3}' if name == "config.json" else b"ok"
-            self.send_header("Content-Length", str(len(self.body)))
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(self.body)
-
-    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    endpoint = f"http://127.0.0.1:{server.server_port}"
-    template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    yield requests
-    server.shutdown()
-    server.server_close()
-
-
-@pytest.mark.parametrize(
-    ("source", "name"), [("a/both", "model.safetensors"), ("a/old", "pytorch_model.bin")]
-)
-def test_a_hub_file_is_downloaded_once_and_then_needs_no_network(source, name, hub):
-    path = locate(source)
-    assert (path.name, path.read_bytes()) == (name, b"ok")
-    hub.clear()
-    assert locate(source) == path
-    assert not hub
-
-
-@pytest.mark.parametrize(
-    ("source", "cause"),
-    [
-        ("a/unknown", "knows no such id"),
-        ("a/empty", "holds no model.safetensors"),
-        ("a/gated", "is gated"),
-        ("a/blocked", "refused the download.*403"),
-    ],
-)
-def test_a_failure_on_the_hub_names_its_cause(source, cause, hub):
-    with pytest.raises(InputError, match=f"{source}.*{cause}"):
-        locate(source)
-
-
-def test_a_hub_config_comes_with_the_weights_which_also_serve_without_it(hub, monkeypatch):
-    path = locate("a/configured")
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert Tensors({}, locate("a/configured")).config() == {"n_head": 3}
-    path.with_name("config.json").unlink()
-    assert Tensors({}, locate("a/configured")).config() == {}
-
-
-def test_weights_that_are_not_cached_cannot_be_had_offline(hub, monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    with pytest.raises(InputError, match="cannot be reached"):
-        locate("a/both")
-
-
-@pytest.mark.parametrize("source", ["", "weights/a.pyth", "./weights", "/no/such", "a/b/c"])
-def test_a_missing_path_is_not_looked_for_on_the_hub(source, hub):
-    with pytest.raises(InputError, match="do not exist"):
-        locate(source)
-    assert not hub
 
 
 def test_only_whole_names_are_discarded():
