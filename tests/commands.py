@@ -30,9 +30,6 @@ TOY = {
     "decoder.tokenizer": "words",
     "decoder.width": 16,
     "decoder.heads": 2,
-    "decoder.embedding": 8,
-    "temporal.heads": 2,
-    "temporal.hidden": 8,
     "train.steps": 4,
     "train.batch_size": 4,
     "train.shapes": 1,
@@ -50,9 +47,25 @@ def flags(fields):
     return [f"--config.{name}={value}" for name, value in fields.items()]
 
 
+def without(fields, *prefixes):
+    """A field that the model would ignore is refused, so a test takes it out of a toy config."""
+    return {name: value for name, value in fields.items() if not name.startswith(prefixes)}
+
+
+def on_data(fields, source, name="folder"):
+    """The same toy model on files, in place of the rendered videos."""
+    rest = without(fields, "data.examples", "data.scene")
+    return rest | {"data.name": name, "data.source": source}
+
+
+def for_dnc(fields):
+    """The same fields for the DNC's recipes, whose decoder is an LSTM."""
+    return without(fields, "decoder.heads", "decoder.layers") | MEMORY | {"decoder.embedding": 8}
+
+
 CLIPS = TOY | sizes(TIMESFORMER) | {"data.frames": 2, "decoder.layers": 1}
 MEMORY = {"memory.controller": 8, "memory.slots": 4, "memory.slot_width": 4, "memory.read_heads": 1}
-STORIES = CLIPS | MEMORY | {"data.scene": "stories", "data.fps": 4, "data.stride": 2}
+STORIES = for_dnc(CLIPS) | {"data.scene": "stories", "data.fps": 4, "data.stride": 2}
 STORIES |= {"encoder.name": "timesformer"}
 
 

@@ -12,7 +12,17 @@ import capera_jax
 from capera_jax import families
 from capera_jax.models import registry
 from capera_jax.runs.config import read_settings
-from tests.commands import ROOT, TOY, edited_record, flags, parameters, refused, render, succeed
+from tests.commands import (
+    ROOT,
+    TOY,
+    edited_record,
+    flags,
+    parameters,
+    refused,
+    render,
+    succeed,
+    without,
+)
 
 EXAMPLES = ROOT / "examples"
 
@@ -63,7 +73,8 @@ def test_an_installed_package_serves_the_commands_and_a_folder_imports_nothing(i
     shapes |= {"conv0.bias": (4,), "conv1.bias": (4,)}
     tensors = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
     save_file(tensors, "conv.safetensors")
-    fields = TOY | {"encoder.name": "conv", "decoder.name": "gru", "encoder.sizes.width": 4}
+    fields = without(TOY, "decoder.heads") | {"encoder.name": "conv", "decoder.name": "gru"}
+    fields |= {"encoder.sizes.width": 4}
     fields |= {"encoder.weights": "conv.safetensors", "encoder.frozen": False, "data.frames": 2}
     fields |= {"train.backbone_learning_rate": 0, "decode.beam_size": 2}
     succeed("--config=base", "--workdir=run", *flags(fields))

@@ -11,7 +11,7 @@ import capera_jax
 from capera_jax import families
 from capera_jax.families.text_only import TextOnlyFamily
 from capera_jax.runs import config
-from tests.commands import CLIPS, ROOT, STORIES, flags, refused, render, succeed
+from tests.commands import CLIPS, ROOT, STORIES, flags, refused, render, succeed, without
 from tests.opened import opened
 
 
@@ -37,7 +37,8 @@ def test_one_file_adds_a_family_of_clips(added, tmp_path):
 
 
 def test_one_file_adds_a_family_of_videos_that_streams_as_it_batches(added, tmp_path):
-    fields = STORIES | {"cache_dir": tmp_path / "cache", "data.fps": 20, "data.stride": 1}
+    fields = without(STORIES, "memory.") | {"data.fps": 20, "data.stride": 1}
+    fields |= {"cache_dir": tmp_path / "cache"}
     fields |= {"memory.enabled": False, "fading.enabled": True, "data.examples": 4}
     succeed("--config=dnc", *flags(fields), f"--workdir={tmp_path / 'run'}")
     model, overrides = opened(tmp_path / "run"), {"fading.decay": 0.99}

@@ -9,7 +9,19 @@ import pytest
 import capera_jax
 from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
-from tests.commands import MEMORY, STORIES, TOY, cached, flags, read, refused, render, succeed
+from tests.commands import (
+    STORIES,
+    TOY,
+    cached,
+    flags,
+    for_dnc,
+    on_data,
+    read,
+    refused,
+    render,
+    succeed,
+    without,
+)
 from tests.opened import opened
 
 SPANS = [[0, 20], [15, 21], [21, 40]]  # The first and the last are longer than a piece of 32 rows.
@@ -48,8 +60,9 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="module")
 def on_features(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dnc")
-    fields = {"data.name": "activitynet", "data.source": source, "cache_dir": folder / "cache"}
-    result = succeed("--config=dnc", f"--workdir={folder / 'run'}", *flags(TOY | MEMORY | fields))
+    fields = on_data(without(for_dnc(TOY), "encoder."), source, "activitynet")
+    fields |= {"cache_dir": folder / "cache"}
+    result = succeed("--config=dnc", f"--workdir={folder / 'run'}", *flags(fields))
     assert "activitynet protocol" in result.out
     assert "left out: 1" in result.out
     return folder / "run"
@@ -97,7 +110,8 @@ def test_a_model_of_features_says_that_it_needs_them(on_features, tmp_path):
 
 
 def test_a_raw_video_gets_the_captions_of_its_cached_features(tmp_path):
-    fields = STORIES | {"cache_dir": tmp_path / "cache", "decoder.name": "transformer"}
+    fields = without(STORIES, "decoder.embedding") | {"cache_dir": tmp_path / "cache"}
+    fields |= {"decoder.name": "transformer", "decoder.heads": 2, "decoder.layers": 1}
     succeed("--config=dnc", f"--workdir={tmp_path / 'run'}", *flags(fields))
     split, expected = packed_captions(tmp_path / "run")
     (tmp_path / "story.mp4").write_bytes(split.media(0))

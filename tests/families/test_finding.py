@@ -11,21 +11,24 @@ from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
 from tests.commands import (
     CLIPS,
-    MEMORY,
     STORIES,
     TOY,
     flags,
+    for_dnc,
     logged,
+    on_data,
     parameters,
     read,
     refused,
     render,
     succeed,
+    without,
 )
 from tests.opened import opened
 
 LOCALISER = {"localiser.enabled": True, "localiser.cells": 12, "localiser.width": 8}
 LOCALISER |= {"localiser.layers": 2, "localiser.density": 4}
+STORIES_AS_CLIPS = CLIPS | {"data.scene": "stories", "data.fps": 4, "data.stride": 2}
 SENTENCES = ["A man <b>runs</b>.", "He sits down.", "He leaves."]
 
 
@@ -43,8 +46,8 @@ def data(tmp_path_factory):
     with h5py.File(folder / "features.hdf5", "w") as file:
         for id in range(23):
             file[f"v_{id}/c3d_features"] = rng.standard_normal((2 * id + 1, 7), np.float32) + 5
-    fields = {"data.name": "activitynet", "data.source": folder, "data.validation": False}
-    return TOY | LOCALISER | fields | {"cache_dir": tmp_path_factory.mktemp("cache")}
+    fields = on_data(without(TOY, "encoder."), folder, "activitynet") | {"data.validation": False}
+    return fields | LOCALISER | {"cache_dir": tmp_path_factory.mktemp("cache")}
 
 
 def train(config, workdir, fields):
@@ -54,7 +57,7 @@ def train(config, workdir, fields):
 
 @pytest.fixture(scope="module")
 def dnc(data, tmp_path_factory):
-    return train("dnc", tmp_path_factory.mktemp("dnc"), data | MEMORY)
+    return train("dnc", tmp_path_factory.mktemp("dnc"), for_dnc(data))
 
 
 @pytest.fixture(scope="module")
@@ -112,9 +115,9 @@ def test_the_report_draws_found_events_under_true_ones(dnc):
 
 
 def test_the_localiser_is_trained_and_leaves_the_captioner_alone(dnc, data, tmp_path):
-    fields = data | MEMORY | {"train.clip_norm": 0}
+    fields = for_dnc(data) | {"train.clip_norm": 0}
     joint = train("dnc", tmp_path / "joint", fields | {"train.accumulate": 2})
-    alone = train("dnc", tmp_path / "alone", fields | {"localiser.enabled": False})
+    alone = train("dnc", tmp_path / "alone", without(fields, "localiser."))
     assert logged(joint) == pytest.approx(logged(alone), rel=1e-4)
     assert logged(joint, "localiser_loss")[0] == pytest.approx(logged(dnc, "localiser_loss")[0])
     before, after = (parameters(joint, step)["params"]["localiser"] for step in (2, 4))
@@ -139,8 +142,8 @@ def test_an_export_finds_events_in_a_long_file_and_takes_a_density(dnc, tmp_path
 
 
 def test_a_localiser_is_taken_off_a_captioner_and_added_again(dnc, data, tmp_path):
-    fields = data | MEMORY | {"train.learning_rate": 1e-12, "train.score_test": False}
-    off = train("dnc", tmp_path / "off", fields | {"train.start_from": dnc, "localiser.enabled": 0})
+    fields = for_dnc(data) | {"train.learning_rate": 1e-12, "train.score_test": False}
+    off = train("dnc", tmp_path / "off", without(fields, "localiser.") | {"train.start_from": dnc})
     on = parameters(train("dnc", tmp_path / "on", fields | {"train.start_from": off}))
     kernels = (v["params"]["encoder"]["input_kernel"] for v in (on, parameters(dnc)))
     np.testing.assert_allclose(*kernels, atol=1e-8)
@@ -165,9 +168,11 @@ def test_a_model_that_has_no_features_of_video_is_refused(config, fields):
     assert "localiser" in refused("prepare", f"--config={config}", *flags(LOCALISER | fields))
 
 
-@pytest.mark.parametrize("config", ["dnc", "timesformer"])
-def test_a_raw_video_gets_the_events_of_its_cached_features(config, tmp_path, monkeypatch):
-    fields = STORIES | LOCALISER | {"cache_dir": tmp_path / "cache"}
+@pytest.mark.parametrize(
+    ("config", "fields"), [("dnc", STORIES), ("timesformer", STORIES_AS_CLIPS)]
+)
+def test_a_raw_video_gets_the_events_of_its_cached_features(config, fields, tmp_path, monkeypatch):
+    fields = fields | LOCALISER | {"cache_dir": tmp_path / "cache"}
     run = train(config, tmp_path / "run", fields)
     split = opened(run).split
     (video := tmp_path / "story.mp4").write_bytes(split.media(0))
@@ -213,7 +218,7 @@ def test_a_video_that_only_one_reader_fails_on_is_scored_nowhere(reader, tmp_pat
 
     monkeypatch.setattr(Sampling, reader, failing)
     fields = {"cache_dir": tmp_path / "cache", "data.skip_bad": True, "data.examples": 16}
-    run = train("timesformer", tmp_path / "run", STORIES | LOCALISER | fields)
+    run = train("timesformer", tmp_path / "run", STORIES_AS_CLIPS | LOCALISER | fields)
     for name in ("test.json", "test_dense.json"):
         submission = read(run / "predictions" / name)
         assert [*submission["results"], *submission["left_out"]] == [

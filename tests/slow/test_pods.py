@@ -30,18 +30,19 @@ from tests.forks import Fork
 from tests.siglip_files import write_photos
 from tests.smolvlm_files import write_smolvlm
 
-SHORT = {"data.examples": 56, "decoder.dropout": 0.1, "memory.dropout": 0.1}
+SHORT = {"data.examples": 56, "decoder.dropout": 0.1}
 SHORT |= {"train.steps": 20, "train.batch_size": 10, "train.log_every": 1}
 SHORT |= {"train.schedule": "constant", "train.warmup_steps": 5, "train.learning_rate": 1e-3}
 SHORT |= {"encoder.sizes.width": 32, "encoder.sizes.hidden": 32, "decode.max_length": 12}
-SHORT |= {"decoder.width": 32, "decoder.layers": 1}
+SHORT |= {"decoder.width": 32}
+OWN_FIELDS = {"demo": {"decoder.layers": 1}, "demo_dnc": {"memory.dropout": 0.1}}
 TOLERANCES = {"demo": 1e-4, "demo_dnc": 1e-2}  # The DNC's sort amplifies rounding.
 KILLS = int(os.environ.get("KILLS", 4))
 both_demos = pytest.mark.parametrize("demo", TOLERANCES)
 
 
 def command(demo, folder, name, **fields):
-    fields = SHORT | {"cache_dir": folder / f"{name}-cache"} | fields
+    fields = SHORT | OWN_FIELDS[demo] | {"cache_dir": folder / f"{name}-cache"} | fields
     return [f"--config={demo}", f"--workdir={folder / name}", *flags(fields)]
 
 
