@@ -28,7 +28,7 @@ from tests.opened import opened
 
 LOCALISER = {"localiser.enabled": True, "localiser.cells": 12, "localiser.width": 8}
 LOCALISER |= {"localiser.layers": 2, "localiser.density": 4}
-STORIES_AS_CLIPS = CLIPS | {"data.scene": "stories", "data.fps": 4, "data.stride": 2}
+STORY_CLIPS = CLIPS | {"data.scene": "stories", "data.fps": 4, "data.stride": 2}
 SENTENCES = ["A man <b>runs</b>.", "He sits down.", "He leaves."]
 
 
@@ -168,9 +168,7 @@ def test_a_model_that_has_no_features_of_video_is_refused(config, fields):
     assert "localiser" in refused("prepare", f"--config={config}", *flags(LOCALISER | fields))
 
 
-@pytest.mark.parametrize(
-    ("config", "fields"), [("dnc", STORIES), ("timesformer", STORIES_AS_CLIPS)]
-)
+@pytest.mark.parametrize(("config", "fields"), [("dnc", STORIES), ("timesformer", STORY_CLIPS)])
 def test_a_raw_video_gets_the_events_of_its_cached_features(config, fields, tmp_path, monkeypatch):
     fields = fields | LOCALISER | {"cache_dir": tmp_path / "cache"}
     run = train(config, tmp_path / "run", fields)
@@ -218,7 +216,7 @@ def test_a_video_that_only_one_reader_fails_on_is_scored_nowhere(reader, tmp_pat
 
     monkeypatch.setattr(Sampling, reader, failing)
     fields = {"cache_dir": tmp_path / "cache", "data.skip_bad": True, "data.examples": 16}
-    run = train("timesformer", tmp_path / "run", STORIES_AS_CLIPS | LOCALISER | fields)
+    run = train("timesformer", tmp_path / "run", STORY_CLIPS | LOCALISER | fields)
     for name in ("test.json", "test_dense.json"):
         submission = read(run / "predictions" / name)
         assert [*submission["results"], *submission["left_out"]] == [
