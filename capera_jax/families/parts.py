@@ -1,7 +1,7 @@
 """What families build with: the backbone, inputs, decoder and localiser of the settings."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,12 @@ class Provenance:
     decoder_sizes: dict[str, Any] | None = None  # Where those come with the weights.
     trained: bool = True  # False for other people's weights, used as they are.
     rounded: bool = False  # Whether the weights have been stored in bfloat16.
+    # For each hub id that the run used, the same id as owner/name@commit.
+    commits: dict[str, str] = field(default_factory=dict)
+
+    def source(self, name: str) -> str:
+        """Returns a hub id at the commit that was recorded for it, and any other name unchanged."""
+        return self.commits.get(name, name)
 
 
 def backbone_spec(settings: Settings) -> BackboneSpec:
@@ -62,7 +68,9 @@ class Parts:
     ) -> None:
         """`saved_backbone` is where a workdir or an export may hold the frozen weights."""
         self.settings, self.provenance, self._saved = settings, provenance, saved_backbone
-        self.spec, self.cache_dir = backbone_spec(settings), files.location(settings.cache_dir)
+        weights = provenance.source(settings.encoder.weights)
+        self.spec = replace(backbone_spec(settings), weights=weights)
+        self.cache_dir = files.location(settings.cache_dir)
         self.decoder_class = registry.find("decoder", settings.decoder.name)
 
     @property
@@ -169,7 +177,8 @@ class Parts:
         if backbones.weights_digest(self.spec) != self.provenance.weights_digest:
             raise InputError(
                 f"{self.spec.weights} are not the weights that this model was trained on.\n"
-                "Say where those lie with --config.encoder.weights=PATH"
+                "Say where those lie with --config.encoder.weights=PATH, or name their commit on "
+                "the hub, as in --config.encoder.weights=owner/name@commit"
             )
 
     def _frozen_variables(self) -> Variables:

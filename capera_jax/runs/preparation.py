@@ -1,6 +1,7 @@
 """Opens the data and finds the weights that the settings name: the `prepare` command."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,12 +13,13 @@ from capera_jax.annotations.records import SPLITS
 from capera_jax.data import datasets
 from capera_jax.data.datasets import Dataset, DataSpec
 from capera_jax.families.family import Family
-from capera_jax.families.parts import Provenance, backbone_spec
+from capera_jax.families.parts import Provenance
 from capera_jax.runs.config import SIZES, Overrides, dotted, overridden, read_settings
 from capera_jax.runs.config_files import Config
 from capera_jax.runs.mending import mending_caches
 from capera_jax.settings import Settings
 from capera_jax.weights.backbones import RANDOM, stated_resample, stated_sizes, weights_digest
+from capera_jax.weights.tensors import WEIGHTS, Kind, pinned
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +34,22 @@ def prepare(config: Config, overrides: Overrides = None) -> Dataset:
     return dataset
 
 
-def open_experiment(settings: Settings) -> tuple[Family, Dataset]:
-    """The data comes first, so that its absence is reported before any weights are fetched."""
+def open_experiment(
+    settings: Settings, commits: Mapping[str, str] | None = None
+) -> tuple[Family, Dataset]:
+    """Opens the data, and then the weights, so that missing data is reported before any download.
+
+    `commits` are those that an earlier run recorded, as in `Provenance.commits`.
+    """
     unresolved = families.choose(settings)
     unresolved.encoder()  # Finds a mistake in the sizes before the long work.
     for group in families.ignored(settings):
         log.warning(f"The fields of {group} have no effect, since {group}.enabled is False.")
     dataset = open_dataset(unresolved)
     captions = int(dataset.splits["train"].caption_counts.sum())
-    provenance = Provenance(dataset.digest, None, dataset.feature_width, captions)
+    provenance = Provenance(
+        dataset.digest, None, dataset.feature_width, captions, commits=dict(commits or {})
+    )
     if dataset.feature_width:
         return families.choose(with_absolute_paths(settings), provenance), dataset
     return with_weights(unresolved, provenance), dataset
@@ -48,17 +57,30 @@ def open_experiment(settings: Settings) -> tuple[Family, Dataset]:
 
 def with_weights(unresolved: Family, provenance: Provenance) -> Family:
     """Fetches the weights, and notes what they are."""
-    settings = with_stated_sizes(with_absolute_paths(unresolved.settings))
-    encoder = settings.encoder
-    if encoder.weights == RANDOM:
+    settings = with_absolute_paths(unresolved.settings)
+    provenance = with_commit(provenance, settings.encoder.weights)
+    weights = provenance.source(settings.encoder.weights)
+    settings = with_stated_sizes(settings, weights)
+    if weights == RANDOM:
         log.warning("The backbone has RANDOM weights (encoder.weights), not pretrained ones.")
+    family = families.choose(settings, provenance)
     provenance = replace(
         provenance,
-        resample=stated_resample(encoder.name, encoder.weights),
-        decoder_sizes=unresolved.decoder_sizes(),
-        weights_digest=weights_digest(backbone_spec(settings)),
+        resample=stated_resample(settings.encoder.name, weights),
+        decoder_sizes=family.decoder_sizes(),
+        weights_digest=weights_digest(family.parts.spec),
     )
     return families.choose(settings, provenance)
+
+
+def with_commit(provenance: Provenance, source: str, kind: Kind = WEIGHTS) -> Provenance:
+    """Records the commit of a hub id that has none yet. All hosts take the leader's."""
+    if source == RANDOM or source in provenance.commits:
+        return provenance
+    at_commit = hosts.once(lambda: pinned(source, kind))
+    if at_commit == source:  # It is a path, or names its commit itself.
+        return provenance
+    return replace(provenance, commits=provenance.commits | {source: at_commit})
 
 
 def open_dataset(family: Family) -> Dataset:
@@ -89,8 +111,11 @@ def with_absolute_paths(settings: Settings) -> Settings:
     return overridden(settings, paths)
 
 
-def with_stated_sizes(settings: Settings) -> Settings:
-    """Adds the sizes that come with the weights, so that an export needs nothing else."""
+def with_stated_sizes(settings: Settings, weights: str | None = None) -> Settings:
+    """Adds the sizes that come with the weights, so that an export needs nothing else.
+
+    `weights` is encoder.weights at its recorded commit, where it has one.
+    """
     encoder = settings.encoder
-    sizes = stated_sizes(encoder.name, encoder.weights) | encoder.sizes
+    sizes = stated_sizes(encoder.name, weights or encoder.weights) | encoder.sizes
     return overridden(settings, {SIZES + name: size for name, size in sizes.items()})
