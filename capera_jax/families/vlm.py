@@ -64,7 +64,7 @@ class VlmFamily(ClipFamily):
     def sizes(self) -> Sizes:
         if stored := self.parts.provenance.decoder_sizes:
             return replace(Sizes(**stored), frequencies=tuple(stored["frequencies"]))
-        return language_sizes(self.settings.encoder.weights)
+        return language_sizes(self.parts.spec.weights)
 
     def decoder_sizes(self) -> dict[str, Any]:
         return asdict(self.sizes)
@@ -82,7 +82,7 @@ class VlmFamily(ClipFamily):
         return 0  # The prefix is most of a row, so an unused slot would be dear.
 
     def vocabulary_spec(self) -> VocabularySpec:
-        return VocabularySpec(beside(self.settings.encoder.weights))
+        return VocabularySpec(beside(self.parts.spec.weights))
 
     def vocabulary(self, stored: Vocabulary) -> Replies:
         steered = self.options.prompt == INSTRUCTION and not self.parts.provenance.trained
@@ -107,7 +107,7 @@ class VlmFamily(ClipFamily):
         return CaptionModel(self.encoder(), decoder)
 
     def _language(self) -> Variables:
-        weights = import_llama(self.settings.encoder.weights, self.sizes, self.language_is_frozen)
+        weights = import_llama(self.parts.spec.weights, self.sizes, self.language_is_frozen)
         return {"decoder": {"llama": weights}}
 
     def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
@@ -122,7 +122,7 @@ class VlmFamily(ClipFamily):
         if not self.rank or self.fine_tuned:  # An adapter would lack the changes to the tower.
             return {}
         layers = variables["params"]["decoder"]["llama"]["layers"]
-        return peft_files(layers, beside(self.settings.encoder.weights))
+        return peft_files(layers, beside(self.parts.spec.weights))
 
 
 FAMILY = VlmFamily

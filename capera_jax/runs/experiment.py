@@ -16,10 +16,10 @@ from capera_jax.errors import own_errors, refuse_if
 from capera_jax.families.family import Family
 from capera_jax.models.array_types import Variables
 from capera_jax.runs.assembly import Assembly
+from capera_jax.runs.commits import open_for_training
 from capera_jax.runs.config import Overrides, read_settings
 from capera_jax.runs.config_files import Config
 from capera_jax.runs.mending import mending_caches
-from capera_jax.runs.preparation import open_experiment
 from capera_jax.runs.resuming import check_folder, check_schedule
 from capera_jax.runs.revisions import as_begun
 from capera_jax.runs.scorer import Scorer, Scores
@@ -59,7 +59,7 @@ def train(
     settings = as_begun(settings, overrides, folder)
     make_mesh(**dict(settings.mesh))  # This and the next line find mistakes before the long work.
     hosts.once(lambda: check_folder(folder, settings, None))
-    return run_experiment(*open_experiment(settings), folder, profile)
+    return run_experiment(*open_for_training(settings, folder), folder, profile)
 
 
 def run_experiment(
