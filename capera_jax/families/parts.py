@@ -17,6 +17,7 @@ from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Item
 from capera_jax.data.timelines import WholeVideos
 from capera_jax.errors import InputError
+from capera_jax.features.code_version import backbone_version
 from capera_jax.features.decoded import Decoded
 from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.features.inputs import Inputs
@@ -90,7 +91,7 @@ class Parts:
         """None where the backbone is trained, or the features are supplied."""
         if self.provenance.feature_width or not self.settings.encoder.frozen:
             return None
-        return FrozenBackbone(self.backbone, self._frozen_variables, self._frozen_identity)
+        return FrozenBackbone(self.backbone, self._frozen_variables, lambda: self._frozen_identity)
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -189,9 +190,12 @@ class Parts:
         self.check_weights()
         return backbones.load_variables(self.spec)
 
+    @cached_property
     def _frozen_identity(self) -> dict[str, Any]:
+        """All that decides the frozen backbone's features, for the cache's key."""
         backbone = asdict(self.spec) | {"weights": self.provenance.weights_digest}
-        backbone |= backbones.code_identity(self.spec)
+        backbone["code"] = backbone_version(self.spec.name)
+        backbone |= backbones.registered_identity(self.spec, self._frozen_variables)
         if self.provenance.rounded and self._saved and self._saved.exists():
             backbone["rounded"] = True
         return {"backbone": backbone, "dtype": np.dtype(self.dtype).name}

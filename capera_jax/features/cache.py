@@ -26,10 +26,6 @@ Extract = Callable[[Iterable[Frames]], Iterator[np.ndarray]]
 log = logging.getLogger(__name__)
 
 
-def folder_name(key: dict[str, Any]) -> str:
-    return f"v{FORMAT}-{files.digest(key)}"
-
-
 @dataclass(frozen=True)
 class Job:
     """The making of one entry, which has a row for each of its clips or windows."""
@@ -50,7 +46,7 @@ class Cache:
         cls, cache_dir: Path, kind: str, extract: Extract, clip_bytes: int, key: dict[str, Any]
     ) -> Self:
         """`key` holds all that affects an entry, beside its name."""
-        return cls(kind, cache_dir / kind / folder_name(key), extract, clip_bytes)
+        return cls(kind, cache_dir / kind / f"v{FORMAT}-{files.digest(key)}", extract, clip_bytes)
 
     def fill(
         self, names: Sequence[str], jobs: Sequence[Job], title: str

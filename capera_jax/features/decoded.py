@@ -20,6 +20,7 @@ from capera_jax.data.lazy import Lazy
 from capera_jax.errors import InputError, MediaError, printable, some
 from capera_jax.events import shots
 from capera_jax.features.cache import Cache, Job
+from capera_jax.features.code_version import decoding_version
 from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.media.arrays import ArrayVideo
 from capera_jax.media.blank import Watched
@@ -160,10 +161,11 @@ class Decoded:
 
     def _cache(self, extract: Callable[[Iterable[Frames]], Iterator[Any]], size: int) -> Cache:
         sampling = asdict(self.sampling)
+        key: dict[str, Any] = {"decoding": decoding_version()}
         if self.backbone:
-            key = self.backbone.identity() | {"sampling": sampling}
+            key |= self.backbone.identity() | {"sampling": sampling}
             return Cache.of(self.cache_dir, "features", extract, size, key)
-        key = {name: sampling[name] for name in ("frames", "size", "resample")}
+        key |= {name: sampling[name] for name in ("frames", "size", "resample")}
         return Cache.of(self.cache_dir, "frames", extract, size, key)
 
     def _readable(

@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax import files
-from capera_jax.features.cache import Cache, Job, folder_name
+from capera_jax.features.cache import Cache, Job
+from capera_jax.features.code_version import backbone_version
 from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.weights import siglip
 from capera_jax.weights.backbones import BackboneSpec, weights_digest
 
 SENTENCES_IN_AN_ENTRY = 128
-MOST_FRAMES = 256
 Embedding = Float[np.ndarray, "1 width"]
 
 
@@ -26,7 +26,7 @@ def embed(
     """Each text's embedding, of length 1."""
     module = siglip.text_tower(spec.weights, dtype)
     load = partial(siglip.text_variables, spec.weights, module)
-    tower = FrozenBackbone(module, load, partial(_cache_key, spec, dtype, cache_dir))
+    tower = FrozenBackbone(module, load, partial(_cache_key, spec, dtype))
     cache = Cache.of(cache_dir, "features", tower, 4 * module.output, tower.identity())
 
     tokens = siglip.TextTokenizer(spec.weights, module.length)(texts)
@@ -39,12 +39,7 @@ def embed(
     return {text: embeddings[place] for text, place in zip(texts, places, strict=True)}
 
 
-def _cache_key(spec: BackboneSpec, dtype: Any, cache_dir: Path) -> dict[str, str]:
-    """The weights' digest covers the frame count, which no text depends on. Any count will do."""
-
-    def key(frames: int) -> dict[str, str]:
-        return {"text": weights_digest(replace(spec, frames=frames)), "dtype": np.dtype(dtype).name}
-
-    present = files.names(cache_dir / "features")
-    keys = map(key, [spec.frames, *range(1, MOST_FRAMES + 1)])
-    return next((found for found in keys if folder_name(found) in present), key(spec.frames))
+def _cache_key(spec: BackboneSpec, dtype: Any) -> dict[str, str]:
+    # The weights' digest covers the frame count, on which no text depends.
+    weights = weights_digest(replace(spec, frames=1))
+    return {"text": weights, "dtype": np.dtype(dtype).name, "code": backbone_version(spec.name)}

@@ -3,7 +3,6 @@
 A shard is an ArrayRecord file of `.npy` records, and beside it their names, a line for each. It is
 called by the digest of its names and never changes, so any number of hosts may add shards at once.
 ArrayRecord keeps a checksum of each record, and checks it at every read.
-An array may also lie in the folder by itself, as `<name>.npy`: older caches hold those.
 """
 
 import functools
@@ -23,7 +22,7 @@ from capera_jax.media import npy
 
 SHARD_BYTES, SHARD_SECONDS = 256 << 20, 60  # The most work that a killed process loses.
 OPEN_SHARDS = 64  # A process may have as few as 256 open files.
-RECORDS, NAMES, ALONE = ".array_record", ".names", ".npy"
+RECORDS, NAMES = ".array_record", ".names"
 
 
 class Shards:
@@ -32,10 +31,8 @@ class Shards:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         present = files.names(folder)
-        alone = [name.removesuffix(ALONE) for name in present if name.endswith(ALONE)]
-        # The names are in groups: those that lie alone, which have no shard, then each shard's.
-        # They are held as NumPy's bytes, since there may be millions.
-        self._shards, groups = [""], [np.array(alone, "S")]
+        self._shards: list[str] = []
+        groups = []  # Each shard's names, as NumPy's bytes, since there may be millions.
         for shard in sorted(name.removesuffix(NAMES) for name in present if name.endswith(NAMES)):
             names = files.fetch(folder / f"{shard}{NAMES}").read_text("latin-1").split()
             is_named = f"{shard}{RECORDS}" in present and files.digest(names) == shard
@@ -43,7 +40,7 @@ class Shards:
                 self._shards.append(shard)
                 groups.append(np.array(names, "S"))
         self._starts = np.cumsum([0, *map(len, groups)])
-        self._names = np.concatenate(groups)
+        self._names = np.concatenate(groups) if groups else np.array([], "S")
         self._order = np.argsort(self._names, kind="stable")
         self._open = functools.lru_cache(OPEN_SHARDS)(self._reader)
 
@@ -58,11 +55,8 @@ class Shards:
         place = self._order[self._names.searchsorted(key, sorter=self._order)]
         assert self._names[place] == name.encode(), f"{name} is not in {self.folder}"
         group = self._starts.searchsorted(place, "right") - 1
-        shard = self._shards[group]
-        path = self.folder / (f"{shard}{RECORDS}" if shard else f"{name}{ALONE}")
+        path = self.folder / f"{self._shards[group]}{RECORDS}"
         try:
-            if not shard:
-                return npy.load(files.fetch(path))
             (record,) = self._open(path).read([int(place - self._starts[group])])
             return npy.view(record)
         except (EOFError, FileNotFoundError, IndexError, RuntimeError, ValueError) as error:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from capera_jax.errors import InputError, refuse_if
-from capera_jax.files import digest
+from capera_jax.files import bytes_digest, digest
 from capera_jax.models import registry
 from capera_jax.weights import siglip, smolvlm
 from capera_jax.weights.c3d import import_c3d
@@ -106,12 +106,19 @@ def output_shape(spec: BackboneSpec) -> tuple[int, int]:
     return features.shape[1:]
 
 
-def code_identity(spec: BackboneSpec) -> dict[str, str]:
-    """For a cache's key. A registered backbone may be edited, and must not get its old features."""
+def registered_identity(spec: BackboneSpec, load: Callable[[], Tree]) -> dict[str, str]:
+    """Returns digests of a registered backbone's program and imported variables, for a cache's key.
+
+    Its code may be edited anywhere, and it must not get its old features then.
+    """
     if spec.name in IMPORTERS:
         return {}
     program = jax.jit(functools.partial(_one_clip, spec, make_backbone(spec, jnp.float32)))
-    return {"program": digest(program.lower(jax.random.key(0)).as_text())}
+    identity = {"program": digest(program.lower(jax.random.key(0)).as_text())}
+    if spec.weights != RANDOM:
+        arrays = jax.tree.leaves(load())
+        identity["variables"] = digest([bytes_digest(array.tobytes()) for array in arrays])
+    return identity
 
 
 def load_variables(spec: BackboneSpec) -> Tree:

@@ -16,7 +16,7 @@ from capera_jax.errors import MediaError
 from capera_jax.features import cache
 from capera_jax.media.sampling import Sampling
 from capera_jax.training import logs
-from tests.commands import CLIPS, cached, flags, logged, refused, succeed, unshard
+from tests.commands import CLIPS, cached, flags, logged, refused, succeed
 
 FINE_TUNED = CLIPS | {"encoder.frozen": False, "data.augment": True, "data.workers": 0}
 
@@ -79,14 +79,6 @@ def test_a_clip_that_fails_to_decode_is_listed_or_skipped(tmp_path, monkeypatch)
     skipping = succeed("prepare", *command(tmp_path), "--config.data.skip_bad=True")
     assert "11 cached, 1 to compute" in skipping.err
     assert "1 videos left out" in skipping.out
-
-
-def test_features_stored_as_a_file_for_each_clip_are_not_computed_again(tmp_path, decoded):
-    succeed("prepare", *command(tmp_path, CLIPS))
-    unshard(tmp_path)
-    succeed("prepare", *command(tmp_path, CLIPS))
-    assert set(decoded.values()) == {1}
-    assert not cached(tmp_path)
 
 
 def test_as_many_clips_are_decoded_at_once_as_the_host_has_cores(tmp_path, monkeypatch, request):

@@ -33,12 +33,6 @@ def test_arrays_come_back_from_more_shards_than_stay_open(tmp_path, monkeypatch)
     assert_holds(tmp_path, ARRAYS)
 
 
-def test_a_file_for_each_array_is_read_beside_shards(tmp_path):
-    np.save(tmp_path / "alone.npy", np.eye(2))
-    write_shards(tmp_path, ARRAYS.items())
-    assert_holds(tmp_path, ARRAYS | {"alone": np.eye(2)})
-
-
 def test_slow_work_is_stored_as_it_goes_and_an_interruption_keeps_the_rest(tmp_path, monkeypatch):
     def arrays():
         monkeypatch.setattr(shards, "SHARD_SECONDS", 0)
@@ -99,7 +93,7 @@ def test_threads_may_interrupt_each_other_in_the_middle_of_a_header(tmp_path, re
     def read(depth):
         if depth:
             return read(depth - 1)
-        return stored["sharded"], stored["alone"], read_features(tmp_path / "alone.npy")
+        return stored["sharded"], read_features(tmp_path / "alone.npy")
 
     thresholds = gc.get_threshold()
     request.addfinalizer(lambda: (gc.set_threshold(*thresholds), gc.callbacks.pop()))

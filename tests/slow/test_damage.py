@@ -20,7 +20,6 @@ from tests.commands import (
     render,
     start,
     succeed,
-    unshard,
 )
 
 SEED = os.environ.get("DAMAGE_SEED", "0")
@@ -127,13 +126,6 @@ def test_a_cache_entry_is_made_again_at_once(stored, home, pattern, damage):
     spoil(home / "cache", pattern, damage)
     assert_recovers(stored, home, resume)
     assert "cannot be read" not in assert_recovers(stored, home, evaluate)
-
-
-@pytest.mark.parametrize("damage", [cut_short, remove])
-def test_a_feature_file_of_the_first_release_is_made_again(stored, home, damage):
-    unshard(home / "cache")
-    damage(sorted(home.glob("cache/features/*/*.npy"))[0], random.Random(SEED))
-    assert_recovers(stored, home, resume)
 
 
 @each_damage
