@@ -2,10 +2,13 @@
 
 import pytest
 
+import capera_jax
 from capera_jax.runs.commits import open_for_training
 from capera_jax.runs.config import read_settings
 from capera_jax.runs.workdir import Workdir
-from tests.commands import CLIPS
+from tests.commands import CLIPS, read
+from tests.siglip_files import write_photos
+from tests.smolvlm_files import write_smolvlm
 from tests.weights import fake_hub
 
 
@@ -13,6 +16,11 @@ from tests.weights import fake_hub
 def hub(monkeypatch, tmp_path):
     with fake_hub.serving(monkeypatch, tmp_path) as served:
         yield served
+
+
+def push_smolvlm(hub, folder, seed):
+    write_smolvlm(folder, seed)
+    return hub.push("a/model", {path.name: path.read_bytes() for path in folder.iterdir()})
 
 
 def test_a_new_run_records_the_commits_of_its_tokenizer_and_decoder(hub, tmp_path):
@@ -23,3 +31,25 @@ def test_a_new_run_records_the_commits_of_its_tokenizer_and_decoder(hub, tmp_pat
     family, _ = open_for_training(settings, Workdir(tmp_path / "run"))
     expected = {"a/gpt": f"a/gpt@{commit}", "a/pieces": f"a/pieces@{other}"}
     assert family.parts.provenance.commits == expected
+
+
+def test_a_run_resumes_and_exports_on_a_new_machine_after_an_upstream_change(hub, tmp_path):
+    commit = push_smolvlm(hub, tmp_path / "first", seed=0)
+    write_photos(tmp_path / "photos")
+    run, export = tmp_path / "run", tmp_path / "export"
+    fields = {"encoder.weights": "a/model", "data.source": tmp_path / "photos", "dtype": "float32"}
+    fields |= {"cache_dir": tmp_path / "cache", "decode.max_length": 4, "train.score_test": False}
+    fields |= {"train.batch_size": 4, "train.shapes": 1, "train.schedule": "constant"}
+    capera_jax.train("uavic", run, overrides=fields | {"train.steps": 1})
+
+    push_smolvlm(hub, tmp_path / "second", seed=1)
+    hub.new_machine()
+    hub.requests.clear()
+    capera_jax.train("uavic", run, overrides=fields | {"train.steps": 2})
+    hub.new_machine()
+    assert capera_jax.export(run, export, checkpoint="latest") == 2
+
+    assert {request.split("/")[4] for request in hub.requests} == {commit}
+    assert Workdir(export).read()[1].commits == {"a/model": f"a/model@{commit}"}
+    adapter = read(export / "adapter_config.json")
+    assert (adapter["base_model_name_or_path"], adapter["revision"]) == ("a/model", commit)
