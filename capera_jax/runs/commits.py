@@ -1,8 +1,11 @@
-"""Records the commit of each hub repository that a run uses, and uses it again on a resume."""
+"""Records the hub commits that a new run uses, and opens a resumed run as it began."""
+
+from dataclasses import asdict, replace
 
 from capera_jax import families, hosts
 from capera_jax.data.datasets import Dataset
 from capera_jax.families.family import Family
+from capera_jax.families.parts import Provenance
 from capera_jax.runs.preparation import open_experiment, with_commit
 from capera_jax.runs.workdir import Workdir
 from capera_jax.settings import Settings
@@ -12,16 +15,13 @@ from capera_jax.weights.tensors import TOKENIZER
 
 
 def open_for_training(settings: Settings, workdir: Workdir) -> tuple[Family, Dataset]:
-    """Opens the experiment at the commits of the run that it resumes or starts from."""
-    resumes = hosts.once(lambda: bool(saved_steps(workdir.checkpoints)))
-    start_from = settings.train.start_from
-    recorded = {}
-    if resumes or start_from:
-        recorded = hosts.once(lambda: _commits_of(workdir if resumes else Workdir(start_from)))
-    family, dataset = open_experiment(settings, recorded)
-    if resumes:  # The workdir has its own copy of the tokenizer and of the decoder's weights.
-        return family, dataset
+    """Opens the experiment as the workdir's run began it, or anew if it has no checkpoint."""
+    if hosts.once(lambda: bool(saved_steps(workdir.checkpoints))):
+        return _open_to_resume(settings, _recorded(workdir))
 
+    start_from = settings.train.start_from
+    commits = _recorded(Workdir(start_from)).commits if start_from else {}
+    family, dataset = open_experiment(settings, Provenance(commits=commits))
     provenance = family.parts.provenance
     if (tokenizer := family.vocabulary_spec().tokenizer) != WORDS:
         provenance = with_commit(provenance, tokenizer, TOKENIZER)
@@ -30,5 +30,15 @@ def open_for_training(settings: Settings, workdir: Workdir) -> tuple[Family, Dat
     return families.choose(family.settings, provenance), dataset
 
 
-def _commits_of(workdir: Workdir) -> dict[str, str]:
-    return workdir.read()[1].commits if workdir.record.exists() else {}
+def _open_to_resume(settings: Settings, begun: Provenance) -> tuple[Family, Dataset]:
+    """Neither the tokenizer nor the decoder's weights are fetched, since the workdir has both."""
+    family, dataset = open_experiment(settings, begun)
+    # The model must go on seeing frames that are resized as those that it has learnt from.
+    provenance = replace(family.parts.provenance, resample=begun.resample)
+    return families.choose(family.settings, provenance), dataset
+
+
+def _recorded(workdir: Workdir) -> Provenance:
+    """Returns the defaults for a folder with no record, which later checks refuse."""
+    fields = hosts.once(lambda: asdict(workdir.read()[1]) if workdir.record.exists() else {})
+    return Provenance(**fields)

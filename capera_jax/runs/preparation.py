@@ -1,7 +1,6 @@
 """Opens the data and finds the weights that the settings name: the `prepare` command."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -34,12 +33,10 @@ def prepare(config: Config, overrides: Overrides = None) -> Dataset:
     return dataset
 
 
-def open_experiment(
-    settings: Settings, commits: Mapping[str, str] | None = None
-) -> tuple[Family, Dataset]:
+def open_experiment(settings: Settings, begun: Provenance | None = None) -> tuple[Family, Dataset]:
     """Opens the data, and then the weights, so that missing data is reported before any download.
 
-    `commits` are those that an earlier run recorded, as in `Provenance.commits`.
+    `begun` is what an earlier run recorded. Its hub commits and its splits are used again.
     """
     unresolved = families.choose(settings)
     unresolved.encoder()  # Finds a mistake in the sizes before the long work.
@@ -48,7 +45,10 @@ def open_experiment(
     dataset = open_dataset(unresolved)
     captions = int(dataset.splits["train"].caption_counts.sum())
     provenance = Provenance(
-        dataset.digest, None, dataset.feature_width, captions, commits=dict(commits or {})
+        data_digest=dataset.digest,
+        feature_width=dataset.feature_width,
+        captions=captions,
+        commits=begun.commits if begun else {},
     )
     if dataset.feature_width:
         return families.choose(with_absolute_paths(settings), provenance), dataset

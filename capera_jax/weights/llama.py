@@ -1,6 +1,7 @@
 """Llama-style language models from Hugging Face's files, and their adapters to PEFT's."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jaxtyping import Float
 from capera_jax import files
 from capera_jax.errors import InputError, refuse_if
 from capera_jax.models.llama import LORA_SCALE, Sizes
-from capera_jax.weights.hub import split_revision
+from capera_jax.weights.hub import is_hub_id, split_revision
 from capera_jax.weights.saved import as_safetensors
 from capera_jax.weights.tensors import Tensors
 from capera_jax.weights.trees import Tree
@@ -115,10 +116,11 @@ def peft_files(layers: Tree, base: str) -> dict[str, bytes]:
         for number, matrix in enumerate(layers[f"{name}_{half}"])
     }
     rank = layers["q_proj_lora_A"].shape[1]
-    name_or_path, revision = split_revision(base)
+    # A folder is named without its path, since an export is shared with other people.
+    base_name, revision = split_revision(base) if is_hub_id(base) else (Path(base).name, None)
     config = {
         "peft_type": "LORA",
-        "base_model_name_or_path": name_or_path,
+        "base_model_name_or_path": base_name,
         "revision": revision,
         "r": rank,
         "lora_alpha": LORA_SCALE * rank,

@@ -6,7 +6,7 @@ import capera_jax
 from capera_jax.runs.commits import open_for_training
 from capera_jax.runs.config import read_settings
 from capera_jax.runs.workdir import Workdir
-from tests.commands import CLIPS, read
+from tests.commands import CLIPS, edited_record, read
 from tests.siglip_files import write_photos
 from tests.smolvlm_files import write_smolvlm
 from tests.weights import fake_hub
@@ -53,3 +53,12 @@ def test_a_run_resumes_and_exports_on_a_new_machine_after_an_upstream_change(hub
     assert Workdir(export).read()[1].commits == {"a/model": f"a/model@{commit}"}
     adapter = read(export / "adapter_config.json")
     assert (adapter["base_model_name_or_path"], adapter["revision"]) == ("a/model", commit)
+
+
+def test_a_resumed_run_resizes_its_frames_as_it_began_to(tmp_path):
+    fields, run = CLIPS | {"cache_dir": tmp_path, "train.score_test": False}, tmp_path / "run"
+    capera_jax.train("timesformer", run, overrides=fields)
+    with edited_record(run) as stored:
+        stored["provenance"]["resample"] = "bicubic"
+    family, _ = open_for_training(read_settings("timesformer", fields), Workdir(run))
+    assert family.parts.inputs.sampling.resample == "bicubic"
