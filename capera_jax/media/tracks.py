@@ -34,15 +34,26 @@ class Fix(NamedTuple):
 Track = Sequence[Fix]  # In order of time.
 
 
-def place_at(track: Track, time: float) -> Place | None:
-    """The latest fix, or just before a run of them the first."""
+def fix_at(track: Track, time: float) -> Fix | None:
+    """Returns the latest fix, or just before a run of fixes its first."""
     after = bisect.bisect_right(track, time, key=lambda fix: fix.time)
     near = (fix for fix in track[max(after - 1, 0) : after + 1] if abs(fix.time - time) <= REACH)
-    return next((fix.place for fix in near), None)
+    return next(near, None)
+
+
+def place_of_span(track: Track, start: float, end: float) -> Place | None:
+    """Returns the place at the middle of a span."""
+    fix = fix_at(track, (start + end) / 2)
+    return fix.place if fix else None
+
+
+def every_second(track: Track) -> list[Fix]:
+    """Returns the first fix of each second, and the last of all."""
+    by_second = {math.floor(fix.time): fix for fix in reversed(track)}
+    return list(dict.fromkeys([*reversed(by_second.values()), *track[-1:]]))
 
 
 def outline(track: Track) -> list[Place]:
     """For drawing: a place a second, the last, and none twice in a row."""
-    by_second = {math.floor(fix.time): fix for fix in reversed(track)}
-    places = [fix.place for fix in (*reversed(by_second.values()), *track[-1:])]
+    places = [fix.place for fix in every_second(track)]
     return [place for place, last in zip(places, [None, *places], strict=False) if place != last]

@@ -5,8 +5,8 @@ import logging
 import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,15 @@ from av.container import InputContainer
 from av.stream import Discard
 from PIL import ExifTags, Image
 
-from capera_jax.errors import printable
-from capera_jax.media import flight_logs, photos
+from capera_jax.errors import MediaError, printable
+from capera_jax.media import flight_logs, log_alignment, photos
 from capera_jax.media.containers import Unreadable, open_video
 from capera_jax.media.finding import PHOTO_SUFFIXES, VIDEO_SUFFIXES
 from capera_jax.media.flight_logs import Cue
-from capera_jax.media.tracks import Fix, Place, Track, place_at
+from capera_jax.media.tracks import Fix, Place, Track, place_of_span
+from capera_jax.media.video import Video
 
 MOST_LOG_BYTES = 500_000_000  # An hour at 120 frames a second has half as many.
-MOST_SURPLUS = 3.0  # Seconds by which a log may outlast its video without remark.
 GPS = ExifTags.GPS
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,13 @@ class Whereabouts:
     filmed: datetime | None = None
     source: str = ""  # What the track was read from.
     is_final: bool = True  # Not if the disk failed to give the log, which may pass.
+    is_aligned: bool = True  # If not, the track has only approximate places, and is no route.
     _warned: bool = field(default=False, compare=False)
 
     def place(self, start: float, end: float) -> Place | None:
         """At the middle of a span."""
-        found = place_at(self.track, (start + end) / 2)
-        if self.track and not found and not self._warned:
+        found = place_of_span(self.track, start, end)
+        if self.track and self.is_aligned and not found and not self._warned:
             log.warning("%s has no fix for some of the footage, which gets no place.", self.source)
             self._warned = True
         return found
@@ -59,35 +60,60 @@ def whereabouts(path: Path) -> Whereabouts:
     if path.suffix.lower() in PHOTO_SUFFIXES:
         return _of_photo(path)
     beside, complaints, is_final = log_beside(path), [], True
-    inside, filmed, duration = _inside(path)
+    inside, created = _inside(path)
+    filmed, unaligned = created, None
     for origin in filter(None, (beside, path)):
         source = printable(origin) if origin is beside else f"The log in {printable(path)}"
         try:
             cues = _read_log(origin) if origin is beside else inside
             if cues is not None:
                 filmed = flight_logs.start_of(cues) or filmed
-                track = flight_logs.track_of(cues)
-                _warn_if_trimmed(source, track[-1].time - duration)
-                return Whereabouts(track, filmed, source)
+                found = replace(_aligned(cues, origin, path, created), source=source)
+                found.filmed = found.filmed or filmed
+                if found.is_aligned:
+                    return found
+                unaligned = found  # A log within the video was trimmed with it, and is better.
         except Unreadable as error:
             complaints.append(f"{source} {error}")
         except OSError as error:
             complaints.append(f"{source} cannot be read ({error.strerror})")
             is_final = False
+        except MediaError:  # Whoever reads the frames reports that.
+            is_final = False
+    if unaligned:
+        log.warning(
+            "%s outlasts its video, and the clocks do not show which part was cut. So the video "
+            "gets no track, and a place only where the drone stayed within %.0f m.",
+            unaligned.source,
+            log_alignment.AGREEMENT,
+        )
+        return unaligned
     if complaints:
         log.warning("%s, so the video gets no place.", complaints[0])
     return Whereabouts(filmed=filmed, is_final=is_final)
 
 
-def _warn_if_trimmed(source: str, surplus: float) -> None:
-    """Nothing tells which end was cut, and the places still hold if it was the last."""
-    if surplus > MOST_SURPLUS:
-        log.warning(
-            "%s outlasts its video by %.0f s. If the video's start was trimmed, its places are "
-            "wrong: move the log away, or use the original.",
-            source,
-            surplus,
+def _aligned(cues: list[Cue], origin: Path, path: Path, created: datetime | None) -> Whereabouts:
+    """Returns the part of a log that the video at `path` shows. `origin` holds the log."""
+    track, began = flight_logs.track_of(cues), flight_logs.start_of(cues)
+    with Video(path) as video:
+        duration = video.duration
+    surplus = cues[-1].time - duration
+    offset = 0.0 if origin == path or surplus <= log_alignment.MOST_SURPLUS else None
+    if offset is None and began and created:
+        clock = began, flight_logs.start_of(reversed(cues)) or began
+        offset = log_alignment.offset_by_clocks(
+            clock, _saved(origin), created, _saved(path), surplus
         )
+    if offset is None:
+        agreed = log_alignment.agreed_by_all_offsets(track, surplus, duration)
+        return Whereabouts(agreed, began, is_aligned=False)
+    filmed = began and began + timedelta(seconds=offset)
+    return Whereabouts(log_alignment.within(track, offset, duration), filmed)
+
+
+def _saved(path: Path) -> datetime:
+    return datetime.fromtimestamp(path.stat().st_mtime, UTC)
 
 
 def _read_log(path: Path) -> list[Cue] | None:
@@ -106,17 +132,16 @@ def _is_log(cues: list[Cue]) -> bool:
     return any(flight_logs.TELEMETRY.search(cue.text) for cue in cues)
 
 
-def _inside(video: Path) -> tuple[list[Cue] | None, datetime | None, float]:
-    """A subtitle track that is a log, the date and the duration. Reading frames tells of damage."""
-    cues, created, duration = None, None, math.inf
+def _inside(video: Path) -> tuple[list[Cue] | None, datetime | None]:
+    """Returns a subtitle track that is a log, and the date. Reading frames tells of damage."""
+    cues, created = None, None
     with contextlib.suppress(Unreadable, av.FFmpegError, OSError), video.open("rb") as file:
         container, footage = open_video(file)
         with container:
-            duration = (container.duration or math.inf) / av.time_base
             with contextlib.suppress(ValueError):
                 created = datetime.fromisoformat(container.metadata.get("creation_time", ""))
             cues = next(filter(_is_log, _subtitle_tracks(container, footage)), None)
-    return cues, created, duration
+    return cues, created
 
 
 def _subtitle_tracks(container: InputContainer, footage: av.VideoStream) -> list[list[Cue]]:

@@ -1,6 +1,7 @@
 """Places from flight logs and photos' tags: the right one, or none and a reason."""
 
 from datetime import UTC, datetime
+from fractions import Fraction
 
 import pytest
 from hypothesis import given, settings
@@ -59,9 +60,9 @@ REAL_LOGS = {
 
 @pytest.fixture
 def read(tmp_path):
-    def with_log(content, name="a.SRT", seconds=3000):
+    def with_log(content, name="a.SRT"):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        (tmp_path / "a.MP4").write_bytes(encode(4, times=[0, 1, 2, seconds], options={"bf": "0"}))
+        (tmp_path / "a.MP4").write_bytes(encode(10, rate=Fraction(1, 200)))  # It outlasts them.
         return whereabouts(tmp_path / "a.MP4")
 
     return with_log
@@ -160,14 +161,6 @@ def test_a_doubtful_log_gives_no_place_and_one_line(read, warnings, text, reason
 def test_one_line_of_unknown_order_costs_only_itself(read):
     lines = ["GPS(4.0,52.0,17)", "GPS(4.0,52.0001,n/a)", "GPS(4.0,52.0002,17)"]
     assert places(read(timed(lines))) == northward(3)[::2]
-
-
-def test_a_log_that_outlasts_its_video_is_used_with_a_warning(read, warnings):
-    assert len(read(flight_log(northward(20)), seconds=17).track) == 20
-    assert not warnings.messages
-    assert len(read(flight_log(northward(20)), seconds=9).track) == 20
-    [message] = warnings.messages
-    assert "a.SRT outlasts its video by 10 s" in message
 
 
 def test_ordinary_subtitles_are_not_complained_of(read, warnings):
