@@ -7,7 +7,7 @@ from pathlib import Path
 
 from capera_jax import files
 from capera_jax.derived import Derived
-from capera_jax.errors import damaged
+from capera_jax.errors import damaged, refuse_if
 from capera_jax.metrics.overlap import Cider, Sentence, document_frequencies
 
 
@@ -17,8 +17,20 @@ class Consensus:
     def __init__(self, training_captions: Path, derived: Derived) -> None:
         self.path, self.derived = training_captions, derived
 
+    def check_captions(self) -> None:
+        """Raises an InputError if the model came without its training captions."""
+        refuse_if(
+            not self.path.exists(),
+            f"Consensus decoding needs the training captions, and {self.path} is missing. An "
+            "export holds them only if it was made with consensus decoding.\n"
+            "Export the workdir again with --config.decode.consensus=N, or search without them: "
+            "--config.decode.consensus=0",
+        )
+
     @cached_property
     def cider(self) -> Cider:
+        self.check_captions()
+
         def count() -> tuple[int, dict[str, int]]:
             try:
                 events = json.loads(self.path.read_bytes())

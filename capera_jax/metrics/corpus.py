@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from capera_jax.errors import InputError, some
 from capera_jax.metrics import pairing
@@ -28,10 +29,12 @@ def corpus_scores(
     *,
     meteor: bool = True,
     words: Words = tokenize,
+    videos: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Each caption against the references of its id. Give a whole split, never a batch.
 
     Beside the metrics: `count`, a bootstrap 95% `cider_interval`, and the `distinct` share.
+    `videos` gives the video of each id, where one video has several captions to score.
     """
     pairing.check_ids(predictions, references)
     if not references:
@@ -41,16 +44,17 @@ def corpus_scores(
     warn_if_tiny(len(references))
     parse = parser(words, predictions.values(), itertools.chain(*references.values()))
     # Sorted, so that the interval does not depend on the order in which captions were made.
+    names = sorted(references)
     samples = [
-        (parse(predictions[name]), [parse(text) for text in references[name]])
-        for name in sorted(references)
+        (parse(predictions[name]), [parse(text) for text in references[name]]) for name in names
     ]
     scores, ciders = overlap_scores(samples)
     if meteor and (meteors := meteor_scores([samples])):
         scores["meteor"] = meteors[0]
+    owners = [videos[name] for name in names] if videos else names
     return percent(scores) | {
         "count": len(samples),
-        "cider_interval": _interval(100 * np.array(ciders)),
+        "cider_interval": _interval(100 * np.array(ciders), owners),
         "distinct": len({candidate.text for candidate, _ in samples}) / len(samples),
     }
 
@@ -79,12 +83,17 @@ def percent(scores: Mapping[str, float], keys: Iterable[str] = METRICS) -> dict[
     return {key: 100 * scores[key] if key in scores else None for key in keys}
 
 
-def _interval(values: np.ndarray) -> list[float]:
-    """The percentile bootstrap's 95% interval for the mean."""
+def _interval(values: Float[np.ndarray, " captions"], videos: Sequence[str]) -> list[float]:
+    """Returns the percentile bootstrap's 95% interval for the mean.
+
+    The captions of one video score alike, so whole videos are drawn, unless there is only one.
+    """
+    numbers = {video: number for number, video in enumerate(dict.fromkeys(videos))}
+    groups = [numbers[video] for video in videos] if len(numbers) > 1 else range(len(values))
+    sums, counts = np.bincount(groups, values), np.bincount(groups)
     random = np.random.default_rng(0)
-    means = [
-        values[random.integers(len(values), size=len(values))].mean() for _ in range(RESAMPLES)
-    ]
+    draws = (random.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
+    means = [sums[drawn].sum() / counts[drawn].sum() for drawn in draws]
     return np.percentile(means, [2.5, 97.5]).tolist()
 
 

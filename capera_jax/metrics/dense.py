@@ -14,9 +14,10 @@ import numpy as np
 from capera_jax.annotations.records import Event
 from capera_jax.errors import InputError, some
 from capera_jax.metrics import pairing, spans
-from capera_jax.metrics.corpus import overlap_scores, percent
+from capera_jax.metrics.corpus import overlap_scores, parser, percent
 from capera_jax.metrics.meteor import meteor_of_each, meteor_scores, one_process
 from capera_jax.metrics.overlap import METRICS, Sentence
+from capera_jax.text.ptb import tokenize
 
 log = logging.getLogger(__name__)
 
@@ -34,18 +35,23 @@ def activitynet_scores(predictions: Videos, references: Sequence[Videos]) -> dic
     """
     videos = _pooled(references)
     _check_timed_videos(predictions, videos)
-    _warn_of_erasure([*predictions.values(), *videos.values()])
-    return _scores(predictions, references, videos)
+    return _scores(predictions, references, videos, _parser(predictions, videos))
+
+
+def without_detection(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the scores without precision, recall and F1, for segments that were given."""
+    return {key: x for key, x in scores.items() if key not in ("precision", "recall", "f1")}
 
 
 def scores_by_video(predictions: Videos, references: Sequence[Videos]) -> dict[str, dict[str, Any]]:
     """The same for each reference video alone. One without predictions scores 0."""
-    rows = {}
+    rows, videos = {}, _pooled(references)
+    parse = _parser(predictions, videos)
     with one_process():
-        for name, events in _pooled(references).items():
+        for name, events in videos.items():
             if predictions.get(name):
                 own = [{name: file[name]} for file in references if name in file]
-                rows[name] = _scores({name: predictions[name]}, own, {name: events})
+                rows[name] = _scores({name: predictions[name]}, own, {name: events}, parse)
             else:
                 rows[name] = dict.fromkeys([*METRICS, *EVENT_METRICS, "events"], 0)
     return rows
@@ -59,9 +65,10 @@ def _pooled(references: Sequence[Videos]) -> Videos:
     return videos
 
 
-def _scores(predictions: Videos, references: Sequence[Videos], videos: Videos) -> dict[str, Any]:
+def _scores(
+    predictions: Videos, references: Sequence[Videos], videos: Videos, parse: Parse
+) -> dict[str, Any]:
     """`videos` are the references, pooled."""
-    parse = functools.cache(lambda text: Sentence(_OUTSIDE_ASCII.sub(" ", text)))
     with one_process():
         scores = _caption_scores(predictions, videos, parse)
         scores |= _soda_c(predictions, references, parse)
@@ -133,16 +140,20 @@ def _story(found: Sequence[Event], true: Sequence[Event], parse: Parse) -> float
     return 2 * spans.best_in_order(gains) / max(len(found) + len(true), 1)
 
 
-def _warn_of_erasure(videos: Sequence[Sequence[Event]]) -> None:
-    """An accent here and there is lost without a word, as it is by the official scorer."""
-    texts = [text for events in videos for event in events for text in event.captions]
-    if count := sum(4 * len(_OUTSIDE_ASCII.findall(text)) > len(text) for text in texts):
-        log.warning(
-            "The activitynet protocol erases every character outside ASCII, which is much or all "
-            "of %d of these %d captions. Only the corpus protocol scores such text.",
-            count,
-            len(texts),
-        )
+def _parser(predictions: Videos, references: Videos) -> Parse:
+    """Returns the function that turns a caption into its tokens.
+
+    The official scorer erases every character outside ASCII. That would leave nothing of captions
+    in another script, so such references are tokenized as in the corpus protocol.
+    """
+    truths = _texts(references)
+    if any(4 * len(_OUTSIDE_ASCII.findall(text)) > len(text) for text in truths):
+        return parser(tokenize, _texts(predictions), truths)
+    return functools.cache(lambda text: Sentence(_OUTSIDE_ASCII.sub(" ", text)))
+
+
+def _texts(videos: Videos) -> list[str]:
+    return [text for events in videos.values() for event in events for text in event.captions]
 
 
 def _check_timed_videos(

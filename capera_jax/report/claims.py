@@ -38,14 +38,19 @@ def facts(scores: Mapping[str, Any]) -> list[str]:
     return found
 
 
+def leaks(scores: Mapping[str, Any]) -> list[str]:
+    """Returns a caution if some of the scored footage also lies in another split."""
+    if not (shared := scores.get("shared_media")):
+        return []
+    return [
+        f"The media of {shared:,} of these videos also lies in another split, so they are no "
+        "test of unseen footage."
+    ]
+
+
 def cautions(scores: Mapping[str, Any]) -> list[str]:
     """Why a model's scores should not be taken as they stand."""
-    found = []
-    if shared := scores.get("shared_media"):
-        found.append(
-            f"The media of {shared:,} of these videos also lies in another split, so they are no "
-            "test of unseen footage."
-        )
+    found = leaks(scores)
     if "blind" not in scores:
         return found
     ours, blind = scores["cider"], scores["blind"]["cider"]

@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from capera_jax.annotations.public_names import file_name, public_id
 from capera_jax.errors import printable
 from capera_jax.report import transcripts
 
@@ -64,5 +65,6 @@ def pieces(template: str, **values: Any) -> Iterator[str]:
     environment.filters.update(
         clock=clock, score=score, counted=counted, plain=plain, inline=inline
     )
+    environment.filters.update(file_name=file_name, public_id=public_id)
     for piece in environment.get_template(template).generate(values):
         yield "\n".join(map(printable, piece.split("\n")))  # It may go to a terminal.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from capera_jax.annotations.public_names import file_name
 from capera_jax.errors import MediaError
 from capera_jax.media.video import Media, Video, clip_times
 from capera_jax.report.page import data_uri
@@ -34,10 +35,13 @@ def _strip(video: Video, start: float, end: float, count: int) -> Strip:
 def strips(
     media: Media, name: str, spans: Sequence[tuple[float, float]], count: int = FRAMES
 ) -> list[Strip]:
-    """One for each span. From where the video cannot be read, they say why."""
+    """Returns a strip for each span. Where the video cannot be read, the strip says why.
+
+    That message goes on a page, so of `name` it gives only the file name.
+    """
     made: list[Strip] = []
     try:
-        with Video(media, name) as video:
+        with Video(media, file_name(name)) as video:
             for start, end in spans:
                 made.append(_strip(video, start, end, count))
     except MediaError as error:

@@ -14,7 +14,7 @@ COUNTS = ("count", "events")
 def summary(scores: Mapping[str, Any]) -> str:
     """The scores as a table, under all that is needed to read them rightly."""
     settings = scores["settings"]
-    lines = ["{data} {split}, step {step}, ".format_map(settings) + search_of(settings)]
+    lines = ["{data}, {split} split, step {step}, ".format_map(settings) + search_of(settings)]
     if settings["encoder_weights"] == "random":
         lines.append("The backbone began with RANDOM weights, not pretrained ones.")
     return "\n".join([*lines, format_scores(scores), *claims.cautions(scores)])
@@ -40,12 +40,22 @@ def scored_rows(scores: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]
     return [(label, row) for label, row in rows if row]
 
 
+def event_rows(scores: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    """Returns those of `scored_rows` that have a detection score or a SODA_c."""
+    rows = scored_rows(scores)
+    return [(label, row) for label, row in rows if "f1" in row or row.get("soda_c") is not None]
+
+
+def event_columns(rows: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, str]:
+    """Returns the headings for these `event_rows`. Without found events there is only SODA_c."""
+    return {key: name for key, name in EVENT_METRICS.items() if any(key in row for _, row in rows)}
+
+
 def format_scores(scores: Mapping[str, Any]) -> str:
     """A table of the rows, and a second one for those that judge spans."""
-    shown = scored_rows(scores)
-    lines = _table(shown, METRICS | {"count": "Count"})
-    if timed := [(label, row) for label, row in shown if "f1" in row]:
-        lines += ["", *_table(timed, EVENT_METRICS | {"events": "Events"})]
+    lines = _table(scored_rows(scores), METRICS | {"count": "Count"})
+    if timed := event_rows(scores):
+        lines += ["", *_table(timed, event_columns(timed) | {"events": "Events"})]
     if "cider_interval" in scores:
         low, high = scores["cider_interval"]
         lines.append(f"CIDEr-D, 95% interval: {low:.2f} to {high:.2f}")

@@ -96,7 +96,7 @@ def markdown(title: str, rows: Sequence[Row]) -> str:
         marks = "".join(f"[^{notes.index(note) + 1}]" for note in line.row.notes)
         return name + f" {TIED}" * line.row.is_tied + marks
 
-    paragraphs = [f"## {plain(title)}", table(COLUMNS, _lines(rows)), _method(rows)]
+    paragraphs = [f"## {plain(title)}", table(COLUMNS, _lines(rows)), plain(_method(rows))]
     if found := _found_lines(rows):
         paragraphs += [FOUND_TITLE, table(FOUND, found)]
     paragraphs.append("\n".join(f"[^{n}]: {plain(note)}" for n, note in enumerate(notes, 1)))
@@ -166,13 +166,22 @@ def _found_lines(rows: Sequence[Row]) -> list[Line]:
     return lines
 
 
+def _scored_data(row: Row) -> str:
+    scores = row.runs[0]
+    return (
+        f"{scores['settings']['data']}, {scores['settings']['split']} split, "
+        f"{scores['count']:,} captions, {scores['left_out']:,} videos left out"
+    )
+
+
 def _method(rows: Sequence[Row]) -> str:
-    first = rows[0].runs[0]
     seeds = ", ".join(str(run["settings"]["seed"]) for run in rows[0].runs)
+    data = _scored_data(rows[0])
+    if any(_scored_data(row) != data for row in rows):
+        data = "; ".join(f"for {row.name}, {_scored_data(row)}" for row in rows)
     method = (
-        f"Data: {first['settings']['data']}, {first['settings']['split']} split, "
-        f"{first['count']:,} captions, {first['left_out']:,} videos left out. Corpus protocol. "
-        f"Mean of seeds {seeds}. Our times leave out the filling of the feature cache."
+        f"Data: {data}. Corpus protocol. Mean of seeds {seeds}. Our times leave out the filling "
+        "of the feature cache."
     )
     if not any(row.is_best for row in rows):
         return method

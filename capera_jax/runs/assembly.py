@@ -21,6 +21,7 @@ from capera_jax.models.precision import cpu_multiplies_bfloat16
 from capera_jax.runs.config import Overrides, check_limits, dotted, overridden, read_settings
 from capera_jax.runs.config_files import names_config
 from capera_jax.runs.preparation import with_weights
+from capera_jax.runs.privacy import WITHHELD, withheld_fields
 from capera_jax.runs.workdir import Workdir
 from capera_jax.settings import DecodeSettings, Settings
 from capera_jax.sharding import make_mesh, place, put
@@ -57,14 +58,15 @@ class Assembly:
             "decode.consensus needs a model's training captions, and this one is not fine-tuned.",
         )
         self.search = make_search(settings.decode, vocabulary)
-        consensus = Consensus(workdir.captions, Derived.within(family.parts.cache_dir))
+        self.consensus = Consensus(workdir.captions, Derived.within(family.parts.cache_dir))
+        batch_size = settings.decode.batch_size
         self.predictor = Predictor(
-            self.model, vocabulary, self.search, self.mesh, settings.decode.batch_size, consensus
+            self.model, vocabulary, self.search, self.mesh, batch_size, self.consensus
         )
         self.finder = None
         if self.model.localiser:
             cells, density = settings.localiser.cells, settings.localiser.density
-            self.finder = Finder(self.model, self.mesh, settings.decode.batch_size, cells, density)
+            self.finder = Finder(self.model, self.mesh, batch_size, cells, density)
 
     @classmethod
     def open(cls, path: str | Path, overrides: Overrides = None) -> Self:
@@ -76,7 +78,8 @@ class Assembly:
         settings = overridden(stored, PLAIN_MESH | overrides)
         check_limits(settings, overrides)
         allowed = MAY_OVERRIDE + families.adjustable()
-        refused = [name for name in overrides if not name.startswith(allowed)]
+        settable = allowed + withheld_fields(stored)  # A path that an export lacks may be given.
+        refused = [name for name in overrides if not name.startswith(settable)]
         refused += [name for name in FIXED if dotted(settings)[name] != dotted(stored)[name]]
         if refused:
             listed = ", ".join(allowed).replace(".,", ".*,")
@@ -92,9 +95,19 @@ class Assembly:
         is_random = stored.encoder.weights == RANDOM
         workdir.check_files(may_lack=[workdir.captions, *([] if is_random else [workdir.backbone])])
         family = families.choose(settings, provenance, workdir.backbone)
+        refuse_if(
+            settings.encoder.weights == WITHHELD
+            and family.parts.frozen
+            and not workdir.backbone.exists(),
+            f"{workdir.backbone} is missing. Restore it from a copy, or say where the weights "
+            "that this model was trained on lie: --config.encoder.weights=PATH",
+        )
         if "encoder.weights" in overrides:
             family.parts.check_weights()
-        return cls(family, Vocabulary.load(workdir.vocabulary), workdir)
+        assembly = cls(family, Vocabulary.load(workdir.vocabulary), workdir)
+        if settings.decode.consensus and not stored.decode.consensus:
+            assembly.consensus.check_captions()  # The mistake shows before any video is read.
+        return assembly
 
     @classmethod
     def _untrained(cls, config: str | Path, overrides: Overrides) -> Self:

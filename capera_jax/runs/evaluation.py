@@ -16,6 +16,7 @@ from capera_jax.runs.config import Overrides
 from capera_jax.runs.config_files import names_config
 from capera_jax.runs.mending import mending_caches
 from capera_jax.runs.preparation import open_dataset
+from capera_jax.runs.privacy import WITHHELD
 from capera_jax.runs.result_files import ResultFiles
 from capera_jax.runs.scorer import Scorer, Scores
 from capera_jax.training.checkpoints import saved_steps
@@ -82,7 +83,12 @@ def _evaluate(
 
 
 def _scorer(assembly: Assembly, split: str) -> Scorer:
-    family = assembly.family
+    family, data = assembly.family, assembly.settings.data
+    refuse_if(
+        data.source == WITHHELD and data.name != "synthetic",
+        f"{assembly.workdir.path} is an export, which does not record where its data lies. Give "
+        f"a data set in the {data.name} format: --config.data.source=DIR",
+    )
     dataset = open_dataset(family)
     filled = [name for name in SPLITS if dataset.splits[name].examples]
     refuse_if(
@@ -97,8 +103,7 @@ def _scorer(assembly: Assembly, split: str) -> Scorer:
         f"features of width {width}" if width else "video"
         for width in (family.parts.provenance.feature_width, dataset.feature_width)
     )
-    source = assembly.settings.data.source
-    refuse_if(wanted != found, f"This model reads {wanted}, and {source} holds {found}.")
+    refuse_if(wanted != found, f"This model reads {wanted}, and {data.source} holds {found}.")
     return Scorer.of(assembly, dataset, split)
 
 

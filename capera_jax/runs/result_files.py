@@ -7,6 +7,7 @@ from typing import Any
 
 from capera_jax import files
 from capera_jax.errors import damaged, refuse_if, some
+from capera_jax.metrics.dense import without_detection
 
 _IN_OUR_REPORTS = '<p class="note">Evaluation report</p>'
 
@@ -61,10 +62,16 @@ class ResultFiles:
         )
 
     def read_scores(self) -> dict[str, Any] | None:
-        """None unless they are there, and are ours."""
+        """Returns the stored scores, or None if there are none or they are not ours."""
         try:
             scores = json.loads(self.scores.read_bytes())
-            return scores if scores["settings"].keys() >= {"protocol", "step"} else None
+            if not scores["settings"].keys() >= {"protocol", "step"}:
+                return None
+            # Earlier releases stored a precision, a recall and an F1 for the true segments too.
+            for row in (scores, scores.get("blind", {})):
+                if "activitynet" in row:
+                    row["activitynet"] = without_detection(row["activitynet"])
+            return scores
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
         except (AttributeError, KeyError, TypeError, ValueError):

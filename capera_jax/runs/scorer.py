@@ -12,17 +12,19 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from capera_jax import hosts
+from capera_jax.annotations.public_names import public_id
 from capera_jax.annotations.records import Event
 from capera_jax.data.batches import evaluation_batches
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Layout
+from capera_jax.data.naming import data_set_name
 from capera_jax.data.timelines import WholeVideos
 from capera_jax.errors import some
 from capera_jax.metrics import meteor
 from capera_jax.metrics.blind import blind_caption
 from capera_jax.metrics.bootstrap import paired_means
 from capera_jax.metrics.corpus import corpus_scores
-from capera_jax.metrics.dense import Videos, activitynet_scores
+from capera_jax.metrics.dense import Videos, activitynet_scores, without_detection
 from capera_jax.metrics.leaks import seen_in_train
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
@@ -36,6 +38,7 @@ from capera_jax.report.summary import format_samples
 from capera_jax.runs.assembly import Assembly
 from capera_jax.runs.config import dotted
 from capera_jax.runs.found import find, fit_windows, with_events
+from capera_jax.runs.privacy import public_value, without_private_paths
 from capera_jax.runs.result_files import ResultFiles
 from capera_jax.sharding import host_share, put_share, to_host
 from capera_jax.training.logs import read_rows
@@ -187,10 +190,15 @@ class Scorer:
         scores, references = _corpus_scores(predictions), self.dataset.references.get(self.split)
         if self.videos and not references:
             references = [{video.id: video.events for video in self.videos.examples}]
-        for name, videos in {"activitynet": _by_video(predictions), "dense": found}.items():
-            if references and videos:
-                present = [{id: file[id] for id in file if id in videos} for file in references]
-                scores[name] = activitynet_scores(videos, present)
+        if not references:
+            return scores
+        on_true_segments = _by_video(predictions)
+        scored = on_true_segments.keys() | found.keys()
+        present = [{id: file[id] for id in file if id in scored} for file in references]
+        # The true segments were given, not detected, so they get no detection scores.
+        scores["activitynet"] = without_detection(activitynet_scores(on_true_segments, present))
+        if found:
+            scores["dense"] = activitynet_scores(found, present)
         return scores
 
     def _equal_windows(self, sentence: str) -> Videos:
@@ -203,14 +211,16 @@ class Scorer:
     def _settings(self, step: int) -> dict[str, Any]:
         settings, supplied = self.assembly.settings, bool(self.dataset.feature_width)
         prompt = getattr(self.assembly.family.options, "prompt", None)
+        weights = public_value("encoder.weights", settings.encoder.weights)
         return {
             "protocol": "corpus",
-            "data": settings.data.name,
+            "data": data_set_name(self.dataset, settings.data.source),
+            "data_format": settings.data.name,
             "split": self.split,
             "step": step,
             "seed": settings.seed,
             "frames": None if supplied else settings.data.frames,
-            "encoder_weights": None if supplied else settings.encoder.weights,
+            "encoder_weights": None if supplied else weights,
             **({"prompt": prompt} if prompt else {}),
             **({"density": settings.localiser.density} if self.videos else {}),
         } | settings.decode.model_dump(exclude=NO_BEARING)
@@ -231,13 +241,14 @@ class Scorer:
         captions = [prediction.caption for prediction in predictions]
         results = results_of(split.examples, items, captions, *each.tolist())
         listed = len({item.index for item in items}) + len(self._left_out)
+        data = scores["settings"]["data"]
         return evaluation_page(
             scores=scores,
             results=results,
             media=None if self.dataset.feature_width else split.media,
             history=read_rows(self.assembly.workdir.path),
-            fields=dotted(self.assembly.settings),
-            paper=paper.comparable(family.nearest_paper(), self.dataset.name, self.split, listed),
+            fields=dotted(without_private_paths(self.assembly.settings)),
+            paper=paper.comparable(family.nearest_paper(), data, self.split, listed),
             stories=family.memory_figures(variables, self.layout, results),
             comparisons=compare(found, results),
         )
@@ -250,7 +261,8 @@ def _without(layout: Any, examples: set[int]) -> Any:
 def _corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) -> Scores:
     captions = {str(i): prediction.caption for i, prediction in enumerate(predictions)}
     references = {str(i): prediction.event.captions for i, prediction in enumerate(predictions)}
-    return corpus_scores(captions, references, meteor=with_meteor)
+    videos = {str(i): prediction.id for i, prediction in enumerate(predictions)}
+    return corpus_scores(captions, references, meteor=with_meteor, videos=videos)
 
 
 def _over_blind(each: EachCider, predictions: Sequence[Prediction]) -> Scores:
@@ -263,7 +275,10 @@ def _over_blind(each: EachCider, predictions: Sequence[Prediction]) -> Scores:
 def _samples(predictions: Sequence[Prediction], count: int) -> list[dict[str, str]]:
     """A few captions from across a split, each with a true one."""
     chosen = predictions[:: max(len(predictions) // count, 1)][:count]
-    return [{"id": p.id, "caption": p.caption, "reference": p.event.captions[0]} for p in chosen]
+    return [
+        {"id": public_id(p.id), "caption": p.caption, "reference": p.event.captions[0]}
+        for p in chosen
+    ]
 
 
 def _by_video(predictions: Sequence[Prediction]) -> dict[str, list[Event]]:

@@ -9,25 +9,29 @@ from typing import Any, NamedTuple
 
 import jax
 
-from capera_jax import families, files, hosts
+from capera_jax import families, hosts
 from capera_jax.annotations.readers import read_predictions
 from capera_jax.annotations.records import Annotation
 from capera_jax.annotations.values import video_id
 from capera_jax.data.datasets import Dataset
+from capera_jax.data.naming import data_set_name
 from capera_jax.errors import refuse_if
 from capera_jax.families.family import Family
 from capera_jax.families.parts import Provenance
 from capera_jax.metrics.pairing import Prediction, by_span
 from capera_jax.metrics.ranking import Seeds, against_best
-from capera_jax.report import tables
+from capera_jax.report import claims, tables
+from capera_jax.runs.commits import open_for_training
 from capera_jax.runs.config import overridden, read_settings
 from capera_jax.runs.experiment import run_experiment
 from capera_jax.runs.mending import mending_caches
 from capera_jax.runs.preparation import open_experiment
+from capera_jax.runs.privacy import public_value
 from capera_jax.runs.result_files import ResultFiles
 from capera_jax.runs.resuming import CIRCUMSTANCES, differences
 from capera_jax.runs.revisions import as_begun
 from capera_jax.runs.scorer import Scores
+from capera_jax.runs.table_files import check_tables, write_tables
 from capera_jax.runs.workdir import Workdir
 from capera_jax.settings import Settings
 from capera_jax.training.logs import read_rows
@@ -51,9 +55,12 @@ def sweep(
     rows = table["rows"]
     names = [re.sub(r"\W+", "-", row["name"].lower()).strip("-") for row in rows]
     refuse_if(len(set(names)) < len(names), "Each row of a sweep needs a name of its own.")
-    hosts.once(lambda: _check_tables(folder))
+    hosts.once(lambda: check_tables(folder))
+    for_all_rows = []
     if fixed := sorted({name for row in rows for name in row["fields"] if name in overrides}):
-        log.warning(f"The rows were to differ in {', '.join(fixed)}, which is now the same in all.")
+        note = f"The rows were to differ in {', '.join(fixed)}, which is now the same in all."
+        log.warning(note)
+        for_all_rows.append(note)  # Without it, the rows' names would mislead the table's reader.
 
     # Every mistake in a row, and any missing data or weights, shows before the first one trains.
     experiments = [read_settings(table["base"], {**row["fields"], **overrides}) for row in rows]
@@ -77,12 +84,13 @@ def sweep(
             notes = departures(table, row, settings, overrides) if comparable else []
             if scores[0]["settings"]["encoder_weights"] == "random":
                 notes.append("The backbone began with RANDOM weights.")
+            notes += for_all_rows + claims.leaks(scores[0])
             results.append(
                 tables.Row(row["name"], scores, row["paper"] if comparable else {}, notes)
             )
             predictions.append([run.predictions for run in runs])
         title = table.get("title", "Results")
-        return hosts.once(lambda: _write_tables(folder, title, _marked(results, predictions)))
+        return hosts.once(lambda: write_tables(folder, title, _marked(results, predictions)))
 
 
 def _marked(rows: Sequence[tables.Row], predictions: Sequence[Seeds]) -> Sequence[tables.Row]:
@@ -96,39 +104,20 @@ def _marked(rows: Sequence[tables.Row], predictions: Sequence[Seeds]) -> Sequenc
     return rows
 
 
-def _write_tables(folder: Path, title: str, rows: Sequence[tables.Row]) -> str:
-    texts = {"table.md": tables.markdown(title, rows), "table.csv": tables.spreadsheet(rows)}
-    if files.is_foreign(folder / "table.tex", tables.IN_OUR_LATEX):
-        log.warning("`sweep` did not write %s, so it stays as it is.", folder / "table.tex")
-    else:
-        texts["table.tex"] = tables.latex(title, rows)
-    files.write_together({folder / name: text.encode() for name, text in texts.items()})
-    return texts["table.md"]
-
-
-def _check_tables(folder: Path) -> None:
-    for name, sign in tables.IN_OUR_TABLES.items():
-        refuse_if(
-            files.is_foreign(folder / name, sign),
-            f"`sweep` did not write {folder / name}, or it is damaged. Move it, or choose "
-            "another --workdir.",
-        )
-
-
 def _reported_split(settings: Settings) -> str:
     return "test" if settings.train.score_test else "val"
 
 
 def _test_set(settings: Settings) -> tuple[str, int]:
-    """The data's format and how many videos it lists, since others use a paper's format too."""
+    """Returns the data set's name, and how many videos the reported split lists."""
     (_, dataset), split = open_experiment(settings), _reported_split(settings)
     usable = len(dataset.splits[split])
     refuse_if(not usable, f"A sweep reports on the {split} split, and this data has none.")
-    return dataset.name, usable + len(dataset.left_out[split])
+    return data_set_name(dataset, settings.data.source), usable + len(dataset.left_out[split])
 
 
 def _run_once(settings: Settings, workdir: Workdir) -> Finished:
-    family, dataset = open_experiment(settings)
+    family, dataset = open_for_training(settings, workdir)
     if hosts.once(lambda: _is_done(workdir, family.settings, family.parts.provenance)):
         log.info("Already done.")
     else:
@@ -138,7 +127,10 @@ def _run_once(settings: Settings, workdir: Workdir) -> Finished:
     def line() -> Scores:
         val, reported = (_scores(workdir, split) for split in ("val", _reported_split(settings)))
         rows = read_rows(workdir.path)
+        # A row that an earlier release finished has the data's format in place of its name.
+        data = data_set_name(dataset, settings.data.source)
         return reported | {
+            "settings": reported["settings"] | {"data": data},
             "val_cider": val.get("cider"),
             "train_seconds": rows[-1].get("seconds") if rows else None,
         }
@@ -176,15 +168,15 @@ def departures(
     notes = [*table.get("notes", ()), *row.get("notes", ())]
     theirs = row.get("paper_weights", table.get("paper_weights"))
     if theirs and theirs.lower() not in settings.encoder.weights.lower():
-        notes.append(
-            f"The paper's backbone has {theirs} weights; ours has {settings.encoder.weights}."
-        )
+        ours = public_value("encoder.weights", settings.encoder.weights)
+        notes.append(f"The paper's backbone has {theirs} weights; ours has {ours}.")
     if settings.data.validation:
         notes.append(
             "Part of train is held out to choose the checkpoint; the paper trains on all of it and "
             "keeps the last (data.validation=False)."
         )
     said = (*CIRCUMSTANCES, "data.validation", "encoder.weights")
-    if others := [f"{k}={v}" for k, v in overrides.items() if not k.startswith(said)]:
+    unsaid = {name: value for name, value in overrides.items() if not name.startswith(said)}
+    if others := [f"{name}={public_value(name, value)}" for name, value in unsaid.items()]:
         notes.append(f"Set for every row: {', '.join(others)}.")
     return notes

@@ -93,7 +93,8 @@ class Workdir:
         return stored
 
     def _not_ours(self) -> InputError:
-        if self.record.exists() and self.captions.exists():
+        is_export = self.exported.exists() and self.vocabulary.exists()
+        if self.record.exists() and (self.captions.exists() or is_export):
             return damaged(self.record)
         return InputError(
             f"{self.path} is not a workdir or an export: it has no config.json of ours.\n"

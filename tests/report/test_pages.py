@@ -20,6 +20,7 @@ from capera_jax.data.layouts import Clips, Videos, clip_items, empty_lanes, vide
 from capera_jax.metrics import meteor, published
 from capera_jax.report import accesses, curves, flight, paper
 from capera_jax.report.flight import flight_page
+from capera_jax.report.summary import summary
 from capera_jax.report.transcripts import Caption
 from capera_jax.runs.config import read_settings
 from tests import footage, reference_dnc
@@ -124,7 +125,7 @@ def clip_report(output, text="", media=footage.clip, config="demo", **options):
     split = split_of(examples, media)
     layout = Clips(clip_items(examples, [1] * 12), lambda item: np.zeros(1))
     config = capera_jax.get_config(config)
-    config.data.source = text
+    config.vlm.prompt = text or config.vlm.prompt
     return evaluate(output, config, split, layout, guesses, **options)
 
 
@@ -295,6 +296,9 @@ def test_the_memory_pictures_are_the_reference_dncs_weights(context, most, tmp_p
     assert not page.one(id="best").all("img")
     official = page.one(id="scores").all("table")[1].rows()
     assert official["BLEU-1"][0] == f"{scores['activitynet']['bleu_1']:.2f}"
+    for on_true_segments in (scores["activitynet"], scores["blind"]["activitynet"]):
+        assert on_true_segments.keys().isdisjoint({"precision", "recall", "f1"})
+    assert "F1" not in summary(scores)
 
 
 def test_a_flight_shows_each_caption_with_its_time_and_frames(tmp_path):
@@ -324,6 +328,12 @@ def test_a_long_flight_keeps_every_caption_and_spreads_its_frames(tmp_path):
     numbers = page.frame_numbers()
     assert (len(page.all("article")), len(numbers)) == (1000, flight.MAX_FRAMES)
     assert sorted(set(numbers)) == list(range(100))
+
+
+def test_a_flights_page_names_no_folder(tmp_path):
+    rows = [("a.mp4", 5), ("b.mp4", 5), ("c.png", 0)]
+    page = flight_page([Caption(str(tmp_path / n), 0, end, "a road", -1) for n, end in rows])
+    assert tmp_path.name not in page and all(name in page for name, _ in rows)
 
 
 def test_a_flight_of_nothing_or_of_lost_files_is_still_a_page(tmp_path):

@@ -5,6 +5,7 @@ from capera_jax.metrics.overlap import METRICS
 from capera_jax.report import tables
 from capera_jax.runs.config import read_settings
 from capera_jax.runs.sweep import departures
+from capera_jax.runs.table_files import write_tables
 
 
 def run(seed, cider):
@@ -45,8 +46,26 @@ def test_each_departure_from_the_paper_gets_a_note():
     assert notes(0, data__validation="False") == notes(1, data__validation="False", cache_dir="x")
     assert len(notes(0, data__validation="False")) == 1
     assert "held out" in notes(0)[1]
-    assert "has HowTo100M weights; ours has vit" in notes(0, encoder__weights="vit")[1]
+    assert "has HowTo100M weights; ours has random" in notes(0, encoder__weights="random")[1]
+    private = notes(0, encoder__weights="/acme/vit", train__start_from="runs/acme")
+    assert "train.start_from=(private path)" in private[-1] and "acme" not in "".join(private)
     assert "train.epochs=3" in notes(1, train__epochs="3")[-1]
+
+
+def test_rows_that_were_scored_on_different_data_each_name_theirs():
+    other = run(0, 50) | {"settings": {"seed": 0, "data": "UCA", "split": "val"}}
+    rows = [tables.Row("a", [run(0, 50)], {}, []), tables.Row("b", [other], {}, [])]
+    text = tables.markdown("T", rows)
+    assert "for a, capera, test split" in text and "for b, UCA, val split" in text
+
+
+def test_an_edited_table_is_kept_and_an_untouched_one_is_replaced(tmp_path):
+    write_tables(tmp_path, "T", [tables.Row("a", [run(0, 50)], {}, [])])
+    edited = (tmp_path / "table.tex").read_text() + "% My own note."
+    (tmp_path / "table.tex").write_text(edited)
+    write_tables(tmp_path, "T", [tables.Row("a", [run(0, 61)], {}, [])])
+    assert [path.read_text() for path in tmp_path.glob("table.edited-*")] == [edited]
+    assert "61.00" in (tmp_path / "table.tex").read_text()
 
 
 def test_a_rows_name_stays_text():

@@ -16,6 +16,7 @@ from PIL import Image
 
 import capera_jax
 from capera_jax.features.frozen import FrozenBackbone
+from capera_jax.features.shards import Shards, write_shards
 from capera_jax.runs import evaluation
 from capera_jax.runs.scorer import Scorer
 from capera_jax.runs.workdir import Workdir
@@ -34,7 +35,6 @@ from tests.commands import (
     refused,
     render,
     succeed,
-    unshard,
     write_vit,
 )
 from tests.opened import opened
@@ -144,7 +144,9 @@ def test_a_newer_format_and_a_strangers_folder_are_left_alone(toy, copy, tmp_pat
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(toy, copy, tmp_path):
     cache = shutil.copytree(read(copy / "config.json")["config"]["cache_dir"], tmp_path / "cache")
-    unshard(cache, lambda features: features * np.nan)
+    for listing in list(cache.glob("features/*/*.names")):
+        shards, names = Shards(listing.parent), listing.read_text().split()
+        write_shards(listing.parent, [(name, shards[name] * np.nan) for name in names])
     result = capera(
         *toy, f"--workdir={copy}", "--config.train.steps=9", f"--config.cache_dir={cache}"
     )
@@ -338,6 +340,7 @@ def test_candidates_begin_with_the_caption_and_differ(workdir, search, tmp_path)
 
 
 def test_a_run_starts_from_an_earlier_ones_weights_and_words(toy, workdir, tmp_path):
+    toy = [flag for flag in toy if "data.examples" not in flag]
     render(tmp_path / "a.mp4", "red")
     (tmp_path / "metadata.csv").write_text(
         "file_name,caption,split\na.mp4,the aardvark car,train\n"

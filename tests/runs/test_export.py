@@ -31,7 +31,8 @@ def test_the_card_has_the_scores_and_their_protocol_and_no_local_path(home):
     assert card.data.library_name == "capera_jax"
     assert f"| corpus protocol | {scores['bleu_1']:.2f} |" in test
     assert f"| {scores['blind']['cider']:.2f} |\n" in test
-    assert "| Backbone | vit.safetensors | Not known" in card.text
+    assert "| Backbone | A local file | Not known" in card.text
+    assert "36 training captions from synthetic" in card.text
     assert "The videos are synthetic" in card.text and str(home) not in card.text
 
 
@@ -67,6 +68,23 @@ def test_a_rounded_export_works_and_keeps_its_features_out_of_the_others_cache(h
     for model, caches in [(home / "float32", 1), (home / "bfloat16", 2), (tmp_path / "again", 2)]:
         capera_jax.evaluate(model, output=tmp_path / "out", overrides={"cache_dir": home / "cache"})
         assert len(list(home.glob("cache/features/*"))) == caches
+
+
+def test_an_export_holds_the_training_captions_only_for_consensus(home, tmp_path):
+    caption = read(home / "run/training_captions.json")[0][0]
+    assert not any(caption.encode() in path.read_bytes() for path in home.glob("float32/*"))
+    card = (home / "float32/README.md").read_text()
+    assert "not included as text" in card and "`vocabulary.json` lists the words" in card
+    consensus = "--config.decode.consensus=3"
+    for command in (["evaluate"], ["export", f"--output={tmp_path / 'none'}"]):
+        message = refused(*command, f"--model={home / 'float32'}", consensus)
+        assert "Export the workdir again with --config.decode.consensus" in message
+
+    succeed("export", f"--model={home / 'run'}", f"--output={tmp_path / 'with'}", consensus)
+    assert read(tmp_path / "with/training_captions.json")[0][0] == caption
+    assert "holds every training caption**" in (tmp_path / "with/README.md").read_text()
+    capera_jax.export(tmp_path / "with", tmp_path / "without", overrides={"decode.consensus": 0})
+    assert not (tmp_path / "without/training_captions.json").exists()
 
 
 def test_another_dtype_is_refused(home, tmp_path):
