@@ -1,14 +1,16 @@
 """ActivityNet's timed sentences. They are read as written, as the official scorer reads them."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from capera_jax.annotations import values
 from capera_jax.annotations.documents import Document
-from capera_jax.annotations.records import Annotation, Annotations, Event
+from capera_jax.annotations.records import Annotation, Annotations, Event, stable_fraction
 from capera_jax.errors import InputError
 
+VAL_FRACTION = 0.05
 _ENTRY = '{"duration": 9.5, "timestamps": [[0, 4.2], ...], "sentences": ["...", ...]}'
 
 
@@ -29,6 +31,11 @@ def repaired(videos: Annotations) -> tuple[Annotations, Counter[str]]:
     repairs: Counter[str] = Counter()
     videos = {name: _repaired(video, repairs) for name, video in videos.items()}
     return videos, Counter({what: count for what, count in repairs.items() if count})
+
+
+def carve_validation(ids: Iterable[str]) -> dict[str, str]:
+    """Returns "train" or "val" for each id of the training file."""
+    return {name: "val" if stable_fraction(name) < VAL_FRACTION else "train" for name in ids}
 
 
 def _video(entry: Any, where: str) -> Annotation:

@@ -1,10 +1,14 @@
 """CapERA's caption files."""
 
+import itertools
+from collections.abc import Iterable
+
 from capera_jax.annotations import values
 from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotations, whole_clip
 from capera_jax.errors import InputError
 
+VAL_FRACTION = 0.1
 _ENTRY = '{"video_id": "...", "annotation": {"English_caption": [...]}}'
 
 
@@ -25,3 +29,21 @@ def read(document: Document) -> Annotations:
             raise InputError(f"{where}: expected {_ENTRY}.") from None
         captions[name] = captions.get(name, ()) + values.captions(texts, where)
     return {name: whole_clip(texts) for name, texts in captions.items()}
+
+
+def label(name: str) -> str:
+    """Returns the class of a clip such as Fire_007.mp4."""
+    return name.rpartition("_")[0]
+
+
+def carve_validation(ids: Iterable[str]) -> dict[str, str]:
+    """Returns "train" or "val" for each id of the training file.
+
+    Val is the last ids of each class, since neighbouring ids are often cut from one source video.
+    """
+    sides: dict[str, str] = {}
+    for _, group in itertools.groupby(sorted(ids), key=label):
+        members = list(group)
+        kept = len(members) - round(len(members) * VAL_FRACTION)
+        sides |= dict.fromkeys(members[:kept], "train") | dict.fromkeys(members[kept:], "val")
+    return sides

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from capera_jax.annotations import spreadsheets
-from capera_jax.annotations.splits import SPLIT_NAMES
+from capera_jax.annotations.splits import SPLIT_NAMES, divides
 from capera_jax.errors import InputError, some
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,8 @@ class Columns:
     end: str = ""
     length: str = ""  # In the place of an end.
     span: str = ""  # A start and an end in one.
+    implied_split: str = ""  # It has some other heading, but holds nothing but splits' names.
+    unused_times: "Columns | None" = None  # Those that may say where each clip was cut from.
 
 
 def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
@@ -70,11 +72,16 @@ def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
     names = _matching(table.keys, _NAME) or [table.find(_OTHER_NAME, _is_text)]
     captions = _matching(table.keys, _CAPTION, _OTHER_CAPTION)
     split = "split" if table.values("split") else table.find(_OTHER_SPLIT, _names_a_split)
-    roles = {"split": split, **_time_columns(table, names)}
+    times, unused_times = _time_columns(table), None
+    if times and not _are_events(table, names, times):
+        times, unused_times = {}, Columns(names, captions, **times)
+    roles: dict[str, Any] = {"split": split, **times}
+    implied_split = "" if split else next(filter(table.holds_only_splits, table.keys), "")
+    uses = roles | {"split": split or implied_split}
 
-    if taken := [f"{key} as {role}" for role, key in roles.items() if key not in ("", role)]:
+    if taken := [f"{key} as {role}" for role, key in uses.items() if key not in ("", role)]:
         log.info("%s: using %s.", path, ", ".join(taken))
-    used = {*names, *captions, *roles.values(), "split"}
+    used = {*names, *captions, *uses.values(), "split"}
     if unused := [key for key in table.keys if key not in used]:
         log.warning(
             "%s: these columns are not used: %s. If one gives the split, or the seconds at "
@@ -82,7 +89,7 @@ def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
             path,
             some(unused, len(unused)),
         )
-    return Columns(names, captions, **roles)
+    return Columns(names, captions, **roles, implied_split=implied_split, unused_times=unused_times)
 
 
 class _Table:
@@ -100,11 +107,15 @@ class _Table:
                 return key
         return ""
 
+    def holds_only_splits(self, key: str) -> bool:
+        names = {str(value).lower() for value in self.values(key)}
+        return names <= SPLIT_NAMES.keys() and divides(SPLIT_NAMES[name] for name in names)
+
     def count_distinct(self, keys: Sequence[str]) -> int:
         return len({str([row.get(key) for key in keys]) for row in self.rows})
 
 
-def _time_columns(table: _Table, names: Sequence[str]) -> dict[str, str]:
+def _time_columns(table: _Table) -> dict[str, Any]:
     has_proper = "start" in table.keys or "end" in table.keys
     if not has_proper and (span := table.find(_SPAN, _is_spans)):
         return {"span": span}
@@ -114,9 +125,14 @@ def _time_columns(table: _Table, names: Sequence[str]) -> dict[str, str]:
     if not end and (length := table.find(_LENGTH, _is_time)):
         start = start or table.find(_SPAN, _is_time)
         times = {"start": start, "length": length} if start else {}
-    # With one `start_time` for each file, it may be where a clip was cut from a longer video.
-    has_events = table.count_distinct([*names, *times.values()]) > table.count_distinct(names)
-    return times if has_proper or has_events else {}
+    return times
+
+
+def _are_events(table: _Table, names: Sequence[str], times: Mapping[str, str]) -> bool:
+    """With one `start_time` for each file, it may be where a clip was cut from a longer video."""
+    if "start" in table.keys or "end" in table.keys or "span" in times:
+        return True
+    return table.count_distinct([*names, *times.values()]) > table.count_distinct(names)
 
 
 def _matching(keys: Sequence[str], *patterns: re.Pattern[str]) -> list[str]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from capera_jax.errors import InputError
+from capera_jax.errors import InputError, some
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,13 @@ def _decode(content: bytes, path: Path) -> str:
             sound, _, _ = content.decode(errors="replace").partition("\N{REPLACEMENT CHARACTER}")
             line = sound.count("\n") + 1
             raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.")
-        log.warning("%s is not UTF-8, so it is read as Windows-1252.", path)
+        words = [word for word in (decoded.unicode_markup or "").split() if not word.isascii()]
+        log.warning(
+            "%s is not UTF-8, so it is read as Windows-1252, which gives %s. If that is not what "
+            "it says, save it as UTF-8.",
+            path,
+            some(list(dict.fromkeys(words))),
+        )
     return decoded.unicode_markup or ""
 
 

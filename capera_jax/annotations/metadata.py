@@ -2,9 +2,12 @@
 
 import logging
 import math
+import os
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +22,7 @@ from capera_jax.annotations.columns import (
 )
 from capera_jax.annotations.documents import Document, NotJson
 from capera_jax.annotations.records import Annotation, Annotations, Event
-from capera_jax.annotations.splits import SPLIT_NAMES, by_folder, hashed, named
+from capera_jax.annotations.splits import SPLIT_NAMES, by_folder, hashed, implied_by_folders, named
 from capera_jax.errors import InputError, some
 
 log = logging.getLogger(__name__)
@@ -54,6 +57,8 @@ def read(document: Document) -> Annotations:
     """From a metadata file or its folder. A file's path is its id, and each is given a split."""
     captions: dict[str, dict[_Span, tuple[str, ...]]] = {}
     splits: dict[str, str] = {}
+    implied: dict[str, str] = {}
+    unused_spans: dict[str, _Span | None] = {}
     for folder, file in _documents(document).items():
         rows = _rows(file)
         columns = choose_columns([fields for _, fields in rows], file.path)
@@ -66,19 +71,44 @@ def read(document: Document) -> Annotations:
                 raise InputError(
                     f"{where}: {name} is in both {splits[name]} and {split}. Choose one."
                 )
+            if split := named(fields.get(columns.implied_split), where):
+                implied.setdefault(name, split)
+            unused_spans[name] = _unused_span(fields, columns, decimal_comma)
             by_span = captions.setdefault(name, {})
             for span, texts in _events(fields, columns, decimal_comma, where):
                 by_span[span] = by_span.get(span, ()) + texts
 
     splits = by_folder(captions) | splits
-    if splits and (unplaced := [name for name in captions if name not in splits]):
-        message = "%s gives no split for %s, so a hash of the name does."
+    implied = implied_by_folders(captions) | implied
+    placed = splits.keys() | implied.keys()
+    if placed and (unplaced := [name for name in captions if name not in placed]):
+        message = "%s gives no split for %s. Assigning 80/10/10 by a hash of each name."
         log.warning(message, document.path, some(unplaced))
     videos = {}
     for name, by_span in captions.items():
         events = tuple(Event(*span, by_span[span]) for span in sorted(by_span))
-        videos[name] = Annotation(events, split=splits.get(name) or hashed(name))
+        video = Annotation(events, split=splits.get(name), unused_span=unused_spans[name])
+        if not video.split:
+            video = replace(
+                video, split=hashed(name), split_is_ours=True, implied_split=implied.get(name)
+            )
+        videos[name] = video
     return videos
+
+
+def root(source: Path) -> Path:
+    """Returns the folder that the paths in a metadata file, or a folder's, start from."""
+    return source.parent if source.is_file() else source
+
+
+def spelled_on_disk(root: Path, name: str) -> str:
+    """Accented names are spelled in two ways, and copying from a Mac changes which."""
+    if name.isascii():
+        return name
+    spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
+    # Unlike Path.exists, it does not raise for a name that is too long or may not be read.
+    found = (each for each in spellings if os.path.exists(root / each))  # noqa: PTH110
+    return next(found, name)
 
 
 def metadata_files(source: Path) -> dict[str, Path | None]:
@@ -232,6 +262,16 @@ def _events(
     if len(spans) != len(texts):
         raise InputError(f"{where}: {len(spans)} spans but {len(texts)} captions.")
     return [(span, (text,)) for span, text in zip(spans, texts, strict=True)]
+
+
+def _unused_span(fields: Fields, columns: Columns, decimal_comma: bool) -> _Span | None:
+    unused = columns.unused_times
+    if not unused or None in (times := _times(fields, unused)[0]):
+        return None
+    try:
+        return _span(*times, bool(unused.length), decimal_comma, "")
+    except InputError:  # A column that is not used may hold anything.
+        return None
 
 
 def _span(first: Any, second: Any, is_length: bool, decimal_comma: bool, where: str) -> _Span:

@@ -13,12 +13,14 @@ from capera_jax.errors import InputError
 
 # A clip is named by its YouTube id, start and end; or by its place in the order of those names.
 _CLIP = r"[\w-]{11}_\d+_\d+|vid\d+"
+CLIP = re.compile(_CLIP)
 _LINE = re.compile(rf"({_CLIP})(?:\s+(.*))?")
 _LIST = re.compile(rf"(?:\s*+#.*+)*+\s*+(?:{_CLIP})[ \t]")
 _CORPUS = re.compile(r'"?VideoID"?(?P<separator>[,;\t])"?Start"?\1"?End"?\1')
 _NUMBERS = "youtube_mapping.txt"
 # The usual split (Venugopalan et al. 2015) takes 1,200, 100 and 670 clips in that order.
 _FIRST_OF_VAL, _FIRST_OF_TEST = "bQJQGoJF7_k_162_169", "eyhzdC936uk_15_27"
+FIRST_CLIPS = "-4wsuPCjDBc_5_15", _FIRST_OF_VAL, _FIRST_OF_TEST
 
 
 def recognises(document: Document) -> bool:
@@ -37,7 +39,7 @@ def read(document: Document) -> Annotations:
     if numbers.is_file():
         files = {number: name for name, number, _ in _lines(Document(numbers))}
     return {
-        name: whole_clip(texts, _split(name), files.get(name, ""))
+        name: whole_clip(texts, usual_split(name), files.get(name, ""))
         for name, texts in captions.items()
         if texts
     }
@@ -67,7 +69,7 @@ def _english_rows(document: Document, separator: str) -> Iterator[tuple[str, str
         ) from None
 
 
-def _split(name: str) -> str:
+def usual_split(name: str) -> str:
     if number := re.fullmatch(r"vid(\d{1,9})", name):
         return "train" if int(number[1]) <= 1200 else "val" if int(number[1]) <= 1300 else "test"
     return "train" if name < _FIRST_OF_VAL else "val" if name < _FIRST_OF_TEST else "test"

@@ -24,6 +24,8 @@ _PATTERNS = (
     "dataset_rsicd.json",
     "captions*.json",
 )
+# Copies of MSR-VTT often have this one as well as the files above, which then go first.
+_FALLBACK = "MSR_VTT.json"
 _FOLDERS = ("annotations", "annotation")
 
 
@@ -49,7 +51,7 @@ def caption_files(source: Path) -> list[Path]:
             f"{source} holds several sets of captions: {some([paths[0].name for paths in sets])}. "
             "Keep one there, or give the path of the file to use."
         )
-    return sets[0] if sets else []
+    return sets[0] if sets else [path for at in folders for path in at.glob(_FALLBACK)][:1]
 
 
 def _is_metadata(document: Document) -> bool:

@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,6 +24,7 @@ from capera_jax.annotations import (
     vatex,
     youcook2,
 )
+from capera_jax.annotations.caption_sets import CaptionSet, copies_by_id, no_copies, with_splits
 from capera_jax.annotations.documents import Document, NotJson
 from capera_jax.annotations.records import Annotation, Annotations
 from capera_jax.errors import InputError, refuse_if, some
@@ -55,6 +57,10 @@ JSON_FORMS: Sequence[Form] = (
 )
 FORMS: Sequence[Form] = (msvd, metadata, *JSON_FORMS)
 BENCHMARKS: Sequence[Form] = (msrvtt, msvd, vatex, youcook2, karpathy)
+_CARVED: Mapping[Form, Callable[[Iterable[str]], dict[str, str]]] = {
+    capera: capera.carve_validation,
+    activitynet: activitynet.carve_validation,
+}
 PREDICTION_FORMS: Sequence[Form] = (submission, coco, mapping)
 _PREDICTIONS = f"Predictions are one JSON value: {coco.EXAMPLE} or {submission.EXAMPLE}."
 
@@ -63,6 +69,7 @@ _PREDICTIONS = f"Predictions are one JSON value: {coco.EXAMPLE} or {submission.E
 class References:
     videos: Annotations
     training: list[Annotation]  # The train split of the same file, if it has one.
+    advice: str = ""  # Why the predictions may be of other videos, where a hash chose these.
 
 
 @dataclass(frozen=True)
@@ -84,66 +91,56 @@ def read_references(
     if isinstance(source, Mapping):
         document = Document.loaded(source, "The references")
         videos = _captioned(document, _form_of(document, JSON_FORMS), repair)
+        read = CaptionSet(_by_matching_id(videos, document.path), document.path, [document.path])
     else:
-        document = _open(source)
-        videos = _all_in(document, repair)
-    if split and not any(video.split for video in videos.values()):
-        # A run that trained on this file was given splits, and has predicted one of those.
-        dealt = _with_splits(videos, document.path)
-        wanted = splits.SPLIT_NAMES.get(split.lower())
-        own = {values.video_id(name, "") for name in dealt if dealt[name].split == wanted}
-        videos = dealt if predicted <= own else videos
-    scored = _of_split(videos, split, document.path) if split else videos
+        read = _all_in(_open(source), repair)
+    if split:
+        videos, advice = read.divided_as_predicted(split, predicted)
+    else:
+        videos, advice = read.settled_by_names() if read.has_splits else read.videos, ""
+    scored = _of_split(videos, split, read.path) if split else videos
     training = [video for video in videos.values() if video.split == "train"]
-    return References(_by_matching_id(scored, document.path), training)
+    return References(_by_matching_id(scored, read.path), training, advice)
 
 
 def read_captioned(path: Path) -> Annotations:
     """As references of all splits, but each video keeps its name as the file spells it."""
-    document = _open(path)
-    videos = _all_in(document, repair=True)
-    refuse_if(not videos, f"{document.path} holds no captions.")
-    return videos
+    read = _all_in(_open(path), repair=True)
+    refuse_if(not read.videos, f"{read.path} holds no captions.")
+    return read.settled() if read.has_splits else read.videos
 
 
 def read_published(paths: Sequence[Path], repair: bool = True) -> Annotations:
-    """The files of one set as one, with a split for every video."""
+    """The files of one set as one, with a stated or a hashed split for every video."""
     videos: Annotations = {}
     for document in map(Document, paths):
-        read = _captioned(document, _form_of(document), repair)
+        form = _form_of(document)
+        read = _captioned(document, form, repair)
         if twice := [name for name in read if name in videos]:
             raise InputError(
                 f"{some(twice, 3)}: in both {document.path} and a file beside it. Keep the files "
                 "of one set there, or give the path of the one to use."
             )
-        if not all(video.split for video in _with_stated_splits(read, document.path).values()):
-            log.warning("%s gives no split, so a hash of each id does.", document.path)
-        videos |= _with_splits(read, document.path)
+        if form is msvd and len(paths) > 1:  # Its reader goes by the ids, whatever file has them.
+            of_file = splits.in_name(document.path.stem)
+            read = {name: replace(video, implied_split=of_file) for name, video in read.items()}
+        videos |= with_splits(read, document.path)
     refuse_if(not videos, f"There are no captions in {some(paths)}.")
     return videos
 
 
-def _with_splits(videos: Annotations, path: Path) -> Annotations:
-    return {
-        name: replace(video, split=video.split or splits.hashed(name), may_be_absent=True)
-        for name, video in _with_stated_splits(videos, path).items()
-    }
-
-
-def _with_stated_splits(videos: Annotations, path: Path) -> Annotations:
-    """A video's own, or else that in the name of the caption file, or of the video's folder."""
-    of_file = splits.in_name(path.stem) or splits.SPLIT_NAMES.get(path.parent.name.lower())
-    of_media = splits.by_folder(video.file or name for name, video in videos.items())
-    return {
-        name: replace(video, split=video.split or of_file or of_media.get(video.file or name))
-        for name, video in videos.items()
-    }
-
-
-def _all_in(source: Document, repair: bool) -> Annotations:
-    if source.path.is_dir() and (paths := published.caption_files(source.path)):
-        return read_published(paths, repair)
-    return _captioned(source, _form_of(source), repair)
+def _all_in(source: Document, repair: bool) -> CaptionSet:
+    path = source.path
+    if path.is_dir() and (paths := published.caption_files(path)):
+        return CaptionSet(read_published(paths, repair), path, paths, partial(copies_by_id, path))
+    form = _form_of(source)
+    videos = _captioned(source, form, repair)
+    if form is metadata:
+        return CaptionSet.of_metadata(videos, path)
+    # CapERA's ids do not tell its training clips from its test clips of the same names.
+    copies = no_copies if form is capera else partial(copies_by_id, path)
+    is_training_file = splits.in_name(path.stem) == "train"
+    return CaptionSet(videos, path, [path], copies, _CARVED.get(form) if is_training_file else None)
 
 
 def _captioned(document: Document, form: Form, repair: bool) -> Annotations:
@@ -196,7 +193,7 @@ def _form_of(document: Document, forms: Sequence[Form] = FORMS) -> Form:
 def _of_split(videos: Annotations, split: str, path: Path) -> Annotations:
     present = sorted({video.split for video in videos.values() if video.split})
     if not present:
-        log.warning("%s has no splits, so %r selects nothing.", path, split)
+        log.warning("%s has no splits, so all of its videos are taken as %r.", path, split)
         return videos
     wanted = splits.SPLIT_NAMES.get(split.lower())
     if wanted not in present:

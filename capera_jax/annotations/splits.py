@@ -1,7 +1,9 @@
 """Which of train, val and test a video is in, by the names that people give those."""
 
+import posixpath
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from capera_jax.annotations.records import stable_fraction
@@ -34,6 +36,11 @@ def in_name(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def of_caption_file(path: Path) -> str | None:
+    """Returns the split that a caption file's name gives, or else the folder that holds it."""
+    return in_name(path.stem) or SPLIT_NAMES.get(path.parent.name.lower())
+
+
 def by_folder(paths: Iterable[str]) -> dict[str, str]:
     """Hugging Face's layout. A train/ folder alone is only where it keeps an undivided set."""
     splits = {}
@@ -43,6 +50,24 @@ def by_folder(paths: Iterable[str]) -> dict[str, str]:
             return {}
         splits[path] = SPLIT_NAMES[folder]
     return {} if set(splits.values()) == {"train"} else splits
+
+
+def implied_by_folders(paths: Iterable[str]) -> dict[str, str]:
+    """Returns the splits that folders at any depth name, as in videos/train2017/a.mp4.
+
+    They count only if every file has one, and they are train and at least one more.
+    """
+    splits = {}
+    for path in paths:
+        if not (split := in_name(posixpath.dirname(path))):
+            return {}
+        splits[path] = split
+    return splits if divides(splits.values()) else {}
+
+
+def divides(splits: Iterable[str]) -> bool:
+    """Whether these splits are train and at least one more."""
+    return set(splits) > {"train"}
 
 
 def hashed(video: str) -> str:

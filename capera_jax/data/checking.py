@@ -1,9 +1,10 @@
 """Reads each file of a listing once, to learn its content and whether it can be used."""
 
+import re
 from pathlib import Path
 
 from capera_jax.annotations.records import Event, Example
-from capera_jax.data.index import Problem, Record
+from capera_jax.data.index import Index, Problem, Record
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, Unseen
 from capera_jax.errors import MediaError
 from capera_jax.files import bytes_digest, digest, file_digest
@@ -12,6 +13,8 @@ from capera_jax.media.frame_folders import FrameFolder, frames_in, lasting
 from capera_jax.media.video import Media, Video
 
 _LATE_SECONDS = 1.0  # Annotations overrun a little; an event later than this is a mistake.
+# The first readers took animations for photos, and misread HEIC, deep TIFFs and joined recordings.
+_ONCE_MISREAD = re.compile(r"(?i)\.(a?png|avif|gif|hei[cf]|hif|m2ts?|mts|mjpe?g|tiff?|ts|webp)$")
 
 
 def check_entry(listing: Listing, split: str, entry: Entry) -> tuple[Record, bytes] | Problem:
@@ -34,6 +37,20 @@ def check_entry(listing: Listing, split: str, entry: Entry) -> tuple[Record, byt
                 return Record(_video_example(entry, media, str(path)), link.path), b""
     except MediaError as error:
         return Problem(split, entry.id, str(error))
+
+
+def is_misread(listing: Listing, index: Index) -> bool:
+    """Whether a set that the first readers made has a wrong duration, or left out a good file."""
+    stored = {(s, r.example.id): r for s, records in index.records.items() for r in records}
+    for split, entries in listing.splits.items():
+        for entry in entries:
+            match entry.media:
+                case Clip(name=name) | Link(path=name) if _ONCE_MISREAD.search(name):
+                    result = check_entry(listing, split, entry)
+                    record = None if isinstance(result, Problem) else result[0]
+                    if record != stored.get((split, entry.id)):
+                        return True
+    return False
 
 
 def _video_example(entry: Entry, media: Media, name: str) -> Example:

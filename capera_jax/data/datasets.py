@@ -1,5 +1,6 @@
 """Prepares a data set once, and opens it for reading."""
 
+import contextlib
 import errno
 import functools
 import logging
@@ -16,9 +17,12 @@ from jaxtyping import Int
 from capera_jax import files
 from capera_jax.annotations import published
 from capera_jax.annotations.records import SPLITS, Event, Example
+from capera_jax.data.checking import is_misread
 from capera_jax.data.index import (
     FORMAT_VERSION,
     INDEX_FILE,
+    READERS,
+    Index,
     Problem,
     Record,
     open_index,
@@ -40,6 +44,18 @@ from capera_jax.media.video import Media
 
 log = logging.getLogger(__name__)
 
+SPLIT_RULES = 2  # Version 1 took each split as the readers give it; see annotations/dealing.py.
+_EARLIER = "earlier:"  # It begins the key of a set that is divided by version 1.
+_KEEPS_ITS_SPLIT = (
+    "This run keeps the split that an earlier release gave its data. A new run would put %s in "
+    "other splits, to keep test clips and their copies out of train. For scores without that leak, "
+    "train again in a new --workdir."
+)
+_MAY_HAVE_SEEN = (
+    "The release that trained this model put %s in other splits. If it was trained on a version of "
+    "this data, it may have seen clips that are now held out; then train again in a new --workdir."
+)
+
 _opening = threading.Lock()  # Shared by all splits, since a lock of its own would not pickle.
 
 
@@ -53,12 +69,20 @@ class DataSpec:
     examples: int = 2048
     fps: float = 30.0  # Of a `folder`'s clips that are folders of frames.
     captions_only: bool = False  # No training video is opened, and the others may be absent.
+    # The data digest of a run that began before SPLIT_RULES. If the set that the earlier rules give
+    # has this digest, then that set is opened, so that the run keeps the split that it had.
+    earlier_digest: str = ""
+    split_rules: int = SPLIT_RULES
 
     @property
     def path(self) -> Path:
         if "://" in self.source:
             raise InputError(f"data.source must be a folder. Copy or mount {self.source} as one.")
         return Path(self.source or f"data/{self.name}").expanduser()
+
+    @property
+    def settles_splits(self) -> bool:
+        return self.split_rules == SPLIT_RULES
 
     @functools.cached_property
     def published(self) -> list[Path]:
@@ -67,22 +91,29 @@ class DataSpec:
 
 
 class Source(NamedTuple):
-    listing: Callable[[DataSpec, Path], Listing]  # The path is a folder for small downloads.
+    listing: Callable[[DataSpec, Path], Listing]  # The path is the cache_dir.
     carves_validation: bool = False  # Whether its `val` is a part of its authors' training set.
 
 
-def _list_folder(spec: DataSpec, downloads: Path) -> Listing:
+def _list_capera(spec: DataSpec, cache_dir: Path) -> Listing:
+    downloads = files.local(cache_dir) / "downloads"
+    return list_capera(spec.path, downloads, not spec.captions_only, spec.settles_splits)
+
+
+def _list_activitynet(spec: DataSpec, cache_dir: Path) -> Listing:
+    return list_activitynet(spec.path, Derived.within(cache_dir), spec.settles_splits)
+
+
+def _list_folder(spec: DataSpec, cache_dir: Path) -> Listing:
     if spec.published:
-        return list_published(published.root(spec.path), spec.published, spec.fps)
-    return list_folder(spec.path, spec.fps)
+        root = published.root(spec.path)
+        return list_published(root, spec.published, spec.fps, spec.settles_splits)
+    return list_folder(spec.path, spec.fps, spec.settles_splits)
 
 
 SOURCES = {
-    "capera": Source(
-        lambda spec, downloads: list_capera(spec.path, downloads, not spec.captions_only),
-        carves_validation=True,
-    ),
-    "activitynet": Source(lambda spec, _: list_activitynet(spec.path), carves_validation=True),
+    "capera": Source(_list_capera, carves_validation=True),
+    "activitynet": Source(_list_activitynet, carves_validation=True),
     "folder": Source(_list_folder),
     "synthetic": Source(lambda spec, _: list_synthetic(spec.scene, spec.examples)),
 }
@@ -175,6 +206,7 @@ class Dataset:
     references: References  # As written, for ActivityNet's official protocol; less `left_out`.
     derived: Derived  # For what follows from `digest`.
     key: str = ""  # Of the prepared set.
+    split_rules: int = SPLIT_RULES
 
     def shared_media(self, split: str) -> list[str]:
         """The videos of a split whose content also lies in another, byte for byte."""
@@ -199,13 +231,50 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
             "VATEX, YouCook2 and COCO are each a folder."
         )
     cache_dir = files.location(cache_dir)
+    earlier_spec = replace(spec, split_rules=1)
+    if key.startswith(_EARLIER):
+        return _prepare(earlier_spec, cache_dir, key.removeprefix(_EARLIER))
+    if spec.earlier_digest and not key:
+        earlier = None
+        with contextlib.suppress(InputError):  # Today's rules report it, if it still holds.
+            earlier = _prepare(earlier_spec, cache_dir, "")
+        if earlier and earlier.digest == spec.earlier_digest:
+            _warn_of_moved_videos(spec, earlier, cache_dir, _KEEPS_ITS_SPLIT)
+            return replace(earlier, key=_EARLIER + earlier.key)
+        if earlier:
+            _warn_of_moved_videos(spec, earlier, cache_dir, _MAY_HAVE_SEEN)
+    return _prepare(spec, cache_dir, key)
+
+
+def _warn_of_moved_videos(spec: DataSpec, earlier: Dataset, cache_dir: Path, message: str) -> None:
+    """Names the videos that today's rules put in another split than `earlier` has them in."""
+
+    def find_moved() -> list[str]:
+        try:
+            today = SOURCES[spec.name].listing(spec, cache_dir).splits
+        except InputError:  # What a new run would be refused for does not stop a stored one.
+            return []
+        held_out = ["test"] if _merges_validation(spec) else ["val", "test"]
+        now = {(split, entry.id) for split in held_out for entry in today[split]}
+        then = {(split, e.id) for split in held_out for e in earlier.splits[split].examples}
+        then |= {(split, name) for split in held_out for name in earlier.left_out[split]}
+        return sorted({name for _, name in now ^ then})
+
+    # Without its videos, a set for training on captions alone has empty splits.
+    lacks_videos = spec.captions_only and not earlier.splits["test"]
+    if not lacks_videos and (moved := earlier.derived.value("moved", find_moved)):
+        log.warning(message, some(moved))
+
+
+def _prepare(spec: DataSpec, cache_dir: Path, key: str) -> Dataset:
     derived = Derived.within(cache_dir)
 
     @functools.cache
     def listing() -> Listing:
-        listed = SOURCES[spec.name].listing(spec, files.local(cache_dir) / "downloads")
+        listed = SOURCES[spec.name].listing(spec, cache_dir)
         return _without_training_media(listed) if spec.captions_only else listed
 
+    is_leaders_key = bool(key)
     if spec.name == "folder":  # It may be of any size, so it is listed only when it has changed.
         root = published.root(spec.path) if spec.published else folder_root(spec.path)
         references: References = {}
@@ -220,6 +289,9 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
     if not _is_whole(folder) and _is_whole(shared):
         log.info("Downloading %s", shared)
         files.copy(shared, folder, last=INDEX_FILE)
+    if spec.settles_splits and not is_leaders_key and _was_misread(shared, listing, derived):
+        # The misread set stays, for the runs that were trained on it.
+        return _prepare(spec, cache_dir, f"{key}-{READERS}")
     if not _is_whole(folder):
         _build(spec, listing(), key, cache_dir)
     if not _is_whole(shared):
@@ -232,6 +304,23 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
         raise
 
 
+def _was_misread(shared: Path, listing: Callable[[], Listing], derived: Derived) -> bool:
+    folder = files.local(shared)
+    if not _is_whole(folder):
+        return False
+    try:
+        if open_index(folder, derived)[0].readers == READERS:
+            return False
+        own = derived.of(files.file_digest(folder / INDEX_FILE))
+        return own.value("misread", lambda: is_misread(listing(), Index.read(folder)))
+    except DamagedCache:  # Opening the set reports it, and has it made again.
+        return False
+
+
+def _merges_validation(spec: DataSpec) -> bool:
+    return not spec.validation and SOURCES[spec.name].carves_validation
+
+
 def _folder_key(
     spec: DataSpec, root: Path, listing: Callable[[], Listing], derived: Derived
 ) -> str:
@@ -239,7 +328,7 @@ def _folder_key(
         state = published_state(root, spec.published)
     else:
         state = folder_state(spec.path, listing, derived)
-    affects = state, spec.captions_only, spec.fps
+    affects = state, spec.captions_only, spec.fps, spec.split_rules
     return derived.of("folders").value("key", lambda: _key(listing()), *affects)
 
 
@@ -282,16 +371,10 @@ def _open(
     spec: DataSpec, folder: Path, root: Path, written: References, derived: Derived
 ) -> Dataset:
     summary, tables = open_index(files.local(folder), derived)
-    if summary.maybe_misread:
-        log.warning(
-            "An earlier release prepared this set, and misread HEIC, deep TIFFs, animations and "
-            "joined recordings. If files such as %s are any of those, delete the cache_dir.",
-            some(summary.maybe_misread),
-        )
     summary.check(spec.skip_bad)
     _report_left_out(summary.problems, files.local(folder))
     # Each split is made of stored ones, so that both choices of validation share the videos.
-    merged = not spec.validation and SOURCES[spec.name].carves_validation
+    merged = _merges_validation(spec)
     made_of = {split: [split] for split in SPLITS}
     if merged:
         made_of |= {"train": ["train", "val"], "val": []}
@@ -305,8 +388,10 @@ def _open(
             references[split] = _joined(written, stored, without=set(left_out[split]))
     digest = files.digest([spec.name, summary.digest, merged])
     width = max(summary.widths.values(), default=None)
-    key = folder.parent.name
-    return Dataset(spec.name, digest, splits, left_out, width, references, derived.of(digest), key)
+    key, rules = folder.parent.name, spec.split_rules
+    return Dataset(
+        spec.name, digest, splits, left_out, width, references, derived.of(digest), key, rules
+    )
 
 
 def _joined(written: References, splits: list[str], without: set[str]) -> list[Annotations]:

@@ -6,7 +6,6 @@ not the records, where each caption lies behind a clip's bytes and each time is 
 
 import functools
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -23,7 +22,7 @@ from capera_jax.files import digest, file_digest, write_bytes
 # Raise it whenever the records, the index or the rendered scenes change.
 FORMAT_VERSION = "1.0.0"
 INDEX_FILE = "index.json"  # Written last: a set without it is not complete.
-_ONCE_MISREAD = re.compile(r"(?i)\.(apng|avif|hei[cf]|m2?ts|mjpe?g|tiff?|ts|webp)$")
+READERS = 2  # The version of the code that reads media. A set that states none has the first.
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Summary:
     problems: list[Problem]
     usable: int
     widths: dict[str, int]  # Each width of supplied features, by a video that has it.
-    maybe_misread: list[str]  # A few of the videos that the set's maker may have read wrongly.
+    readers: int
 
     def check(self, skip_bad: bool) -> None:
         """Raises unless the set is fit to use."""
@@ -78,7 +77,7 @@ class Index:
     records: dict[str, list[Record]] = field(default_factory=lambda: {s: [] for s in SPLITS})
     problems: list[Problem] = field(default_factory=list)
     digest: str = ""
-    readers: int = 2  # Their version. The first is that of a set which does not say.
+    readers: int = READERS
 
     def write(self, folder: Path) -> None:
         examples = {s: [record.example for record in self.records[s]] for s in SPLITS}
@@ -102,9 +101,7 @@ class Index:
         records = [record for split in SPLITS for record in self.records[split]]
         one_of_width = {record.width: record.example.id for record in records if record.width}
         widths = {id: width for width, id in one_of_width.items()}
-        ids = [*(record.example.id for record in records), *(p.id for p in self.problems)]
-        doubtful = [id for id in ids if self.readers == 1 and _ONCE_MISREAD.search(id)]
-        return Summary(self.digest, self.problems, len(records), widths, doubtful[:3])
+        return Summary(self.digest, self.problems, len(records), widths, self.readers)
 
 
 def open_index(folder: Path, derived: Derived) -> tuple[Summary, dict[str, pa.Table]]:

@@ -40,7 +40,8 @@ def score(
             {id: caption}.
         references: One or several: a caption file of any form in docs/annotations.md, a data
             set's folder, or {id: captions}.
-        split: The split to take from references that have splits.
+        split: The split to take. Where the references state none, it is the one that training
+            deals out, or all of them if all are predicted.
         protocol: "corpus" scores the whole split at once, each event against its own captions.
             "activitynet" is the official protocol of 2018, which pairs events by overlap; it adds
             detection's precision, recall and F1, and SODA_c. "paragraph" joins a video's sentences.
@@ -77,7 +78,12 @@ class Scoring:
         files = [file.videos for file in self.references]
         if self.protocol == "paragraph":
             return paragraphs.by_video(self.predicted.videos, files)
-        return pairing.by_span(self.predicted, pairing.merged(files))
+        videos, said = pairing.merged(files), self.predicted.videos
+        if advice := " ".join(file.advice for file in self.references).strip():
+            excused = {name for name, video in videos.items() if video.may_be_absent}
+            excused = (excused | self.predicted.left_out) - said.keys()
+            pairing.check_ids(said, [name for name in videos if name not in excused], advice)
+        return pairing.by_span(self.predicted, videos)
 
     def scores(self) -> dict[str, Any]:
         if self.protocol == "activitynet":

@@ -13,7 +13,7 @@ from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.errors import InputError
 from capera_jax.files import file_digest
 from capera_jax.metrics import meteor
-from tests.commands import CLIPS, flags, read, render, succeed
+from tests.commands import CLIPS, flags, on_data, read, render, succeed
 
 COLOURS = ["red", "blue", "green", "white", "yellow", "black", "red"]
 SPLITS = ["train", "train", "val", "val", "test", "test", "test"]  # The last one's media is absent.
@@ -176,7 +176,7 @@ def root(tmp_path):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_download_trains_and_scores_with_its_own_split(layout, root, tmp_path):
     ids, test_file = layout(root)
-    fields = CLIPS | {"data.name": "folder", "data.source": root, "cache_dir": tmp_path / "cache"}
+    fields = on_data(CLIPS, root) | {"cache_dir": tmp_path / "cache"}
     fields |= {"train.steps": 2}
     result = succeed("--config=timesformer", *flags(fields), f"--workdir={tmp_path / 'run'}")
     assert "1 videos are left out" in result.err

@@ -214,17 +214,27 @@ def test_interrupted_preparation_is_not_used(source, load, monkeypatch):
     assert shown(load("folder").splits["train"], 5) == 5
 
 
-def test_a_set_of_files_that_an_earlier_release_misread_is_pointed_out(
-    source, load, tmp_path, warnings
-):
-    write_folder(source, 1, [{"file_name": "a.tif", "split": "train", "text": "a roof"}])
-    Image.fromarray(picture(1)).save(source / "a.tif")
-    digest = load("folder").digest
-    assert "earlier release" not in warnings.text
-    [index] = tmp_path.glob("cache/**/index.json")
-    stored = json.loads(index.read_text())
-    index.write_text(json.dumps({key: stored[key] for key in ("records", "problems", "digest")}))
-    assert load("folder").digest == digest and "such as a.tif" in warnings.text
+@pytest.mark.parametrize("misread", [True, False])
+def test_a_set_that_an_earlier_release_misread_is_prepared_again(misread, source, load, tmp_path):
+    """Release a9af83e took an animation for a photo, and so gave it no duration."""
+    write_folder(source, 1, [{"file_name": "a.webp", "split": "train", "text": "a roof"}])
+    first, *others = (Image.fromarray(picture(number)) for number in range(4))
+    first.save(source / "a.webp", save_all=True, append_images=others, duration=500)
+    right = load("folder").digest
+    [path] = tmp_path.glob("cache/**/index.json")
+    stored = json.loads(path.read_text())
+    if misread:
+        example = stored["records"]["train"][1]["example"]
+        example["duration"] = example["events"][0]["end"] = 0.0
+        stored["digest"] = "of the misread set"
+    path.write_text(json.dumps({key: stored[key] for key in ("records", "problems", "digest")}))
+
+    dataset = load("folder")
+    assert (dataset.digest, dataset.splits["train"].examples[1].duration) == (right, 2)
+    assert len(list(tmp_path.glob("cache/**/index.json"))) == 1 + misread
+    its_digest = load("folder", split_rules=1).digest
+    assert (its_digest != right) == misread
+    assert load("folder", earlier_digest=its_digest).digest == its_digest
 
 
 def test_disk_space_is_checked_first(source, load, monkeypatch):

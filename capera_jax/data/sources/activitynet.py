@@ -3,27 +3,29 @@
 import logging
 from pathlib import Path
 
-from capera_jax.annotations import activitynet
+from capera_jax.annotations import activitynet, dealing
+from capera_jax.annotations.by_id import find_by_name
+from capera_jax.annotations.copies import Location, find_copies
 from capera_jax.annotations.readers import read_annotations
-from capera_jax.annotations.records import Annotation, stable_fraction
-from capera_jax.data.sources.by_id import find_links
-from capera_jax.data.sources.listing import Entry, Link, Listing, Missing
+from capera_jax.annotations.records import Annotation
+from capera_jax.data.sources.listing import Entry, Link, Listing, Missing, link_to
+from capera_jax.derived import Derived
 from capera_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
 PAGE = "https://cs.stanford.edu/people/ranjaykrishna/densevid"
 FEATURES_PAGE = "http://activity-net.org/challenges/2016/download.html"
-VAL_FRACTION = 0.05
 
 
-def list_activitynet(root: Path) -> Listing:
+def list_activitynet(root: Path, derived: Derived, settle: bool) -> Listing:
+    """With `settle`, identical media lie on one side of the line between train and val."""
     if absent := [name for name in ("train.json", "val_1.json") if not (root / name).is_file()]:
         raise _no_data(root, " or ".join(absent))
     names = [name for name in ("train.json", "val_1.json", "val_2.json") if (root / name).exists()]
     written = {name: read_annotations(root / name, activitynet) for name in names}
     ids = {key for videos in written.values() for key in videos}
-    links, features = find_links(root, ids | {id.removeprefix("v_") for id in ids})
+    links, features = find_by_name(root, ids | {id.removeprefix("v_") for id in ids})
     if not links:
         raise _no_data(root, "feature file or video")
 
@@ -31,11 +33,14 @@ def list_activitynet(root: Path) -> Listing:
         videos, repairs = activitynet.repaired(written[name])
         if repairs:
             log.info("In %s: %s.", name, "; ".join(f"{n:,} {what}" for what, n in repairs.items()))
-        return [_entry(key, videos[key], links) for key in sorted(videos)]
+        return [_entry(key, videos[key], root, links) for key in sorted(videos)]
 
-    splits: dict[str, list[Entry]] = {"train": [], "val": []}
-    for entry in entries("train.json"):
-        splits["val" if stable_fraction(entry.id) < VAL_FRACTION else "train"].append(entry)
+    training = entries("train.json")
+    side = activitynet.carve_validation(entry.id for entry in training)
+    if settle:
+        groups = [*_copies(root, training, derived), *dealing.spans_of_one_video(side)]
+        side |= dealing.moves(side, side, groups)
+    splits = {name: [e for e in training if side[e.id] == name] for name in ("train", "val")}
     splits["test"] = entries("val_1.json")
     train, *test = ({key: v.events for key, v in videos.items()} for videos in written.values())
     references = {s: [{e.id: train[e.id] for e in splits[s]}] for s in ("train", "val")}
@@ -43,10 +48,18 @@ def list_activitynet(root: Path) -> Listing:
     return Listing(root, splits, features, references)
 
 
-def _entry(key: str, video: Annotation, links: dict[str, list[Link]]) -> Entry:
+def _copies(root: Path, entries: list[Entry], derived: Derived) -> list[list[str]]:
+    """The set is listed at every start, so the answer is kept until a file changes."""
+    links = {entry.id: entry.media for entry in entries if isinstance(entry.media, Link)}
+    media = {name: Location(link.path, link.group) for name, link in links.items()}
+    stamps = {name: link.stamp for name, link in links.items()}
+    return derived.of("folders").value("copies", lambda: find_copies(root, media), stamps)
+
+
+def _entry(key: str, video: Annotation, root: Path, links: dict[str, list[Location]]) -> Entry:
     # Downloaders often name a file by its YouTube id alone.
     found = links.get(key) or links.get(key.removeprefix("v_"))
-    media = found[0] if found else Missing(key, expected=True)
+    media = link_to(root, found[0]) if found else Missing(key, expected=True)
     if not video.events:
         media = Missing(key, "no events", expected=True)
     return Entry(key, media, video.events, duration=video.duration)

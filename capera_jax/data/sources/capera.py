@@ -2,7 +2,6 @@
 
 import functools
 import http.client
-import itertools
 import logging
 import urllib.request
 import zipfile
@@ -11,11 +10,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from capera_jax import checksums
-from capera_jax.annotations import capera
+from capera_jax.annotations import capera, dealing
+from capera_jax.annotations.copies import equal_groups
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file
 from capera_jax.errors import InputError, MediaError
-from capera_jax.files import write_bytes
+from capera_jax.files import bytes_digest, write_bytes
 from capera_jax.media.finding import find_media
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,13 @@ CAPTIONS_URL = (
     "3a4d528b257e53abf8c1df2926022a1189336b95/dataset"
 )
 FOLDERS = {"train": "Tra", "test": "Test"}
-VAL_FRACTION = 0.1
 
 # Keyed on split and id, since every test id also names a different video in train.
 _Clips = dict[tuple[str, str], Clip | Link | Missing]
 
 
-def list_capera(source: Path, downloads: Path, needs_videos: bool = True) -> Listing:
+def list_capera(source: Path, downloads: Path, needs_videos: bool, settle: bool) -> Listing:
+    """With `settle`, identical clips lie on one side of the line between train and val."""
     root, archive = (source.parent, source) if source.is_file() else (source, source / ARCHIVE)
     clips = _archived(archive) if archive.is_file() else _unpacked(root)
     if needs_videos and not clips:
@@ -48,23 +48,23 @@ def list_capera(source: Path, downloads: Path, needs_videos: bool = True) -> Lis
         entries[split] = []
         videos = read_annotations(_captions(split, root, downloads), capera)
         for name, video in sorted(videos.items()):
-            label = name.rpartition("_")[0]
+            label = capera.label(name)
             path = f"Videos/{folder}/{label}/{name}"
             media = clips.get(_key(path), Missing(path))
             entries[split].append(Entry(name, media, video.events, label))
-    train, val = _hold_out(entries["train"]) if clips else (entries["train"], [])
-    return Listing(root, {"train": train, "val": val, "test": entries["test"]})
+    training = entries["train"]
+    side = capera.carve_validation(entry.id for entry in training)
+    if not clips:  # Without videos nothing can be validated.
+        side = dict.fromkeys(side, "train")
+    elif settle:
+        side |= dealing.moves(side, side, _copies(training))
+    splits = {name: [e for e in training if side[e.id] == name] for name in ("train", "val")}
+    return Listing(root, splits | {"test": entries["test"]})
 
 
-def _hold_out(entries: Iterable[Entry]) -> tuple[list[Entry], list[Entry]]:
-    """Takes the last ids of each class: neighbouring ids are often cut from one source video."""
-    train, val = [], []
-    for _, group in itertools.groupby(entries, key=lambda entry: entry.label):
-        members = list(group)
-        kept = len(members) - round(len(members) * VAL_FRACTION)
-        train += members[:kept]
-        val += members[kept:]
-    return train, val
+def _copies(entries: Iterable[Entry]) -> list[list[str]]:
+    clips = {entry.id: entry.media for entry in entries if isinstance(entry.media, Clip)}
+    return equal_groups(clips, lambda clip: clip.size, lambda clip: bytes_digest(clip.read()))
 
 
 def _key(path: str) -> tuple[str, str]:

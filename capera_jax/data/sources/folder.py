@@ -1,15 +1,17 @@
 """Anyone's own videos, photos or features, beside a `metadata.jsonl` or a `metadata.csv`."""
 
+import contextlib
+import itertools
 import math
 import os
-import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
 from capera_jax import files
 from capera_jax.annotations import metadata
+from capera_jax.annotations.caption_sets import CaptionSet
 from capera_jax.annotations.readers import read_annotations
-from capera_jax.annotations.records import SPLITS
+from capera_jax.annotations.records import SPLITS, Annotations
 from capera_jax.data.sources.listing import (
     Clip,
     Entry,
@@ -22,18 +24,25 @@ from capera_jax.data.sources.listing import (
     without_duration,
 )
 from capera_jax.derived import Derived
-from capera_jax.errors import InputError, some
+from capera_jax.errors import InputError, MediaError, refuse_if, some
 from capera_jax.media.finding import FEATURE_SUFFIXES
 from capera_jax.media.frame_folders import seconds_in
+from capera_jax.media.video import Video
+
+_JUDGED_FILES = 50
+_SLACK_SECONDS = 2.0  # A clip that is cut at key frames is a little longer than was asked for.
 
 
 def folder_root(source: Path) -> Path:
-    return source.parent if source.is_file() else source
+    return metadata.root(source)
 
 
-def list_folder(source: Path, fps: float) -> Listing:
-    """`fps` is the rate of any clip that is a folder of frames."""
+def list_folder(source: Path, fps: float, settle: bool) -> Listing:
+    """`fps` is the rate of any clip that is a folder of frames. For `settle`, see `dealing`."""
     root, videos = folder_root(source), read_annotations(source, metadata)
+    if settle:
+        videos = CaptionSet.of_metadata(videos, source).settled()
+        _refuse_unused_times(source, videos)
     features = _holds_features(source, list(videos))
     splits: dict[str, list[Entry]] = {split: [] for split in SPLITS}
     for name, video in videos.items():
@@ -46,6 +55,28 @@ def list_folder(source: Path, fps: float) -> Listing:
             duration = seconds_in(root / media.path, fps)
         splits[video.split].append(Entry(name, media, events, duration=duration))
     return Listing(root, splits, features)
+
+
+def _refuse_unused_times(source: Path, videos: Annotations) -> None:
+    """Refuses to learn whole videos from captions that are evidently of a part of each.
+
+    One start and end for each file may say where a clip was cut from a longer video, or where the
+    event lies within the file. The files' durations tell which.
+    """
+    spans = ((name, video.unused_span) for name, video in videos.items() if video.unused_span)
+    root, example = folder_root(source), ""
+    for name, (start, end) in itertools.islice(spans, _JUDGED_FILES):
+        path = root / metadata.spelled_on_disk(root, name)
+        with contextlib.suppress(MediaError), Video(path) as video:
+            if end > video.duration + _SLACK_SECONDS:
+                return
+            if video.duration > end - start + _SLACK_SECONDS:
+                example = f"{name} lasts {video.duration:g} s, and its row has {start:g}-{end:g} s"
+    refuse_if(
+        example,
+        f"The times in {source} seem to mark a part of each file: {example}. To learn those parts, "
+        "call the columns start and end. To learn whole files, remove the columns.",
+    )
 
 
 def _holds_features(source: Path, names: list[str]) -> bool:
@@ -83,9 +114,4 @@ def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived)
 
 
 def _media(root: Path, name: str, link: bool = False) -> Clip | Link | Missing:
-    media = media_file(root, name, link)
-    # Accented names are spelled in two ways, and copying from a Mac changes which.
-    for form in ("NFC", "NFD"):
-        if isinstance(media, Missing):
-            media = media_file(root, unicodedata.normalize(form, name), link)
-    return media
+    return media_file(root, metadata.spelled_on_disk(root, name), link)

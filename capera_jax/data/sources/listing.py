@@ -1,4 +1,4 @@
-"""What a source holds, found out without reading any of its media."""
+"""What a source holds, found out without decoding any of its media."""
 
 import math
 import os
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from capera_jax.annotations.copies import Location
 from capera_jax.annotations.records import Event
 from capera_jax.errors import MediaError
 from capera_jax.files import digest, file_digest
@@ -88,6 +89,10 @@ def stamp(path: str | Path) -> str:
     if stat.S_ISDIR(status.st_mode):
         return digest([(photo.name, stamp(photo)) for photo in photos_in(Path(path))])
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def link_to(root: Path, place: Location) -> Link:
+    return Link(place.path, stamp(root / place.path), place.group)
 
 
 def content_digest(path: Path) -> str | None:

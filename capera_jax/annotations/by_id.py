@@ -2,11 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from pathlib import Path, PurePosixPath
 
-from capera_jax.data.sources.listing import Link, stamp
-from capera_jax.errors import InputError, some
+from capera_jax.annotations import splits
+from capera_jax.annotations.copies import Location
+from capera_jax.annotations.records import Annotation, Annotations
+from capera_jax.errors import InputError, refuse_if, some
 from capera_jax.media.feature_files import hdf5_groups
 from capera_jax.media.finding import (
     FEATURE_SUFFIXES,
@@ -21,8 +23,53 @@ log = logging.getLogger(__name__)
 HDF5_SUFFIXES = {".h5", ".hdf5"}
 SUFFIXES = HDF5_SUFFIXES | FEATURE_SUFFIXES | VIDEO_SUFFIXES | PHOTO_SUFFIXES
 
+Fit = tuple[bool, bool, bool]  # A file has the stated path; its stem; a folder named for the split.
 
-def find_links(root: Path, names: set[str]) -> tuple[dict[str, list[Link]], bool]:
+
+def locate(root: Path, videos: Annotations) -> tuple[dict[str, Location], bool]:
+    """The media of the videos that have any, and whether those are features."""
+    stems = {name: _stems(name, video) for name, video in videos.items()}
+    by_stem, features = find_by_name(root, {stem for each in stems.values() for stem in each})
+    claims = {}
+    for name, video in videos.items():
+        if found := [place for stem in stems[name] for place in by_stem.get(stem, ())]:
+            claims[name] = _best(name, video, found)
+    # A video whose own file is missing must not borrow another's.
+    strongest = {place: fit for fit, place in sorted(claims.values(), key=lambda claim: claim[0])}
+    media = {name: place for name, (fit, place) in claims.items() if fit == strongest[place]}
+    return media, features
+
+
+def _best(name: str, video: Annotation, found: Sequence[Location]) -> tuple[Fit, Location]:
+    stated = PurePosixPath(video.file or name)
+
+    def fit(place: Location) -> Fit:
+        path = PurePosixPath(place.path)
+        return (
+            f"/{path}".endswith(f"/{stated}"),
+            path.stem in (stated.stem, stated.name),
+            video.split in map(splits.in_name, path.parent.parts),
+        )
+
+    best = max(found, key=fit)
+    rivals = [place.path for place in found if fit(place) == fit(best)]
+    folders = {PurePosixPath(path).parent for path in rivals}
+    # Two copies of a video show the same thing, but a photo's namesake may be its mask.
+    refuse_if(
+        len(folders) > 1 and PurePosixPath(best.path).suffix.lower() in PHOTO_SUFFIXES,
+        f"{name} may be any of {some(rivals)}. Move the others out of the data's folder.",
+    )
+    return fit(best), best
+
+
+def _stems(name: str, video: Annotation) -> list[str]:
+    """What its file may be called. Copies are often converted, and tools put v_ before an id."""
+    paths = map(PurePosixPath, filter(None, (video.file, name)))
+    stems = [path.stem if path.suffix.lower() in SUFFIXES else path.name for path in paths]
+    return [*stems, f"v_{stems[-1]}"] if stems else []
+
+
+def find_by_name(root: Path, names: set[str]) -> tuple[dict[str, list[Location]], bool]:
     """The files of one kind by their names without a suffix, and whether those are features."""
     paths = sorted(walk(root))
 
@@ -44,21 +91,21 @@ def find_links(root: Path, names: set[str]) -> tuple[dict[str, list[Link]], bool
     if unused := sum(map(len, kinds)) - len(chosen):
         log.warning("Using %s, and not %d other media files in %s.", some(chosen, 1), unused, root)
     if chosen is hdf5:
-        name, version = hdf5[0].relative_to(root).as_posix(), stamp(hdf5[0])
-        return {group: [Link(name, version, group)] for group in hdf5_groups(hdf5[0])}, True
+        name = hdf5[0].relative_to(root).as_posix()
+        return {group: [Location(name, group)] for group in hdf5_groups(hdf5[0])}, True
 
     features = chosen is not frames and chosen[0].suffix.lower() in FEATURE_SUFFIXES
     stems = [path.name if chosen is frames else path.stem for path in chosen]
     ending = _added_ending(stems, names, root)
-    links: dict[str, list[Link]] = {}
+    places: dict[str, list[Location]] = {}
     for path, stem in zip(chosen, stems, strict=True):
-        name, link = stem.removesuffix(ending), Link(path.relative_to(root).as_posix(), stamp(path))
+        name, place = stem.removesuffix(ending), Location(path.relative_to(root).as_posix())
         # Two copies of a video show the same thing; two feature files may not, as RGB and flow.
-        if features and name in links:
-            both = f"{links[name][0].path} and {link.path}"
+        if features and name in places:
+            both = f"{places[name][0].path} and {place.path}"
             raise InputError(f"{root} holds both {both}. Keep one set of features there.")
-        links.setdefault(name, []).append(link)
-    return links, features
+        places.setdefault(name, []).append(place)
+    return places, features
 
 
 def _is_among(path: Path, names: set[str]) -> bool:
