@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from capera_jax.annotations import readers
+from capera_jax.annotations.public_names import public_id
 from capera_jax.annotations.records import Annotation, Annotations
 from capera_jax.errors import InputError, refuse_if, some
 from capera_jax.metrics import pairing, paragraphs
@@ -92,7 +93,8 @@ class Scoring:
             keyed = self._keyed_pairs()
             said = {key: pair.caption for key, pair in keyed.items()}
             truths = {key: pair.event.captions for key, pair in keyed.items()}
-            scores = corpus_scores(said, truths, words=self._words)
+            videos = {key: pair.id for key, pair in keyed.items()}
+            scores = corpus_scores(said, truths, words=self._words, videos=videos)
         return scores | {"protocol": self.protocol} | self.count_left_out() | self._seen_in_train()
 
     def per_clip(self) -> list[dict[str, Any]]:
@@ -100,13 +102,16 @@ class Scoring:
         if self.protocol == "activitynet":
             keys = [*METRICS, *EVENT_METRICS, "events"]
             videos = scores_by_video(*self._timed)
-            return [{"id": name} | {key: row[key] for key in keys} for name, row in videos.items()]
+            return [
+                {"id": public_id(name)} | {key: row[key] for key in keys}
+                for name, row in videos.items()
+            ]
         rows = []
         for pair, counts in zip(self.pairs, tally([self.pairs], self._words)[0], strict=True):
             scores, event = metrics_of(counts.tolist()), pair.event
             span = {"start": event.start, "end": event.end if event.end < math.inf else None}
             own = {key: scores.get(key) for key in METRICS}
-            rows.append({"id": pair.id} | span | {"caption": pair.caption} | own)
+            rows.append({"id": public_id(pair.id)} | span | {"caption": pair.caption} | own)
         return rows
 
     def count_left_out(self) -> dict[str, int]:

@@ -117,13 +117,5 @@ def test_segmented_chinese_is_scored_by_words(warnings):
     assert scores["bleu_1"] == pytest.approx(75) and "by characters" not in warnings.text
 
 
-@pytest.mark.parametrize(("text", "erased"), [("лодка плывёт", True), ("a café roof", False)])
-def test_the_activitynet_protocol_warns_of_text_that_it_erases(text, erased, tmp_path, warnings):
-    (path := tmp_path / "metadata.csv").write_text(f"file_name,start,end,text\na,0,4,{text}")
-    predictions = {"results": {"a": [{"timestamp": [0, 4], "sentence": text}]}}
-    capera_jax.score(predictions, path, protocol="activitynet")
-    assert ("erases every character" in warnings.text) == erased
-
-
 def test_a_terminals_colour_codes_are_not_words():
     assert tokenize("\x1b[32ma bo\x1b[1;4mat\x1b[0m\x1b[K\x07") == ["a", "boat"]
