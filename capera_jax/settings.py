@@ -28,6 +28,21 @@ class Limit(NamedTuple):
     most: int
 
 
+class Reason(NamedTuple):
+    """Why a field has no effect, and what would give it one. Both become clauses of a message."""
+
+    cause: str
+    remedy: str = ""
+
+
+Ignored = dict[str, Reason]  # The keys are fields' names, or patterns such as "temporal.*".
+
+
+def ignored_if(condition: object, names: str, cause: str, remedy: str = "") -> Ignored:
+    """Gives each of the space-separated names the same reason, if the condition holds."""
+    return dict.fromkeys(names.split(), Reason(cause, remedy)) if condition else {}
+
+
 def check_window(seconds: float) -> None:
     refuse_if(
         seconds and not LEAST_WINDOW <= seconds < math.inf,
@@ -53,6 +68,10 @@ class Group(pydantic.BaseModel):
         is_text = cls.model_fields[str(field.field_name)].annotation is str
         return value if is_text else literal(value)
 
+    def ignored_fields(self) -> Ignored:
+        """Returns the fields that other values in this group leave without an effect."""
+        return {}
+
 
 class FamilyOptions(Group):
     """A family's own fields. `enabled` chooses the family."""
@@ -74,6 +93,13 @@ class DataSettings(Group):
     stride: PositiveInt = 8
     scene: Literal["clips", "stories"] = "clips"
     examples: Annotated[PositiveInt, Limit(1_000_000)] = 2000
+
+    def ignored_fields(self) -> Ignored:
+        if self.name == "synthetic":
+            cause = "synthetic data is rendered, not read from files"
+            return {"source": Reason(cause, "set data.name to the files' format, such as folder")}
+        cause = "only synthetic data is rendered"
+        return dict.fromkeys(("scene", "examples"), Reason(cause, "set data.name=synthetic"))
 
 
 class EncoderSettings(Group):
@@ -103,6 +129,13 @@ class DecoderSettings(Group):
     heads: PositiveInt = 12
     embedding: Annotated[PositiveInt, Limit(32_768)] = 300
     dropout: Rate = 0.1
+
+    def ignored_fields(self) -> Ignored:
+        if self.tokenizer == "words":
+            cause = "a vocabulary of words holds only the training words already"
+            return {"trim_vocabulary": Reason(cause, "use decoder.min_word_count")}
+        cause = "the tokenizer has a vocabulary of its own"
+        return {"min_word_count": Reason(cause, "set decoder.tokenizer=words")}
 
 
 class LocaliserSettings(Group):
@@ -137,12 +170,20 @@ class TrainSettings(Group):
     patience: NonNegativeInt = 0
     score_test: bool = True
 
+    def ignored_fields(self) -> Ignored:
+        cause = f"train.steps={self.steps} decides the run's length"
+        return ignored_if(self.steps, "epochs min_epoch_steps", cause, "set train.steps=0")
+
 
 class SelfCriticalSettings(Group):
     steps: Annotated[NonNegativeInt, Limit(10**9)] = 0
     # Each is judged against the others.
     samples: Annotated[int, pydantic.Field(ge=2), Limit(1024)] = 5
     learning_rate: PositiveFloat = 5e-5
+
+    def ignored_fields(self) -> Ignored:
+        cause, remedy = "there is no self-critical stage", "set self_critical.steps"
+        return ignored_if(not self.steps, "samples learning_rate", cause, remedy)
 
 
 class DecodeSettings(Group):
@@ -155,6 +196,19 @@ class DecodeSettings(Group):
     window: NonNegativeFloat = 5.0
     longest_event: Annotated[float, pydantic.Field(ge=1), Limit(600)] = 30.0
     frame_folders: bool = False
+
+    def ignored_fields(self) -> Ignored:
+        return ignored_if(
+            not self.consensus,
+            "temperature",
+            "only consensus decoding samples captions",
+            "set decode.consensus",
+        ) | ignored_if(
+            self.beam_size == 1,
+            "length_penalty",
+            "only a search with several beams compares captions of different lengths",
+            "set decode.beam_size to 2 or more",
+        )
 
 
 class MeshSettings(Group):
@@ -177,6 +231,18 @@ class Settings(Group):
     self_critical: SelfCriticalSettings = SelfCriticalSettings()
     decode: DecodeSettings = DecodeSettings()
     mesh: MeshSettings = MeshSettings()
+
+    def ignored_fields(self) -> Ignored:
+        """Returns, by their dotted names, the fields that no model would read with these values."""
+        ignored: Ignored = {}
+        groups = {name: value for name, value in self if isinstance(value, Group)}
+        for name, group in groups.items():
+            own = group.ignored_fields()
+            if not getattr(group, "enabled", True):
+                disabled = Reason(f"{name}.enabled is False", f"set {name}.enabled=True")
+                own = {field: disabled for field, _ in group if field != "enabled"}
+            ignored |= {f"{name}.{field}": reason for field, reason in own.items()}
+        return ignored
 
     @pydantic.model_validator(mode="after")
     def _agree(self) -> Self:

@@ -19,9 +19,11 @@ from capera_jax.data.layouts import Clips, Item
 from capera_jax.errors import refuse_if
 from capera_jax.families.family import Family, Flat, Stream, flatten
 from capera_jax.metrics import published
+from capera_jax.models import registry
 from capera_jax.models.array_types import Variables
 from capera_jax.models.clips import Centre, ClipEncoder, FrameFusion
 from capera_jax.report import paper
+from capera_jax.settings import Ignored, ignored_if
 from capera_jax.sharding import pad_rows, power_of_two, round_up
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training.augment import Augmented
@@ -47,6 +49,44 @@ class ClipFamily(Family):
             f"{self.settings.data.source} holds features, so no backbone can be trained on it. "
             "Give a folder of videos, or set encoder.frozen=True.",
         )
+
+    def ignored_fields(self) -> Ignored:
+        ignored = super().ignored_fields() | self._ignored_row_spacing()
+        ignored |= ignored_if(
+            self.fine_tuned,
+            "encoder.noise",
+            "noise is added only to a frozen backbone's features",
+            "use data.augment",
+        )
+        if _holds_fusion(self.encoder()):
+            ignored.pop("decoder.width", None)  # The fusion has this width, whatever the decoder.
+            return ignored
+        if self.parts.inputs.per_frame:
+            cause = f"the encoder of {self.group} has no temporal module"
+        else:
+            cause = f"the temporal module does not follow the backbone {self.settings.encoder.name}"
+        return ignored | ignored_if(True, "temporal.*", cause) | self._ignored_dtype()
+
+    def _ignored_row_spacing(self) -> Ignored:
+        """A clip's frames are spread evenly over it, so only rows of features have a spacing."""
+        settings = self.settings
+        if settings.localiser.enabled or self.parts.provenance.feature_width:
+            return {}
+        # A clip that is a folder of frames plays at data.fps.
+        reads_folders = settings.data.name == "folder" or settings.decode.frame_folders
+        return ignored_if(
+            True,
+            "data.stride" if reads_folders else "data.stride data.fps",
+            "this model spreads its frames evenly over each clip",
+            "use data.frames",
+        )
+
+    def _ignored_dtype(self) -> Ignored:
+        """Registered modules need not declare a dtype."""
+        modules = (self.parts.decoder_class, type(self.parts.backbone))
+        declared = any("dtype" in registry.defaults(module) for module in modules)
+        is_read = declared or self.group or self.settings.localiser.enabled
+        return ignored_if(not is_read, "dtype", "neither the backbone nor the decoder has a dtype")
 
     def encoder(self) -> nn.Module:
         return ClipEncoder(
@@ -106,6 +146,14 @@ class ClipFamily(Family):
         if encoder.name == "timesformer" and "howto100m" in encoder.weights.lower():
             return paper.capera(3, frames)
         return None
+
+
+def _holds_fusion(module: object) -> bool:
+    """Returns whether a `FrameFusion` is among a module's fields, at any depth."""
+    if not isinstance(module, nn.Module):
+        return False
+    children = (getattr(module, name) for name in registry.defaults(type(module)))
+    return isinstance(module, FrameFusion) or any(map(_holds_fusion, children))
 
 
 def _some_features(clips: Clips) -> Float[np.ndarray, "rows width"]:

@@ -11,7 +11,7 @@ from capera_jax.models.array_types import Variables
 from capera_jax.models.dnc import Carry, DncEncoder
 from capera_jax.report import accesses, paper
 from capera_jax.report.results import Result
-from capera_jax.settings import Limit, Rate
+from capera_jax.settings import Ignored, Limit, Rate, ignored_if
 
 
 class MemoryOptions(VideoOptions):
@@ -24,9 +24,19 @@ class MemoryOptions(VideoOptions):
     read_heads: Annotated[PositiveInt, Limit(256)] = 4
     dropout: Rate = 0.3
 
+    def ignored_fields(self) -> Ignored:
+        cause, remedy = "no memory passes from event to event", "set memory.context=True"
+        return ignored_if(not self.context, "cross_gradients", cause, remedy)
+
 
 class DncFamily(VideoFamily):
     group, Options = "memory", MemoryOptions
+
+    def ignored_fields(self) -> Ignored:
+        ignored = super().ignored_fields()
+        ignored.pop("decoder.width", None)  # The DNC's output has this width, whatever the decoder.
+        noise = ignored["encoder.noise"]._replace(remedy="use memory.dropout")
+        return ignored | {"encoder.noise": noise}
 
     def encoder(self) -> DncEncoder:
         fields = self.options.model_dump(exclude={"enabled", "videos_per_lane"})

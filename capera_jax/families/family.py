@@ -9,18 +9,19 @@ import numpy as np
 from flax import traverse_util
 
 from capera_jax.annotations.segments import Span
-from capera_jax.data.datasets import Dataset
+from capera_jax.data.datasets import SOURCES, Dataset
 from capera_jax.data.layouts import Layout
 from capera_jax.data.packing import Batch, pack_captions
 from capera_jax.data.tokens import VocabularySpec
 from capera_jax.events.learned import lay_out
 from capera_jax.families.parts import Parts
+from capera_jax.models import registry
 from capera_jax.models.array_types import Variables
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.report.accesses import Story
 from capera_jax.report.paper import Paper
 from capera_jax.report.results import Result
-from capera_jax.settings import FamilyOptions, Settings
+from capera_jax.settings import FamilyOptions, Ignored, Settings, ignored_if
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training.step import Objective
 from capera_jax.weights.backbones import RANDOM
@@ -29,6 +30,14 @@ from capera_jax.weights.gpt2 import import_gpt2
 Flat = dict[str, np.ndarray]  # Variables by their paths, such as "params/decoder/position".
 Stream = Generator[tuple[Any, list[int]], None, None]
 ROW_LENGTH = 32  # Of packed captions, for a decoder that walks along its rows.
+# The config's fields that a decoder's module may declare, and its own names for them.
+DECODER_FIELDS = {
+    "decoder.width": "width",
+    "decoder.layers": "layers",
+    "decoder.heads": "heads",
+    "decoder.embedding": "embedding_width",
+    "decoder.dropout": "dropout",
+}
 
 
 def flatten(variables: Variables) -> dict[str, Any]:
@@ -55,6 +64,70 @@ class Family(Protocol):
     def check(self) -> None:
         """Refuses settings that this family cannot run, before any work is done."""
         return
+
+    def ignored_fields(self) -> Ignored:
+        """Returns the fields that this model would not read, each with the reason.
+
+        A user who sets one is refused. A subclass adds to these, or removes those that it reads.
+        """
+        return (
+            self.settings.ignored_fields()
+            | self._ignored_by_the_data()
+            | self._ignored_by_the_backbone()
+            | self._ignored_by_the_decoder()
+            | ignored_if(
+                self.settings.localiser.enabled,
+                "decode.window decode.longest_event",
+                "the localiser finds the events, and has learnt how long they are",
+            )
+        )
+
+    def _ignored_by_the_data(self) -> Ignored:
+        data = self.settings.data
+        holds_out = data.name not in SOURCES or SOURCES[data.name].carves_validation
+        ignored = ignored_if(
+            data.name == "activitynet",
+            "train.captions",
+            "each event has one caption in ActivityNet's format",
+        )
+        ignored |= ignored_if(
+            not holds_out,
+            "data.validation",
+            f"data.name={data.name} takes its val split as it is, and holds nothing out of train",
+        )
+        return ignored | ignored_if(
+            holds_out and not data.validation,
+            "train.patience",
+            "there is no val split to score the checkpoints on",
+            "set data.validation=True",
+        )
+
+    def _ignored_by_the_backbone(self) -> Ignored:
+        encoder, only_trained = self.settings.encoder, "train.backbone_learning_rate data.workers"
+        if self.parts.provenance.feature_width:
+            return ignored_if(
+                True,
+                f"encoder.name encoder.weights encoder.sizes.* {only_trained} train.remat "
+                "decode.frame_folders",
+                "the data supplies its own features, so no frames are read and no backbone runs",
+            )
+        if encoder.frozen:
+            cause, remedy = "the backbone is frozen", "set encoder.frozen=False"
+            return ignored_if(True, f"{only_trained} train.remat", cause, remedy)
+        return ignored_if(
+            "remat" not in registry.defaults(type(self.parts.backbone)),
+            "train.remat",
+            f"the backbone {encoder.name} has no field remat",
+        )
+
+    def _ignored_by_the_decoder(self) -> Ignored:
+        """A decoder is given only those sizes for which its module has a field."""
+        declared = registry.defaults(self.parts.decoder_class)
+        ignored: Ignored = {}
+        for name, field in DECODER_FIELDS.items():
+            cause = f"the decoder {self.settings.decoder.name} has no {field}"
+            ignored |= ignored_if(field not in declared, name, cause, "choose another decoder.name")
+        return ignored
 
     # Which modules and weights make the model.
 

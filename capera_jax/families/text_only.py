@@ -13,7 +13,7 @@ from capera_jax.families.clips import ClipFamily, centre_on
 from capera_jax.families.family import Flat
 from capera_jax.features.sentences import Embedding, embed
 from capera_jax.models.text_only import TextOnlyEncoder
-from capera_jax.settings import FamilyOptions
+from capera_jax.settings import FamilyOptions, Ignored, Reason
 from capera_jax.weights.backbones import RANDOM
 
 CAPTIONS = "constants/encoder/captions"
@@ -45,6 +45,13 @@ class TextOnlyFamily(ClipFamily):
             self.parts.provenance.feature_width,
             f"{self.settings.data.source} holds features, and text_only is scored on video.",
         )
+
+    def ignored_fields(self) -> Ignored:
+        return super().ignored_fields() | {
+            "encoder.centre": Reason("text_only always centres its inputs"),
+            "encoder.noise": Reason("text_only trains on no clip", "use text_only.noise"),
+            "train.captions": Reason("text_only takes each caption as an example of its own"),
+        }
 
     def encoder(self) -> TextOnlyEncoder:
         return TextOnlyEncoder(self.parts.provenance.captions, self.options.temperature)

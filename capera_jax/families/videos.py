@@ -16,7 +16,7 @@ from capera_jax.data.layouts import Item, Reader, Videos, empty_lanes
 from capera_jax.errors import refuse_if
 from capera_jax.families.family import Family, Stream
 from capera_jax.media.sampling import WINDOWS_AT_ONCE, event_rows, pieces
-from capera_jax.settings import FamilyOptions
+from capera_jax.settings import FamilyOptions, Ignored, ignored_if
 
 TYPICAL_EVENTS, TYPICAL_STEPS = 4, 135  # About ActivityNet's averages, for a video and an event.
 
@@ -34,6 +34,19 @@ class VideoFamily(Family):
         encoder, flag = self.settings.encoder, f"{self.group}.enabled"
         refuse_if(not encoder.frozen, f"{flag} reads features, so it needs encoder.frozen=True.")
         refuse_if(encoder.centre, f"encoder.centre is for clips, so it cannot go with {flag}.")
+
+    def ignored_fields(self) -> Ignored:
+        ignored = super().ignored_fields()
+        ignored |= ignored_if(
+            True,
+            "encoder.noise temporal.*",
+            f"it is for models of clips, and {self.group}.enabled reads whole videos",
+        )
+        return ignored | ignored_if(
+            self.parts.provenance.feature_width,
+            "data.frames",
+            f"{self.group}.enabled reads every row of the supplied features",
+        )
 
     @abstractmethod
     def first_carry(self, shards: int) -> Any: ...

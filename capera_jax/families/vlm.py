@@ -14,7 +14,7 @@ from capera_jax.models.array_types import Variables
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.models.llama import Llama, Sizes
 from capera_jax.models.llama_decoders import VisionDecoder
-from capera_jax.settings import FamilyOptions, Limit
+from capera_jax.settings import FamilyOptions, Ignored, Limit, Reason, ignored_if
 from capera_jax.text.prompts import MOST_FRAMES, Replies
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.backbones import RANDOM
@@ -26,6 +26,7 @@ from capera_jax.weights.tensors import beside
 # first sentence. Left to begin, it tells a story. docs/benchmarks.md compares others.
 INSTRUCTION = "What is visible in this video? Answer in one short sentence."
 OPENING = "This is a view of"
+OWN_DECODER = "the decoder and its tokenizer come from encoder.weights"
 
 
 class VlmOptions(FamilyOptions):
@@ -48,8 +49,7 @@ class VlmFamily(ClipFamily):
         changed = decoder.model_dump(exclude_defaults=True, exclude={"max_tokens"})
         refuse_if(
             changed,
-            f"With vlm, the decoder and its tokenizer come from encoder.weights. Take out "
-            f"{some([f'decoder.{name}' for name in changed])}.",
+            f"With vlm, {OWN_DECODER}. Take out {some([f'decoder.{name}' for name in changed])}.",
         )
         refuse_if(
             self.settings.data.frames > MOST_FRAMES,
@@ -58,6 +58,17 @@ class VlmFamily(ClipFamily):
         refuse_if(
             self.parts.provenance.feature_width,
             f"{self.settings.data.source} holds features, and vlm reads video.",
+        )
+
+    def ignored_fields(self) -> Ignored:
+        ignored = super().ignored_fields()
+        ignored.pop("train.remat", None)  # The language model's layers are recomputed too.
+        replaced = [name for name, _ in self.settings.decoder if name != "max_tokens"]
+        ignored |= {f"decoder.{name}": Reason(OWN_DECODER) for name in replaced}
+        return ignored | ignored_if(
+            self.options.lora_rank and not self.fine_tuned,
+            "train.weight_decay",
+            "only LoRA's adapters are trained, and those are not decayed",
         )
 
     @cached_property

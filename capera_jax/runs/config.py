@@ -10,7 +10,7 @@ from flax import traverse_util
 
 from capera_jax import families
 from capera_jax.errors import InputError
-from capera_jax.runs.config_files import Config, as_dict
+from capera_jax.runs.config_files import BASED_ON, Config, as_dict
 from capera_jax.settings import Group, Limit, Settings, check_window, literal
 
 SIZES = "encoder.sizes."  # Its fields are the chosen backbone's, which checks them itself.
@@ -30,6 +30,7 @@ def _schema() -> type[Settings]:
 def read_settings(config: Config, overrides: Overrides = None) -> Settings:
     """Refuses a config that cannot run. Fields that it lacks take their defaults."""
     fields = as_dict(config)
+    fields.pop(BASED_ON, None)
     if "rows" in fields:
         raise InputError("This config is a table of experiments. Run it with `capera sweep`.")
     settings = to_settings(fields, overrides)
@@ -61,9 +62,14 @@ def to_settings(groups: dict[str, Any], overrides: Overrides = None) -> Settings
         raise InputError(f"{name} is {first['input']!r}, and {problem}.") from None
 
 
+def flattened(overrides: Overrides) -> dict[str, Any]:
+    """Returns the overrides by their dotted names, even those that were given as nested dicts."""
+    return traverse_util.flatten_dict(dict(overrides or {}), sep=".")
+
+
 def implied(overrides: Overrides) -> dict[str, Any]:
     """The overrides by their dotted names, with what follows from them."""
-    fields = _with_one_search(traverse_util.flatten_dict(dict(overrides or {}), sep="."))
+    fields = _with_one_search(flattened(overrides))
     # Whoever asks for so many epochs wants no more, however few steps they make.
     return {"train.min_epoch_steps": 0} | fields if "train.epochs" in fields else fields
 

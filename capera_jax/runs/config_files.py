@@ -17,6 +17,9 @@ PACKAGE = Path(__file__).parents[1]
 # The configs lie inside the package in a wheel, and beside it in a checkout.
 CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
 DEFAULT_MODEL = CONFIGS / "smolvlm_500m.py"
+# `get_config` adds this key to a packaged recipe, and configs that are built on one inherit it.
+# It tells the values that a user chose from those that came with the recipe.
+BASED_ON = "based_on"
 
 Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | Path  # A name or a file stands for one.
 
@@ -54,6 +57,8 @@ def get_config(name: str | Path) -> ConfigDict:
         ) from error
     if not isinstance(config, ConfigDict):
         raise InputError(f"get_config() in {path} must return a ConfigDict.")
+    if path.stem in packaged and packaged[path.stem].read_bytes() == path.read_bytes():
+        config[BASED_ON] = path.stem
     return config
 
 
