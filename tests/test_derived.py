@@ -12,7 +12,7 @@ from capera_jax.derived import Derived
 from capera_jax.runs import scorer
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training import self_critical
-from tests.commands import CLIPS, flags, logged, read, succeed
+from tests.commands import CLIPS, flags, logged, on_data, read, succeed
 from tests.footage import clip
 from tests.text.test_vocabulary import wordpiece
 
@@ -60,9 +60,9 @@ def source(tmp_path):
 
 
 def test_a_second_run_lists_parses_tokenizes_and_counts_nothing(source, tmp_path, monkeypatch):
-    fields = {"data.name": "folder", "data.source": source, "cache_dir": tmp_path / "cache"}
+    fields = on_data(CLIPS, source) | {"cache_dir": tmp_path / "cache"}
     fields |= {"train.steps": 2, "self_critical.steps": 1, "decode.consensus": 2}
-    command = ["--config=timesformer", *flags(CLIPS | fields)]
+    command = ["--config=timesformer", *flags(fields)]
     succeed(*command, f"--workdir={tmp_path / 'cold'}")
     forbid(
         monkeypatch,

@@ -48,6 +48,7 @@ class Provenance:
     decoder_sizes: dict[str, Any] | None = None  # Where those come with the weights.
     trained: bool = True  # False for other people's weights, used as they are.
     rounded: bool = False  # Whether the weights have been stored in bfloat16.
+    split_rules: int = 1  # The version of the rules by which the data was divided into splits.
     # For each hub id that the run used, the same id as owner/name@commit.
     commits: dict[str, str] = field(default_factory=dict)
 

@@ -13,8 +13,9 @@ from capera_jax.data import datasets
 from capera_jax.data.datasets import Dataset, DataSpec
 from capera_jax.families.family import Family
 from capera_jax.families.parts import Provenance
-from capera_jax.runs.config import SIZES, Overrides, dotted, overridden, read_settings
+from capera_jax.runs.config import SIZES, Overrides, dotted, overridden
 from capera_jax.runs.config_files import Config
+from capera_jax.runs.ignored_fields import UserFields
 from capera_jax.runs.mending import mending_caches
 from capera_jax.settings import Settings
 from capera_jax.weights.backbones import RANDOM, stated_resample, stated_sizes, weights_digest
@@ -26,7 +27,10 @@ log = logging.getLogger(__name__)
 @mending_caches
 def prepare(config: Config, overrides: Overrides = None) -> Dataset:
     """Builds the data set and fills the cache of its features or frames."""
-    family, dataset = open_experiment(read_settings(config, overrides))
+    user_fields = UserFields.of(config, overrides)
+    user_fields.refuse_ignored()
+    family, dataset = open_experiment(user_fields.settings)
+    user_fields.refuse_ignored(family.parts.provenance)
     for split in SPLITS:
         family.layout(dataset, split)
         family.parts.whole_videos(dataset, split)
@@ -40,14 +44,13 @@ def open_experiment(settings: Settings, begun: Provenance | None = None) -> tupl
     """
     unresolved = families.choose(settings)
     unresolved.encoder()  # Finds a mistake in the sizes before the long work.
-    for group in families.ignored(settings):
-        log.warning(f"The fields of {group} have no effect, since {group}.enabled is False.")
-    dataset = open_dataset(unresolved)
+    dataset = open_dataset(unresolved, begun)
     captions = int(dataset.splits["train"].caption_counts.sum())
     provenance = Provenance(
         data_digest=dataset.digest,
         feature_width=dataset.feature_width,
         captions=captions,
+        split_rules=dataset.split_rules,
         commits=begun.commits if begun else {},
     )
     if dataset.feature_width:
@@ -83,8 +86,9 @@ def with_commit(provenance: Provenance, source: str, kind: Kind = WEIGHTS) -> Pr
     return replace(provenance, commits=provenance.commits | {source: at_commit})
 
 
-def open_dataset(family: Family) -> Dataset:
-    data = family.settings.data
+def open_dataset(family: Family, begun: Provenance | None = None) -> Dataset:
+    """Opens the data with the splits that `begun`, or else the family's own run, was given."""
+    data, begun = family.settings.data, begun or family.parts.provenance
     spec = DataSpec(
         name=data.name,
         source=data.source,
@@ -94,6 +98,7 @@ def open_dataset(family: Family) -> Dataset:
         examples=data.examples,
         fps=data.fps,
         captions_only=not family.opens_training_media,
+        earlier_digest=begun.data_digest if begun.split_rules < datasets.SPLIT_RULES else "",
     )
     open_set = partial(datasets.prepare, spec, family.parts.cache_dir)
     leaders_key = hosts.once(lambda: open_set().key) if jax.process_count() > 1 else ""

@@ -6,7 +6,7 @@ import pytest
 import capera_jax
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.features.supplied import Supplied
-from tests.commands import TOY, flags, read, refused, succeed
+from tests.commands import TOY, flags, on_data, read, refused, succeed, without
 
 WORDS = ["field", "river", "road"]
 HALF_SECOND_ROWS = Supplied(width=1, frames=2, fps=2.0, stride=1)
@@ -25,8 +25,8 @@ def folder(tmp_path):
 
 
 def test_a_clip_model_learns_from_them_with_no_backbone(folder):
-    fields = TOY | {"data.name": "folder", "data.source": folder, "cache_dir": folder / "cache"}
-    fields |= {"encoder.weights": "absent", "decoder.layers": 1, "train.learning_rate": 3e-3}
+    fields = on_data(without(TOY, "encoder."), folder) | {"cache_dir": folder / "cache"}
+    fields |= {"decoder.layers": 1, "train.learning_rate": 3e-3}
     fields |= {"train.steps": 120, "train.checkpoint_every": 120, "train.batch_size": 9}
     command = ["--config=timesformer", *flags(fields)]
     succeed(*command, f"--workdir={folder / 'run'}")
