@@ -14,7 +14,6 @@ from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training import self_critical
 from tests.commands import CLIPS, flags, logged, on_data, read, succeed
 from tests.footage import clip
-from tests.text.test_vocabulary import wordpiece
 
 
 def forbid(monkeypatch, *places):
@@ -102,13 +101,3 @@ def test_the_table_gives_each_caption_its_own_tokens(source, tmp_path, caplog):
     assert "Captions of 2.mp4, 3.mp4 are" in caplog.text
     assert "max_tokens=7" in caplog.text
     assert len(tokens.VocabularySpec("words", min_word_count=2).of(dataset)) == len(vocabulary) - 4
-
-
-@pytest.mark.parametrize(("caption", "warns"), [("A red car.", False), ("लाल गाड़ी", True)])
-def test_a_tokenizer_that_cannot_spell_the_captions_is_pointed_out(
-    source, caption, warns, warnings
-):
-    (source / "metadata.csv").write_text(f"file_name,split,caption\n0.mp4,train,{caption}")
-    wordpiece().tokenizer.save(path := str(source / "tokenizer.json"))
-    tokens.VocabularySpec(path).of(prepare(DataSpec("folder", str(source)), source / "cache"))
-    assert ("cannot spell these captions" in warnings.text) == warns

@@ -1,24 +1,25 @@
 """A run's vocabulary and the tokens of its training captions, each made once for a data set."""
 
 import hashlib
-import itertools
 import logging
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Int
 
 from capera_jax import files
 from capera_jax.data.datasets import Dataset, Split
 from capera_jax.data.lazy import Lazy
 from capera_jax.data.packing import Tokens
-from capera_jax.errors import some
+from capera_jax.errors import InputError, some
+from capera_jax.text import spelling
 from capera_jax.text.vocabulary import WORDS, Vocabulary, read_vocabulary, word_vocabulary
 from capera_jax.weights.tensors import TOKENIZER, locate
 
-SAMPLED_CAPTIONS = 200
+BERT = "google-bert/bert-base-uncased"  # The default, as in the CapERA paper.
 log = logging.getLogger(__name__)
 
 
@@ -29,40 +30,32 @@ class VocabularySpec:
     trim: bool = False
 
     def make(self, training_captions: Iterable[str]) -> Vocabulary:
+        """Extends the default tokenizer if it cannot spell the captions, and refuses any other."""
         if self.tokenizer == WORDS:
             return word_vocabulary(training_captions, self.min_word_count)
         whole = read_vocabulary(locate(self.tokenizer, TOKENIZER))
-        return whole.trim(training_captions) if self.trim else whole
+        # Only trimming reads the captions again, so only then are they all held.
+        captions = list(training_captions) if self.trim else training_captions
+        words = spelling.count_words(captions)
+        if self.tokenizer.partition("@")[0] == BERT:  # It may be pinned to a commit.
+            whole = spelling.fitted(whole, words)
+        elif lost := spelling.misspelt(whole, words):
+            examples = some([f"{word!r} becomes {back!r}" for word, back in lost], 3)
+            raise InputError(
+                f"The tokenizer {self.tokenizer} cannot spell the training captions: {examples}. "
+                f"Use one for their language, or --config.decoder.tokenizer={BERT}, which gains "
+                f"the pieces that it lacks, or --config.decoder.tokenizer={WORDS}."
+            )
+        return whole.trim(captions) if self.trim else whole
 
     def of(self, dataset: Dataset) -> Vocabulary:
         source = self.tokenizer != WORDS and files.file_digest(locate(self.tokenizer, TOKENIZER))
-        affects = source, self.min_word_count, self.trim
-        captions = dataset.splits["train"].captions()
-        stored = dataset.derived.value(
-            "vocabulary", lambda: self.make(captions).to_dict(), *affects
-        )
-        vocabulary = Vocabulary.from_dict(stored)
-        if source:
-            self._warn_if_unfit(vocabulary, dataset.splits["train"])
-        return vocabulary
+        affects = source, self.tokenizer, self.min_word_count, self.trim
 
-    def _warn_if_unfit(self, vocabulary: Vocabulary, train: Split) -> None:
-        """BERT's English tokenizer, the default, drops accents, vowel signs and whole scripts."""
-        sample = vocabulary.encode(itertools.islice(train.captions(), SAMPLED_CAPTIONS))
-        spelled = {caption: vocabulary.decode(ids) for caption, ids in sample.items()}
-        changed = [pair for pair in spelled.items() if _letters(pair[0]) != _letters(pair[1])]
-        if len(changed) > len(sample) / 4:
-            log.warning(
-                "The tokenizer %s cannot spell these captions: %r becomes %r. Use one for their "
-                "language, or --config.decoder.tokenizer=words.",
-                self.tokenizer,
-                *changed[0],
-            )
+        def make() -> dict[str, Any]:
+            return self.make(dataset.splits["train"].captions()).to_dict()
 
-
-def _letters(text: str) -> list[str]:
-    decomposed = unicodedata.normalize("NFKD", text.casefold())
-    return [letter for letter in decomposed if unicodedata.category(letter)[0] in "LM"]
+        return Vocabulary.from_dict(dataset.derived.value("vocabulary", make, *affects))
 
 
 class TokenTable:
@@ -85,7 +78,7 @@ class TokenTable:
 
 def tokenize(dataset: Dataset, vocabulary: Vocabulary, limit: int) -> TokenTable:
     train = dataset.splits["train"]
-    table = dataset.derived.table("tokens", lambda: _table(train, vocabulary), vocabulary.digest)
+    table = _stored_table(dataset, vocabulary)
     tokens = TokenTable(table, limit)
     too_long = np.unique(table["example"].to_numpy()[tokens.lengths > limit])
     if len(too_long):
@@ -97,6 +90,16 @@ def tokenize(dataset: Dataset, vocabulary: Vocabulary, limit: int) -> TokenTable
             tokens.lengths.max(),
         )
     return tokens
+
+
+def caption_lengths(dataset: Dataset, vocabulary: Vocabulary) -> Int[np.ndarray, " captions"]:
+    """Returns the number of tokens in each training caption, with its end token."""
+    return TokenTable(_stored_table(dataset, vocabulary), limit=0).lengths
+
+
+def _stored_table(dataset: Dataset, vocabulary: Vocabulary) -> pa.Table:
+    train = dataset.splits["train"]
+    return dataset.derived.table("tokens", lambda: _table(train, vocabulary), vocabulary.digest)
 
 
 def _table(split: Split, vocabulary: Vocabulary) -> pa.Table:

@@ -81,6 +81,13 @@ _PLAIN = re.compile(
     r"(?:(?!(?i:cannot|gonna|wanna|gotta|lemme|gimme)\b)[A-Za-z]+,?(?:\s+|$))+|\s+|\.\s*$"
 )
 _DROPPED = re.compile(rf"""['"`.?!,:;]|-{{1,4}}|\.{{3,}}|[^\x00-\uffff{scripts.UNSPACED}]""")
+# An emoji is a flag, a key cap, or pictures with their modifiers and with joiners between them.
+_PICTURE = "[\u2190-\u2bff\U0001f000-\U0001faff][\ufe0f\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]*"
+_SYMBOL = re.compile(
+    f"([\U0001f1e6-\U0001f1ff]{{2}}|[0-9#*]\ufe0f?\u20e3|{_PICTURE}(?:\u200d{_PICTURE})*|[£€¢¼½¾]"
+    f"|(?<!{_ALNUM})[^\x00-\uffff{scripts.UNSPACED}](?!{_ALNUM}))"
+)
+_JOINED = re.compile(rf"(?<!{_ALNUM})(?:{_ALNUM}++[\u200c\u200d]++)++{_ALNUM}*+")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")  # Text that was copied from a terminal.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 # What is respelled in the text before the rules see it, and in the tokens that they give.
@@ -100,6 +107,26 @@ _BRACKETS = {"[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 def tokenize(text: str) -> list[str]:
     """For example, "The man's dog can't swim." gives: the man 's dog ca n't swim."""
     return list(_tokens(cleaned(text)))
+
+
+def tokenize_keeping_symbols(text: str) -> list[str]:
+    """As `tokenize`, but keeps what the metrics drop or respell and a model must be able to write.
+
+    That is emoji, currency signs, fractions, and the joiners within a Persian or Indic word.
+    """
+    if text.isascii():
+        return tokenize(text)
+    text = unicodedata.normalize("NFC", text)
+    joined = {scripts.without_joiners(word): word for word in _JOINED.findall(text.lower())}
+    by_characters = scripts.lacks_spaces(text)
+    tokens = []
+    for number, part in enumerate(_SYMBOL.split(text)):
+        if number % 2:
+            tokens.append(part.lower())
+        else:
+            words = tokenize(scripts.by_characters(part) if by_characters else part)
+            tokens += [joined.get(word, word) for word in words]
+    return tokens
 
 
 def cleaned(text: str) -> str:

@@ -50,11 +50,16 @@ def by_characters(text: str) -> str:
     return _CHARACTER.sub(r" \g<0> ", text)
 
 
+def without_joiners(text: str) -> str:
+    """Takes out the zero-width joiners and non-joiners, which only choose a letter's shape."""
+    return _JOINER.sub("", text)
+
+
 def spaced(text: str) -> str:
     """With whole words between spaces; or characters, where nothing shows what the words are."""
     if text.isascii():
         return text
-    text = _JOINER.sub("", text)  # They only choose a letter's shape.
+    text = without_joiners(text)
     return (by_characters(text) if lacks_spaces(text) else text).translate(_AS_SPACES)
 
 

@@ -18,6 +18,8 @@ WORDS = "words"  # As `decoder.tokenizer`, it asks for `word_vocabulary`.
 CAPTIONS_AT_ONCE = 4096
 # The start and end tokens of BERT's family, GPT-2's, and RoBERTa's.
 MARKERS = (("[CLS]", "[SEP]"), ("<|endoftext|>", "<|endoftext|>"), ("<s>", "</s>"))
+_BRACKETS = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
+_BRACKET = re.compile(r"-l[rsc]b- ?| ?-r[rsc]b-")
 
 
 class Vocabulary:
@@ -29,20 +31,33 @@ class Vocabulary:
     stops: tuple[int, ...] = ()  # Beside the end token, these end a caption, and are part of it.
 
     def __init__(
-        self, tokenizer: Tokenizer, pieces: Sequence[int] | None = None, whole_words: bool = True
+        self,
+        tokenizer: Tokenizer,
+        pieces: Sequence[int] | None = None,
+        whole_words: bool = True,
+        symbols: bool = True,
     ) -> None:
-        """Without `whole_words`, text is cut as it was for a vocabulary stored without that key."""
+        """Without `whole_words` or `symbols`, words are cut as before a vocabulary had that key."""
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # "[SEP]" in a caption is only text.
         self.tokenizer, self.trimmed = tokenizer, pieces is not None
-        self.whole_words = whole_words
+        self.whole_words, self.symbols = whole_words, symbols
         self.pieces = range(tokenizer.get_vocab_size()) if pieces is None else list(pieces)
         self._ids = {piece: id for id, piece in enumerate(self.pieces)}
         self.start, self.end = (self._ids[piece] for piece in _marker_pieces(tokenizer))
 
     def __len__(self) -> int:
         return len(self.pieces)
+
+    @property
+    def is_extended(self) -> bool:
+        """Whether it is BERT's with more pieces, which were learnt from the training captions."""
+        is_wordpiece = isinstance(self.tokenizer.model, models.WordPiece)
+        cuts_only_at_spaces = isinstance(
+            self.tokenizer.pre_tokenizer, pre_tokenizers.WhitespaceSplit
+        )
+        return is_wordpiece and cuts_only_at_spaces
 
     @property
     def unspoken(self) -> tuple[int, ...]:
@@ -61,7 +76,8 @@ class Vocabulary:
 
     def stream(self, captions: Iterable[str]) -> Iterator[list[int]]:
         """Each caption's ids, from the start token to the end token."""
-        words = ptb.tokenize if self.whole_words else ptb.tokenize_cutting_at_marks
+        words = ptb.tokenize_keeping_symbols if self.symbols else ptb.tokenize
+        words = words if self.whole_words else ptb.tokenize_cutting_at_marks
         split = words if isinstance(self.tokenizer.model, models.WordLevel) else str.split
         texts = (" ".join(split(caption)) for caption in captions)
         while batch := list(itertools.islice(texts, CAPTIONS_AT_ONCE)):
@@ -75,11 +91,13 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         text = self.tokenizer.decode([self.pieces[id] for id in ids])
+        if self.is_extended:  # It keeps the text's own spaces.
+            return " ".join(text.removeprefix("##").split())
         if isinstance(self.tokenizer.model, models.WordPiece):
             text = re.sub(r"(?<=\w) ([-'/]) (?=\w)", r"\1", text)  # BERT cuts words at these.
         if isinstance(self.tokenizer.model, models.WordLevel):
             text = re.sub(r" (n't|'s|'re|'ve|'ll|'d|'m)\b", r"\1", text)
-            text = text.replace("-lrb- ", "(").replace(" -rrb-", ")")
+            text = _BRACKET.sub(lambda found: _BRACKETS[found[0].strip()], text)
         spaces_tokens = isinstance(self.tokenizer.model, models.WordLevel | models.WordPiece)
         if spaces_tokens and self.whole_words:
             text = scripts.rejoined(text)
@@ -88,17 +106,19 @@ class Vocabulary:
     def trim(self, captions: Iterable[str]) -> "Vocabulary":
         """Only the pieces that these captions use, which makes the softmax far smaller."""
         used = {self.pieces[id] for ids in self.stream(captions) for id in ids}
-        return Vocabulary(self.tokenizer, sorted(used), self.whole_words)
+        return Vocabulary(self.tokenizer, sorted(used), self.whole_words, self.symbols)
 
     def to_dict(self) -> dict[str, Any]:
         tokenizer = json.loads(self.tokenizer.to_str())
         pieces = self.pieces if self.trimmed else None
-        return {"tokenizer": tokenizer, "pieces": pieces, "whole_words": self.whole_words}
+        cutting = {"whole_words": self.whole_words, "symbols": self.symbols}
+        return {"tokenizer": tokenizer, "pieces": pieces} | cutting
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Vocabulary":
         tokenizer = Tokenizer.from_str(json.dumps(stored["tokenizer"]))
-        return cls(tokenizer, stored["pieces"], stored.get("whole_words", False))
+        whole_words, symbols = stored.get("whole_words", False), stored.get("symbols", False)
+        return cls(tokenizer, stored["pieces"], whole_words, symbols)
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.to_dict()).encode()
@@ -128,7 +148,7 @@ def _marker_pieces(tokenizer: Tokenizer) -> tuple[int, int]:
 
 def word_vocabulary(captions: Iterable[str], min_count: int = 1) -> Vocabulary:
     """The PTB words of the training captions (Kim et al., 4.1); rarer ones are unknown."""
-    counts = Counter(word for caption in captions for word in ptb.tokenize(caption))
+    counts = Counter(word for text in captions for word in ptb.tokenize_keeping_symbols(text))
     special = ["[UNK]", *MARKERS[0]]
     words = special + sorted(word for word, count in counts.items() if count >= min_count)
     tokenizer = Tokenizer(models.WordLevel({word: id for id, word in enumerate(words)}, "[UNK]"))

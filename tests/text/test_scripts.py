@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import capera_jax
-from capera_jax.text.ptb import tokenize
+from capera_jax.text.ptb import tokenize, tokenize_keeping_symbols
 from capera_jax.text.vocabulary import Vocabulary, word_vocabulary
 
 WORDS = {
@@ -88,7 +88,7 @@ def test_no_letter_of_any_script_is_lost(text):
 def test_a_word_vocabulary_knows_every_word_of_any_caption(text):
     vocabulary = word_vocabulary([text])
     words = vocabulary.encode([text])[text][1:-1]
-    assert [vocabulary.spellings[id] for id in words] == tokenize(text)
+    assert [vocabulary.spellings[id] for id in words] == tokenize_keeping_symbols(text)
 
 
 def test_captions_with_no_word_in_common_score_nothing():
