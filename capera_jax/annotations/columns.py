@@ -62,7 +62,7 @@ class Columns:
     end: str = ""
     length: str = ""  # In the place of an end.
     span: str = ""  # A start and an end in one.
-    implied_split: str = ""  # It has some other heading, but holds nothing but splits' names.
+    implied_split: str = ""  # It has some other heading, but holds the names of splits.
     unused_times: "Columns | None" = None  # Those that may say where each clip was cut from.
 
 
@@ -76,7 +76,7 @@ def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
     if times and not _are_events(table, names, times):
         times, unused_times = {}, Columns(names, captions, **times)
     roles: dict[str, Any] = {"split": split, **times}
-    implied_split = "" if split else next(filter(table.holds_only_splits, table.keys), "")
+    implied_split = "" if split else next(filter(table.holds_splits, table.keys), "")
     uses = roles | {"split": split or implied_split}
 
     if taken := [f"{key} as {role}" for role, key in uses.items() if key not in ("", role)]:
@@ -107,9 +107,11 @@ class _Table:
                 return key
         return ""
 
-    def holds_only_splits(self, key: str) -> bool:
-        names = {str(value).lower() for value in self.values(key)}
-        return names <= SPLIT_NAMES.keys() and divides(SPLIT_NAMES[name] for name in names)
+    def holds_splits(self, key: str) -> bool:
+        """Whether most of its values name splits, and those are train and at least one more."""
+        values = self.values(key)
+        splits = [SPLIT_NAMES[str(value).lower()] for value in values if _names_a_split(value)]
+        return 2 * len(splits) > len(values) and divides(splits)
 
     def count_distinct(self, keys: Sequence[str]) -> int:
         return len({str([row.get(key) for key in keys]) for row in self.rows})

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from capera_jax.annotations.known_splits import with_published_split
 from capera_jax.annotations.records import SPLITS, Annotations
+from capera_jax.annotations.splits import named
 from capera_jax.errors import some
 
 log = logging.getLogger(__name__)
@@ -35,11 +36,13 @@ def settled(
     A split that the files imply goes first, then a benchmark's published one, and then the hash.
     `copies` finds identical media, and is called only if some split is still a hash.
     """
-    videos = {
-        name: replace(video, split=video.implied_split, split_is_ours=False)
-        if video.implied_split
-        else video
+    path = caption_files[0]
+    videos = videos | {
+        name: replace(
+            video, split=named(video.implied_split, f"{path}, {name}"), split_is_ours=False
+        )
         for name, video in videos.items()
+        if video.implied_split
     }
     videos = with_published_split(videos, caption_files)
     hashed = dict.fromkeys(name for name, video in videos.items() if video.split_is_ours)
@@ -71,7 +74,7 @@ def moves(splits: Mapping[str, str], movable: Collection[str], groups: Groups) -
         target = min(fixed, key=SPLITS.index) if fixed else splits[min(group)]
         moved |= {name: target for name in group if name in movable and splits[name] != target}
     if moved:
-        log.info("These clips join the split of others of their footage: %s.", some(sorted(moved)))
+        log.info("New runs put %s with the other clips of their footage.", some(sorted(moved)))
     return moved
 
 

@@ -36,7 +36,7 @@ def with_published_split(videos: Annotations, caption_files: Sequence[Path]) -> 
         if not is_whole and (own_marks or any(map(splits.of_caption_file, caption_files))):
             continue
         log.info(
-            "%s %s. These are the clips of %s, so its published split is used.",
+            "%s %s. These are the clips of %s, so new runs use its published split.",
             caption_files[0],
             "marks every clip as train" if stated else "gives no split",
             benchmark,

@@ -71,15 +71,16 @@ def read(document: Document) -> Annotations:
                 raise InputError(
                     f"{where}: {name} is in both {splits[name]} and {split}. Choose one."
                 )
-            if split := named(fields.get(columns.implied_split), where):
-                implied.setdefault(name, split)
+            if (value := fields.get(columns.implied_split)) is not None:
+                implied.setdefault(name, str(value))
             unused_spans[name] = _unused_span(fields, columns, decimal_comma)
             by_span = captions.setdefault(name, {})
             for span, texts in _events(fields, columns, decimal_comma, where):
                 by_span[span] = by_span.get(span, ()) + texts
 
     splits = by_folder(captions) | splits
-    implied = implied_by_folders(captions) | implied
+    if len(splits) < len(captions):
+        implied = implied_by_folders(captions) | implied
     placed = splits.keys() | implied.keys()
     if placed and (unplaced := [name for name in captions if name not in placed]):
         message = "%s gives no split for %s. Assigning 80/10/10 by a hash of each name."

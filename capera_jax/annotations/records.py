@@ -27,7 +27,7 @@ class Annotation:
     file: str = ""  # The name of its media, where that is not its id.
     may_be_absent: bool = False  # As in the benchmarks, of which most copies lack some videos.
     split_is_ours: bool = False  # Whether we dealt out `split`, which the file leaves open.
-    implied_split: str | None = None  # One that the file suggests, which replaces `split`.
+    implied_split: str | None = None  # As the file spells it. New runs take it for `split`.
     unused_span: tuple[float, float] | None = None  # It may be where the clip was cut from.
 
 

@@ -148,6 +148,9 @@ def test_a_column_or_folders_of_split_names_give_the_split_under_any_heading(roo
     stated = {f"{number}.mp4": "test" if number % 2 else "train" for number in range(20)}
     content = [row | {"usage": stated[row["file_name"]]} for row in rows(stated)]
     assert splits_in(save(root / "metadata.jsonl", content)) == stated
+    content[0]["usage"] = "holdout"
+    with pytest.raises(InputError, match=r"0\.mp4: the split is 'holdout'"):
+        splits_in(save(root / "metadata.jsonl", content))
     nested = {f"videos/{split}2024/{name}": split for name, split in stated.items()}
     assert splits_in(save(root / "metadata.jsonl", rows(nested))) == nested
 
