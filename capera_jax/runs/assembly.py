@@ -20,6 +20,11 @@ from capera_jax.models.array_types import FROZEN, Variables, without_frozen
 from capera_jax.models.precision import cpu_multiplies_bfloat16
 from capera_jax.runs.config import Overrides, check_limits, dotted, overridden, read_settings
 from capera_jax.runs.config_files import names_config
+from capera_jax.runs.ignored_fields import (
+    Command,
+    refuse_ignored_overrides,
+    refuse_ignored_without_training,
+)
 from capera_jax.runs.preparation import with_weights
 from capera_jax.runs.privacy import WITHHELD, withheld_fields
 from capera_jax.runs.workdir import Workdir
@@ -69,11 +74,22 @@ class Assembly:
             self.finder = Finder(self.model, self.mesh, batch_size, cells, density)
 
     @classmethod
-    def open(cls, path: str | Path, overrides: Overrides = None) -> Self:
-        """As a workdir or an export describes it, or the config of a model that needs neither."""
+    def open(
+        cls,
+        path: str | Path,
+        overrides: Overrides = None,
+        command: Command | None = None,
+        remembered: Overrides = None,
+    ) -> Self:
+        """Opens a workdir, an export, or the config of a model that needs no training.
+
+        An override that the model or the `command` would ignore is refused. `remembered` holds
+        the overrides of an earlier command, which are applied without that check.
+        """
+        asked, overrides = overrides, {**(remembered or {}), **(overrides or {})}
         if names_config(path):
-            return cls._untrained(path, overrides)
-        workdir, overrides = Workdir(path), dict(overrides or {})
+            return cls._untrained(path, overrides, asked, command)
+        workdir = Workdir(path)
         stored, provenance = workdir.read()
         settings = overridden(stored, PLAIN_MESH | overrides)
         check_limits(settings, overrides)
@@ -102,6 +118,7 @@ class Assembly:
             f"{workdir.backbone} is missing. Restore it from a copy, or say where the weights "
             "that this model was trained on lie: --config.encoder.weights=PATH",
         )
+        refuse_ignored_overrides(family, asked, command)
         if "encoder.weights" in overrides:
             family.parts.check_weights()
         assembly = cls(family, Vocabulary.load(workdir.vocabulary), workdir)
@@ -110,7 +127,9 @@ class Assembly:
         return assembly
 
     @classmethod
-    def _untrained(cls, config: str | Path, overrides: Overrides) -> Self:
+    def _untrained(
+        cls, config: str | Path, overrides: Overrides, asked: Overrides, command: Command | None
+    ) -> Self:
         overrides = PLAIN_MESH | dict(overrides or {}) | UNTRAINED
         settings = read_settings(config, overrides)
         if settings.dtype == "bfloat16" and not ("dtype" in overrides or cpu_multiplies_bfloat16()):
@@ -122,6 +141,7 @@ class Assembly:
             f"{config} is the config of a model that must be trained first. Give the workdir that "
             f"`train` wrote, such as runs/{name}.",
         )
+        refuse_ignored_without_training(unresolved, config, asked, command)
         family = with_weights(unresolved, Provenance(trained=False))
         return cls(family, family.vocabulary_spec().make([]), Workdir(f"runs/{name}_untrained"))
 

@@ -47,7 +47,7 @@ def load(
         checkpoint: "best", "latest" or a step.
         overrides: Fields to set, such as `{"decode.beam_size": 4}`.
     """
-    assembly = Assembly.open(DEFAULT_MODEL if model is None else model, overrides)
+    assembly = Assembly.open(DEFAULT_MODEL if model is None else model, overrides, "caption")
     return Captioner(assembly, checkpoint, _finds_events(assembly, overrides))
 
 

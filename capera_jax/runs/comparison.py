@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from capera_jax import files
-from capera_jax.annotations import published, values
+from capera_jax.annotations import metadata, published, values
+from capera_jax.annotations.by_id import locate
 from capera_jax.annotations.readers import read_captioned
-from capera_jax.data.sources.folder import folder_root
-from capera_jax.data.sources.published import locate
 from capera_jax.errors import InputError
 from capera_jax.metrics.comparison import Comparison
 from capera_jax.report.comparison import comparison_page
@@ -31,5 +30,5 @@ def _media(source: Path) -> dict[str, Path]:
         links, features = locate(root := published.root(source), videos)
         paths = {} if features else {name: root / link.path for name, link in links.items()}
     else:
-        paths = {name: folder_root(source) / name for name in videos}
+        paths = {name: metadata.root(source) / name for name in videos}
     return {values.video_id(name, ""): path for name, path in paths.items() if path.is_file()}

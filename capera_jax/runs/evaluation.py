@@ -44,7 +44,7 @@ def evaluate(
             `evaluations/`.
         overrides: Fields to set, such as `{"decode.beam_size": 4}`.
     """
-    assembly = Assembly.open(model, overrides)
+    assembly = Assembly.open(model, overrides, "evaluate")
     folder = _checked(files.location(output), split) if output else None
     return _evaluate(assembly, split, *assembly.restore(checkpoint), folder)
 
@@ -54,7 +54,8 @@ def evaluate_each_new(
 ) -> Iterator[Scores]:
     """Follows a running job, and gives each evaluation a folder of its own."""
     refuse_if(names_config(model), f"{model} is a config. Give --follow the workdir of a run.")
-    assembly, parent = Assembly.open(model, overrides), files.location(output) if output else None
+    assembly = Assembly.open(model, overrides, "evaluate")
+    parent = files.location(output) if output else None
     refuse_if(
         assembly.workdir.exported.exists(),
         f"{assembly.workdir.path} is an export. Give --follow the workdir of a run.",

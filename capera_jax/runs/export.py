@@ -47,7 +47,7 @@ def export(
         overrides: Fields that the export keeps, such as `{"decode.beam_size": 4}`.
     """
     refuse_if(dtype not in DTYPES, f"An export's dtype is {' or '.join(DTYPES)}, not {dtype!r}.")
-    assembly, target = Assembly.open(model, overrides), Workdir(output)
+    assembly, target = Assembly.open(model, overrides, "export"), Workdir(output)
     _check_empty(target)
     source, parts = assembly.workdir, assembly.family.parts
     if assembly.search.samples:
@@ -75,6 +75,8 @@ def export(
     for name, content in public_family.extra_files(variables).items():
         contents[target.path / name] = content  # Not ours to read, so users may edit or move it.
     scores = _scores(source)
+    vocabulary = assembly.vocabulary
+    has_own_words = settings.decoder.tokenizer == WORDS or vocabulary.is_extended
     card = model_card(
         assembly.settings,
         provenance,
@@ -82,7 +84,7 @@ def export(
         [split for split in scores if split["settings"]["step"] == step],
         data=_data_set_name(scores),
         holds_captions=target.captions in contents,
-        holds_words=assembly.vocabulary.trimmed or settings.decoder.tokenizer == WORDS,
+        holds_words=has_own_words or vocabulary.trimmed,
         holds_embeddings=CAPTIONS in flatten(trained),
     )
     contents[target.card] = card.encode()

@@ -24,6 +24,7 @@ from capera_jax.report import claims, tables
 from capera_jax.runs.commits import open_for_training
 from capera_jax.runs.config import overridden, read_settings
 from capera_jax.runs.experiment import run_experiment
+from capera_jax.runs.ignored_fields import UserFields, refuse_ignored_in_sweep
 from capera_jax.runs.mending import mending_caches
 from capera_jax.runs.preparation import open_experiment
 from capera_jax.runs.privacy import public_value
@@ -68,7 +69,16 @@ def sweep(
     seeds = list(dict.fromkeys(overridden(experiments[0], {"seed": seed}).seed for seed in asked))
     for settings in experiments:
         families.choose(settings).encoder()
-    tested_on = [_test_set(settings) for settings in experiments]
+    first_runs = [Workdir(folder / name / f"seed{seeds[0]}") for name in names]
+    user_fields = [
+        UserFields.of(table["base"], overrides, workdir, row["fields"])
+        for row, workdir in zip(rows, first_runs, strict=True)
+    ]
+    refuse_ignored_in_sweep(user_fields)
+    opened = [open_experiment(settings) for settings in experiments]
+    refuse_ignored_in_sweep(user_fields, [family.parts.provenance for family, _ in opened])
+    tested_on = [_test_set(family.settings, dataset) for family, dataset in opened]
+    del opened  # Each row opens its data again when its turn comes.
 
     with Workdir(folder).lock():
         results, predictions = [], []
@@ -108,9 +118,9 @@ def _reported_split(settings: Settings) -> str:
     return "test" if settings.train.score_test else "val"
 
 
-def _test_set(settings: Settings) -> tuple[str, int]:
+def _test_set(settings: Settings, dataset: Dataset) -> tuple[str, int]:
     """Returns the data set's name, and how many videos the reported split lists."""
-    (_, dataset), split = open_experiment(settings), _reported_split(settings)
+    split = _reported_split(settings)
     usable = len(dataset.splits[split])
     refuse_if(not usable, f"A sweep reports on the {split} split, and this data has none.")
     return data_set_name(dataset, settings.data.source), usable + len(dataset.left_out[split])

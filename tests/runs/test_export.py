@@ -74,7 +74,7 @@ def test_an_export_holds_the_training_captions_only_for_consensus(home, tmp_path
     caption = read(home / "run/training_captions.json")[0][0]
     assert not any(caption.encode() in path.read_bytes() for path in home.glob("float32/*"))
     card = (home / "float32/README.md").read_text()
-    assert "not included as text" in card and "`vocabulary.json` lists the words" in card
+    assert "not included as text" in card and "`vocabulary.json` lists words" in card
     consensus = "--config.decode.consensus=3"
     for command in (["evaluate"], ["export", f"--output={tmp_path / 'none'}"]):
         message = refused(*command, f"--model={home / 'float32'}", consensus)
