@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.command import capera
 from benchmarks.data import DATA
-from capera_jax.catalogue import store
+from capera_jax.catalogue import opening
 
 
 def run() -> dict[str, float]:
@@ -14,8 +14,8 @@ def run() -> dict[str, float]:
         capera("index", DATA / "drone/island_town.mp4", f"--output={scratch}/warm")
         timed = capera("index", DATA / "drone", f"--output={scratch}/all")
         bare = capera("index", DATA / "drone", f"--output={scratch}/bare", "--nocaptions")
-        with store.opened(Path(scratch, "all")) as catalogue:
-            footage = sum(file.duration for file in catalogue.files())
+        with opening.for_reading(Path(scratch, "all")) as catalogue:
+            footage = sum(file.duration for file in catalogue.footage())
             counts = {"footage_seconds": footage, "events": catalogue.count_moments()}
     speeds = {"times_real_time": footage / timed["seconds"], "nocaptions_seconds": bare["seconds"]}
     return counts | timed | speeds

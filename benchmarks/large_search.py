@@ -14,14 +14,15 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.data import DATA
 from benchmarks.timing import peak_memory_gb, seconds
-from capera_jax.catalogue import outputs, store
+from capera_jax.catalogue import database, opening, outputs
 from capera_jax.catalogue.embedder import DEFAULT, Embedder
-from capera_jax.catalogue.ranking import Ranker, unit
-from capera_jax.catalogue.records import Entry, File, Moment
+from capera_jax.catalogue.ranking import Ranker
+from capera_jax.catalogue.store import Store
 from capera_jax.media.tracks import Place
 from capera_jax.media.video import Video
 from capera_jax.report.page import encoded
 from capera_jax.report.strips import thumbnail
+from tests.catalogues import enter, moment
 from tests.chromium import CHROMIUM, FLAGS
 
 IN_A_FLIGHT, FRAMES, WIDTH, QUERIES = 50, 4, 768, 30
@@ -45,22 +46,21 @@ def samples() -> tuple[list[str], list[bytes]]:
     return [caption for row in rows for caption in row["captions"]], pictures
 
 
-def fill(catalogue: store.Store, count: int, captions: list[str], pictures: list[bytes]) -> None:
+def fill(catalogue: Store, count: int, captions: list[str], pictures: list[bytes]) -> None:
     rng = np.random.default_rng(0)
     for flight in range(count // IN_A_FLIGHT):
         path = rng.normal(0, 1e-4, (12 * IN_A_FLIGHT, 2)).cumsum(axis=0) + np.array([52, 4])
         track, moments = [Place(*pair) for pair in path.round(6).tolist()], []
         for start in range(0, len(track), 12):
-            frames = unit(rng.standard_normal((FRAMES, WIDTH), np.float32))
-            said = start, start + 12, captions[rng.integers(len(captions))], -1.0
+            frames = rng.standard_normal((FRAMES, WIDTH), np.float32)
+            said = start, start + 12, captions[rng.integers(len(captions))]
             # Bytes past its end make each picture another to the browser.
             picture = pictures[rng.integers(len(pictures))] + rng.bytes(4)
-            moments.append(Moment(*said, picture, frames, unit(frames.sum(0)), track[start + 6]))
-        file = File(Path(f"/card/DJI_{flight:04}.MP4"), "", "", "", "made up", "", len(track))
-        catalogue.put(Entry(file, moments, track))
+            moments.append(moment(*said, frames, track[start + 6], picture))
+        enter(catalogue, Path(f"/card/DJI_{flight:04}.MP4"), moments, track)
 
 
-def search(catalogue: store.Store, queries: list[str]) -> dict[str, float]:
+def search(catalogue: Store, queries: list[str]) -> dict[str, float]:
     embedder = Embedder(DEFAULT)
     first = embedder.text("a first query, which loads the tower").block_until_ready()
     began = time.perf_counter()
@@ -95,11 +95,11 @@ def browse(path: Path) -> dict[str, float]:
 def run() -> dict[str, float]:
     captions, pictures = samples()
     with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        with store.opened(Path(small), create=True) as catalogue:
+        with opening.for_writing(Path(small)) as catalogue:
             fill(catalogue, 5000, captions, pictures)
             outputs.write(catalogue, Path(small))
         figures = browse(Path(small, outputs.PAGE))
-        with store.opened(Path(large), create=True) as catalogue:
+        with opening.for_writing(Path(large)) as catalogue:
             fill(catalogue, 100_000, captions, pictures)
             figures |= search(catalogue, captions[:: len(captions) // QUERIES])
-        return figures | {"catalogue_gb": Path(large, store.NAME).stat().st_size / 1e9}
+        return figures | {"catalogue_gb": Path(large, database.NAME).stat().st_size / 1e9}

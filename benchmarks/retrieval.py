@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.command import capera
 from benchmarks.data import DATA
-from capera_jax.catalogue import ranking, store
+from capera_jax.catalogue import opening, ranking
 from capera_jax.catalogue.embedder import Embedder
 
 CLIPS = DATA / "msrvtt"
@@ -33,7 +33,8 @@ def questions(split: str) -> list[tuple[str, str]]:
 def recall(ranker: ranking.Ranker, asked: list[tuple[str, str]], vectors: list) -> dict[str, float]:
     ranks = []
     for (file, query), vector in zip(asked, vectors, strict=True):
-        clips = list(dict.fromkeys(hit.path.name for hit in ranker.best(query, vector, TOP)))
+        hits = ranker.best(query, vector, TOP)
+        clips = list(dict.fromkeys(copy.path.name for hit in hits for copy in hit.footage.copies))
         ranks.append([*clips, *[""] * TOP, Path(file).name].index(Path(file).name) + 1)
     return {f"R@{k}": round(100 * float(np.mean(np.array(ranks) <= k)), 1) for k in (1, 5, 10)}
 
@@ -45,7 +46,7 @@ def main() -> None:
     given, flags = parser.parse_known_args()
     print(json.dumps(capera("index", CLIPS / given.split, f"--output={given.folder}", *flags)))
     asked = questions(given.split)
-    with store.opened(given.folder) as catalogue:
+    with opening.for_reading(given.folder) as catalogue:
         embedder, ranker = Embedder.of(catalogue, None), ranking.Ranker(catalogue)
         vectors = [embedder.text(query) for _, query in asked]
         counts = {"queries": len(asked), "moments": catalogue.count_moments()}

@@ -1,18 +1,19 @@
 """Made-up memory cards, with flight logs and tagged photos, and toy models to index them."""
 
 import csv
+import errno
 import json
 import sqlite3
 from contextlib import closing
 from fractions import Fraction
+from pathlib import Path
+from unittest import mock
 
 import av
 import numpy as np
 from PIL import ExifTags, Image
 
 from tests.footage import encode
-from tests.siglip_files import write_siglip
-from tests.smolvlm_files import write_smolvlm
 
 RGB = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), "yellow": (220, 220, 0)}
 LABELLED = "[iso: 100] [latitude: {0}] [longitude: {1}] [rel_alt: 5.0 abs_alt: 105.0]"
@@ -87,14 +88,30 @@ def write_card(card):
 
 def toy_flags(home):
     """Those for search alone, and those that captions need too."""
+    from tests.siglip_files import write_siglip  # These import JAX, which is slow.
+    from tests.smolvlm_files import write_smolvlm
+
     seeing = [f"--embedder={write_siglip(home / 'siglip')}", f"--config.cache_dir={home / 'cache'}"]
     write_smolvlm(home / "smolvlm")
     speaking = [f"--config.encoder.weights={home / 'smolvlm'}", "--config.decode.max_length=6"]
     return seeing, [*speaking, "--config.dtype=float32"]
 
 
-def table(folder):
-    with (folder / "captions.csv").open(newline="", encoding="utf-8") as file:
+def failing(name, method):
+    """As a card reader does now and then."""
+
+    original = getattr(Path, method)
+
+    def read(path, *arguments, **options):
+        if path.name == name:
+            raise OSError(errno.EIO, "Input/output error")
+        return original(path, *arguments, **options)
+
+    return mock.patch.object(Path, method, read)
+
+
+def table(folder, name="captions.csv"):
+    with (folder / name).open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 

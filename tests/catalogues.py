@@ -1,13 +1,18 @@
 """Catalogues that are written directly, with no footage and no model."""
 
 import contextlib
+import os
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from capera_jax.catalogue import outputs, store
-from capera_jax.catalogue.records import Entry, File, Moment
-from capera_jax.media.tracks import Place
+from capera_jax import files
+from capera_jax.catalogue import opening, outputs
+from capera_jax.catalogue.records import Copy, Event, Geotags, Method, Pictures, stamp_of
+from capera_jax.catalogue.vectors import unit
+from capera_jax.media.tracks import Fix, Place
+from capera_jax.media.video import clip_times
 from capera_jax.report.page import encoded
 
 THUMBNAIL = encoded(Image.new("RGB", (64, 36), "teal"), "webp")
@@ -19,22 +24,35 @@ AWKWARD = [
 ]
 
 
-def moment(start, end, caption="", frames=((1, 0, 0),), place=None):
-    frames = np.array(frames, np.float32)
-    frames /= np.linalg.norm(frames, axis=1, keepdims=True)
-    gist = frames.sum(axis=0) / np.linalg.norm(frames.sum(axis=0))
-    return Moment(start, end, caption, -1.0, THUMBNAIL, frames, gist, place and Place(*place))
+class MadeUpMoment(NamedTuple):
+    event: Event
+    pictures: Pictures
+    place: Place | None
 
 
-def enter(catalogue, path, moments, track=()):
-    file = File(path, "", "", "", "toy", "", moments[-1].end, "2025-06-01T09:30:00")
-    catalogue.put(Entry(file, moments, [Place(*place) for place in track]))
+def moment(start, end, caption="", frames=((1, 0, 0),), place=None, thumbnail=THUMBNAIL):
+    times = np.array(clip_times(start, end, len(frames)))
+    pictures = Pictures(times, unit(np.array(frames, np.float32)), thumbnail)
+    return MadeUpMoment(Event(start, end, caption, -1.0), pictures, place and Place(*place))
+
+
+def enter(catalogue, path, moments, track=(), model="toy"):
+    """Enters footage whose content is named after its path, and returns its one copy."""
+    digest, events = files.bytes_digest(os.fsencode(path)), [event for event, _, _ in moments]
+    copy = Copy(digest, path, stamp_of(path) if path.exists() else "", "")
+    pictures = {event.span: pictures for event, pictures, _ in moments}
+    fixes = [Fix(sum(event.span) / 2, place) for event, _, place in moments if place]
+    with catalogue.transaction():
+        catalogue.add_analysis(digest, events[-1].end, Method("captions", model), events, pictures)
+        catalogue.add_copy(copy)
+        catalogue.add_geotags(digest, Geotags("2025-06-01T09:30:00", fixes, track))
+    return copy
 
 
 @contextlib.contextmanager
 def filling(folder):
     """Gives a catalogue to fill, and then writes what is made from it."""
     folder.mkdir(exist_ok=True)
-    with store.opened(folder, create=True) as catalogue:
+    with opening.for_writing(folder) as catalogue:
         yield catalogue
         outputs.write(catalogue, folder)

@@ -1,11 +1,10 @@
 """What is on the disk now, for comparing with a catalogue. Nothing here writes."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from capera_jax import files
-from capera_jax.catalogue.records import File
+from capera_jax.catalogue.records import GEOTAGS_VERSION, stamp_of
 from capera_jax.errors import MediaError, printable, refuse_if, some
 from capera_jax.media.finding import RAW_SUFFIXES, find_media
 from capera_jax.media.video import Video
@@ -19,34 +18,35 @@ log = logging.getLogger(__name__)
 class Card:
     """The footage under some paths."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], may_be_empty: bool = False) -> None:
         missing = [path for path in paths if not path.exists()]
         refuse_if(missing, f"{some(missing)}: No such file or directory.")
         # A link to a file keeps its name, since the flight log lies beside that.
-        roots = [p.resolve() if p.is_dir() else p.parent.resolve() / p.name for p in paths]
-        under = {root: find_media([root]) for root in roots}
+        self.roots = [p.resolve() if p.is_dir() else p.parent.resolve() / p.name for p in paths]
+        self.folders = [root for root in self.roots if root.is_dir()]
+        self._identities = self._identify_folders()
+        under = {root: find_media([root]) for root in self.roots}
         found = {file for listed in under.values() for file in listed}
         self.files = sorted(file for file in found if file.suffix.lower() not in COMPANIONS)
-        refuse_if(paths and not self.files, f"There is no video or photo in {some(paths)}.")
-        self.folders = [root for root in under if root.is_dir()]
-        # Where a card was mounted there is an empty folder, whose files have not been deleted.
-        self._filled = {folder for folder in self.folders if under[folder]}
-        for folder in sorted(set(self.folders) - self._filled):
-            log.warning("%s has no video or photo, so it is passed over.", printable(folder))
+        if not may_be_empty:
+            refuse_if(paths and not self.files, f"There is no video or photo in {some(paths)}.")
+            for folder in (folder for folder in self.folders if not under[folder]):
+                log.warning("%s has no video or photo, so it is passed over.", printable(folder))
 
     def covers(self, path: Path) -> bool:
-        """Whether it is under one of the folders. If not, its card may just not be plugged in."""
-        return not self._filled.isdisjoint(path.parents)
+        return any(map(path.is_relative_to, self.roots))
 
-    def seems_another(self, known: Iterable[File]) -> bool:
-        """Whether most of what was here is nowhere now, as when cards share a mount point."""
-        stamps = {_stamp(path) for path in self.files if path.is_file()}
-        survivors = [file.stamp in stamps for file in known if self.covers(file.path)]
-        return 2 * sum(survivors) < len(survivors) - 1
+    def is_still_there(self) -> bool:
+        """Returns whether no disk was unplugged and no file removed since the files were listed."""
+        return self._identities == self._identify_folders() and not any(map(is_gone, self.files))
+
+    def _identify_folders(self) -> list[int | None]:
+        """A mount point is on another device once its card is unplugged."""
+        return [folder.stat().st_dev if folder.is_dir() else None for folder in self.folders]
 
 
 def is_gone(path: Path) -> bool:
-    """A file that we may not look at is not."""
+    """Returns whether there is no such file. One that we may not look at has not gone."""
     try:
         path.lstat()
     except OSError as error:
@@ -55,7 +55,7 @@ def is_gone(path: Path) -> bool:
 
 
 def decodes(path: Path) -> bool:
-    """To its end."""
+    """Returns whether a file can be decoded to its end."""
     try:
         with Video(path) as video:
             video.check(everywhere=True)
@@ -64,26 +64,7 @@ def decodes(path: Path) -> bool:
     return True
 
 
-def identify(path: Path, before: File | None) -> File:
-    stamp = _stamp(path)
-    if not path.is_file():  # Reading a pipe would wait for ever.
-        raise OSError("not an ordinary file")
-    digest = before.digest if before and before.stamp == stamp else files.file_digest(path)
-    return File(path, stamp, _log_stamp(path), digest)
-
-
-def still_has(file: File) -> bool:
-    """Whether it and its log look unchanged, without opening them."""
-    try:
-        return (_stamp(file.path), _log_stamp(file.path)) == (file.stamp, file.log_stamp)
-    except OSError:
-        return False
-
-
-def _stamp(path: Path) -> str:
-    status = path.stat()
-    return f"{status.st_size} {status.st_mtime_ns}"
-
-
-def _log_stamp(path: Path) -> str:
-    return _stamp(beside) if (beside := log_beside(path)) else ""
+def log_stamp_of(path: Path) -> str:
+    """Returns a text that changes when a file's geotags have to be read again."""
+    beside = log_beside(path)
+    return f"v{GEOTAGS_VERSION} {stamp_of(beside) if beside else 'no log'}"

@@ -1,43 +1,62 @@
-"""A catalogue as its page and its other outputs show it: a file at a time, by a short name."""
+"""A catalogue as its page and its other outputs show it. What is private is hidden here."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from capera_jax.catalogue.records import File, Moment
+from capera_jax.catalogue.records import Footage, Moment
 from capera_jax.catalogue.store import Store
 from capera_jax.media.tracks import Place
 
 
 class Contents:
-    """Places are hidden here, so that no output can forget to."""
-
     def __init__(self, store: Store) -> None:
-        self._store, everything = store, store.files()
+        self._store, self._folders = store, set(map(Path, store.setting("folders", [])))
         self.has_places: bool = store.setting("places", True)
-        self.files = [file for file in everything if not file.problem]
-        self.unreadable = [file for file in everything if file.problem]
-        self.root = Path(
-            os.path.commonpath([file.path.parent for file in everything] or [Path("/")])
-        )
-        self.count = store.count_moments()
+        self.footage = sorted(store.footage(), key=lambda footage: os.fsencode(footage.path))
+        self.unreadable = store.unreadable()
+        self.count, self.questions = store.count_moments(), store.questions()
+        paths = [footage.path for footage in self.footage] + [bad.path for bad in self.unreadable]
+        self._public = {path: self._public_part(path) for path in paths}
+        parents = [path.parent for path in self._public.values()]
+        self.shared_folder = Path(os.path.commonpath(parents or [Path()]))
+
+    def _public_part(self, path: Path) -> Path:
+        """Returns a path from the indexed folder on. Those above it may name users and clients."""
+        indexed = (parent for parent in reversed(path.parents) if parent in self._folders)
+        return path.relative_to(next(indexed, path.parent).parent)
 
     def name(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix()
+        """Returns a short name for a file, without the folders that all files share."""
+        return self._public[path].relative_to(self.shared_folder).as_posix()
 
-    def track(self, file: File) -> list[Place]:
-        return self._store.track(file.path) if self.has_places else []
+    def link(self, footage: Footage, folder: Path) -> str | None:
+        """Returns the way from a folder to the footage, which holds when the two move together.
 
-    def moments(self, file: File) -> list[Moment]:
-        moments = self._store.moments(file.path)
+        Offline footage has none, since its path may lead to another card's flight. Nor has a page
+        without places, which is made to be sent, a link that would name private folders.
+        """
+        if not footage.online:
+            return None
+        link = Path(os.path.relpath(footage.path, folder))
+        named = [part for part in link.parts if part != os.pardir]
+        is_public = len(named) <= len(self._public[footage.path].parts)
+        return link.as_posix() if self.has_places or is_public else None
+
+    def track(self, footage: Footage) -> list[Place]:
+        geotags = self._store.geotags(footage.digest)
+        return list(geotags.track) if geotags and self.has_places else []
+
+    def moments(self, footage: Footage) -> list[Moment]:
+        moments = self._store.moments(footage.digest)
         return moments if self.has_places else [replace(m, place=None) for m in moments]
 
-    def all_moments(self) -> Iterator[tuple[File, Moment]]:
-        return ((file, moment) for file in self.files for moment in self.moments(file))
+    def all_moments(self) -> Iterator[tuple[Footage, Moment]]:
+        return ((footage, moment) for footage in self.footage for moment in self.moments(footage))
 
-    def lines(self) -> Iterator[tuple[File, list[Place]]]:
-        """Each flight's track. A line needs two points, even where the drone hovered."""
-        for file in self.files:
-            if file.duration and (track := self.track(file)):
-                yield file, track if len(track) > 1 else track * 2
+    def lines(self) -> Iterator[tuple[Footage, list[Place]]]:
+        """Yields each flight's track. A line needs two points, even where the drone hovered."""
+        for footage in self.footage:
+            if footage.duration and (track := self.track(footage)):
+                yield footage, track if len(track) > 1 else track * 2

@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from capera_jax.catalogue.ranking import unit
 from capera_jax.catalogue.store import Store
+from capera_jax.catalogue.vectors import unit
 from capera_jax.errors import printable, refuse_if
 from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.media.video import Frame
 from capera_jax.models.array_types import Variables
 from capera_jax.weights import backbones, siglip
 from capera_jax.weights.backbones import BackboneSpec
-from capera_jax.weights.tensors import checkpoint_digest
+from capera_jax.weights.tensors import checkpoint_digest, pinned
 
 DEFAULT = "google/siglip2-base-patch16-224"
 
@@ -29,7 +29,7 @@ class Embedder:
 
     def __init__(self, weights: str) -> None:
         path = Path(weights).expanduser()
-        self.weights = str(path.absolute()) if path.exists() else weights
+        self.weights = str(path.absolute()) if path.exists() else pinned(weights)
         self.digest = checkpoint_digest(self.weights)
         spec = BackboneSpec("siglip", self.weights, frames=1)
         spec = replace(spec, sizes=backbones.stated_sizes(spec.name, spec.weights))
@@ -37,7 +37,7 @@ class Embedder:
         module = backbones.make_backbone(spec, jnp.float32)
         self.size = module.image_size
         self.resample = backbones.stated_resample(spec.name, spec.weights) or module.resample
-        self._eyes = FrozenBackbone(module, partial(backbones.load_variables, spec), dict)
+        self._image_encoder = FrozenBackbone(module, partial(backbones.load_variables, spec), dict)
         self._text_tower = siglip.text_tower(self.weights, jnp.float32)
         self._read = jax.jit(self._unit_text)
 
@@ -59,11 +59,15 @@ class Embedder:
         return embedder
 
     def record_in(self, store: Store) -> None:
+        """Also fetches the tokenizer, so that the first search needs no network."""
+        siglip.fetch_tokenizer(self.weights)
         store.remember("embedder", {"weights": self.weights, "digest": self.digest})
 
     def frames(self, frames: Iterable[Frame]) -> Float[np.ndarray, "frames width"]:
         """One at a time: a moment has few, and one shape needs one compilation."""
-        return unit(np.concatenate(list(self._eyes((frame[None] for frame in frames), most=1))))
+        return unit(
+            np.concatenate(list(self._image_encoder((frame[None] for frame in frames), most=1)))
+        )
 
     def check(self, query: str) -> None:
         refuse_if(

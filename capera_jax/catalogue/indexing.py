@@ -1,4 +1,4 @@
-"""The `index` command: checks its folder, updates the catalogue, and writes the rest."""
+"""The `index` command: checks its folder, updates the catalogue, and writes the outputs."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capera_jax import locks
-from capera_jax.catalogue import outputs, store
+from capera_jax.catalogue import database, opening, outputs, pruning
 from capera_jax.catalogue.card import Card
-from capera_jax.catalogue.update import OUTCOMES, SOUND, Options, Update
+from capera_jax.catalogue.models import ModelOptions, Models
+from capera_jax.catalogue.update import OUTCOMES, SOUND, Update
 from capera_jax.errors import printable, refuse_if
 from capera_jax.report.page import counted
 
@@ -16,6 +17,8 @@ from capera_jax.report.page import counted
 @dataclass(frozen=True)
 class Summary:
     outcomes: Counter[str]
+    forgotten: Sequence[Path]
+    offline: int
     moments: int
     page: Path
 
@@ -28,26 +31,42 @@ class Summary:
         return sum(self.outcomes[name] for name in SOUND)
 
     def __str__(self) -> str:
-        counts = ", ".join(f"{self.outcomes[n]:,} {n}" for n in OUTCOMES if self.outcomes[n])
-        done = f"Files: {counts}. " if counts else ""
-        return f"{done}{printable(self.page)} has {counted(self.moments, 'moment')}."
+        counts = {name: self.outcomes[name] for name in OUTCOMES}
+        counts |= {"offline": self.offline, "forgotten": len(self.forgotten)}
+        listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+        files = f"Files: {listed}. " if listed else ""
+        total = f"{files}{printable(self.page)} has {counted(self.moments, 'moment')}."
+        return "\n".join([*(f"Forgot {printable(path)}" for path in self.forgotten), total])
 
 
 def index(
-    paths: Sequence[Path], folder: Path, options: Options, before_loading: Callable[[], None]
+    paths: Sequence[Path],
+    folder: Path,
+    options: ModelOptions,
+    *,
+    places: bool | None,
+    prune: bool,
+    before_loading: Callable[[], None],
 ) -> Summary:
-    """Without paths, only what is made from the catalogue is written again."""
-    footage = Card(paths)
-    if not paths:
-        store.check_exists(folder)
+    """Without paths, only the outputs are written. With `places` as None, that setting stays."""
+    card = Card(paths, may_be_empty=prune)
+    if not card.files:
+        database.check_exists(folder)
     refuse_if(
-        any(map(folder.resolve().is_relative_to, footage.folders)),
+        any(map(folder.resolve().is_relative_to, card.folders)),
         f"{folder} is among the footage, which is never written to. Choose another --output.",
     )
     outputs.check_free(folder)
-    with locks.lock(folder, "--output"), store.opened(folder, create=True) as catalogue:
-        if options.places is not None:
-            catalogue.remember("places", options.places)
-        outcomes = Update(catalogue, options, before_loading).run(footage)
-        outputs.write(catalogue, folder)
-        return Summary(outcomes, catalogue.count_moments(), folder / outputs.PAGE)
+    with locks.lock(folder, "--output"), opening.for_writing(folder) as catalogue:
+        if places is not None:
+            catalogue.remember("places", places)
+        indexed_folders = {*catalogue.setting("folders", []), *map(str, card.folders)}
+        catalogue.remember("folders", sorted(indexed_folders))
+        models = Models(catalogue, options, before_loading)
+        outcomes = Update(catalogue, models).run(card.files)
+        if any(outcomes[name] for name in SOUND):  # Even if it had nothing left to do.
+            models.remember_recipe()
+        forgotten = pruning.prune(catalogue, card) if prune else []
+        contents = outputs.write(catalogue, folder)
+        offline = sum(not footage.online for footage in contents.footage)
+        return Summary(outcomes, forgotten, offline, contents.count, folder / outputs.PAGE)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from capera_jax.catalogue.contents import Contents
-from capera_jax.catalogue.records import File, Moment
+from capera_jax.catalogue.records import Footage, Moment
 from capera_jax.report.maps import Map, draw
 from capera_jax.report.page import pieces, render
 
@@ -20,63 +20,67 @@ class Section(NamedTuple):
     """A video, or the photos of one folder."""
 
     name: str
-    files: list[File]
+    footage: list[Footage]
     date: str
     duration: float
 
 
 class Tile(NamedTuple):
-    name: str
-    link: str
+    footage: Footage
+    link: str | None
     moment: Moment
 
 
 def page(contents: Contents, folder: Path) -> Iterator[str]:
     here = folder.resolve()
 
-    def tiles(section: Section) -> Iterator[Tile]:
-        for file in section.files:
-            # Relative, so that it still holds when the page and the footage move together.
-            link = quote(os.fsencode(os.path.relpath(file.path, here)))
-            yield from (Tile(file.path.name, link, moment) for moment in contents.moments(file))
+    def tiles(section: Section) -> list[Tile]:
+        links = ((footage, contents.link(footage, here)) for footage in section.footage)
+        return [
+            Tile(footage, link and quote(os.fsencode(link)), moment)
+            for footage, link in links
+            for moment in contents.moments(footage)
+        ]
 
-    def chart(section: Section) -> Map | None:
-        track = contents.track(section.files[0]) if section.duration else []
-        return draw(track, [tile.moment.place for tile in tiles(section)])
+    def chart(section: Section, tiles: Sequence[Tile]) -> Map | None:
+        track = contents.track(section.footage[0]) if section.duration else []
+        return draw(track, [tile.moment.place for tile in tiles])
 
     script = render("catalogue.js")
     return pieces(
         "catalogue.html",
-        title=_title(contents.root),
+        title=_title(contents.shared_folder),
         contents=contents,
         sections=_sections(contents),
-        tiles=tiles,
+        tiles_of=tiles,
         chart=chart,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _title(root: Path) -> str:
-    """The card's name. Every camera calls the folder below it DCIM."""
-    return Path(*itertools.takewhile(lambda part: part != "DCIM", root.parts)).name or "Footage"
+def _title(folder: Path) -> str:
+    """Returns the card's name. Every camera calls the folder below it DCIM."""
+    return Path(*itertools.takewhile(lambda part: part != "DCIM", folder.parts)).name or "Footage"
 
 
 def _sections(contents: Contents) -> list[Section]:
-    videos = [file for file in contents.files if file.duration]
-    photos = [file for file in contents.files if not file.duration]
-    sections = [Section(contents.name(f.path), [f], _date([f]), f.duration) for f in videos]
-    photos.sort(key=lambda file: file.path.parent)
-    for folder, group in itertools.groupby(photos, lambda file: file.path.parent):
-        name = "Photos" if folder == contents.root else f"Photos in {contents.name(folder)}"
-        files = list(group)
-        sections.append(Section(name, files, _date(files), 0))
+    def folder_of(photo: Footage) -> Path:
+        return Path(contents.name(photo.path)).parent
+
+    videos = [footage for footage in contents.footage if footage.duration]
+    photos = [footage for footage in contents.footage if not footage.duration]
+    sections = [Section(contents.name(v.path), [v], _date([v]), v.duration) for v in videos]
+    for folder, group in itertools.groupby(sorted(photos, key=folder_of), folder_of):
+        name = f"Photos in {folder.as_posix()}" if folder.parts else "Photos"
+        members = list(group)
+        sections.append(Section(name, members, _date(members), 0))
     return sections
 
 
-def _date(files: Sequence[File]) -> str:
-    """The earliest, on the camera's clock."""
-    if not (dates := [file.filmed for file in files if file.filmed]):
+def _date(members: Sequence[Footage]) -> str:
+    """Returns the earliest date, on the camera's clock."""
+    if not (dates := [footage.filmed for footage in members if footage.filmed]):
         return ""
     date = datetime.fromisoformat(min(dates))
     return f"{date.day} {date:%b %Y, %H:%M %Z}".strip()

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import av
@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 class Progress(contextlib.AbstractContextManager):
     """A bar on a terminal, and otherwise a line for each file."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], seconds_loading: Callable[[], float]) -> None:
+        """The time that went on loading models says nothing of the pace, so it is left out."""
+        self._seconds_loading = seconds_loading
         self._lengths = {path: _stated_length(path) for path in paths}
         self._footage, self._footage_done, self._files_done = sum(self._lengths.values()), 0.0, 0
         self._work, self._work_done = self._footage + EACH_FILE * len(paths), 0.0
@@ -36,24 +38,20 @@ class Progress(contextlib.AbstractContextManager):
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
 
-    def begin(self) -> None:
-        """Loading the models says nothing of the pace."""
-        self._began = time.monotonic()
-
     def reached(self, path: Path, seconds: float) -> None:
         self._show(min(seconds, self._lengths[path]))
 
-    def finished(self, path: Path, watched: bool) -> None:
-        """A file that was only moved, or is bad, says nothing of the pace either."""
+    def finished(self, path: Path, analysed: bool) -> None:
+        """A file that was only moved, or is bad, says nothing of the pace."""
         work = self._lengths[path] + EACH_FILE
         self._footage_done += self._lengths[path]
         self._files_done += 1
-        if watched:
+        if analysed:
             self._work_done += work
         else:
             self._work -= work
         text = self._show(0)
-        if watched and self._bar.disable:
+        if analysed and self._bar.disable:
             log.info("%s: %s", printable(path.name), text)
 
     def _show(self, seconds_in_hand: float) -> str:
@@ -62,7 +60,8 @@ class Progress(contextlib.AbstractContextManager):
         if self._footage:
             text += f", {clock(round(footage))} of {clock(round(self._footage))} of footage"
         if done:
-            left = (time.monotonic() - self._began) * max(self._work - done, 0) / done
+            spent = time.monotonic() - self._began - self._seconds_loading()
+            left = spent * max(self._work - done, 0) / done
             text += f", about {clock(round(left))} left"
         self._bar.n, self._bar.total = min(done, self._work), max(self._work, 1)
         self._bar.set_description_str(text)

@@ -1,13 +1,14 @@
 """Which model captions a catalogue, told without loading it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from capera_jax import files
 from capera_jax.runs.config_files import DEFAULT_MODEL
 
+PROMPT = "vlm.prompt"
 NO_EFFECT = ("cache_dir", "mesh.", "decode.batch_size")  # On what a caption says.
 
 
@@ -16,18 +17,27 @@ class Recipe:
     """A catalogue keeps its own, so that a run without flags does not undo the last one's work."""
 
     model: str | None = None
-    state: str = ""  # Of the model's folder or file when it was last named.
+    state: str = ""  # Of the model's folder or file when it was last used.
     overrides: Mapping[str, str] = field(default_factory=dict)
 
     def updated(self, model: str | None, overrides: Mapping[str, str]) -> Self:
         """Naming a model begins afresh. Otherwise the overrides add to the earlier ones."""
         overrides = {name: _anchored(name, value) for name, value in overrides.items()}
         if model is None:
-            return type(self)(self.model, self.state, {**self.overrides, **overrides})
+            return type(self)(self.model, self._state_now(), {**self.overrides, **overrides})
         path = files.location(model)
         if not path.exists():  # The name of a packaged config.
             return type(self)(model, "", overrides)
         return type(self)(str(path), _state(path), overrides)
+
+    def _state_now(self) -> str:
+        """The model may have been trained further, or replaced, since it was named."""
+        path = files.location(self.model) if self.model and self.state else None
+        return _state(path) if path and path.exists() else self.state
+
+    def without_prompt(self) -> Self:
+        """A prompt is one run's question, and must not become the way that all is captioned."""
+        return replace(self, overrides={k: x for k, x in self.overrides.items() if k != PROMPT})
 
     @property
     def digest(self) -> str:

@@ -1,54 +1,136 @@
-"""What a catalogue knows of a file, and of each moment in it."""
+"""What a catalogue knows of footage and its moments. schema.sql explains the stored fields."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from capera_jax.media.tracks import Place
+from capera_jax.annotations.segments import Span
+from capera_jax.errors import printable
+from capera_jax.media.tracks import Place, Track
 from capera_jax.report.transcripts import PLACE, Row
 
+# Raise one when a change to our code gives other results. `index` then does that work again.
+EVENTS_VERSION, PICTURES_VERSION, GEOTAGS_VERSION = 2, 1, 2
 
-@dataclass(frozen=True)
-class File:
-    """schema.sql explains the fields."""
 
+def stamp_of(path: Path) -> str:
+    """Returns a file's size and time of change, which tell that it is as it was."""
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def has_stamp(path: Path, stamp: str) -> bool:
+    """Returns whether a file is there and looks unchanged, without opening it."""
+    try:
+        return stamp_of(path) == stamp
+    except OSError:
+        return False
+
+
+class Copy(NamedTuple):
+    """A path at which some footage has been seen."""
+
+    digest: str
     path: Path
     stamp: str
     log_stamp: str
-    digest: str
-    captioner: str = ""
-    problem: str = ""
-    duration: float = 0.0
-    filmed: str = ""
+
+    def is_online(self) -> bool:
+        return has_stamp(self.path, self.stamp)
 
 
-@dataclass(frozen=True, eq=False)
-class Moment:
-    """An event of a video, or a photo."""
+class UnreadableFile(NamedTuple):
+    path: Path
+    stamp: str
+    problem: str
+
+
+class Method(NamedTuple):
+    """What made an analysis."""
+
+    kind: Literal["events", "captions", "answers"]
+    model: str = ""
+    question: str = ""
+    version: int = EVENTS_VERSION
+
+
+class Event(NamedTuple):
+    """One result of an analysis: a span, and what a model said of it."""
 
     start: float
     end: float
-    caption: str  # Empty, and without a logprob, in a file that was indexed for search alone.
-    logprob: float | None
-    thumbnail: bytes
-    frames: Float[np.ndarray, "frames width"]
-    gist: Float[np.ndarray, " width"]
-    place: Place | None = None
+    text: str = ""
+    logprob: float | None = None
 
-    def row(self, path: Path) -> Row:
-        """As `caption` gives it."""
-        span = {"file": str(path), "start": self.start, "end": self.end}
-        place = dict(zip(PLACE, self.place, strict=True)) if self.place else {}
-        return span | {"caption": self.caption, "logprob": self.logprob} | place
+    @property
+    def span(self) -> Span:
+        return self.start, self.end
+
+
+class Pictures(NamedTuple):
+    """The embedded frames and the thumbnail of one moment."""
+
+    times: Float[np.ndarray, " frames"]
+    frames: Float[np.ndarray, "frames width"]
+    thumbnail: bytes
+
+
+class Geotags(NamedTuple):
+    filmed: str = ""
+    fixes: Track = ()
+    track: Sequence[Place] = ()
+    version: int = GEOTAGS_VERSION
 
 
 @dataclass(frozen=True)
-class Entry:
-    """All that one transaction enters."""
+class Footage:
+    """A video or a photo, which is known by its content."""
 
-    file: File
-    moments: Sequence[Moment] = ()
-    track: Sequence[Place] = ()
+    digest: str
+    duration: float
+    filmed: str
+    has_captions: bool
+    copies: Sequence[Copy]  # In the order in which they were first seen.
+
+    @cached_property
+    def _online_copy(self) -> Copy | None:
+        return next(filter(Copy.is_online, self.copies), None)
+
+    @property
+    def online(self) -> bool:
+        return self._online_copy is not None
+
+    @property
+    def path(self) -> Path:
+        """Where it is now; or, if it is offline, the newest path at which it was seen."""
+        return (self._online_copy or self.copies[-1]).path
+
+
+@dataclass(frozen=True)
+class Moment:
+    """An event of a video, or a photo, with all that is known of it."""
+
+    id: int
+    start: float
+    end: float
+    caption: str  # It is empty, and has no logprob, in footage that was indexed for search alone.
+    logprob: float | None
+    thumbnail: bytes
+    place: Place | None = None
+    answers: Mapping[str, str] = field(default_factory=dict)  # By their questions.
+
+    def row(self, file: Path | str) -> Row:
+        """Returns the row that `caption` gives, and a field for each answer."""
+        span = {"file": str(file), "start": self.start, "end": self.end}
+        place = dict(zip(PLACE, self.place, strict=True)) if self.place else {}
+        answers = {answer_field(question): text for question, text in self.answers.items()}
+        return span | {"caption": self.caption, "logprob": self.logprob} | place | answers
+
+
+def answer_field(question: str) -> str:
+    return f"answer: {printable(question)}"

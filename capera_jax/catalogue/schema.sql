@@ -1,46 +1,91 @@
--- Format 1 of catalogue.sqlite. Times are seconds, and vectors are little-endian float16.
+-- Format 2 of catalogue.sqlite. Times are seconds from the start of the footage.
 
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- Each value is JSON.
 
-CREATE TABLE files (
-    path BLOB PRIMARY KEY,  -- Absolute, in the system's bytes, which need not be text.
-    stamp TEXT NOT NULL,  -- Its size and time of change,
-    log_stamp TEXT NOT NULL,  -- and those of the flight log beside it.
-    digest TEXT NOT NULL,  -- Of its content.
-    captioner TEXT NOT NULL,  -- A digest of the model and its settings; empty without captions.
-    problem TEXT NOT NULL,  -- Why it cannot be read, if so. Then it has no moments.
-    duration REAL NOT NULL,  -- 0 for a photo.
-    filmed TEXT NOT NULL,  -- ISO 8601, or empty.
-    track TEXT NOT NULL  -- JSON: [[latitude, longitude], ...], about one a second.
+-- A video or a photo, wherever it lies. Only `index --prune` deletes one.
+CREATE TABLE footage (
+    digest TEXT PRIMARY KEY,  -- The first 16 hexadecimal digits of its content's SHA-256.
+    duration REAL NOT NULL,  -- It is 0 for a photo.
+    shown INTEGER  -- The id of the analysis whose moments are searched and listed.
 );
-CREATE INDEX files_by_digest ON files (digest);
 
+-- The paths at which footage has been seen. Cards that share a mount point also share paths.
+CREATE TABLE copies (
+    digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
+    path BLOB NOT NULL,  -- It is absolute, in the system's bytes, which need not be text.
+    stamp TEXT NOT NULL,  -- Its size and time of change. The copy is online while these hold.
+    log_stamp TEXT NOT NULL,  -- The same for the flight log beside it, and our reader's version.
+    UNIQUE (digest, path)
+);
+
+CREATE TABLE unreadable (path BLOB PRIMARY KEY, stamp TEXT NOT NULL, problem TEXT NOT NULL);
+
+-- A span of footage with its pictures. All analyses that find the same span share its row.
 CREATE TABLE moments (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,  -- Never used twice, since a search may hold old ones.
-    path BLOB NOT NULL REFERENCES files ON DELETE CASCADE,
+    id INTEGER PRIMARY KEY AUTOINCREMENT,  -- It is never used twice, as a search may hold old ones.
+    digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
     start REAL NOT NULL,
     "end" REAL NOT NULL,
-    caption TEXT NOT NULL,
-    logprob REAL,
-    latitude REAL,
-    longitude REAL,
+    version INTEGER NOT NULL,  -- Of the code that made the rest. The setting "embedder" has the model.
+    checksum INTEGER NOT NULL,  -- The CRC-32 of the next three.
+    times BLOB NOT NULL,  -- The time of each embedded frame, as little-endian float64.
+    frames BLOB NOT NULL,  -- A unit vector for each of those times, as little-endian float16.
     thumbnail BLOB NOT NULL,  -- WebP.
-    frames BLOB NOT NULL  -- A unit vector for the middle of each equal part of the span.
+    UNIQUE (digest, start, "end")
 );
-CREATE INDEX moments_by_path ON moments (path);
 
--- Apart from the moments, since a search reads all of these and few of those.
+-- One pass over footage. A later one is added beside it, and replaces nothing.
+CREATE TABLE analyses (
+    id INTEGER PRIMARY KEY,
+    digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
+    kind TEXT NOT NULL,  -- events, captions or answers.
+    model TEXT NOT NULL,  -- The digest of a model and its fields, which the setting "models" spells out.
+    question TEXT NOT NULL,  -- The prompt, for answers.
+    version INTEGER NOT NULL,  -- Of the code that found the events.
+    UNIQUE (digest, kind, model, question, version)
+);
+
+CREATE TABLE results (
+    analysis INTEGER NOT NULL REFERENCES analyses ON DELETE CASCADE,
+    moment INTEGER NOT NULL REFERENCES moments ON DELETE CASCADE,
+    text TEXT NOT NULL,  -- A caption or an answer. It is empty for events alone.
+    logprob REAL,
+    PRIMARY KEY (analysis, moment)
+);
+CREATE INDEX results_by_moment ON results (moment);
+
+-- Where and when footage was filmed. Its row with the highest id is in use.
+CREATE TABLE geotags (
+    id INTEGER PRIMARY KEY,
+    digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
+    version INTEGER NOT NULL,  -- Of the code that read the logs and tags.
+    filmed TEXT NOT NULL,  -- ISO 8601, or empty.
+    fixes TEXT NOT NULL,  -- JSON: [[time, [latitude, longitude]], ...], which give moments their places.
+    track TEXT NOT NULL  -- JSON: [[latitude, longitude], ...], the line that maps draw.
+);
+CREATE INDEX geotags_by_digest ON geotags (digest);
+
+-- What people wrote, which no analysis touches. It belongs to the moment around its span's middle.
+CREATE TABLE corrections (
+    id INTEGER PRIMARY KEY,
+    digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
+    start REAL NOT NULL,
+    "end" REAL NOT NULL,
+    caption TEXT,  -- It takes the place of the model's caption, unless it is NULL.
+    note TEXT
+);
+CREATE INDEX corrections_by_digest ON corrections (digest);
+
+-- What we wrote in the catalogue's folder. A file with any other content is a person's.
+CREATE TABLE outputs (name BLOB NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (name, digest));
+
+-- The rest is derived for search, and has a row for each moment that is shown.
 CREATE TABLE gists (
     id INTEGER PRIMARY KEY REFERENCES moments ON DELETE CASCADE,
+    checksum INTEGER NOT NULL,
     gist BLOB NOT NULL  -- One unit vector for the moment and the footage around it.
 );
-
-CREATE VIRTUAL TABLE words USING fts5 (
-    caption, content = moments, content_rowid = id, tokenize = 'porter unicode61'
-);
-CREATE TRIGGER add_words AFTER INSERT ON moments BEGIN
-    INSERT INTO words (rowid, caption) VALUES (new.id, new.caption);
-END;
-CREATE TRIGGER drop_words AFTER DELETE ON moments BEGIN
-    INSERT INTO words (words, rowid, caption) VALUES ('delete', old.id, old.caption);
+CREATE VIRTUAL TABLE words USING fts5 (text, tokenize = 'porter unicode61');
+CREATE TRIGGER drop_words AFTER DELETE ON gists BEGIN
+    DELETE FROM words WHERE rowid = old.id;
 END;

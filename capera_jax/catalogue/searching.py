@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from capera_jax.catalogue import store
+from capera_jax.catalogue import opening
 from capera_jax.catalogue.embedder import Embedder
 from capera_jax.catalogue.ranking import Hit, Ranker
 from capera_jax.errors import printable, refuse_if
@@ -15,7 +15,7 @@ def search(
     folder: Path, queries: Sequence[str], top: int, weights: str | None
 ) -> Iterator[tuple[str, list[Hit]]]:
     refuse_if(not all(map(str.strip, queries)), "A query is empty. Say what to look for.")
-    with store.opened(folder) as catalogue:
+    with opening.for_reading(folder) as catalogue:
         refuse_if(not catalogue.count_moments(), f"The catalogue in {folder} has no footage yet.")
         embedder = Embedder.of(catalogue, weights)
         for query in queries:
@@ -27,7 +27,9 @@ def search(
 
 def as_jsonl(query: str, hits: Sequence[Hit]) -> str:
     rows = (
-        {"query": query, "rank": rank, "score": round(hit.score, 5)} | hit.moment.row(hit.path)
+        {"query": query, "rank": rank, "score": round(hit.score, 5)}
+        | hit.moment.row(hit.footage.path)
+        | {"time": round(hit.time, 3), "online": hit.footage.online}
         for rank, hit in enumerate(hits, 1)
     )
     return "\n".join(map(as_json, rows))
@@ -43,4 +45,6 @@ def _line(hit: Hit) -> str:
     span = f" [{clock(moment.start)} - {clock(moment.end)}]" if moment.end else ""
     place = " at {:.5f}, {:.5f}".format(*moment.place) if moment.place else ""
     caption = f": {moment.caption}" if moment.caption else ""
-    return f"{hit.score:.3f}  {hit.path}{span}{place}{caption}"
+    offline = "" if hit.footage.online else " (offline)"
+    answers = "".join(f" [{question} {answer}]" for question, answer in moment.answers.items())
+    return f"{hit.score:.3f}  {hit.footage.path}{offline}{span}{place}{caption}{answers}"

@@ -1,170 +1,302 @@
-"""catalogue.sqlite. Each change is one transaction, so a killed run leaves no file half-entered."""
+"""Reads and writes a catalogue's tables. Each change is one transaction."""
 
 import contextlib
-import errno
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from capera_jax.catalogue.records import Entry, File, Moment
-from capera_jax.errors import CaperaError, InputError, refuse_if
-from capera_jax.media.tracks import Place
+from capera_jax.annotations.segments import Span
+from capera_jax.catalogue import database, vectors
+from capera_jax.catalogue.records import (
+    PICTURES_VERSION,
+    Copy,
+    Event,
+    Footage,
+    Geotags,
+    Method,
+    Moment,
+    Pictures,
+    UnreadableFile,
+)
+from capera_jax.catalogue.vectors import Vector
+from capera_jax.media.tracks import Fix, Place, place_of_span
 
-NAME = "catalogue.sqlite"
-FORMAT = 1
-APPLICATION = int.from_bytes(b"CERA")  # SQLite's header has a place for whose file it is.
-PATIENCE = 120.0  # Seconds that a search and a run wait for each other's transactions.
-VECTOR = np.dtype("<f2")
-
-_FILE = "path, stamp, log_stamp, digest, captioner, problem, duration, filmed"
-_MOMENT = 'start, "end", caption, logprob, latitude, longitude, thumbnail, frames'
+_PICTURES = "moments.checksum, times, frames, thumbnail"
+_IS_ANALYSIS = (
+    "analyses.digest = ? AND kind = ? AND model = ? AND question = ? AND analyses.version = ?"
+)
+_NEWEST_GEOTAGS = "FROM geotags WHERE geotags.digest = {} ORDER BY id DESC LIMIT 1"
 
 
 class Store:
-    def __init__(self, database: sqlite3.Connection, path: Path) -> None:
-        self._database, self.path = database, path
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def transaction(self) -> contextlib.AbstractContextManager[None]:
+        return database.transaction(self._connection)
+
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        return self._connection.execute(statement, values).fetchall()
+
+    # Settings, and the record of our outputs.
 
     def setting(self, name: str, default: Any = None) -> Any:
-        row = self._database.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
-        return json.loads(row[0]) if row else default
+        rows = self._run("SELECT value FROM settings WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else default
 
     def remember(self, name: str, value: Any) -> None:
         if value != self.setting(name):
-            with self._database as database:
-                database.execute("REPLACE INTO settings VALUES (?, ?)", [name, json.dumps(value)])
+            self._run("REPLACE INTO settings VALUES (?, ?)", name, json.dumps(value))
 
-    def files(self) -> list[File]:
-        """In order of their paths."""
-        return self._files("ORDER BY path")
+    def outputs(self) -> set[tuple[str, str]]:
+        """Returns the name and the digest of each file that we may have left in the folder."""
+        return {(os.fsdecode(name), digest) for name, digest in self._run("SELECT * FROM outputs")}
 
-    def with_content(self, digest: str) -> list[File]:
-        return self._files("WHERE digest = ? ORDER BY path", digest)
+    def set_outputs(self, outputs: set[tuple[str, str]]) -> None:
+        with self.transaction():
+            earlier = self.outputs()
+            for name, digest in earlier - outputs:
+                gone = os.fsencode(name), digest
+                self._run("DELETE FROM outputs WHERE name = ? AND digest = ?", *gone)
+            for name, digest in outputs - earlier:
+                self._run("INSERT INTO outputs VALUES (?, ?)", os.fsencode(name), digest)
 
-    def track(self, path: Path) -> list[Place]:
-        query = "SELECT track FROM files WHERE path = ?"
-        [track] = self._database.execute(query, [os.fsencode(path)]).fetchone()
-        return [Place(*pair) for pair in json.loads(track)]
+    # Footage, and where it lies.
 
-    def moments(self, path: Path) -> list[Moment]:
-        """In order of time."""
-        return [moment for _, moment in self._moments("path = ? ORDER BY id", os.fsencode(path))]
+    def footage(self, digest: str | None = None) -> list[Footage]:
+        """Returns all footage, or only that with this digest."""
+        only, values = ("WHERE footage.digest = ?", [digest]) if digest else ("", [])
+        date = f"SELECT filmed {_NEWEST_GEOTAGS.format('footage.digest')}"
+        query = (
+            f"SELECT footage.digest, duration, ({date}), kind = 'captions' "
+            f"FROM footage JOIN analyses ON analyses.id = shown {only} ORDER BY footage.rowid"
+        )
+        copies = defaultdict(list)
+        with self.transaction():
+            for copy in self.copies(digest):
+                copies[copy.digest].append(copy)
+            return [
+                Footage(key, duration, filmed or "", bool(has_captions), copies[key])
+                for key, duration, filmed, has_captions in self._run(query, *values)
+            ]
 
-    def moment(self, id: int) -> tuple[Path, Moment] | None:
-        return next(self._moments("id = ?", id), None)
+    def copies(self, digest: str | None = None) -> list[Copy]:
+        only, values = ("WHERE digest = ?", [digest]) if digest else ("", [])
+        rows = self._run(f"SELECT * FROM copies {only} ORDER BY rowid", *values)
+        return [Copy(key, Path(os.fsdecode(path)), *stamps) for key, path, *stamps in rows]
+
+    def add_copy(self, copy: Copy) -> None:
+        path = os.fsencode(copy.path)
+        with self.transaction():
+            self._run(
+                "INSERT INTO copies VALUES (?, ?, ?, ?) ON CONFLICT (digest, path) "
+                "DO UPDATE SET stamp = excluded.stamp, log_stamp = excluded.log_stamp",
+                *(copy.digest, path, copy.stamp, copy.log_stamp),
+            )
+            self._run("DELETE FROM unreadable WHERE path = ?", path)
+
+    def unreadable(self) -> list[UnreadableFile]:
+        rows = self._run("SELECT * FROM unreadable ORDER BY path")
+        return [UnreadableFile(Path(os.fsdecode(path)), *rest) for path, *rest in rows]
+
+    def add_unreadable(self, file: UnreadableFile) -> None:
+        values = os.fsencode(file.path), file.stamp, file.problem
+        self._run("REPLACE INTO unreadable VALUES (?, ?, ?)", *values)
+
+    def forget(self, copies: Iterable[Copy], unreadable: Iterable[Path]) -> None:
+        """Deletes these paths, and all that is known of footage that then has no path."""
+        self._run("PRAGMA secure_delete = ON")  # Or its places would stay in the file's free pages.
+        with self.transaction():
+            for copy in copies:
+                key = copy.digest, os.fsencode(copy.path)
+                self._run("DELETE FROM copies WHERE digest = ? AND path = ?", *key)
+            for path in unreadable:
+                self._run("DELETE FROM unreadable WHERE path = ?", os.fsencode(path))
+            self._run("DELETE FROM footage WHERE digest NOT IN (SELECT digest FROM copies)")
+
+    # Analyses.
+
+    def shown_method(self, digest: str) -> Method | None:
+        """Returns what made the moments that are searched and listed, if the footage is known."""
+        rows = self._run(
+            "SELECT kind, model, question, version FROM footage "
+            "JOIN analyses ON analyses.id = shown WHERE footage.digest = ?",
+            digest,
+        )
+        return Method(*rows[0]) if rows else None
+
+    def methods(self, digest: str) -> list[Method]:
+        query = "SELECT kind, model, question, version FROM analyses WHERE digest = ? ORDER BY id"
+        return [Method(*row) for row in self._run(query, digest)]
+
+    def events(self, digest: str, method: Method) -> list[Event]:
+        """Returns the results of an analysis in order of time, or none if it was never made."""
+        rows = self._run(
+            'SELECT start, "end", text, logprob FROM analyses '
+            "JOIN results ON analysis = analyses.id "
+            f'JOIN moments ON moments.id = moment WHERE {_IS_ANALYSIS} ORDER BY start, "end"',
+            *(digest, *method),
+        )
+        return [Event(*row) for row in rows]
+
+    def intact_spans(self, digest: str) -> set[Span]:
+        """Returns the spans whose pictures are up to date, and as they were stored."""
+        rows = self._run(
+            f'SELECT start, "end", gists.checksum, gist, {_PICTURES} FROM moments '
+            "LEFT JOIN gists USING (id) WHERE digest = ? AND version = ?",
+            *(digest, PICTURES_VERSION),
+        )
+        return {
+            (start, end)
+            for start, end, checksum, gist, *pictures in rows
+            if vectors.unpacked(*pictures)
+            and (gist is None or vectors.unpacked_gist(checksum, gist) is not None)
+        }
+
+    def add_analysis(
+        self,
+        digest: str,
+        duration: float,
+        method: Method,
+        events: Sequence[Event],
+        pictures: Mapping[Span, Pictures],
+    ) -> None:
+        """Adds results, with pictures for each span that lacks intact ones.
+
+        Their moments become the shown ones, unless they are answers about moments already shown.
+        """
+        with self.transaction():
+            self._run("INSERT OR IGNORE INTO footage VALUES (?, ?, NULL)", digest, duration)
+            for span, made in pictures.items():
+                self._run(
+                    "INSERT INTO moments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?) "
+                    'ON CONFLICT (digest, start, "end") DO UPDATE SET version = excluded.version, '
+                    "checksum = excluded.checksum, times = excluded.times, "
+                    "frames = excluded.frames, thumbnail = excluded.thumbnail",
+                    *(digest, *span, PICTURES_VERSION, *vectors.packed(made)),
+                )
+            key = digest, *method
+            self._run("INSERT OR IGNORE INTO analyses VALUES (NULL, ?, ?, ?, ?, ?)", *key)
+            [[analysis]] = self._run(f"SELECT id FROM analyses WHERE {_IS_ANALYSIS}", *key)
+            for event in events:
+                self._run(
+                    "REPLACE INTO results SELECT ?, id, ?, ? FROM moments "
+                    'WHERE digest = ? AND start = ? AND "end" = ?',
+                    *(analysis, event.text, event.logprob, digest, *event.span),
+                )
+            if method.kind != "answers" or not self.shown_method(digest):
+                self._run("UPDATE footage SET shown = ? WHERE digest = ?", analysis, digest)
+            self._index_for_search(digest)
+
+    def geotags(self, digest: str) -> Geotags | None:
+        query = f"SELECT filmed, fixes, track, version {_NEWEST_GEOTAGS.format('?')}"
+        for filmed, fixes, track, version in self._run(query, digest):
+            timed = [Fix(time, Place(*place)) for time, place in json.loads(fixes)]
+            return Geotags(filmed, timed, [Place(*place) for place in json.loads(track)], version)
+        return None
+
+    def add_geotags(self, digest: str, geotags: Geotags) -> None:
+        filmed, fixes, track, version = geotags
+        values = digest, version, filmed, json.dumps(fixes), json.dumps(track)
+        self._run("INSERT INTO geotags VALUES (NULL, ?, ?, ?, ?, ?)", *values)
+
+    def correct(self, digest: str, span: Span, caption: str) -> None:
+        """Records a person's caption, which is shown and searched in place of any model's."""
+        with self.transaction():
+            self._run(
+                "INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, NULL)", digest, *span, caption
+            )
+            self._index_for_search(digest)
+
+    # Moments, as people see them.
 
     def count_moments(self) -> int:
-        return self._database.execute("SELECT count(*) FROM moments").fetchone()[0]
+        query = "SELECT count(*) FROM footage JOIN results ON analysis = shown"
+        return self._run(query)[0][0]
+
+    def questions(self) -> list[str]:
+        """Returns each question that has answers, in the order in which they were first asked."""
+        query = "SELECT question FROM analyses WHERE kind = 'answers' GROUP BY 1 ORDER BY min(id)"
+        return [question for [question] in self._run(query)]
+
+    def moments(self, digest: str) -> list[Moment]:
+        """Returns the shown moments in order of time, with places, answers and corrections."""
+        rows = self._run(
+            'SELECT moments.id, start, "end", text, logprob, thumbnail, kind FROM footage '
+            "JOIN analyses ON analyses.id = shown JOIN results ON analysis = shown "
+            'JOIN moments ON moments.id = moment WHERE footage.digest = ? ORDER BY start, "end"',
+            digest,
+        )
+        fixes, answers = (self.geotags(digest) or Geotags()).fixes, self._answers(digest)
+        corrections = self._run(
+            'SELECT (start + "end") / 2, caption FROM corrections '
+            "WHERE digest = ? AND caption IS NOT NULL ORDER BY id",
+            digest,
+        )
+        moments = []
+        for id, start, end, text, logprob, thumbnail, kind in rows:
+            caption, logprob = (text, logprob) if kind == "captions" else ("", None)
+            for middle, corrected in corrections:
+                if start <= middle <= end:
+                    caption, logprob = corrected, None
+            place = place_of_span(fixes, start, end)
+            moments.append(Moment(id, start, end, caption, logprob, thumbnail, place, answers[id]))
+        return moments
+
+    def _answers(self, digest: str) -> dict[int, dict[str, str]]:
+        """Returns the newest answer to each question, by the moment's id."""
+        answers = defaultdict[int, dict[str, str]](dict)
+        for moment, question, text in self._run(
+            "SELECT moment, question, text FROM analyses JOIN results ON analysis = id "
+            "WHERE digest = ? AND kind = 'answers' ORDER BY results.rowid",
+            digest,
+        ):
+            answers[moment][question] = text
+        return answers
+
+    # What a search reads.
+
+    def _index_for_search(self, digest: str) -> None:
+        self._run("DELETE FROM gists WHERE id IN (SELECT id FROM moments WHERE digest = ?)", digest)
+        moments, query = self.moments(digest), f"SELECT {_PICTURES} FROM moments WHERE id = ?"
+        stored = ((moment, vectors.unpacked(*self._run(query, moment.id)[0])) for moment in moments)
+        intact = [(moment, pictures) for moment, pictures in stored if pictures]
+        gists = vectors.gists([pictures for _, pictures in intact])
+        for (moment, _), gist in zip(intact, gists, strict=False):
+            self._run("INSERT INTO gists VALUES (?, ?, ?)", moment.id, *vectors.packed_gist(gist))
+            text = "\n".join([moment.caption, *moment.answers.values()])
+            self._run("INSERT INTO words (rowid, text) VALUES (?, ?)", moment.id, text)
 
     def gists(self) -> tuple[Int[np.ndarray, " moments"], Float[np.ndarray, "moments width"]]:
-        """The ids, in rising order, and their vectors."""
-        ids, vectors = [], bytearray()
-        for id, gist in self._database.execute("SELECT id, gist FROM gists ORDER BY id"):
+        """Returns the ids of the shown moments, in rising order, and their vectors."""
+        ids, content = [], bytearray()
+        for id, gist in self._connection.execute("SELECT id, gist FROM gists ORDER BY id"):
             ids.append(id)
-            vectors += gist
-        return np.array(ids, int), np.frombuffer(vectors, VECTOR).reshape(
-            len(ids), -1 if ids else 0
-        )
+            content += gist
+        shape = len(ids), -1 if ids else 0
+        return np.array(ids, int), np.frombuffer(content, vectors.VECTOR).reshape(shape)
 
-    def saying(self, word: str, most: int) -> Int[np.ndarray, " moments"] | None:
-        """The ids of the moments whose captions have a form of the word; None if over `most` do."""
+    def embeddings(self, id: int) -> tuple[str, Pictures | None, Vector | None] | None:
+        """Returns a shown moment's footage, pictures and gist. A damaged one of those is None."""
+        for digest, checksum, gist, *pictures in self._run(
+            f"SELECT digest, gists.checksum, gist, {_PICTURES} FROM gists "
+            "JOIN moments USING (id) WHERE id = ?",
+            id,
+        ):
+            return digest, vectors.unpacked(*pictures), vectors.unpacked_gist(checksum, gist)
+        return None
+
+    def full_text_matches(self, word: str, most: int) -> Int[np.ndarray, " moments"] | None:
+        """Returns the ids of the moments that have a form of the word; None if over `most` do."""
         found = "FROM (SELECT rowid FROM words WHERE words MATCH ? LIMIT ?)"
         quoted = '"{}"'.format(word.replace('"', '""'))
         query = f"SELECT count(*), group_concat(rowid) {found}"  # Rows would take far longer.
-        count, ids = self._database.execute(query, [quoted, most + 1]).fetchone()
+        [[count, ids]] = self._run(query, quoted, most + 1)
         return np.fromstring(ids or "", int, sep=",") if count <= most else None
-
-    def put(self, entry: Entry, instead_of: Sequence[Path] = ()) -> None:
-        path, *fields = astuple(entry.file)
-        key = os.fsencode(path)
-        with self._database:
-            self._delete([path, *instead_of])
-            self._insert("files", f"{_FILE}, track", key, *fields, json.dumps(entry.track))
-            for moment in entry.moments:
-                said = moment.start, moment.end, moment.caption, moment.logprob
-                seen = moment.thumbnail, moment.frames.astype(VECTOR).tobytes()
-                place = moment.place or (None, None)
-                id = self._insert("moments", f"path, {_MOMENT}", key, *said, *place, *seen)
-                self._insert("gists", "id, gist", id, moment.gist.astype(VECTOR).tobytes())
-
-    def remove(self, paths: Sequence[Path]) -> None:
-        with self._database:
-            self._delete(paths)
-
-    def _delete(self, paths: Sequence[Path]) -> None:
-        rows = [[os.fsencode(path)] for path in paths]
-        self._database.executemany("DELETE FROM files WHERE path = ?", rows)
-
-    def _insert(self, table: str, columns: str, *values: Any) -> int | None:
-        query = f"INSERT INTO {table} ({columns}) VALUES ({', '.join('?' * len(values))})"
-        return self._database.execute(query, values).lastrowid
-
-    def _files(self, clause: str, *values: Any) -> list[File]:
-        rows = self._database.execute(f"SELECT {_FILE} FROM files {clause}", values)
-        return [File(Path(os.fsdecode(path)), *rest) for path, *rest in rows]
-
-    def _moments(self, condition: str, value: Any) -> Iterator[tuple[Path, Moment]]:
-        query = f"SELECT path, {_MOMENT}, gist FROM moments JOIN gists USING (id) WHERE {condition}"
-        for row in self._database.execute(query, [value]).fetchall():
-            path, start, end, caption, logprob, latitude, longitude, thumbnail, frames, gist = row
-            gist = np.frombuffer(gist, VECTOR).astype(np.float32)
-            frames = np.frombuffer(frames, VECTOR).astype(np.float32).reshape(-1, len(gist))
-            place = None if latitude is None else Place(latitude, longitude)
-            moment = Moment(start, end, caption, logprob, thumbnail, frames, gist, place)
-            yield Path(os.fsdecode(path)), moment
-
-
-def check_exists(folder: Path) -> None:
-    refuse_if(
-        not (folder / NAME).is_file(),
-        f"{folder} holds no catalogue. Make one with: capera index FOOTAGE --output={folder}",
-    )
-
-
-@contextlib.contextmanager
-def opened(folder: Path, create: bool = False) -> Iterator[Store]:
-    """Even a search opens it for writing if it may, since what a kill left must be rolled back."""
-    path = folder / NAME
-    if not create:
-        check_exists(folder)
-    try:
-        with contextlib.closing(sqlite3.connect(path, PATIENCE)) as database:
-            database.execute("PRAGMA foreign_keys = ON")
-            if create and not database.execute("PRAGMA page_count").fetchone()[0]:
-                _create(database)
-            _check_format(database, path)
-            yield Store(database, path)
-    except sqlite3.DatabaseError as error:
-        raise _explained(error, path) from error
-
-
-def _create(database: sqlite3.Connection) -> None:
-    schema = Path(__file__).with_name("schema.sql").read_text()
-    marks = f"PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT};"
-    database.executescript(f"BEGIN; {marks} {schema} COMMIT;")
-
-
-def _check_format(database: sqlite3.Connection, path: Path) -> None:
-    query = "SELECT * FROM pragma_application_id, pragma_user_version"
-    application, format = database.execute(query).fetchone()
-    refuse_if(application != APPLICATION, f"{path} is not a catalogue of ours. Use another folder.")
-    refuse_if(format > FORMAT, f"{path} was written by a newer capera_jax. Upgrade it.")
-
-
-def _explained(error: sqlite3.DatabaseError, path: Path) -> Exception:
-    kind = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The upper bits only refine it.
-    if kind == sqlite3.SQLITE_FULL:
-        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
-    if kind in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        return InputError(
-            f"{path} is damaged, or is no catalogue. Restore it from a copy, or index the "
-            "footage into a new folder."
-        )
-    is_ours_to_mend = kind in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
-    return (InputError if is_ours_to_mend else CaperaError)(f"Cannot use {path}: {error}.")

@@ -1,159 +1,166 @@
-"""Brings a catalogue up to date with the disk, a file at a time."""
+"""Adds what is on the disk to a catalogue, a file at a time. Nothing here deletes."""
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from capera_jax import files
-from capera_jax.catalogue import card
-from capera_jax.catalogue.card import Card
+from capera_jax.annotations.segments import Span
+from capera_jax.catalogue import card, geotags
+from capera_jax.catalogue.models import Models
 from capera_jax.catalogue.progress import Progress
-from capera_jax.catalogue.recipe import Recipe
-from capera_jax.catalogue.records import Entry, File
+from capera_jax.catalogue.records import (
+    EVENTS_VERSION,
+    Copy,
+    Event,
+    Method,
+    Pictures,
+    UnreadableFile,
+    has_stamp,
+    stamp_of,
+)
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import MediaError, printable
-from capera_jax.media.tracks import outline
+from capera_jax.media.video import Video
 from capera_jax.media.whereabouts import whereabouts
-
-if TYPE_CHECKING:
-    from capera_jax.catalogue.watching import Watcher
 
 # A file is recognised if its content is known: it is a copy, was touched, or has a new log.
 SOUND = ("indexed", "unchanged", "moved", "recognised")
-OUTCOMES = (*SOUND, "removed", "unreadable")
+OUTCOMES = (*SOUND, "unreadable")
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Options:
-    """None stands for what the catalogue last had."""
-
-    model: str | None
-    overrides: Mapping[str, str]
-    captions: bool
-    places: bool | None
-    embedder: str | None
+class _Analysis(NamedTuple):
+    duration: float
+    method: Method
+    events: list[Event]
+    pictures: dict[Span, Pictures]
 
 
 class Update:
-    def __init__(
-        self, catalogue: Store, options: Options, before_loading: Callable[[], None]
-    ) -> None:
-        self._catalogue, self._options, self._before_loading = catalogue, options, before_loading
-        self._earlier = Recipe(**catalogue.setting("recipe", {}))
-        self._recipe = self._earlier.updated(options.model, options.overrides)
-        self._captioner = self._recipe.digest if options.captions else ""
-        self._watcher: Watcher | None = None
+    def __init__(self, catalogue: Store, models: Models) -> None:
+        self._catalogue, self._models, self._wanted = catalogue, models, models.method
+        self._digests = {(copy.path, copy.stamp): copy.digest for copy in catalogue.copies()}
 
-    def run(self, footage: Card) -> Counter[str]:
-        known = {file.path: file for file in self._catalogue.files()}
-        if footage.seems_another(known.values()):
-            self._keep_a_copy()
-        outcomes, stale = Counter[str](), []
-        for path in footage.files:
-            if path in known and self._is_settled(known[path]):
-                outcomes[_reported(known[path], "unchanged")] += 1
+    def run(self, paths: Iterable[Path]) -> Counter[str]:
+        """Returns how many files had each of the outcomes."""
+        outcomes, pending = Counter[str](), []
+        known = set(self._catalogue.copies())
+        unreadable = {file.path: file for file in self._catalogue.unreadable()}
+        for path in paths:
+            bad = unreadable.get(path)
+            if bad and has_stamp(path, bad.stamp) and not card.decodes(path):
+                outcomes[_unreadable(path, bad.problem)] += 1
+            elif (copy := self._recognised(path)) in known and self._is_analysed(copy.digest):
+                outcomes["unchanged"] += 1
             else:
-                stale.append(path)
-        with Progress(stale) as progress:
-            for path in stale:
-                outcome = self._enter(path, known.get(path), progress)
-                progress.finished(path, watched=outcome == "indexed")
+                pending.append(path)
+        with Progress(pending, lambda: self._models.seconds_loading) as progress:
+            for path in pending:
+                outcome = self._enter(path, progress)
+                progress.finished(path, analysed=outcome == "indexed")
                 outcomes[outcome] += 1
-        # Last, since a file that seems deleted may turn up under another name.
-        paths = (file.path for file in self._catalogue.files())
-        deleted = [path for path in paths if footage.covers(path) and card.is_gone(path)]
-        self._catalogue.remove(deleted)
-        if self._recipe.digest == self._earlier.digest:  # The model may have moved.
-            self._catalogue.remember("recipe", asdict(self._recipe))
-        return outcomes + Counter(removed=len(deleted))
+        return outcomes
 
-    def _keep_a_copy(self) -> None:
-        path = self._catalogue.path
-        copy = path.with_name(f"{path.name}.{files.file_digest(path)[:8]}.bak")
-        files.copy(path, copy)
-        log.warning(
-            "Most files in the catalogue are gone or changed. In case this is another card, the "
-            "catalogue as it was is kept as %s.",
-            printable(copy),
-        )
+    def _recognised(self, path: Path) -> Copy:
+        """Returns a file as a copy, without opening it. The digest is empty if that is unknown."""
+        try:
+            stamp = stamp_of(path)
+            return Copy(self._digests.get((path, stamp), ""), path, stamp, card.log_stamp_of(path))
+        except OSError:
+            return Copy("", path, "", "")
 
-    def _is_settled(self, file: File) -> bool:
-        if not card.still_has(file):
+    def _identified(self, path: Path) -> Copy:
+        stamp = stamp_of(path)
+        if not path.is_file():  # Reading a pipe would wait for ever.
+            raise OSError("not an ordinary file")
+        digest = self._digests.get((path, stamp)) or files.file_digest(path)
+        return Copy(digest, path, stamp, card.log_stamp_of(path))
+
+    def _spans(self, digest: str, method: Method | None) -> list[Span]:
+        return [event.span for event in self._catalogue.events(digest, method)] if method else []
+
+    def _is_analysed(self, digest: str) -> bool:
+        shown = self._catalogue.shown_method(digest)
+        spans = set(self._spans(digest, shown))
+        if not shown or spans - self._catalogue.intact_spans(digest):
             return False
-        return not card.decodes(file.path) if file.problem else self._will_do(file)
+        if self._wanted.kind == "answers":
+            return spans <= set(self._spans(digest, self._wanted))
+        return shown == self._method_for(shown)
 
-    def _will_do(self, file: File) -> bool:
+    def _method_for(self, shown: Method | None) -> Method:
         """A run without captions keeps those that there are."""
-        return not file.problem and self._captioner in ("", file.captioner)
+        keeps = self._wanted.kind == "events" and shown and shown.kind != "events"
+        return shown if keeps and shown else self._wanted
 
-    def _enter(self, path: Path, before: File | None, progress: Progress) -> str:
+    def _enter(self, path: Path, progress: Progress) -> str:
         try:
-            file = card.identify(path, before)
-        except OSError as error:  # It may pass, so what the catalogue has of the file stays.
-            return _reported(File(path, "", "", "", problem=f"{error.strerror or error}."))
-        twins = self._catalogue.with_content(file.digest)
-        vanished = [twin.path for twin in twins if card.is_gone(twin.path)]
-        if twin := next(filter(self._will_do, twins), None):
-            entry, outcome = self._reused(twin, file), "moved" if vanished else "recognised"
-        else:
-            entry, outcome = self._watched(file, progress), "indexed"
-        if not card.still_has(file):
-            return _reported(replace(file, problem="it changed or vanished while it was read."))
-        # Content that was read before is sound, whatever the disk did this time.
-        if not entry.file.problem or all(twin.problem for twin in twins):
-            self._catalogue.put(entry, instead_of=vanished[:1])
-        return _reported(entry.file, outcome)
-
-    def _reused(self, twin: File, file: File) -> Entry:
-        """A copy keeps its place if its log stayed behind, but not a file whose log was deleted."""
-        same = replace(twin, path=file.path, stamp=file.stamp, log_stamp=file.log_stamp)
-        entry = Entry(same, self._catalogue.moments(twin.path), self._catalogue.track(twin.path))
-        lost_its_log = twin.path == file.path and twin.log_stamp
-        return _located(entry) if file.log_stamp or lost_its_log else entry
-
-    def _watched(self, file: File, progress: Progress) -> Entry:
-        if not self._watcher:
-            self._watcher = self._load()
-            progress.begin()
+            copy = self._identified(path)
+        except OSError as error:
+            return _unreadable(path, f"{error.strerror or error}.")
+        others, analysis = self._catalogue.copies(copy.digest), None
         try:
-            duration, moments = self._watcher.watch(file.path, partial(progress.reached, file.path))
+            if not self._is_analysed(copy.digest):
+                analysis = self._analyse(copy, progress)
         except MediaError as error:
-            return Entry(
-                replace(file, problem=str(error).removeprefix(f"{printable(file.path)}: "))
-            )
-        return _located(Entry(replace(file, captioner=self._captioner, duration=duration), moments))
+            problem = str(error).removeprefix(f"{printable(path)}: ")
+            if copy.is_online() and not others:  # Content that was read before is sound.
+                self._catalogue.add_unreadable(UnreadableFile(path, copy.stamp, problem))
+            return _unreadable(path, problem)
+        found = whereabouts(path)
+        if self._recognised(path)[1:] != copy[1:]:
+            return _unreadable(path, "it changed or vanished while it was read.")
+        with self._catalogue.transaction():
+            if analysis:
+                self._catalogue.add_analysis(copy.digest, *analysis)
+            self._catalogue.add_copy(copy if found.is_final else copy._replace(log_stamp=""))
+            stored = self._catalogue.geotags(copy.digest)
+            spans = self._spans(copy.digest, self._catalogue.shown_method(copy.digest))
+            if (newest := geotags.updated(stored, found, spans)) != stored:
+                self._catalogue.add_geotags(copy.digest, newest)
+        if analysis:
+            return "indexed"
+        is_elsewhere = all(other.path != path and not other.is_online() for other in others)
+        return "moved" if is_elsewhere else "recognised"
 
-    def _load(self) -> "Watcher":
-        """Only now is JAX imported. The catalogue remembers no model that fails to load."""
-        from capera_jax.catalogue.embedder import Embedder
-        from capera_jax.catalogue.watching import Watcher
+    def _analyse(self, copy: Copy, progress: Progress) -> _Analysis:
+        """Runs the models on whatever the catalogue lacks of this footage."""
+        shown = self._catalogue.shown_method(copy.digest)
+        method, intact = self._method_for(shown), self._catalogue.intact_spans(copy.digest)
+        events, pictures = [], {}
+        with Video(copy.path) as video:
+            for event in self._events(copy, method, shown):
+                events.append(event)
+                if event.span not in intact:
+                    pictures[event.span] = self._models.pictures(video, event.span)
+                progress.reached(copy.path, event.end)
+        return _Analysis(video.duration, method, events, pictures)
 
-        self._before_loading()
-        embedder = Embedder.of(self._catalogue, self._options.embedder)
-        watcher = Watcher(embedder, self._recipe if self._captioner else None)
-        embedder.record_in(self._catalogue)
-        if self._captioner:
-            self._catalogue.remember("recipe", asdict(self._recipe))
-        return watcher
+    def _events(self, copy: Copy, method: Method, shown: Method | None) -> Iterable[Event]:
+        stored = self._catalogue.events(copy.digest, method)
+        if method.kind == "answers" and shown:
+            spans = self._spans(copy.digest, shown)
+            answered = [event for event in stored if event.span in spans]
+            is_whole = len(answered) == len(spans)
+            return answered if is_whole else self._models.describe(copy.path, spans)
+        if stored:
+            return stored
+        if method.kind == "events":
+            return self._models.find_events(copy.path)
+        return next(self._still_valid(copy, method), None) or self._models.describe(copy.path)
+
+    def _still_valid(self, copy: Copy, method: Method) -> Iterator[list[Event]]:
+        """Yields the captions of an earlier version, if today's code finds the same events."""
+        for earlier in self._catalogue.methods(copy.digest):
+            if earlier._replace(version=EVENTS_VERSION) == method:
+                found = [event.span for event in self._models.find_events(copy.path)]
+                if found == self._spans(copy.digest, earlier):
+                    yield self._catalogue.events(copy.digest, earlier)
 
 
-def _located(entry: Entry) -> Entry:
-    found = whereabouts(entry.file.path)
-    file = replace(
-        entry.file,
-        filmed=found.filmed.isoformat(timespec="seconds") if found.filmed else "",
-        log_stamp=entry.file.log_stamp if found.is_final else "unread",
-    )
-    moments = [replace(m, place=found.place(m.start, m.end)) for m in entry.moments]
-    return Entry(file, moments, outline(found.track))
-
-
-def _reported(file: File, outcome: str = "") -> str:
-    if file.problem:
-        log.error("%s: %s", printable(file.path), file.problem)
-    return "unreadable" if file.problem else outcome
+def _unreadable(path: Path, problem: str) -> str:
+    log.error("%s: %s", printable(path), problem)
+    return "unreadable"

@@ -144,13 +144,14 @@ def index(
     captions: bool = True,
     places: bool | None = None,
     embedder: str | None = None,
+    prune: bool = False,
     overrides: Overrides = None,
 ) -> int:
-    """Builds or updates a catalogue of footage, with its page, its table and its maps.
+    """Adds footage to a catalogue, and writes its page, table and maps. Only --prune forgets.
     > capera index /media/card --output=flights
     """
     from capera_jax.catalogue import indexing
-    from capera_jax.catalogue.update import Options
+    from capera_jax.catalogue.models import ModelOptions
     from capera_jax.cli import allocation
 
     checks.refuse_urls("index", *paths, output)
@@ -162,11 +163,14 @@ def index(
         not paths and (model or overrides or embedder),
         "Without a PATH no model runs, so there is no use for --model, --embedder or fields.",
     )
+    refuse_if(prune and not paths, "--prune forgets footage under the given paths, so give a PATH.")
     allocation.reuse_large_buffers()
     summary = indexing.index(
         [Path(path).expanduser() for path in paths],
         Path(output).expanduser(),
-        Options(model, dict(overrides or {}), captions, places, embedder),
+        ModelOptions(model, dict(overrides or {}), captions, embedder),
+        places=places,
+        prune=prune,
         before_loading=lambda: _keep_compiled(overrides),
     )
     print(summary)

@@ -35,6 +35,7 @@ def define() -> flags.FlagValues:
     flags.DEFINE_string("segments", None, "auto finds the events; or a JSON file of them.", ours)
     flags.DEFINE_boolean("captions", None, "--nocaptions indexes for search alone.", ours)
     flags.DEFINE_boolean("places", None, "--noplaces keeps them off the page and the CSV.", ours)
+    flags.DEFINE_boolean("prune", None, "Forget footage that has gone from the paths.", ours)
     flags.DEFINE_string("embedder", None, "The hub id or folder of a catalogue's SigLIP.", ours)
     flags.DEFINE_string("index", None, "The folder that `index` wrote.", ours)
     flags.DEFINE_integer("top", None, "How many moments for each query.", 1, 10_000, ours)

@@ -1,6 +1,5 @@
 """The `index` and `search` commands, on toy models with random weights."""
 
-import errno
 import json
 import os
 import shutil
@@ -16,13 +15,14 @@ import pytest
 import srt
 
 from capera_jax import files, locks
-from capera_jax.catalogue import progress, store
+from capera_jax.catalogue import database, opening, progress
 from capera_jax.catalogue.embedder import Embedder
-from capera_jax.catalogue.watching import Watcher
-from capera_jax.errors import MediaError
+from capera_jax.catalogue.update import Update
+from capera_jax.errors import MediaError, printable
 from capera_jax.media.video import Video
 from tests.cards import (
     everything_in,
+    failing,
     features,
     film,
     flight_log,
@@ -67,10 +67,12 @@ def index(card, out, toy):
     """Indexes for search alone, and tells which files the models were given."""
 
     def run(*paths, status=0, flags=("--nocaptions",)):
-        with mock.patch.object(Watcher, "watch", autospec=True, side_effect=Watcher.watch) as spy:
+        with mock.patch.object(
+            Update, "_analyse", autospec=True, side_effect=Update._analyse
+        ) as spy:
             result = capera("index", *(paths or [card]), f"--output={out}", *toy[0], *flags)
         assert result.status == status, result.err
-        result.watched = [os.path.relpath(call.args[1], card) for call in spy.call_args_list]
+        result.analysed = [os.path.relpath(call.args[1].path, card) for call in spy.call_args_list]
         return result
 
     return run
@@ -99,6 +101,7 @@ def test_the_catalogue_has_the_rows_that_caption_gives_with_their_places(made, t
     ]
     assert "latitude" not in rows[2]
     points = [point["properties"] for point in features(out, "Point")]
+    rows = [row | {"file": os.path.relpath(row["file"], card / "DCIM")} for row in rows]
     assert points == [pytest.approx(rows[number], abs=1e-4) for number in (0, 1, 3)]
     [line] = features(out, "LineString")
     assert line["geometry"]["coordinates"] == [[east, north] for north, east in northward(4)]
@@ -123,13 +126,16 @@ def test_progress_tells_of_footage_done_and_time_left(made):
     assert made[2].out.startswith("Files: 3 indexed. ") and "has 4 moments" in made[2].out
 
 
-def test_time_left_follows_the_pace_of_what_was_watched(card, warnings):
+def test_time_left_follows_the_pace_of_what_was_analysed(card, warnings):
     warnings.set_level("INFO", "capera_jax")
     paths = [card / name for name in (PHOTO, FIRST, SECOND)]
-    with mock.patch("time.monotonic", return_value=0) as clock, progress.Progress(paths) as shown:
-        shown.finished(paths[0], watched=False)
-        clock.return_value = 10 * (4 + progress.EACH_FILE)
-        shown.finished(paths[1], watched=True)
+    with (
+        mock.patch("time.monotonic", return_value=0) as clock,
+        progress.Progress(paths, lambda: 30) as shown,
+    ):
+        shown.finished(paths[0], analysed=False)
+        clock.return_value = 30 + 10 * (4 + progress.EACH_FILE)
+        shown.finished(paths[1], analysed=True)
     assert warnings.messages[0].endswith("2 of 3 files, 0:04 of 0:06 of footage, about 1:10 left")
 
 
@@ -145,23 +151,24 @@ def test_a_second_run_changes_nothing_and_does_not_import_jax(made):
 
 def test_the_rest_is_made_again_from_the_database_without_the_card(index, card, out):
     index()
-    before = everything_in(out)
     shutil.rmtree(card)
+    assert "3 offline" in succeed("index", f"--output={out}").out and len(table(out)) == 4
+    before = everything_in(out)
     for name in ("index.html", "captions.csv", "captions.geojson", "captions.kml"):
         (out / name).unlink()
     succeed("index", f"--output={out}")
     assert everything_in(out) == before
 
 
-def test_only_new_and_changed_files_are_watched(index, card, out):
-    assert index().watched == [FIRST, SECOND, PHOTO]
+def test_only_new_and_changed_files_are_analysed(index, card, out):
+    assert index().analysed == [FIRST, SECOND, PHOTO]
     film(card / SECOND, "green", "red", "blue")
     film(card / "new.mp4", "green")
     os.utime(card / FIRST, (0, 0))
     shutil.copy(card / PHOTO, card / "copy.jpg")
     result = index()
-    assert result.watched == [SECOND, "new.mp4"] and "1 unchanged, 2 recognised" in result.out
-    assert listed(out, card) == [FIRST] * 2 + [SECOND] * 3 + [PHOTO, "copy.jpg", "new.mp4"]
+    assert result.analysed == [SECOND, "new.mp4"] and "1 unchanged, 2 recognised" in result.out
+    assert listed(out, card) == [FIRST] * 2 + [SECOND] * (1 + 3) + [PHOTO, "new.mp4"]
 
 
 def test_moved_and_deleted_files_are_noticed_without_a_model(index, card, out):
@@ -169,34 +176,25 @@ def test_moved_and_deleted_files_are_noticed_without_a_model(index, card, out):
     (card / FIRST).rename(card / "moved.mp4")
     (card / PHOTO).unlink()
     result = index()
-    assert not result.watched and "1 unchanged, 1 moved, 1 removed" in result.out
-    assert listed(out, card) == [SECOND, "moved.mp4", "moved.mp4"]
-    assert len(features(out, "Point")) == 2 and features(out, "LineString")  # Without its log.
-    assert {row["file"] for row in found(out, "red")} == {row["file"] for row in table(out)}
+    assert not result.analysed and "1 unchanged, 1 moved, 1 offline" in result.out
+    assert listed(out, card) == [SECOND, PHOTO, "moved.mp4", "moved.mp4"]
+    assert len(features(out, "Point")) == 3 and features(out, "LineString")  # Without its log.
+    online = {os.path.relpath(row["file"], card): row["online"] for row in found(out, "red")}
+    assert online == {SECOND: True, PHOTO: False, "moved.mp4": True}
+    assert "DJI_0002.JPG (offline) at " in succeed("search", f"--index={out}", "red").out
 
 
 def test_a_card_at_another_place_is_the_same_card(index, card, out):
     index()
     elsewhere = card.rename(card.with_name("elsewhere"))
-    assert not index(elsewhere).watched
+    assert not index(elsewhere).analysed
     assert listed(out, elsewhere) == [FIRST, FIRST, SECOND, PHOTO]
 
 
 def test_a_log_that_comes_later_gives_places_without_a_model(index, card, out):
     index()
     (card / SECOND).with_suffix(".SRT").write_text(flight_log(northward(2, 10.0, 20.0)))
-    assert not index().watched and table(out)[2]["latitude"] == "10.0001"
-    (card / SECOND).with_suffix(".SRT").unlink()
-    assert not index().watched and table(out)[2]["latitude"] == ""
-
-
-def test_another_card_at_the_same_mount_point_leaves_a_copy_of_the_catalogue(index, card, out):
-    index()
-    before = (out / store.NAME).read_bytes()
-    shutil.rmtree(card)
-    film(card / FIRST, "green")
-    assert "Most files" in index().err and listed(out, card) == [FIRST]
-    assert [path.read_bytes() for path in out.glob("*.bak")] == [before]
+    assert not index().analysed and table(out)[2]["latitude"] == "10.0001"
 
 
 def test_a_shells_star_does_not_make_flights_of_logs_and_proxies(index, card):
@@ -204,36 +202,23 @@ def test_a_shells_star_does_not_make_flights_of_logs_and_proxies(index, card):
     assert "Files: 1 indexed. " in index(*(card / FIRST).parent.iterdir()).out
 
 
-def failing(name, method):
-    """As a card reader does now and then."""
-
-    original = getattr(Path, method)
-
-    def read(path, *arguments, **options):
-        if path.name == name:
-            raise OSError(errno.EIO, "Input/output error")
-        return original(path, *arguments, **options)
-
-    return mock.patch.object(Path, method, read)
-
-
 def test_a_passing_failure_of_the_disk_costs_nothing(index, card, out, toy):
     with failing("DJI_0001.SRT", "read_bytes"):
         assert "cannot be read (Input/output error)" in index(card / FIRST).err
-    assert not index(card / FIRST).watched and len(features(out, "Point")) == 2
+    assert not index(card / FIRST).analysed and len(features(out, "Point")) == 2
     with failing("DJI_0001.MP4", "open"):
         assert "Input/output error" in index(card / FIRST, flags=toy[1], status=2).err
     assert len(table(out)) == 2
     with mock.patch.object(Embedder, "frames", side_effect=MediaError("Input/output error.")):
         index(card / SECOND, status=2)
-    assert index().watched == [SECOND, PHOTO]
+    assert index().analysed == [SECOND, PHOTO]
 
 
 def test_relative_weights_are_found_from_another_directory(index, card, toy, monkeypatch):
     monkeypatch.chdir(Path(toy[1][0].partition("=")[2]).parent)
     index(card / PHOTO, flags=["--config.encoder.weights=smolvlm", *toy[1][1:]])
     monkeypatch.chdir(card)
-    assert index(flags=()).watched == [FIRST, SECOND]
+    assert index(flags=()).analysed == [FIRST, SECOND]
 
 
 def test_a_card_that_is_not_plugged_in_keeps_its_entries(index, card, out, tmp_path):
@@ -256,10 +241,10 @@ def test_a_bad_file_is_named_each_time_and_loads_no_model(index, card, out):
     for result in (first, second):
         assert "cut.mp4: cut off" in result.err and "gone.mp4: No such file" in result.err
         assert "pipe.mp4: not an ordinary file" in result.err and "3 unreadable" in result.out
-    assert not second.watched and len(table(out)) == 4
+    assert not second.analysed and len(table(out)) == 4
     assert "1 file could not be read" in (out / "index.html").read_text()
     film(card / "cut.mp4", "green")
-    assert index(card / "cut.mp4").watched == ["cut.mp4"]
+    assert index(card / "cut.mp4").analysed == ["cut.mp4"]
 
 
 def test_a_file_that_changes_while_it_is_read_is_left_for_the_next_run(index, card, out):
@@ -269,29 +254,29 @@ def test_a_file_that_changes_while_it_is_read_is_left_for_the_next_run(index, ca
 
     with mock.patch.object(Embedder, "frames", frames):
         assert "changed or vanished" in index(status=3).err
-    assert index().watched == [FIRST]
+    assert index().analysed == [FIRST]
 
 
 def test_captions_are_added_later_kept_by_nocaptions_and_follow_the_model(index, card, out, toy):
     index(card / SECOND)
     assert [(row["caption"], row["logprob"]) for row in table(out)] == [("", "")]
-    assert index(card / SECOND, flags=toy[1]).watched == [SECOND]
+    assert index(card / SECOND, flags=toy[1]).analysed == [SECOND]
     [captioned] = table(out)
-    assert captioned["caption"] and index().watched == [FIRST, PHOTO]
+    assert captioned["caption"] and index().analysed == [FIRST, PHOTO]
     assert table(out)[2] == captioned
-    assert index(card / PHOTO, card / SECOND, flags=()).watched == [PHOTO]  # By the same model.
-    assert index(card / SECOND, flags=["--config.decode.max_length=2"]).watched == [SECOND]
+    assert index(card / PHOTO, card / SECOND, flags=()).analysed == [PHOTO]  # By the same model.
+    assert index(card / SECOND, flags=["--config.decode.max_length=2"]).analysed == [SECOND]
     assert float(table(out)[2]["logprob"]) != float(captioned["logprob"])
     assert "not a workdir" in index(flags=["--model=nowhere"], status=2).err
-    assert not index(card / SECOND, flags=()).watched
+    assert not index(card / SECOND, flags=()).analysed
 
 
 def test_an_export_captions_a_catalogue_wherever_it_lies(index, card, toy, tmp_path):
     succeed("export", "--model=smolvlm", f"--output={tmp_path / 'a'}", toy[0][1], *toy[1])
-    assert index(card / PHOTO, flags=[f"--model={tmp_path / 'a'}"]).watched
+    assert index(card / PHOTO, flags=[f"--model={tmp_path / 'a'}"]).analysed
     moved = (tmp_path / "a").rename(tmp_path / "b")
-    assert not index(card / PHOTO, flags=[f"--model={moved}"]).watched
-    assert index(flags=()).watched == [FIRST, SECOND]
+    assert not index(card / PHOTO, flags=[f"--model={moved}"]).analysed
+    assert index(flags=()).analysed == [FIRST, SECOND]
 
 
 def test_what_is_not_ours_is_never_written_to(index, card, out):
@@ -300,11 +285,11 @@ def test_what_is_not_ours_is_never_written_to(index, card, out):
     (out / "index.html").write_text("mine")
     assert "index.html would be replaced" in index(status=2).err
     (out / "index.html").rename(out / "notes.txt")
-    with closing(sqlite3.connect(out / store.NAME)) as database:
-        database.execute("CREATE TABLE mine (x)")
-    before = (out / store.NAME).read_bytes()
+    with closing(sqlite3.connect(out / database.NAME)) as connection:
+        connection.execute("CREATE TABLE mine (x)")
+    before = (out / database.NAME).read_bytes()
     assert "not a catalogue of ours" in index(status=2).err
-    assert (out / store.NAME).read_bytes() == before and not (card / "DCIM/out").exists()
+    assert (out / database.NAME).read_bytes() == before and not (card / "DCIM/out").exists()
 
 
 def test_a_second_run_at_once_is_refused_but_a_search_is_not(index, out):
@@ -316,27 +301,27 @@ def test_a_second_run_at_once_is_refused_but_a_search_is_not(index, out):
 
 def test_a_damaged_or_newer_catalogue_is_refused_and_left_alone(index, out):
     index()
-    with closing(sqlite3.connect(out / store.NAME)) as database:
-        database.execute("PRAGMA user_version = 2")
+    with closing(sqlite3.connect(out / database.NAME)) as connection:
+        connection.execute("PRAGMA user_version = 3")
     assert "newer capera_jax" in index(status=2).err
-    (out / store.NAME).write_bytes((out / store.NAME).read_bytes()[:5000])
+    (out / database.NAME).write_bytes((out / database.NAME).read_bytes()[:5000])
     assert "is damaged" in index(status=2).err and "is damaged" in refused(
         "search", f"--index={out}", "a"
     )
-    assert (out / store.NAME).stat().st_size == 5000
+    assert (out / database.NAME).stat().st_size == 5000
 
 
 def test_a_full_disk_stops_the_run_and_keeps_what_was_done(index, card, out):
-    def connect(*arguments, original=sqlite3.connect):
-        database = original(*arguments)
-        database.execute("PRAGMA max_page_count = 1")  # Which means no more than it has.
-        return database
+    def connect(*arguments, original=sqlite3.connect, **options):
+        connection = original(*arguments, **options)
+        connection.execute("PRAGMA max_page_count = 1")  # Which means no more than it has.
+        return connection
 
     index(card / PHOTO)
     film(card / "long.mp4", *["red", "blue"] * 20)
     with mock.patch("sqlite3.connect", connect):
         assert "catalogue.sqlite is full" in index(status=4).err
-    assert PHOTO not in index().watched and len(table(out)) == 44
+    assert PHOTO not in index().analysed and len(table(out)) == 44
 
 
 def test_search_ranks_by_the_embeddings_and_gives_a_caption_row(made):
@@ -347,13 +332,22 @@ def test_search_ranks_by_the_embeddings_and_gives_a_caption_row(made):
     ]
     assert rows[0]["score"] >= rows[1]["score"]
     [photo] = [row for row in found(out, "red") if row["file"] == str(card / PHOTO)]
-    assert photo.items() > features(out, "Point")[-1]["properties"].items()
-    with store.opened(out) as catalogue, Video(card / PHOTO) as video:
+    point = features(out, "Point")[-1]["properties"]
+    assert photo.items() > (point | {"file": str(card / PHOTO)}).items()
+    with opening.for_reading(out) as catalogue, Video(card / PHOTO) as video:
         embedder = Embedder.of(catalogue, None)
         [seen] = embedder.frames(video.frames([0], embedder.size, embedder.resample))
     assert photo["score"] == pytest.approx(np.dot(seen, embedder.text("red")), abs=2e-3)
     text = succeed("search", f"--index={out}", "red").out
     assert text.startswith("red\n  1. ") and f"{card / PHOTO} at -33.86000, 151.21000: " in text
+
+
+def test_a_question_replaces_no_caption_and_gets_the_answer_that_caption_gives(made, toy, tmp_path):
+    card, out = made[0], shutil.copytree(made[1], tmp_path / "out")
+    succeed("index", card, f"--output={out}", "--config.vlm.prompt=a")
+    said = succeed("caption", card, "--format=json", "--prompt=a", toy[0][1], *toy[1])
+    answers = [{"answer: a": printable(row["caption"])} for row in json.loads(said.out)]
+    assert table(out) == [row | more for row, more in zip(table(made[1]), answers, strict=True)]
 
 
 def test_search_explains_what_it_cannot_do(made, toy, tmp_path):

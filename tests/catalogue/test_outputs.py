@@ -47,7 +47,7 @@ def test_captions_and_names_stay_text(out):
     assert [row["caption"] for row in table(out)[:4]] == [f"'{AWKWARD[0]}", *AWKWARD[1:]]
     assert table(out)[0]["latitude"] == "-33.8612"
     assert [point["properties"]["caption"] for point in features(out, "Point")[:4]] == AWKWARD
-    assert features(out, "Point")[0]["properties"]["file"] == f"/card/{NAME}"
+    assert features(out, "Point")[0]["properties"]["file"] == NAME
     marks = ElementTree.parse(out / "captions.kml").findall(f".//{KML}Placemark")
     names = [mark.findtext(f"{KML}name") for mark in marks]
     assert [name.replace("\N{WORD JOINER}", "") for name in names[:4]] == AWKWARD
@@ -58,9 +58,7 @@ def test_captions_and_names_stay_text(out):
 
 def test_places_are_left_out_of_all_but_the_database_until_asked_for_again(out):
     before = everything_in(out)
-    assert (
-        "catalogue.sqlite still has them" in succeed("index", f"--output={out}", "--noplaces").err
-    )
+    assert "do not send catalogue.sqlite." in succeed("index", f"--output={out}", "--noplaces").err
     succeed("index", f"--output={out}")
     sent = everything_in(out)
     del sent["catalogue.sqlite"], before["catalogue.sqlite"]
@@ -73,15 +71,15 @@ def test_places_are_left_out_of_all_but_the_database_until_asked_for_again(out):
 def test_each_video_has_subtitles_of_its_own_and_only_ours_are_removed(tmp_path):
     names = ["a/x.mp4", "a/X.mov", "b/x.mp4", f"b/{'long' * 62}.mp4", "c/d/x.mp4"]
     with filling(tmp_path) as catalogue:
-        for name in names:
-            enter(catalogue, Path("/card", name), [moment(0, 1, name)])
+        catalogue.remember("folders", ["/card"])
+        copies = [enter(catalogue, Path("/card", name), [moment(0, 1, name)]) for name in names]
     folder = tmp_path / "subtitles"
     assert sorted(text.split()[-1].decode() for text in everything_in(folder).values()) == sorted(
         names
     )
     (folder / "b/mine.srt").write_text("mine")
     with filling(tmp_path) as catalogue:
-        catalogue.remove([Path("/card", name) for name in names[3:]])
+        catalogue.forget(copies[3:], [])
     assert files.names(folder / "b") == {"mine.srt", "x.captions.srt"}
     assert files.names(folder) == {"a", "b"}
 

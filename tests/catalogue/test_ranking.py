@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from capera_jax.catalogue import ranking, store
+from capera_jax.catalogue import opening, vectors
 from capera_jax.catalogue.ranking import Ranker
 from tests.catalogues import enter, moment
 
@@ -14,30 +14,35 @@ X, Y, Z = np.eye(3, dtype=np.float32)
 
 @pytest.fixture
 def catalogue(tmp_path):
-    with store.opened(tmp_path, create=True) as opened:
+    with opening.for_writing(tmp_path) as opened:
         yield opened
 
 
 def best(catalogue, query="", vector=X, top=10):
-    return [(hit.path.name, hit.moment.start) for hit in Ranker(catalogue).best(query, vector, top)]
+    return [
+        (hit.footage.path.name, hit.moment.start)
+        for hit in Ranker(catalogue).best(query, vector, top)
+    ]
 
 
 def test_the_order_is_that_of_the_cosines(catalogue):
-    vectors = np.random.default_rng(0).normal(size=(300, 3))
-    for number, vector in enumerate(vectors):
+    looks = np.random.default_rng(0).normal(size=(300, 3))
+    for number, vector in enumerate(looks):
         enter(catalogue, Path(f"/{number}"), [moment(0, 1, frames=[vector])])
-    order = np.argsort(-vectors[:, 1] / np.linalg.norm(vectors, axis=1))
+    order = np.argsort(-looks[:, 1] / np.linalg.norm(looks, axis=1))
     assert best(catalogue, vector=Y, top=5) == [(str(number), 0) for number in order[:5]]
 
 
 def test_what_shows_briefly_in_a_long_event_beats_a_faint_likeness(catalogue):
-    enter(catalogue, Path("/brief"), [moment(0, 30, frames=[X, *[Y] * 9])])
+    enter(catalogue, Path("/brief"), [moment(0, 30, frames=[Y, X, *[Y] * 8])])
     enter(catalogue, Path("/faint"), [moment(0, 30, frames=[0.2 * X + Y] * 10)])
     assert best(catalogue) == [("brief", 0), ("faint", 0)]
+    assert Ranker(catalogue).best("", X, 1)[0].time == 4.5
 
 
 def test_a_gist_is_half_the_moment_and_half_what_is_near():
-    first, _, far = ranking.gists([[1], [3], [99]], [X[None], Y[None], Z[None]])
+    moments = [moment(0, 2, frames=[X]), moment(2, 4, frames=[Y]), moment(98, 100, frames=[Z])]
+    first, _, far = vectors.gists([made.pictures for made in moments])
     np.testing.assert_allclose(first, [np.cos(np.pi / 8), np.sin(np.pi / 8), 0], atol=1e-6)
     np.testing.assert_allclose(far, Z)
 
@@ -65,16 +70,15 @@ def test_a_query_is_only_words(catalogue, query):
 
 
 def test_near_duplicates_from_one_shot_count_once_however_many(catalogue):
-    hovering = [moment(n, n + 1, frames=[X + 0.1 * (n != 7) * Y]) for n in range(400)]
-    enter(catalogue, Path("/hover"), [*hovering, moment(400, 401, frames=[X + 2 * Z])])
+    hovering = [moment(20 * n, 20 * n + 1, frames=[X + 0.1 * (n != 7) * Y]) for n in range(400)]
+    enter(catalogue, Path("/hover"), [*hovering, moment(8000, 8001, frames=[X + 2 * Z])])
     enter(catalogue, Path("/other"), [moment(0, 1, frames=[X + 0.3 * Y])])
-    assert best(catalogue) == [("hover", 7), ("other", 0), ("hover", 400)]
+    assert best(catalogue) == [("hover", 140), ("other", 0), ("hover", 8000)]
 
 
 def test_a_search_passes_over_what_a_run_changes_meanwhile(catalogue):
-    for name in "abc":
-        enter(catalogue, Path(f"/{name}"), [moment(0, 1, name)])
+    copies = [enter(catalogue, Path(f"/{name}"), [moment(0, 1, name)]) for name in "abc"]
     ranker = Ranker(catalogue)
-    catalogue.remove([Path("/c")])
+    catalogue.forget(copies[2:], [])
     enter(catalogue, Path("/d"), [moment(0, 1, "d")])
-    assert [hit.path.name for hit in ranker.best("d", X, 10)] == ["a", "b"]
+    assert [hit.footage.path.name for hit in ranker.best("d", X, 10)] == ["a", "b"]

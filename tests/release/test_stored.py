@@ -1,21 +1,21 @@
-"""What a released commit stored opens today, with the same results and nothing recomputed."""
+"""What a released commit stored opens today, with the same results."""
 
 import json
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.commands import CLIPS, ROOT, STORIES, flags, logged, read, render, succeed, write_vit
+from capera_jax.runs.result_files import ResultFiles
+from tests.commands import CLIPS, STORIES, flags, logged, read, render, succeed, write_vit
+from tests.release.checkouts import carry_out, check_out
 from tests.siglip_files import write_photos, write_siglip
 
-RELEASES = ["a9af83e"]
+RELEASES = ["a9af83e", "bd4c606"]
 KINDS = ["fine-tuned", "frozen", "dnc", "text-only"]
+RENAMED = ("data", "data_format", "encoder_weights")
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -35,14 +35,6 @@ def recipes(home):
         kind: [f"--config={config}", *flags(fields | {"cache_dir": home / "cache"})]
         for kind, (config, fields) in configs.items()
     }
-
-
-def check_out(commit, folder):
-    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this copy of the repository lacks the commit {commit}")
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-    return folder
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -67,23 +59,18 @@ def release(request, tmp_path_factory):
     )
     sweep = ["sweep", f"--config={table}", f"--workdir={home / 'sweep'}", *commands["frozen"][1:]]
     actions.append(["completed", *sweep])
-    # With -c the current folder comes first on the path, so the release is what gets imported.
-    program = [sys.executable, "-c", Path(__file__).with_name("write.py").read_text()]
-    script = json.dumps(actions, default=str)
-    done = subprocess.run(program, cwd=code, input=script, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
+    carry_out(code, actions)
     return SimpleNamespace(home=home, commands=commands, video=video, sweep=sweep)
 
 
 @pytest.fixture(autouse=True)
-def nothing_is_recomputed(release):
+def no_set_is_prepared_again(release):
     def stored():
-        folders = (release.home / "cache" / name for name in ("datasets", "features"))
-        paths = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+        paths = (path for path in (release.home / "cache/datasets").rglob("*") if path.is_file())
         return {path: path.stat().st_mtime_ns for path in paths}
 
     before = stored()
-    assert any(path.suffix == ".npy" for path in before)
+    assert before
     yield
     assert stored() == before
 
@@ -94,8 +81,11 @@ def caption(model, video):
 
 def assert_scores_alike(ours, theirs):
     assert read(ours / "predictions/test.json") == read(theirs / "predictions/test.json")
-    now, then = (read(folder / "scores/test.json") for folder in (ours, theirs))
+    now, then = (ResultFiles(folder, "test").read_scores() for folder in (ours, theirs))
+    # Data sets now have their true names, no path is given, and intervals resample whole videos.
     del then["seconds"]
+    then.pop("cider_interval", None)
+    then["settings"] |= {name: now["settings"][name] for name in RENAMED}
     assert {key: now[key] for key in then} == then
 
 

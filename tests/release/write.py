@@ -34,6 +34,7 @@ def completed(*arguments):
 
 
 if __name__ == "__main__":
-    actions = {"terminated": terminated, "completed": completed, "copied": shutil.copytree}
+    actions = {"terminated": terminated, "completed": completed}
+    actions |= {"copied": shutil.copytree, "moved": shutil.move}
     for action, *arguments in json.load(sys.stdin):
         actions[action](*arguments)

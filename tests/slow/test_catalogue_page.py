@@ -1,7 +1,5 @@
 """A catalogue's index.html in Chromium, opened from the disk."""
 
-from dataclasses import replace
-
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
@@ -22,12 +20,15 @@ def address(tmp_path_factory):
     home, track = tmp_path_factory.mktemp("page") / "made", northward(8)
     video = film(home / "card" / NAME, "red", "blue", seconds=20, format="webm", codec="libvpx")
     (home / "card/junk.mp4").write_text("not a video")
+    gone = film(home / "card/gone.mp4", "red")
     with filling(home / "out") as catalogue:
         shots = [moment(20 * n, 20 * n + 20, CAPTIONS[n], place=track[5 * n]) for n in range(2)]
         enter(catalogue, video, shots, track)
-        enter(catalogue, home / "card/gone.mp4", [moment(0, 9, text) for text in CAPTIONS[2:-2]])
+        said = [moment(n, n + 1, text) for n, text in enumerate(CAPTIONS[2:-2])]
+        enter(catalogue, gone, said)
         enter(catalogue, home / "card/junk.mp4", [moment(0, 9)])
         enter(catalogue, photograph(home / "card/p.jpg"), [moment(0, 0, place=(1, 2))])
+    gone.unlink()
     return (home.rename(home.with_name("moved")) / "out/index.html").as_uri()
 
 
@@ -66,7 +67,7 @@ def test_thumbnails_that_were_never_on_the_screen_are_printed(browser, tmp_path)
     pictures = [encoded(Image.new("RGB", (64, 36), (4 * n, 0, 0)), "webp") for n in range(60)]
     with filling(tmp_path) as catalogue:
         for number, picture in enumerate(pictures):
-            enter(catalogue, tmp_path / f"{number}.mp4", [replace(moment(0, 1), thumbnail=picture)])
+            enter(catalogue, tmp_path / f"{number}.mp4", [moment(0, 1, thumbnail=picture)])
     page = browser.new_page(offline=True)
     page.goto((tmp_path / "index.html").as_uri())
     page.wait_for_function("() => [...document.images].every(image => image.complete)")
@@ -106,6 +107,19 @@ def test_a_video_that_cannot_play_is_named_with_its_time(page, tile, name):
     page.click("#f4-1 a")
     page.wait_for_function("() => document.querySelector('dialog img').naturalWidth === 60")
     expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_offline_footage_is_shown_and_filtered_but_not_played(browser, tmp_path):
+    with filling(tmp_path / "out") as catalogue:
+        enter(catalogue, film(tmp_path / "here.mp4", "red"), [moment(0, 1, "A field.")])
+        enter(catalogue, tmp_path / "away.mp4", [moment(0, 1, "A lake.")])
+    page = browser.new_page(offline=True)
+    page.goto((tmp_path / "out/index.html").as_uri())
+    expect(page.get_by_text("1 file was offline")).to_be_visible()
+    page.fill("#filter", "offline")
+    assert shown(page) == ["A lake."]
+    page.click("#f1-1 img")
+    expect(page.locator("dialog")).to_be_hidden()
 
 
 def test_a_mark_on_the_track_leads_to_its_moment(page):

@@ -64,7 +64,7 @@ filter.parentElement.hidden = false;
 filter.addEventListener("input", applyFilter);
 dialog.addEventListener("close", () => stage.replaceChildren());
 document.addEventListener("click", (event) => {
-  const link = event.target.closest("ol a");
+  const link = event.target.closest("ol a[href]");
   if (link && !event.ctrlKey && !event.metaKey && !event.shiftKey) {
     event.preventDefault();
     show(link);

@@ -1,0 +1,101 @@
+"""Opens catalogue.sqlite, after checking that it is ours and whole."""
+
+import contextlib
+import errno
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from capera_jax import files
+from capera_jax.errors import CaperaError, InputError, refuse_if
+
+NAME = "catalogue.sqlite"
+FORMAT = 2
+APPLICATION = int.from_bytes(b"CERA")  # SQLite's header has a place for whose file it is.
+PATIENCE = 120.0  # Seconds that a search and a run wait for each other's transactions.
+
+
+def check_exists(folder: Path) -> None:
+    refuse_if(
+        not (folder / NAME).is_file(),
+        f"{folder} holds no catalogue. Make one with: capera index FOOTAGE --output={folder}",
+    )
+
+
+def schema() -> str:
+    """Returns the statements that make an empty catalogue of today's format."""
+    tables = Path(__file__).with_name("schema.sql").read_text()
+    return f"PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; {tables}"
+
+
+def create(path: Path) -> None:
+    """Writes an empty catalogue in one step, so that an empty file is always a damaged one."""
+    with contextlib.closing(connect(":memory:")) as database:
+        database.executescript(schema())
+        files.write_bytes(path, database.serialize())
+
+
+def connect(path: Path | str) -> sqlite3.Connection:
+    database = sqlite3.connect(path, PATIENCE, isolation_level=None)
+    database.execute("PRAGMA foreign_keys = ON")
+    return database
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[sqlite3.Connection]:
+    """Even a search opens it for writing if it may, since what a kill left must be rolled back."""
+    try:
+        with contextlib.closing(connect(path)) as database:
+            with transaction(database):  # No other run may be writing while it is measured.
+                _check(database, path)
+            yield database
+    except sqlite3.DatabaseError as error:
+        raise _explained(error, path) from error
+
+
+@contextlib.contextmanager
+def transaction(database: sqlite3.Connection) -> Iterator[None]:
+    """Makes a block's changes whole or not at all. Within another it is part of that one."""
+    if database.in_transaction:
+        yield
+    else:
+        database.execute("BEGIN")
+        with database:
+            yield
+
+
+def format_of(database: sqlite3.Connection) -> int:
+    return database.execute("PRAGMA user_version").fetchone()[0]
+
+
+def _check(database: sqlite3.Connection, path: Path) -> None:
+    query = (
+        "SELECT application_id, page_count * page_size "
+        "FROM pragma_application_id, pragma_page_count, pragma_page_size"
+    )
+    application, stated_size = database.execute(query).fetchone()
+    # SQLite takes an empty file for a new one, and fills a last page that is cut short with zeros.
+    if not 0 < stated_size <= path.stat().st_size:
+        raise _damaged(path)
+    refuse_if(application != APPLICATION, f"{path} is not a catalogue of ours. Use another folder.")
+    refuse_if(
+        format_of(database) > FORMAT, f"{path} was written by a newer capera_jax. Upgrade it."
+    )
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(
+        f"{path} is damaged, or is no catalogue. Restore it from a copy, or index the footage "
+        "into a new folder."
+    )
+
+
+def _explained(error: sqlite3.DatabaseError, path: Path) -> Exception:
+    kind = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The upper bits only refine it.
+    if kind == sqlite3.SQLITE_FULL:
+        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+    if kind in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return _damaged(path)
+    user_can_mend = kind in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+    return (InputError if user_can_mend else CaperaError)(f"Cannot use {path}: {error}.")

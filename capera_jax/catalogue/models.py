@@ -1,0 +1,122 @@
+"""The models of one `index` run. Each is loaded, and JAX imported, only when a file needs it."""
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from capera_jax.annotations.segments import Span
+from capera_jax.catalogue.recipe import PROMPT, Recipe
+from capera_jax.catalogue.records import Event, Method, Pictures
+from capera_jax.catalogue.store import Store
+from capera_jax.errors import refuse_if
+from capera_jax.media.video import Video, clip_times
+from capera_jax.report.page import encoded
+from capera_jax.report.strips import thumbnail
+from capera_jax.runs.config_files import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from capera_jax.catalogue.embedder import Embedder
+    from capera_jax.runs.captioner import Captioner
+
+FRAME_SECONDS = 3.0  # An event has a frame embedded for each part of at most this length.
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The flags that choose the models. None stands for what the catalogue last had."""
+
+    model: str | None
+    overrides: Mapping[str, str]
+    captions: bool
+    embedder: str | None
+
+
+class Models:
+    def __init__(
+        self, catalogue: Store, options: ModelOptions, before_loading: Callable[[], None]
+    ) -> None:
+        self._catalogue, self._options, self._before_loading = catalogue, options, before_loading
+        earlier = Recipe(**catalogue.setting("recipe", {}))
+        self._recipe = earlier.updated(options.model, options.overrides).without_prompt()
+        question = options.overrides.get(PROMPT, "")
+        described = Method("answers" if question else "captions", self._recipe.digest, question)
+        self.method = described if options.captions else Method("events")
+        self.seconds_loading = 0.0
+
+    def remember_recipe(self) -> None:
+        """Makes this run's captioner the one for later runs. Call it once that is known to work."""
+        if self._options.captions:
+            recipe, known = asdict(self._recipe), self._catalogue.setting("models", {})
+            with self._catalogue.transaction():
+                self._catalogue.remember("recipe", recipe)
+                self._catalogue.remember("models", known | {self._recipe.digest: recipe})
+
+    def find_events(self, path: Path) -> Iterator[Event]:
+        """Yields a file's events as a captioner that needs no training finds them."""
+        from capera_jax.events import shots
+        from capera_jax.settings import DecodeSettings
+
+        longest = DecodeSettings().longest_event
+        if self._options.captions:
+            longest = float(self._recipe.overrides.get("decode.longest_event", longest))
+        with Video(path) as video:
+            for start, end in shots.events(video, longest):
+                yield Event(round(start, 3), round(end, 3))
+
+    def describe(self, path: Path, spans: Sequence[Span] = ()) -> Iterator[Event]:
+        """Yields what the captioner says of these spans, or else of the events that it finds."""
+        for number, said in enumerate(self._captioner.stream(path, segments=spans or None)):
+            span = spans[number] if spans else (said.start, said.end)
+            yield Event(*span, said.caption, said.logprob)
+
+    def pictures(self, video: Video, span: Span) -> Pictures:
+        embedder, (start, end) = self._embedder, span
+        count = max(math.ceil((end - start) / FRAME_SECONDS), 1)
+        times, middle = clip_times(start, end, count), count // 2
+        frames = video.frames(times, embedder.size, embedder.resample)
+        first_half = list(itertools.islice(frames, middle + 1))
+        picture = encoded(thumbnail(video, times[middle]), "webp", quality=60)  # It is on the way.
+        embeddings = embedder.frames(itertools.chain(first_half, frames))
+        return Pictures(np.array(times), embeddings, picture)
+
+    @cached_property
+    def _embedder(self) -> "Embedder":
+        with self._loading():
+            from capera_jax.catalogue.embedder import Embedder
+
+            embedder = Embedder.of(self._catalogue, self._options.embedder)
+        embedder.record_in(self._catalogue)
+        return embedder
+
+    @cached_property
+    def _captioner(self) -> "Captioner":
+        model, remembered = self._recipe.model or DEFAULT_MODEL, self._recipe.overrides
+        with self._loading():
+            from capera_jax.runs.assembly import Assembly
+            from capera_jax.runs.captioner import Captioner
+
+            assembly = Assembly.open(model, self._options.overrides, "caption", remembered)
+            refuse_if(
+                assembly.family.parts.provenance.feature_width,
+                f"{model} was trained on supplied features, and cannot read video. Choose "
+                "another --model, or --nocaptions.",
+            )
+            captioner = Captioner(assembly, "best", auto="decode.window" not in remembered)
+        self.remember_recipe()
+        return captioner
+
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[None]:
+        began = time.monotonic()
+        if not self.seconds_loading:
+            self._before_loading()
+        yield
+        self.seconds_loading += time.monotonic() - began

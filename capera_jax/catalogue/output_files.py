@@ -1,0 +1,94 @@
+"""Puts outputs in a catalogue's folder, and never replaces or removes a file that was edited."""
+
+import contextlib
+import hashlib
+import itertools
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from capera_jax import files
+from capera_jax.catalogue.store import Store
+
+IN_MEMORY = 1 << 20  # Bytes. A longer draft waits in a temporary file.
+
+
+class _Draft(NamedTuple):
+    content: IO[bytes]
+    digest: str
+
+
+class Kept(NamedTuple):
+    """A file that a person has edited or put there, and where ours went instead, if anywhere."""
+
+    name: str
+    ours: str | None
+
+
+def publish(catalogue: Store, folder: Path, texts: Mapping[str, Iterable[str]]) -> list[Kept]:
+    """Writes each text under its name, and removes our other files. Returns what was not ours."""
+    recorded, kept = catalogue.outputs(), []
+
+    def is_ours(name: str, digest: str | None = None) -> bool:
+        found = _digest_of(folder / name)
+        return found is None or found == digest or (name, found) in recorded
+
+    with contextlib.ExitStack() as stack:
+        drafts = {}
+        for name, text in texts.items():
+            spool = stack.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)))
+            draft = _draft(text, spool)
+            free = next(other for other in _alternatives(name) if is_ours(other, draft.digest))
+            drafts[free] = draft
+            if free != name:
+                kept.append(Kept(name, free))
+        for name in sorted({name for name, _ in recorded} - drafts.keys() - texts.keys()):
+            if is_ours(name):
+                _remove(folder, name)
+            else:
+                kept.append(Kept(name, None))
+        written = {(name, draft.digest) for name, draft in drafts.items()}
+        catalogue.set_outputs(recorded | written)  # After a kill, a file is ours in either state.
+        for name, draft in drafts.items():
+            # A person may have saved it while the other drafts were made.
+            if _digest_of(folder / name) != draft.digest and is_ours(name):
+                with files.replacing(folder / name) as file:
+                    shutil.copyfileobj(draft.content, file)
+    # An edit may be undone, and then the file is ours again.
+    edited = {name for name, _ in kept}
+    catalogue.set_outputs(written | {(name, digest) for name, digest in recorded if name in edited})
+    return kept
+
+
+def _draft(text: Iterable[str], content: IO[bytes]) -> _Draft:
+    digest = hashlib.sha256()
+    for piece in map(str.encode, text):
+        digest.update(piece)
+        content.write(piece)
+    content.seek(0)
+    return _Draft(content, digest.hexdigest()[:16])
+
+
+def _digest_of(path: Path) -> str | None:
+    """Returns None where there is nothing. A link or a folder gets a digest that is never ours."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        return ""
+    return files.file_digest(path) if path.exists() else None
+
+
+def _alternatives(name: str) -> Iterable[str]:
+    """Yields captions.csv, captions.new.csv, captions.new2.csv and so on."""
+    yield name
+    stem, _, suffix = name.rpartition(".")
+    for number in itertools.chain([""], itertools.count(2)):
+        yield f"{stem}.new{number}.{suffix}"
+
+
+def _remove(folder: Path, name: str) -> None:
+    """Removes a file, and the folders above it as far as they are then empty."""
+    (folder / name).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        for parent in Path(name).parents[:-1]:
+            (folder / parent).rmdir()
