@@ -11,7 +11,9 @@ from jaxtyping import Float
 from capera_jax.annotations.segments import Span
 from capera_jax.events import changes
 from capera_jax.events.changes import Samples
+from capera_jax.events.packet_sizes import may_hold_cut
 from capera_jax.media.arrays import ArrayVideo
+from capera_jax.media.key_frames import KeyFrame
 from capera_jax.media.video import Frame, Video, clip_times
 
 Look = Float[np.ndarray, " width"]
@@ -23,7 +25,9 @@ COLOURS = LEVELS**3
 LAYOUT_WEIGHT = 3.0  # With it, two unrelated scenes differ about as much in layout as in colours.
 # A cut is at least this distance, and so many times the usual one among its neighbours.
 LEAST_JUMP, LEAST_RATIO, NEIGHBOURS = 0.25, 3.0, 5
-# No cut lies between frames that are under this distance, and at most so many seconds, apart.
+SHORTEST_SHOT = 2 / RATE  # Seconds. A single thumbnail that stands out is taken for a flash.
+# Only a stretch between key frames under this distance, and at most so many seconds, apart may go
+# undecoded.
 CALM, LONGEST_CALM = 0.2, 2.1
 
 
@@ -34,19 +38,30 @@ def events(video: Video | ArrayVideo, longest: float) -> Iterator[Span]:
 
 
 def _looks(video: Video | ArrayVideo, times: list[float]) -> Iterator[Look]:
-    """Between two key frames that are near and alike, nothing is decoded: the two are blended."""
-    frames = video.key_frames(SIZE, RESAMPLE) if isinstance(video, Video) else ()
-    keys, done = ((time, look(frame)) for time, frame in frames), 0
-    for (start, first), (end, last) in itertools.pairwise(keys):
-        between = times[done : bisect.bisect_left(times, end)]
+    """Yields a look for each time. A steady stretch is not decoded: its key frames are blended."""
+    keys = video.key_frames(SIZE, RESAMPLE) if isinstance(video, Video) else ()
+    done = 0
+    for (opening, first), (closing, last) in itertools.pairwise((k, look(k.pixels)) for k in keys):
+        between = times[done : bisect.bisect_left(times, closing.time)]
         done += len(between)
-        shares = [(time - start) / (end - start) for time in between]
+        shares = [(time - opening.time) / (closing.time - opening.time) for time in between]
         spanned = min(shares, default=0) >= 0  # A trimmed video begins before its first key frame.
-        if spanned and end - start <= LONGEST_CALM and _distance(first, last) < CALM:
+        if spanned and _distance(first, last) < CALM and not _may_hide_shot(opening, closing):
             yield from (first + share * (last - first) for share in shares)
         else:
             yield from map(look, video.frames(between, SIZE, RESAMPLE))
     yield from map(look, video.frames(times[done:], SIZE, RESAMPLE))
+
+
+def _may_hide_shot(opening: KeyFrame, closing: KeyFrame) -> bool:
+    """Returns whether a whole shot may lie between two key frames that look alike."""
+    seconds, sizes = closing.time - opening.time, closing.sizes_before
+    if seconds > LONGEST_CALM:
+        return True
+    unseen_seconds = seconds * len(sizes) / (len(sizes) + 1)
+    if round(unseen_seconds, 3) <= SHORTEST_SHOT:
+        return False
+    return may_hold_cut(sizes, min(opening.packet_size, closing.packet_size))
 
 
 def _distance(first: Look, last: Look) -> float:

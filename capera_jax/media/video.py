@@ -16,7 +16,7 @@ from PIL import Image
 from capera_jax.errors import MediaError, printable
 from capera_jax.media.containers import Unreadable, check_whole
 from capera_jax.media.frame_folders import FrameFolder
-from capera_jax.media.key_frames import key_frames
+from capera_jax.media.key_frames import KeyFrame, key_frames
 from capera_jax.media.playback import Playback
 from capera_jax.media.slides import Slides
 
@@ -89,8 +89,8 @@ class Video:
                     shown, pixels = frame, resized(frame)
             yield pixels.copy()
 
-    def key_frames(self, size: int, resample: str) -> Iterator[tuple[float, Frame]]:
-        """The frames that are stored whole, with their times, for as long as they can be read.
+    def key_frames(self, size: int, resample: str) -> Iterator[KeyFrame]:
+        """Yields the frames that are stored whole, for as long as they can be read.
 
         They have a decoder of their own, so `frames` keeps its place. Damage is for it to report.
         """
@@ -99,8 +99,7 @@ class Video:
             return
         resized = self._resizer(size, resample)
         with contextlib.suppress(*_FAILURES), _open(self._media) as file:
-            for time, frame in key_frames(file, origin):
-                yield time, resized(frame)
+            yield from key_frames(file, origin, resized)
 
     def _resizer(self, size: int, resample: str) -> Callable[[Image.Image | av.VideoFrame], Frame]:
         scaler, how = VideoReformatter(), Interpolation[resample.upper()] | _EXACT_COLOURS

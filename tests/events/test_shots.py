@@ -51,7 +51,7 @@ def starts_and_reads(monkeypatch, frames, **encoding):
 
 
 def test_only_the_stretch_between_unlike_key_frames_is_decoded(monkeypatch):
-    frames = np.concatenate([pan(GREEN, 5.4, speed=1), pan(BROWN, 4.4, 1, speed=1)])
+    frames = np.concatenate([pan(GREEN, 5.4, speed=0), pan(BROWN, 4.4, 1, speed=0)])
     starts, asked = starts_and_reads(monkeypatch, frames)
     assert starts == pytest.approx([0, 5.4])
     assert asked == pytest.approx([4.9, 5.1, 5.3, 5.5, 5.7, 5.9, 9.7])  # Keys are 1.2 s apart.

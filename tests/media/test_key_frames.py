@@ -12,7 +12,7 @@ GRADUAL = {"x264-params": "bframes=0:scenecut=0:intra-refresh=1"}
 def keys(media):
     """Each one's number, which its pixels say and its time must agree with."""
     with Video(media) as video:
-        found = [(time, number_of(frame)) for time, frame in video.key_frames(40, "bilinear")]
+        found = [(key.time, number_of(key.pixels)) for key in video.key_frames(40, "bilinear")]
         shown = video.frames([time for time, _ in found], 40, "bilinear")
         assert [number for _, number in found] == list(map(number_of, shown))
     return [number for _, number in found]
