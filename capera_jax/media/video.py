@@ -16,6 +16,7 @@ from PIL import Image
 from capera_jax.errors import MediaError, printable
 from capera_jax.media.containers import Unreadable, check_whole
 from capera_jax.media.frame_folders import FrameFolder
+from capera_jax.media.hdr import is_hdr, to_sdr
 from capera_jax.media.key_frames import KeyFrame, key_frames
 from capera_jax.media.playback import Playback
 from capera_jax.media.slides import Slides
@@ -107,8 +108,10 @@ class Video:
         def resized(frame: Image.Image | av.VideoFrame) -> Frame:
             if isinstance(frame, Image.Image):
                 return resize(frame, size, resample)
-            rgb = scaler.reformat(frame, size, size, "rgb24", interpolation=how, threads=1)
-            return self._orientation.upright(rgb.to_ndarray())
+            layout = "rgb48le" if is_hdr(frame) else "rgb24"
+            rgb = scaler.reformat(frame, size, size, layout, interpolation=how, threads=1)
+            pixels = to_sdr(rgb.to_ndarray(), frame) if is_hdr(frame) else rgb.to_ndarray()
+            return self._orientation.upright(pixels)
 
         return resized
 

@@ -1,0 +1,56 @@
+"""Tone-maps HDR video, as phones and drones record it, to the SDR that the models have learnt from.
+
+The transfer functions are those of ITU-R BT.2100. FFmpeg's scaler can do this too, but takes
+seconds to build its tables for each video.
+"""
+
+import av
+import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorTrc
+from jaxtyping import Float, UInt8, UInt16
+
+Light = Float[np.ndarray, "height width 3"]
+
+WHITE_NITS = 203  # The level of diffuse white in HDR, which becomes that of white in SDR.
+KNEE = 0.6  # Light above this share of white is compressed, so that highlights keep their detail.
+SDR_GAMMA = 2.4
+_BT2020_LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
+_BT2020_TO_BT709 = np.array(
+    [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
+)
+
+
+def is_hdr(frame: av.VideoFrame) -> bool:
+    return frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+
+
+def to_sdr(
+    pixels: UInt16[np.ndarray, "height width 3"], source: av.VideoFrame
+) -> UInt8[np.ndarray, "height width 3"]:
+    """Converts RGB of 16 bits that has the transfer function and the primaries of `source`."""
+    signal = pixels.astype(np.float32) / 65535
+    nits = _pq_nits(signal) if source.color_trc == ColorTrc.SMPTE2084 else _hlg_nits(signal)
+    light = nits / WHITE_NITS
+    if source.color_primaries != ColorPrimaries.BT709:
+        light = (light @ _BT2020_TO_BT709.T).clip(min=0)
+    return (255 * _compress_highlights(light) ** (1 / SDR_GAMMA)).round().astype(np.uint8)
+
+
+def _pq_nits(signal: Light) -> Light:
+    root = signal ** (1 / 78.84375)
+    linear = (root - 0.8359375).clip(min=0) / (18.8515625 - 18.6875 * root)
+    return 10_000 * linear ** (1 / 0.1593017578125)
+
+
+def _hlg_nits(signal: Light) -> Light:
+    """Returns the light of the reference display, whose peak is 1,000 nits."""
+    bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
+    scene = np.where(signal <= 0.5, signal**2 / 3, bright)
+    return 1000 * scene * (scene @ _BT2020_LUMINANCE)[..., None] ** 0.2
+
+
+def _compress_highlights(light: Light) -> Light:
+    """Brings all light below 1. A pixel's channels are scaled alike, which keeps its hue."""
+    peak = np.maximum(light.max(axis=-1, keepdims=True), KNEE)
+    compressed = KNEE + (1 - KNEE) * (peak - KNEE) / (peak + 1 - 2 * KNEE)
+    return light * compressed / peak
