@@ -15,7 +15,7 @@ import pyarrow as pa
 from jaxtyping import Int
 
 from capera_jax import files
-from capera_jax.annotations import published
+from capera_jax.annotations import metadata, published
 from capera_jax.annotations.records import SPLITS, Event, Example
 from capera_jax.data.checking import is_misread
 from capera_jax.data.index import (
@@ -32,7 +32,7 @@ from capera_jax.data.index import (
 from capera_jax.data.lazy import Lazy
 from capera_jax.data.sources.activitynet import list_activitynet
 from capera_jax.data.sources.capera import list_capera
-from capera_jax.data.sources.folder import folder_root, folder_state, list_folder
+from capera_jax.data.sources.folder import folder_state, list_folder
 from capera_jax.data.sources.listing import Annotations, Entry, Listing, Missing, References, Unseen
 from capera_jax.data.sources.published import list_published, published_state
 from capera_jax.data.sources.synthetic import list_synthetic
@@ -276,7 +276,7 @@ def _prepare(spec: DataSpec, cache_dir: Path, key: str) -> Dataset:
 
     is_leaders_key = bool(key)
     if spec.name == "folder":  # It may be of any size, so it is listed only when it has changed.
-        root = published.root(spec.path) if spec.published else folder_root(spec.path)
+        root = published.root(spec.path) if spec.published else metadata.root(spec.path)
         references: References = {}
         key = key or _folder_key(spec, root, listing, derived)
     else:

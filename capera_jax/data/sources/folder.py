@@ -33,13 +33,9 @@ _JUDGED_FILES = 50
 _SLACK_SECONDS = 2.0  # A clip that is cut at key frames is a little longer than was asked for.
 
 
-def folder_root(source: Path) -> Path:
-    return metadata.root(source)
-
-
 def list_folder(source: Path, fps: float, settle: bool) -> Listing:
     """`fps` is the rate of any clip that is a folder of frames. For `settle`, see `dealing`."""
-    root, videos = folder_root(source), read_annotations(source, metadata)
+    root, videos = metadata.root(source), read_annotations(source, metadata)
     if settle:
         videos = CaptionSet.of_metadata(videos, source).settled()
         _refuse_unused_times(source, videos)
@@ -64,7 +60,7 @@ def _refuse_unused_times(source: Path, videos: Annotations) -> None:
     event lies within the file. The files' durations tell which.
     """
     spans = ((name, video.unused_span) for name, video in videos.items() if video.unused_span)
-    root, example = folder_root(source), ""
+    root, example = metadata.root(source), ""
     for name, (start, end) in itertools.islice(spans, _JUDGED_FILES):
         path = root / metadata.spelled_on_disk(root, name)
         with contextlib.suppress(MediaError), Video(path) as video:
@@ -93,7 +89,7 @@ def _holds_features(source: Path, names: list[str]) -> bool:
 
 def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived) -> str:
     """Changes when the listing would. It asks for the listing only if the metadata is new."""
-    root = folder_root(source)
+    root = metadata.root(source)
     digests = [
         (folder, path.name, content_digest(path))
         for folder, path in metadata.metadata_files(source).items()
