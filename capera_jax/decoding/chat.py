@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
-from capera_jax.decoding.search import Search, beam_search, sample
+from capera_jax.decoding.search import Search, beam_search
 from capera_jax.errors import refuse_if
 from capera_jax.models.array_types import FROZEN, Variables
 from capera_jax.models.llama import Llama
 from capera_jax.models.llama_decoders import ChatDecoder
+from capera_jax.models.precision import cpu_multiplies_bfloat16
 from capera_jax.sharding import round_up
 from capera_jax.text.chat import ChatTemplate, Conversation
 from capera_jax.text.vocabulary import read_tokenizer
@@ -26,12 +26,14 @@ TEMPLATE = Kind("chat template", ("chat_template.jinja",), (".jinja",))
 STEP = 16  # Lengths are multiples of this, since each one costs a compilation.
 
 _greedy = jax.jit(beam_search, static_argnums=(0, 1))
-_sample = jax.jit(sample, static_argnums=(0, 1))
 
 
 class Chat:
-    def __init__(self, source: str, dtype: Any = jnp.bfloat16) -> None:
-        """`source` is a hub id or a folder."""
+    def __init__(self, source: str, dtype: Any = None) -> None:
+        """`source` is a hub id or a folder. `dtype` defaults to the device's faster one."""
+        if dtype is None:
+            has_bfloat16 = jax.default_backend() != "cpu" or cpu_multiplies_bfloat16()
+            dtype = jnp.bfloat16 if has_bfloat16 else jnp.float32
         self.source = source
         self.llama = Llama(read_sizes(read_config(source), source), dtype=dtype)
         self.tokenizer = read_tokenizer(locate(beside(source), TOKENIZER))
@@ -56,15 +58,6 @@ class Chat:
         model, search, prompts = self._prepare(conversations, length)
         found = _greedy(model, search, self._variables, prompts)
         return [self._line(tokens) for [tokens] in found.tokens.tolist()]
-
-    def sample(
-        self, conversations: Sequence[Conversation], length: int, count: int, temperature: float
-    ) -> list[list[str]]:
-        """Random replies to each, which do not depend on the other conversations."""
-        model, search, prompts = self._prepare(conversations, length)
-        search = replace(search, samples=count, temperature=temperature)
-        found = _sample(model, search, self._variables, prompts)
-        return [[*map(self._line, replies)] for replies in found.tokens.tolist()]
 
     def _prepare(
         self, conversations: Sequence[Conversation], length: int

@@ -1,113 +1,119 @@
-"""The `augment` command: from each clip's first caption, four more."""
+"""The `augment` command, which adds up to four rewordings of each clip's first caption."""
 
 import json
-import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import jax.numpy as jnp
 from tqdm import tqdm
 
 from capera_jax import files
 from capera_jax.annotations.readers import read_captioned
-from capera_jax.annotations.records import Annotations
+from capera_jax.annotations.records import Event
 from capera_jax.decoding.chat import Chat
 from capera_jax.derived import Derived
 from capera_jax.errors import refuse_if, some
-from capera_jax.features.sentences import embed
-from capera_jax.runs.rewording import (
-    KEPT,
-    KINDS,
-    Candidate,
-    most_different,
-    propose,
-    without_repeats,
-)
-from capera_jax.weights.backbones import BackboneSpec, stated_sizes
+from capera_jax.runs import rewording
+from capera_jax.runs.rewording import Candidate
 from capera_jax.weights.tensors import checkpoint_digest
 
 WRITER = "HuggingFaceTB/SmolLM2-360M-Instruct"
-# SigLIP's text tower judges the meaning, since it attends to what a picture would show.
-JUDGE, LEAST_COSINE = "google/siglip-base-patch16-224", 0.9
 MOST_WORDS = 100
 CAPTIONS_AT_ONCE = 25
-FATES = ("made", "distinct", "faithful", "kept")
-log = logging.getLogger(__name__)
+STAGES = ("made", "faithful", "distinct", "added")
 
 
 @dataclass
-class Survivors:
-    """How many candidates of each kind got how far."""
+class Summary:
+    """What `augment` added, and how many candidates of each kind passed each stage."""
 
-    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
-
-    def note(self, fate: str, candidates: Sequence[Candidate]) -> None:
-        self.counts.update((candidate.kind, fate) for candidate in candidates)
+    languages: Sequence[str]  # Those that the model can make a round trip through.
+    candidates: Counter[tuple[str, str]] = field(default_factory=Counter)  # By kind and stage.
+    rows: Counter[int] = field(default_factory=Counter)  # By the number of captions added.
 
     def __str__(self) -> str:
-        rows = [("", *FATES), *((kind, *(self.counts[kind, f] for f in FATES)) for kind in KINDS)]
-        return "\n".join(f"{name:<12}" + "".join(f"{n:>10}" for n in rest) for name, *rest in rows)
+        kinds = (rewording.PARAPHRASE, rewording.SYNONYMS, *self.languages)
+        table = [("", *STAGES)]
+        table += [(kind, *(f"{self.candidates[kind, s]:,}" for s in STAGES)) for kind in kinds]
+        lines = [f"{name:<12}" + "".join(f"{cell:>10}" for cell in cells) for name, *cells in table]
+        if skipped := [name for name in rewording.TRANSLATIONS if name not in self.languages]:
+            lines.append(f"Skipped {', '.join(skipped)}: the model's round trips change facts.")
+        total = sum(added * rows for added, rows in self.rows.items())
+        shares = ", ".join(
+            f"{rows:,} got {added or 'none'}" for added, rows in sorted(self.rows.items())[::-1]
+        )
+        lines.append(
+            f"Captions added: {total:,}. Clips or events: {self.rows.total():,} ({shares})."
+        )
+        return "\n".join(lines)
 
 
-def augment(references: Path, output: Path, model: str, cache_dir: Path) -> Survivors:
-    """Writes a metadata file. Replies are cached, so a run that was interrupted goes on."""
+def augment(references: Path, output: Path, model: str, cache_dir: Path) -> Summary:
+    """Writes a metadata file with the captions of `references`, and the new ones after them."""
     videos = read_captioned(references)
-    firsts = {event.captions[0]: name for name, video in videos.items() for event in video.events}
-    too_long = [name for caption, name in firsts.items() if len(caption.split()) > MOST_WORDS]
+    events = [(name, event) for name, video in videos.items() for event in video.events]
+    too_long = [name for name, event in events if len(event.captions[0].split()) > MOST_WORDS]
     refuse_if(too_long, f"The captions of {some(too_long)} have more than {MOST_WORDS} words.")
 
-    with files.replacing(output) as file:  # First, so that a wrong path shows at once.
-        judge = BackboneSpec("siglip", JUDGE, 1, stated_sizes("siglip", JUDGE))
-        proposed = dict(_proposals(Chat(model), list(firsts), Derived.within(cache_dir)))
-        texts = [*proposed, *(c.text for candidates in proposed.values() for c in candidates)]
-        meanings = embed(texts, judge, jnp.float32, cache_dir)
-
-        survivors, captions = Survivors(), {}
-        for original, made in proposed.items():
-            distinct, meant = without_repeats(original, made), meanings[original]
-            faithful = [c for c in distinct if (meanings[c.text] * meant).sum() >= LEAST_COSINE]
-            kept = most_different(original, faithful)
-            for fate, candidates in zip(FATES, (made, distinct, faithful, kept), strict=True):
-                survivors.note(fate, candidates)
-            captions[original] = [original, *(candidate.text for candidate in kept)]
-        for row in _rows(videos, captions):
-            file.write(f"{json.dumps(row, ensure_ascii=False)}\n".encode())
-
-    if short := [firsts[first] for first, found in captions.items() if len(found) <= KEPT]:
-        log.warning(f"Too few candidates were faithful for five captions of {some(short)}.")
-    return survivors
+    with files.replacing(output) as file:  # It is opened first, so that a wrong path shows at once.
+        firsts = list(dict.fromkeys(event.captions[0] for _, event in events))
+        languages, proposed = _proposals(Chat(model), firsts, Derived.within(cache_dir))
+        summary = Summary(languages)
+        for name, event in events:
+            added = _choose(event.captions, proposed[event.captions[0]], summary)
+            file.write(_line(name, videos[name].split, event, added).encode())
+    return summary
 
 
 def _proposals(
     chat: Chat, captions: Sequence[str], derived: Derived
-) -> Iterator[tuple[str, list[Candidate]]]:
-    """Captions of like length go together, since a batch takes as long as its longest reply."""
-    ordered, weights = (
-        sorted(captions, key=lambda c: len(c.split())),
-        checkpoint_digest(chat.source),
-    )
+) -> tuple[list[str], dict[str, list[Candidate]]]:
+    """Returns the languages used, and each caption's candidates.
+
+    Replies are cached, so a run that was interrupted goes on where it stopped.
+    """
+    weights = checkpoint_digest(chat.source)
+    # Captions of like length go together, since a batch takes as long as its longest reply.
+    ordered = sorted(captions, key=lambda caption: len(caption.split()))
+    proposed = {}
     with tqdm(desc="rewording", total=len(ordered), unit="caption") as bar:
+        # The default model fails the trial in every language, which takes minutes on a CPU.
+        trial = partial(rewording.usable_languages, chat)
+        languages = [] if chat.source == WRITER else derived.value("languages", trial, weights)
         for start in range(0, len(ordered), CAPTIONS_AT_ONCE):
             batch = ordered[start : start + CAPTIONS_AT_ONCE]
-            stored = derived.value("reworded", partial(propose, chat, batch), weights, batch)
+            propose = partial(rewording.propose, chat, batch, languages)
+            stored = derived.value("reworded", propose, weights, batch, languages)
             for caption, candidates in zip(batch, stored, strict=True):
-                yield caption, [Candidate(*pair) for pair in candidates]
+                proposed[caption] = [Candidate(*pair) for pair in candidates]
             bar.update(len(batch))
+    return languages, proposed
 
 
-def _rows(videos: Annotations, captions: dict[str, list[str]]) -> Iterator[dict[str, Any]]:
-    for name, video in videos.items():
-        for event in video.events:
-            row = {
-                "file_name": name,
-                "split": video.split,
-                "start": event.start if event.start or event.end < math.inf else None,
-                "end": event.end if event.end < math.inf else None,
-                "captions": captions[event.captions[0]],
-            }
-            yield {key: value for key, value in row.items() if value is not None}
+def _choose(existing: Sequence[str], proposed: Sequence[Candidate], summary: Summary) -> list[str]:
+    """Returns the captions to add to one clip or event, and counts them in the summary."""
+    original = existing[0]
+    made = [*proposed, rewording.by_synonyms(original, proposed)]
+    faithful = rewording.faithful(original, made)
+    distinct = rewording.without_repeats(existing, faithful)
+    added = rewording.most_different(original, distinct)
+    for stage, candidates in zip(STAGES, (made, faithful, distinct, added), strict=True):
+        summary.candidates.update((candidate.kind, stage) for candidate in candidates)
+    summary.rows[len(added)] += 1
+    return [candidate.text for candidate in added]
+
+
+def _line(name: str, split: str | None, event: Event, added: Sequence[str]) -> str:
+    """Returns the event as a line of `metadata.jsonl`."""
+    row = {
+        "file_name": name,
+        "split": split,
+        "start": event.start if event.start or event.end < math.inf else None,
+        "end": event.end if event.end < math.inf else None,
+        "captions": [*event.captions, *added],
+    }
+    given = {key: value for key, value in row.items() if value is not None}
+    return json.dumps(given, ensure_ascii=False) + "\n"

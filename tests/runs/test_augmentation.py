@@ -1,4 +1,4 @@
-"""`augment`: the paper's choice of captions, and the command on tiny models."""
+"""`augment`: which captions are added, and the command on tiny models."""
 
 import json
 
@@ -9,7 +9,7 @@ from capera_jax import InputError
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Event
 from capera_jax.decoding.chat import Chat
-from capera_jax.runs import augmentation
+from capera_jax.runs import rewording
 from capera_jax.runs.rewording import Candidate, most_different, without_repeats
 from capera_jax.text.chat import ChatTemplate
 from tests.commands import refused, succeed
@@ -26,14 +26,20 @@ def candidates(*texts):
 @pytest.fixture
 def command(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(augmentation, "JUDGE", str(write_siglip(tmp_path / "siglip")))
     files = [f"--references={tmp_path / 'in.csv'}", f"--output={tmp_path / 'metadata.jsonl'}"]
     return ["augment", f"--model={write_llama(tmp_path / 'llama')}", *files]
 
 
-def test_repeats_of_the_original_or_of_each_other_are_dropped():
-    made = candidates("a red car crosses a flooded road", "A car.", "", "...", "a CAR", "A van.")
-    assert without_repeats(ORIGINAL, made) == candidates("A car.", "A van.")
+def test_repeats_are_dropped_whatever_their_case_punctuation_and_articles():
+    made = candidates("the red car crosses flooded road", "A car.", "", "...", "CAR", "A van.")
+    assert without_repeats([ORIGINAL], made) == candidates("A car.", "A van.")
+
+
+def test_can_be_seen_may_follow_a_noun_phrase_but_not_a_sentence():
+    made = candidates("There is a man on a horse.", "A man on a horse can be seen.")
+    assert rewording.faithful("man on a horse", made) == made
+    made = candidates("There is a man riding a horse.", "A man rides a horse can be seen.")
+    assert rewording.faithful("man rides a horse", made) == made[:1]
 
 
 def test_the_four_that_share_least_with_all_the_others_are_kept():
@@ -45,43 +51,67 @@ def test_the_four_that_share_least_with_all_the_others_are_kept():
     assert sorted(kept) == sorted(candidates(*apart))
 
 
-def test_drifted_captions_go_before_the_choice_and_the_file_reads_back(
-    command, tmp_path, monkeypatch
-):
-    faithful = ["one", "two é", "three", "four"]
-    made = [Candidate("French", "nonsense"), Candidate("German", "Red!"), *candidates(*faithful)]
-    monkeypatch.setattr(augmentation, "propose", lambda chat, batch: [made] * len(batch))
-    angles = {"red": 0, "blue": 2, "nonsense": 0.5}
-    monkeypatch.setattr(
-        augmentation,
-        "embed",
-        lambda texts, *_: {t: np.cos(angles.get(t, 0.4) - np.array([0, np.pi / 2])) for t in texts},
-    )
-    rows = ["file_name,split,start,end,caption", "a b.mp4,val,,,red", "a b.mp4,val,,,second"]
-    (tmp_path / "in.csv").write_text("\n".join([*rows, "c.mp4,train,1,2.5,blue"]))
-    result = succeed(*command)
+def test_only_true_captions_are_added_and_none_of_the_users_is_lost(command, tmp_path, monkeypatch):
+    true = ["There is a red car crossing a flooded road.", "A red car is crossing a flooded road."]
+    false = ["A blue car crosses a flooded road.", "Two red cars cross a flooded road."]
+    written = "A red car can be seen crossing a flooded road."
+    made = [Candidate("French", "A red car crosses a road."), *candidates(*false, *true, written)]
+    monkeypatch.setattr(rewording, "usable_languages", lambda chat: ["French"])
+    monkeypatch.setattr(rewording, "propose", lambda chat, batch, _: [made] * len(batch))
+    rows = ["file_name,split,start,end,caption", f"a b.mp4,val,,,{ORIGINAL}"]
+    rows += [f"a b.mp4,val,,,{written}", "c.mp4,train,1,2.5,a large café", "d.mp4,test,,,fog"]
+    (tmp_path / "in.csv").write_text("\n".join(rows), "utf-8")
+    *table, skipped, total = succeed(*command).out.splitlines()
+
     videos = read_annotations(tmp_path / "metadata.jsonl")
     [whole] = videos["a b.mp4"].events
-    assert (whole.captions[0], sorted(whole.captions[1:])) == ("red", sorted(faithful))
-    assert (videos["a b.mp4"].split, videos["c.mp4"].events) == ("val", (Event(1, 2.5, ("blue",)),))
-    table = {name: counts for name, *counts in map(str.split, result.out.splitlines()[1:])}
-    assert (table["French"], table["German"]) == (["2", "2", "0", "0"], ["2", "1", "0", "0"])
-    assert table["paraphrase"] == ["8", "8", "4", "4"]
-    assert "five captions of c.mp4" in result.err
+    assert (whole.captions[:2], sorted(whole.captions[2:])) == ((ORIGINAL, written), sorted(true))
+    assert videos["a b.mp4"].split == "val"
+    assert videos["c.mp4"].events == (Event(1, 2.5, ("a large café", "a big café")),)
+    assert videos["d.mp4"].events[0].captions == ("fog",)
+    assert [line.split() for line in table[1:]] == [
+        ["paraphrase", "15", "3", "2", "2"],
+        ["synonyms", "3", "3", "1", "1"],
+        ["French", "3", "0", "0", "0"],
+    ]
+    assert skipped.startswith("Skipped Arabic, Turkish, Russian, German")
+    assert total == "Captions added: 3. Clips or events: 3 (1 got 2, 1 got 1, 1 got none)."
 
 
-def test_a_model_makes_sixteen_candidates_and_is_not_run_for_them_again(
+class KnowsGerman:
+    """A stand-in for a chat model. Its German is English backwards, and it knows nothing else."""
+
+    tokenizer = byte_tokenizer()
+
+    def reply(self, conversations, length):
+        known = rewording.TRANSLATIONS["German"]
+        return [
+            turns[-1].partition("\n")[2][::-1] if known in "".join(turns) else "A dog."
+            for turns in conversations
+        ]
+
+
+def test_round_trips_are_made_only_in_languages_that_the_model_knows():
+    languages = rewording.usable_languages(KnowsGerman())
+    assert languages == ["German"]
+    [made] = rewording.propose(KnowsGerman(), [ORIGINAL], languages)
+    assert [c for c in made if c.kind != "paraphrase"] == [Candidate("German", ORIGINAL)]
+
+
+def test_a_model_that_writes_nonsense_adds_nothing_and_is_not_run_again(
     command, tmp_path, monkeypatch
 ):
+    config = tmp_path / "llama" / "config.json"  # Its tokens are bytes, so its prompts are long.
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 999}))
     (tmp_path / "in.csv").write_text("file_name,caption\na.mp4,red\nb.mp4,green")
     first = succeed(*command)
-    assert [int(line.split()[1]) for line in first.out.splitlines()[1:]] == [2] * 8 + [16]
+    assert first.out.splitlines()[1].split() == ["paraphrase", "8", "0", "0", "0"]
     output = tmp_path / "metadata.jsonl"
     written = output.read_text()
-    assert [json.loads(line)["captions"][0] for line in written.splitlines()] == ["red", "green"]
+    assert [json.loads(line)["captions"] for line in written.splitlines()] == [["red"], ["green"]]
     assert "exists" in refused(*command)
     output.unlink()
-    monkeypatch.setattr(augmentation, "propose", lambda *_: pytest.fail("asked again"))
+    monkeypatch.setattr(Chat, "reply", lambda *_: pytest.fail("asked again"))
     assert (succeed(*command).out, output.read_text()) == (first.out, written)
 
 
@@ -89,7 +119,8 @@ def test_a_long_caption_or_another_kind_of_model_is_refused(command, tmp_path):
     (tmp_path / "in.csv").write_text("file_name,caption\na.mp4," + "red " * 101)
     assert "a.mp4 have more than 100 words" in refused(*command)
     (tmp_path / "in.csv").write_text("file_name,caption\na.mp4,red")
-    assert "not a Llama-style model" in refused(*command, f"--model={tmp_path / 'siglip'}")
+    siglip = write_siglip(tmp_path / "siglip")
+    assert "not a Llama-style model" in refused(*command, f"--model={siglip}")
     assert "not a Llama-style" in refused(*command, f"--model={write_smolvlm(tmp_path / 'vlm')}")
     assert not list(tmp_path.glob("*.jsonl")) + list(tmp_path.glob(".*.partial"))
 
