@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from capera_jax import files
 from capera_jax.annotations.readers import read_captioned
-from capera_jax.annotations.records import Event
+from capera_jax.annotations.records import Annotation, Event
 from capera_jax.decoding.chat import Chat
 from capera_jax.derived import Derived
 from capera_jax.errors import refuse_if, some
@@ -36,7 +36,7 @@ class Summary:
 
     def __str__(self) -> str:
         kinds = (rewording.PARAPHRASE, rewording.SYNONYMS, *self.languages)
-        table = [("", *STAGES)]
+        table: list[tuple[str, ...]] = [("", *STAGES)]
         table += [(kind, *(f"{self.candidates[kind, s]:,}" for s in STAGES)) for kind in kinds]
         lines = [f"{name:<12}" + "".join(f"{cell:>10}" for cell in cells) for name, *cells in table]
         if skipped := [name for name in rewording.TRANSLATIONS if name not in self.languages]:
@@ -64,7 +64,7 @@ def augment(references: Path, output: Path, model: str, cache_dir: Path) -> Summ
         summary = Summary(languages)
         for name, event in events:
             added = _choose(event.captions, proposed[event.captions[0]], summary)
-            file.write(_line(name, videos[name].split, event, added).encode())
+            file.write(_line(name, videos[name], event, added).encode())
     return summary
 
 
@@ -106,11 +106,12 @@ def _choose(existing: Sequence[str], proposed: Sequence[Candidate], summary: Sum
     return [candidate.text for candidate in added]
 
 
-def _line(name: str, split: str | None, event: Event, added: Sequence[str]) -> str:
+def _line(name: str, video: Annotation, event: Event, added: Sequence[str]) -> str:
     """Returns the event as a line of `metadata.jsonl`."""
     row = {
         "file_name": name,
-        "split": split,
+        # A hashed split is left to training, which sees the media and keeps copies together.
+        "split": None if video.split_is_ours else video.split,
         "start": event.start if event.start or event.end < math.inf else None,
         "end": event.end if event.end < math.inf else None,
         "captions": [*event.captions, *added],

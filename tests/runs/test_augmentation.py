@@ -101,14 +101,18 @@ def test_round_trips_are_made_only_in_languages_that_the_model_knows():
 def test_a_model_that_writes_nonsense_adds_nothing_and_is_not_run_again(
     command, tmp_path, monkeypatch
 ):
-    config = tmp_path / "llama" / "config.json"  # Its tokens are bytes, so its prompts are long.
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 999}))
+    # Its tokens are bytes, so whole prompts would be too long for it. Each length is compiled.
+    monkeypatch.setattr(ChatTemplate, "encode", lambda _, asked: [[5, 6, 7]] * len(asked))
+    monkeypatch.setattr(rewording, "_reply_length", lambda *_: 16)
     (tmp_path / "in.csv").write_text("file_name,caption\na.mp4,red\nb.mp4,green")
     first = succeed(*command)
     assert first.out.splitlines()[1].split() == ["paraphrase", "8", "0", "0", "0"]
     output = tmp_path / "metadata.jsonl"
     written = output.read_text()
-    assert [json.loads(line)["captions"] for line in written.splitlines()] == [["red"], ["green"]]
+    assert [json.loads(line) for line in written.splitlines()] == [  # It states no split either.
+        {"file_name": "a.mp4", "captions": ["red"]},
+        {"file_name": "b.mp4", "captions": ["green"]},
+    ]
     assert "exists" in refused(*command)
     output.unlink()
     monkeypatch.setattr(Chat, "reply", lambda *_: pytest.fail("asked again"))
