@@ -64,10 +64,10 @@ def subtitle_track(lines):
     return add
 
 
-def photograph(path, colour="green", **gps):
+def photograph(path, colour="green", taken="2025:06:02 10:00:00", **gps):
     exif = Image.Exif()
     exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS[f"GPS{name}"]: x for name, x in gps.items()}
-    exif[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: "2025:06:02 10:00:00"}
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: taken}
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", (60, 40), RGB[colour]).save(path, exif=exif)
     return path

@@ -39,7 +39,8 @@ def moment(start, end, caption="", frames=((1, 0, 0),), place=None, thumbnail=TH
 def enter(catalogue, path, moments, track=(), model="toy"):
     """Enters footage whose content is named after its path, and returns its one copy."""
     digest, events = files.bytes_digest(os.fsencode(path)), [event for event, _, _ in moments]
-    copy = Copy(digest, path, stamp_of(path) if path.exists() else "", "")
+    name = path.relative_to(path.anchor)
+    copy = Copy(digest, path, name, stamp_of(path) if path.exists() else "", "")
     pictures = {event.span: pictures for event, pictures, _ in moments}
     fixes = [Fix(sum(event.span) / 2, place) for event, _, place in moments if place]
     with catalogue.transaction():

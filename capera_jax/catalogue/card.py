@@ -12,6 +12,7 @@ from capera_jax.media.whereabouts import log_beside
 
 # What cameras save beside their footage, and a shell's `*` names with it: logs, proxies, previews.
 COMPANIONS = RAW_SUFFIXES | {".srt", ".lrf", ".lrv", ".thm", ".scr", ".xmp"}
+READER = f"v{GEOTAGS_VERSION} "  # The stamp of a log that today's code has read begins so.
 log = logging.getLogger(__name__)
 
 
@@ -35,6 +36,11 @@ class Card:
 
     def covers(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self.roots))
+
+    def name_of(self, path: Path) -> Path:
+        """Returns a path from the nearest given folder on. Those above may name people."""
+        folder = next((parent for parent in path.parents if parent in self.folders), None)
+        return path.relative_to(folder.parent) if folder else Path(path.name)
 
     def is_still_there(self) -> bool:
         """Returns whether no disk was unplugged and no file removed since the files were listed."""
@@ -64,7 +70,10 @@ def decodes(path: Path) -> bool:
     return True
 
 
-def log_stamp_of(path: Path) -> str:
-    """Returns a text that changes when a file's geotags have to be read again."""
-    beside = log_beside(path)
-    return f"v{GEOTAGS_VERSION} {stamp_of(beside) if beside else 'no log'}"
+def stamps_of(path: Path) -> tuple[str, str]:
+    """Returns the stamps of a file and of its flight log. Both are empty if the disk fails."""
+    try:
+        beside = log_beside(path)
+        return stamp_of(path), READER + (stamp_of(beside) if beside else "no log")
+    except OSError:
+        return "", ""

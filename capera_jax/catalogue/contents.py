@@ -5,31 +5,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from capera_jax.catalogue.records import Footage, Moment
+from capera_jax.catalogue.records import Footage, Moment, UnreadableFile
 from capera_jax.catalogue.store import Store
 from capera_jax.media.tracks import Place
 
 
 class Contents:
     def __init__(self, store: Store) -> None:
-        self._store, self._folders = store, set(map(Path, store.setting("folders", [])))
+        self._store = store
         self.has_places: bool = store.setting("places", True)
         self.footage = sorted(store.footage(), key=lambda footage: os.fsencode(footage.path))
         self.unreadable = store.unreadable()
         self.count, self.questions = store.count_moments(), store.questions()
-        paths = [footage.path for footage in self.footage] + [bad.path for bad in self.unreadable]
-        self._public = {path: self._public_part(path) for path in paths}
-        parents = [path.parent for path in self._public.values()]
-        self.shared_folder = Path(os.path.commonpath(parents or [Path()]))
+        names = [footage.name for footage in self.footage] + [bad.name for bad in self.unreadable]
+        self.shared_folder = Path(os.path.commonpath([name.parent for name in names] or [Path()]))
 
-    def _public_part(self, path: Path) -> Path:
-        """Returns a path from the indexed folder on. Those above it may name users and clients."""
-        indexed = (parent for parent in reversed(path.parents) if parent in self._folders)
-        return path.relative_to(next(indexed, path.parent).parent)
-
-    def name(self, path: Path) -> str:
+    def name(self, file: Footage | UnreadableFile) -> str:
         """Returns a short name for a file, without the folders that all files share."""
-        return self._public[path].relative_to(self.shared_folder).as_posix()
+        return file.name.relative_to(self.shared_folder).as_posix()
 
     def link(self, footage: Footage, folder: Path) -> str | None:
         """Returns the way from a folder to the footage, which holds when the two move together.
@@ -41,7 +34,7 @@ class Contents:
             return None
         link = Path(os.path.relpath(footage.path, folder))
         named = [part for part in link.parts if part != os.pardir]
-        is_public = len(named) <= len(self._public[footage.path].parts)
+        is_public = len(named) <= len(footage.name.parts)
         return link.as_posix() if self.has_places or is_public else None
 
     def track(self, footage: Footage) -> list[Place]:

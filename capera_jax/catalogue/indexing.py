@@ -60,12 +60,10 @@ def index(
     with locks.lock(folder, "--output"), opening.for_writing(folder) as catalogue:
         if places is not None:
             catalogue.remember("places", places)
-        indexed_folders = {*catalogue.setting("folders", []), *map(str, card.folders)}
-        catalogue.remember("folders", sorted(indexed_folders))
         models = Models(catalogue, options, before_loading)
-        outcomes = Update(catalogue, models).run(card.files)
-        if any(outcomes[name] for name in SOUND):  # Even if it had nothing left to do.
-            models.remember_recipe()
+        outcomes = Update(catalogue, models, card).run()
+        if any(outcomes[name] for name in SOUND):
+            models.remember_choice()
         forgotten = pruning.prune(catalogue, card) if prune else []
         contents = outputs.write(catalogue, folder)
         offline = sum(not footage.online for footage in contents.footage)

@@ -38,6 +38,7 @@ from capera_jax.media.tracks import Fix, Place
 from capera_jax.media.video import clip_times
 from capera_jax.report.transcripts import PLACE, as_csv
 
+EARLIER = "before_format_2"  # The folder for the page and the maps of format 1.
 SET_ASIDE = """
     DROP TRIGGER add_words; DROP TRIGGER drop_words; DROP TABLE words;
     ALTER TABLE settings RENAME TO old_settings; ALTER TABLE files RENAME TO old_files;
@@ -72,9 +73,16 @@ class OldCatalogue:
         self.settings: dict[str, Any] = {name: json.loads(value) for name, value in rows}
         rows = connection.execute(f"SELECT * FROM {prefix}files ORDER BY path")
         self.files = [OldFile(*row) for row in rows]
+        paths = [Path(os.fsdecode(file.path)) for file in self.files]
+        folders = [path.parent for path in paths if not _card_of(path)]
+        self._shared_folder = Path(os.path.commonpath(folders or [Path("/")]))
         # Format 1 remembered a prompt as part of the recipe, and took its answers for captions.
         self._stored_recipe = Recipe(**self.settings.get("recipe", {}))
-        self.recipe = self._stored_recipe.without_prompt()
+        self.recipe = self._stored_recipe.without(PROMPT)
+
+    def name(self, path: Path) -> Path:
+        """Returns a path from its card's folder on, or else from the one that all files shared."""
+        return path.relative_to((_card_of(path) or self._shared_folder).parent)
 
     def method(self, file: OldFile) -> Method:
         if file.captioner != self._stored_recipe.digest:
@@ -97,6 +105,10 @@ class OldCatalogue:
             frames = np.frombuffer(content, VECTOR).reshape(count, -1)
             place = None if latitude is None else Place(latitude, longitude)
             yield OldMoment(event, place, Pictures(times, frames, thumbnail))
+
+
+def _card_of(path: Path) -> Path | None:
+    return next((folder.parent for folder in path.parents if folder.name == "DCIM"), None)
 
 
 def migrate(connection: sqlite3.Connection, folder: Path) -> None:
@@ -144,13 +156,13 @@ def _enter(old: OldCatalogue, listed: list[OldFile], catalogue: Store) -> None:
     for file in sorted(listed, key=preference):  # Of a video's copies, the last is shown.
         path = Path(os.fsdecode(file.path))
         if file.problem:
-            catalogue.add_unreadable(UnreadableFile(path, file.stamp, file.problem))
+            catalogue.add_unreadable(UnreadableFile(path, old.name(path), file.stamp, file.problem))
             continue
         moments = list(old.moments(file))
         events = [moment.event for moment in moments]
         pictures = {moment.event.span: moment.pictures for moment in moments}
         catalogue.add_analysis(file.digest, file.duration, old.method(file), events, pictures)
-        catalogue.add_copy(Copy(file.digest, path, file.stamp, file.log_stamp))
+        catalogue.add_copy(Copy(file.digest, path, old.name(path), file.stamp, file.log_stamp))
         _enter_geotags(file, moments, catalogue)
 
 
@@ -159,6 +171,9 @@ def _enter_geotags(file: OldFile, moments: list[OldMoment], catalogue: Store) ->
     track = [Place(*place) for place in json.loads(file.track)]
     if not track and catalogue.geotags(file.digest):  # Another copy may have had a log.
         return
+    if 1 < file.duration <= len(track) <= file.duration + 2:  # It has a point for every second.
+        places = dict[float, Place](enumerate(track)) | dict(fixes)
+        fixes = [Fix(*pair) for pair in sorted(places.items())]
     geotags = Geotags(file.filmed, fixes, track, version=1)
     catalogue.add_geotags(file.digest, geotags)
     # A track has at most a point for each second, one for its start and one for its end.
@@ -219,8 +234,8 @@ def _move_aside(folder: Path) -> None:
     """Format 1 kept no record by which to tell whether the page and the maps were edited."""
     for name in files.names(folder) & {outputs.PAGE, outputs.GEOJSON, outputs.KML}:
         names = itertools.chain([name], (f"{number}.{name}" for number in itertools.count(2)))
-        free = next(new for new in names if not (folder / outputs.EARLIER / new).exists())
-        (folder / outputs.EARLIER).mkdir(exist_ok=True)
-        (folder / name).rename(folder / outputs.EARLIER / free)
-    if (folder / outputs.EARLIER).is_dir():
-        log.info("The earlier page and maps are in %s.", printable(folder / outputs.EARLIER))
+        free = next(new for new in names if not (folder / EARLIER / new).exists())
+        (folder / EARLIER).mkdir(exist_ok=True)
+        (folder / name).rename(folder / EARLIER / free)
+    if (folder / EARLIER).is_dir():
+        log.info("The earlier page and maps are in %s.", printable(folder / EARLIER))

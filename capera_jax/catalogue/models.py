@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from capera_jax.annotations.segments import Span
-from capera_jax.catalogue.recipe import PROMPT, Recipe
+from capera_jax.catalogue.recipe import MACHINE, PROMPT, Recipe
 from capera_jax.catalogue.records import Event, Method, Pictures
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import refuse_if
@@ -45,19 +45,27 @@ class Models:
     ) -> None:
         self._catalogue, self._options, self._before_loading = catalogue, options, before_loading
         earlier = Recipe(**catalogue.setting("recipe", {}))
-        self._recipe = earlier.updated(options.model, options.overrides).without_prompt()
+        self._recipe = earlier.updated(options.model, options.overrides).without(PROMPT)
         question = options.overrides.get(PROMPT, "")
         described = Method("answers" if question else "captions", self._recipe.digest, question)
         self.method = described if options.captions else Method("events")
         self.seconds_loading = 0.0
 
-    def remember_recipe(self) -> None:
-        """Makes this run's captioner the one for later runs. Call it once that is known to work."""
-        if self._options.captions:
-            recipe, known = asdict(self._recipe), self._catalogue.setting("models", {})
-            with self._catalogue.transaction():
-                self._catalogue.remember("recipe", recipe)
-                self._catalogue.remember("models", known | {self._recipe.digest: recipe})
+    def remember_choice(self) -> None:
+        """Keeps this run's captioner for later runs, even if the catalogue had all of its work.
+
+        It was then not loaded, so only the fields that are known to have made captions are kept.
+        """
+        if self.method.kind == "captions" and "_captioner" not in vars(self):
+            unchecked = [name for name in self._options.overrides if name.startswith(MACHINE)]
+            self._catalogue.remember("recipe", asdict(self._recipe.without(*unchecked)))
+
+    def _remember_loaded(self) -> None:
+        """A question and its fields are for one run, and must not change how all is captioned."""
+        recipe, known = asdict(self._recipe), self._catalogue.setting("models", {})
+        self._catalogue.remember("models", known | {self._recipe.digest: recipe})
+        if self.method.kind == "captions":
+            self._catalogue.remember("recipe", recipe)
 
     def find_events(self, path: Path) -> Iterator[Event]:
         """Yields a file's events as a captioner that needs no training finds them."""
@@ -110,7 +118,7 @@ class Models:
                 "another --model, or --nocaptions.",
             )
             captioner = Captioner(assembly, "best", auto="decode.window" not in remembered)
-        self.remember_recipe()
+        self._remember_loaded()
         return captioner
 
     @contextlib.contextmanager

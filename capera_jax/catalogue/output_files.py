@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import itertools
+import logging
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -11,8 +12,10 @@ from typing import IO, NamedTuple
 
 from capera_jax import files
 from capera_jax.catalogue.store import Store
+from capera_jax.errors import printable
 
 IN_MEMORY = 1 << 20  # Bytes. A longer draft waits in a temporary file.
+log = logging.getLogger(__name__)
 
 
 class _Draft(NamedTuple):
@@ -20,16 +23,9 @@ class _Draft(NamedTuple):
     digest: str
 
 
-class Kept(NamedTuple):
-    """A file that a person has edited or put there, and where ours went instead, if anywhere."""
-
-    name: str
-    ours: str | None
-
-
-def publish(catalogue: Store, folder: Path, texts: Mapping[str, Iterable[str]]) -> list[Kept]:
-    """Writes each text under its name, and removes our other files. Returns what was not ours."""
-    recorded, kept = catalogue.outputs(), []
+def publish(catalogue: Store, folder: Path, texts: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    """Writes the texts, removes our other files, and returns the name that each text got."""
+    recorded, names = catalogue.outputs(), {}
 
     def is_ours(name: str, digest: str | None = None) -> bool:
         found = _digest_of(folder / name)
@@ -41,14 +37,16 @@ def publish(catalogue: Store, folder: Path, texts: Mapping[str, Iterable[str]]) 
             spool = stack.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)))
             draft = _draft(text, spool)
             free = next(other for other in _alternatives(name) if is_ours(other, draft.digest))
-            drafts[free] = draft
+            names[name], drafts[free] = free, draft
             if free != name:
-                kept.append(Kept(name, free))
+                log.warning(
+                    "%s was edited, so it is kept. Ours is %s.", *map(printable, (name, free))
+                )
         for name in sorted({name for name, _ in recorded} - drafts.keys() - texts.keys()):
             if is_ours(name):
                 _remove(folder, name)
             else:
-                kept.append(Kept(name, None))
+                log.warning("%s is out of use, but kept as it was edited.", printable(name))
         written = {(name, draft.digest) for name, draft in drafts.items()}
         catalogue.set_outputs(recorded | written)  # After a kill, a file is ours in either state.
         for name, draft in drafts.items():
@@ -57,9 +55,9 @@ def publish(catalogue: Store, folder: Path, texts: Mapping[str, Iterable[str]]) 
                 with files.replacing(folder / name) as file:
                     shutil.copyfileobj(draft.content, file)
     # An edit may be undone, and then the file is ours again.
-    edited = {name for name, _ in kept}
+    edited = texts.keys() - drafts.keys()
     catalogue.set_outputs(written | {(name, digest) for name, digest in recorded if name in edited})
-    return kept
+    return names
 
 
 def _draft(text: Iterable[str], content: IO[bytes]) -> _Draft:

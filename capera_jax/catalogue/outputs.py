@@ -12,14 +12,13 @@ from capera_jax.catalogue.contents import Contents
 from capera_jax.catalogue.page import page
 from capera_jax.catalogue.records import Footage, answer_field
 from capera_jax.catalogue.store import Store
-from capera_jax.errors import printable, refuse_if, some
+from capera_jax.errors import refuse_if, some
 from capera_jax.media.tracks import Place
 from capera_jax.report.page import pieces
 from capera_jax.report.transcripts import PLACE, Caption, as_csv, as_json, inert, transcript
 
 PAGE, TABLE, SUBTITLES = "index.html", "captions.csv", "subtitles"
 GEOJSON, KML = "captions.geojson", "captions.kml"
-EARLIER = "before_format_2"  # The migration moves the page and the maps of format 1 here.
 COLUMNS = ("file", "start", "end", "caption", "logprob")
 LONGEST_STEM = 230  # Bytes. A name has at most 255, and ours may end in .captions.new2.srt.
 log = logging.getLogger(__name__)
@@ -49,14 +48,12 @@ def write(catalogue: Store, folder: Path) -> Contents:
     for name, video in _subtitle_names(contents).items():
         cues = ((moment.start, moment.end, moment.caption) for moment in contents.moments(video))
         texts[f"{SUBTITLES}/{name}"] = [subtitles(cues)]
-    kept = output_files.publish(catalogue, folder, texts)
-    for name, ours in kept:
-        if ours:
-            log.warning("%s was edited, so it is kept. Ours is %s.", *map(printable, (name, ours)))
+    names = output_files.publish(catalogue, folder, texts)
     if not contents.has_places:
-        edited = [name for name, _ in kept if not name.startswith(SUBTITLES)]
-        private = [database.NAME, *edited, *(files.names(folder) & {EARLIER})]
-        log.warning("Places are left out, but do not send %s.", some(private, len(private)))
+        log.info(
+            "Places are left out of %s, %s and the subtitles. Send only those: %s still has them.",
+            *(names[PAGE], names[TABLE], database.NAME),
+        )
     return contents
 
 
@@ -65,7 +62,7 @@ def _table(contents: Contents) -> Iterator[str]:
     blank = dict.fromkeys([*COLUMNS, *place, "online", *map(answer_field, contents.questions)])
     yield as_csv([blank]).partition("\n")[0] + "\n"
     for footage, moment in contents.all_moments():
-        file = footage.path if contents.has_places else contents.name(footage.path)
+        file = footage.path if contents.has_places else contents.name(footage)
         yield as_csv([blank | moment.row(file) | {"online": footage.online}]).partition("\n")[2]
 
 
@@ -78,11 +75,11 @@ def _geojson(contents: Contents) -> Iterator[str]:
         return [place.longitude, place.latitude]
 
     def about(footage: Footage) -> dict[str, Any]:
-        span = {"file": contents.name(footage.path), "start": 0.0, "end": footage.duration}
+        span = {"file": contents.name(footage), "start": 0.0, "end": footage.duration}
         return span | {"filmed": footage.filmed or None}
 
     points = (
-        feature("Point", position(moment.place), moment.row(contents.name(footage.path)))
+        feature("Point", position(moment.place), moment.row(contents.name(footage)))
         for footage, moment in contents.all_moments()
         if moment.place
     )
@@ -104,14 +101,14 @@ def subtitles(cues: Iterable[tuple[float, float, str]]) -> str:
 def _subtitle_names(contents: Contents) -> dict[str, Footage]:
     """Players find `a.captions.srt` beside `a.mp4`, where `a.srt` would replace the flight log.
 
-    Of videos with one name, the one that is online has the usual place, or else the newest. Each
-    other gets a folder that is named for its content.
+    Of videos with one name, one that is online has the usual place. Each other gets a folder
+    that is named for its content.
     """
     videos = [footage for footage in contents.footage if footage.duration and footage.has_captions]
     names, taken = {}, set()
-    videos.sort(key=lambda video: video.online)  # Those of one path stay in order of age.
+    videos.sort(key=lambda video: video.online)
     for video in reversed(videos):
-        name = Path(contents.name(video.path))
+        name = Path(contents.name(video))
         is_long = len(bytes(Path(name.stem))) > LONGEST_STEM
         name = name.with_name(f"{name.stem[:32] if is_long else name.stem}.captions.srt")
         if str(name).casefold() in taken:

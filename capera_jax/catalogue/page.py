@@ -17,7 +17,7 @@ from capera_jax.report.page import pieces, render
 
 
 class Section(NamedTuple):
-    """A video, or the photos of one folder."""
+    """A video, or the photos of one folder and day."""
 
     name: str
     footage: list[Footage]
@@ -65,13 +65,13 @@ def _title(folder: Path) -> str:
 
 
 def _sections(contents: Contents) -> list[Section]:
-    def folder_of(photo: Footage) -> Path:
-        return Path(contents.name(photo.path)).parent
+    def folder_and_day(photo: Footage) -> tuple[Path, str]:
+        return Path(contents.name(photo)).parent, photo.filmed.partition("T")[0]
 
     videos = [footage for footage in contents.footage if footage.duration]
     photos = [footage for footage in contents.footage if not footage.duration]
-    sections = [Section(contents.name(v.path), [v], _date([v]), v.duration) for v in videos]
-    for folder, group in itertools.groupby(sorted(photos, key=folder_of), folder_of):
+    sections = [Section(contents.name(v), [v], _date([v]), v.duration) for v in videos]
+    for (folder, _), group in itertools.groupby(sorted(photos, key=folder_and_day), folder_and_day):
         name = f"Photos in {folder.as_posix()}" if folder.parts else "Photos"
         members = list(group)
         sections.append(Section(name, members, _date(members), 0))

@@ -9,7 +9,8 @@ from capera_jax import files
 from capera_jax.runs.config_files import DEFAULT_MODEL
 
 PROMPT = "vlm.prompt"
-NO_EFFECT = ("cache_dir", "mesh.", "decode.batch_size")  # On what a caption says.
+MACHINE = ("mesh.", "decode.batch_size")
+NO_EFFECT = ("cache_dir", *MACHINE)  # On what a caption says.
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ class Recipe:
         path = files.location(self.model) if self.model and self.state else None
         return _state(path) if path and path.exists() else self.state
 
-    def without_prompt(self) -> Self:
-        """A prompt is one run's question, and must not become the way that all is captioned."""
-        return replace(self, overrides={k: x for k, x in self.overrides.items() if k != PROMPT})
+    def without(self, *names: str) -> Self:
+        kept = {name: value for name, value in self.overrides.items() if name not in names}
+        return replace(self, overrides=kept)
 
     @property
     def digest(self) -> str:

@@ -37,6 +37,7 @@ class Copy(NamedTuple):
 
     digest: str
     path: Path
+    name: Path
     stamp: str
     log_stamp: str
 
@@ -46,6 +47,7 @@ class Copy(NamedTuple):
 
 class UnreadableFile(NamedTuple):
     path: Path
+    name: Path
     stamp: str
     problem: str
 
@@ -109,6 +111,11 @@ class Footage:
     def path(self) -> Path:
         """Where it is now; or, if it is offline, the newest path at which it was seen."""
         return (self._online_copy or self.copies[-1]).path
+
+    @property
+    def name(self) -> Path:
+        """The part of its path that may be shown to others."""
+        return (self._online_copy or self.copies[-1]).name
 
 
 @dataclass(frozen=True)

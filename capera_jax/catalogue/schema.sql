@@ -13,12 +13,15 @@ CREATE TABLE footage (
 CREATE TABLE copies (
     digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
     path BLOB NOT NULL,  -- It is absolute, in the system's bytes, which need not be text.
+    name BLOB NOT NULL,  -- The path from the indexed folder on. Those above it may be private.
     stamp TEXT NOT NULL,  -- Its size and time of change. The copy is online while these hold.
     log_stamp TEXT NOT NULL,  -- The same for the flight log beside it, and our reader's version.
     UNIQUE (digest, path)
 );
 
-CREATE TABLE unreadable (path BLOB PRIMARY KEY, stamp TEXT NOT NULL, problem TEXT NOT NULL);
+CREATE TABLE unreadable (
+    path BLOB PRIMARY KEY, name BLOB NOT NULL, stamp TEXT NOT NULL, problem TEXT NOT NULL
+);
 
 -- A span of footage with its pictures. All analyses that find the same span share its row.
 CREATE TABLE moments (

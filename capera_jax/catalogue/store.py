@@ -90,25 +90,25 @@ class Store:
     def copies(self, digest: str | None = None) -> list[Copy]:
         only, values = ("WHERE digest = ?", [digest]) if digest else ("", [])
         rows = self._run(f"SELECT * FROM copies {only} ORDER BY rowid", *values)
-        return [Copy(key, Path(os.fsdecode(path)), *stamps) for key, path, *stamps in rows]
+        return [Copy(key, _path(path), _path(name), *stamps) for key, path, name, *stamps in rows]
 
     def add_copy(self, copy: Copy) -> None:
         path = os.fsencode(copy.path)
         with self.transaction():
             self._run(
-                "INSERT INTO copies VALUES (?, ?, ?, ?) ON CONFLICT (digest, path) "
-                "DO UPDATE SET stamp = excluded.stamp, log_stamp = excluded.log_stamp",
-                *(copy.digest, path, copy.stamp, copy.log_stamp),
+                "INSERT INTO copies VALUES (?, ?, ?, ?, ?) ON CONFLICT (digest, path) DO UPDATE "
+                "SET name = excluded.name, stamp = excluded.stamp, log_stamp = excluded.log_stamp",
+                *(copy.digest, path, os.fsencode(copy.name), copy.stamp, copy.log_stamp),
             )
             self._run("DELETE FROM unreadable WHERE path = ?", path)
 
     def unreadable(self) -> list[UnreadableFile]:
         rows = self._run("SELECT * FROM unreadable ORDER BY path")
-        return [UnreadableFile(Path(os.fsdecode(path)), *rest) for path, *rest in rows]
+        return [UnreadableFile(_path(path), _path(name), *rest) for path, name, *rest in rows]
 
     def add_unreadable(self, file: UnreadableFile) -> None:
-        values = os.fsencode(file.path), file.stamp, file.problem
-        self._run("REPLACE INTO unreadable VALUES (?, ?, ?)", *values)
+        values = os.fsencode(file.path), os.fsencode(file.name), file.stamp, file.problem
+        self._run("REPLACE INTO unreadable VALUES (?, ?, ?, ?)", *values)
 
     def forget(self, copies: Iterable[Copy], unreadable: Iterable[Path]) -> None:
         """Deletes these paths, and all that is known of footage that then has no path."""
@@ -300,3 +300,7 @@ class Store:
         query = f"SELECT count(*), group_concat(rowid) {found}"  # Rows would take far longer.
         [[count, ids]] = self._run(query, quoted, most + 1)
         return np.fromstring(ids or "", int, sep=",") if count <= most else None
+
+
+def _path(stored: bytes) -> Path:
+    return Path(os.fsdecode(stored))

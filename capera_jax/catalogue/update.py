@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from capera_jax import files
 from capera_jax.annotations.segments import Span
-from capera_jax.catalogue import card, geotags
+from capera_jax.catalogue import geotags
+from capera_jax.catalogue.card import READER, Card, decodes, stamps_of
 from capera_jax.catalogue.models import Models
 from capera_jax.catalogue.progress import Progress
 from capera_jax.catalogue.records import (
@@ -40,20 +41,20 @@ class _Analysis(NamedTuple):
 
 
 class Update:
-    def __init__(self, catalogue: Store, models: Models) -> None:
-        self._catalogue, self._models, self._wanted = catalogue, models, models.method
-        self._digests = {(copy.path, copy.stamp): copy.digest for copy in catalogue.copies()}
+    def __init__(self, catalogue: Store, models: Models, card: Card) -> None:
+        self._catalogue, self._models, self._card = catalogue, models, card
+        self._wanted = models.method
+        self._known = {(copy.path, copy.stamp): copy for copy in catalogue.copies()}
 
-    def run(self, paths: Iterable[Path]) -> Counter[str]:
+    def run(self) -> Counter[str]:
         """Returns how many files had each of the outcomes."""
         outcomes, pending = Counter[str](), []
-        known = set(self._catalogue.copies())
         unreadable = {file.path: file for file in self._catalogue.unreadable()}
-        for path in paths:
+        for path in self._card.files:
             bad = unreadable.get(path)
-            if bad and has_stamp(path, bad.stamp) and not card.decodes(path):
+            if bad and has_stamp(path, bad.stamp) and not decodes(path):
                 outcomes[_unreadable(path, bad.problem)] += 1
-            elif (copy := self._recognised(path)) in known and self._is_analysed(copy.digest):
+            elif self._is_unchanged(path):
                 outcomes["unchanged"] += 1
             else:
                 pending.append(path)
@@ -62,22 +63,28 @@ class Update:
                 outcome = self._enter(path, progress)
                 progress.finished(path, analysed=outcome == "indexed")
                 outcomes[outcome] += 1
+        self._reread_outdated_geotags()
         return outcomes
 
-    def _recognised(self, path: Path) -> Copy:
-        """Returns a file as a copy, without opening it. The digest is empty if that is unknown."""
-        try:
-            stamp = stamp_of(path)
-            return Copy(self._digests.get((path, stamp), ""), path, stamp, card.log_stamp_of(path))
-        except OSError:
-            return Copy("", path, "", "")
+    def _is_unchanged(self, path: Path) -> bool:
+        stamp, log_stamp = stamps_of(path)
+        copy = self._known.get((path, stamp))
+        return copy is not None and copy.log_stamp == log_stamp and self._is_analysed(copy.digest)
 
     def _identified(self, path: Path) -> Copy:
         stamp = stamp_of(path)
         if not path.is_file():  # Reading a pipe would wait for ever.
             raise OSError("not an ordinary file")
-        digest = self._digests.get((path, stamp)) or files.file_digest(path)
-        return Copy(digest, path, stamp, card.log_stamp_of(path))
+        known = self._known.get((path, stamp))
+        digest = known.digest if known else files.file_digest(path)
+        return Copy(digest, path, self._card.name_of(path), stamp, stamps_of(path)[1])
+
+    def _reread_outdated_geotags(self) -> None:
+        """It takes no model, so it is done for all that is online, under the paths or not."""
+        for copy in self._catalogue.copies():
+            is_outdated = not copy.log_stamp.startswith(READER) and not self._card.covers(copy.path)
+            if is_outdated and copy.is_online():
+                self._save(copy._replace(log_stamp=stamps_of(copy.path)[1]), None)
 
     def _spans(self, digest: str, method: Method | None) -> list[Span]:
         return [event.span for event in self._catalogue.events(digest, method)] if method else []
@@ -108,23 +115,30 @@ class Update:
         except MediaError as error:
             problem = str(error).removeprefix(f"{printable(path)}: ")
             if copy.is_online() and not others:  # Content that was read before is sound.
-                self._catalogue.add_unreadable(UnreadableFile(path, copy.stamp, problem))
+                self._catalogue.add_unreadable(UnreadableFile(path, copy.name, copy.stamp, problem))
             return _unreadable(path, problem)
-        found = whereabouts(path)
-        if self._recognised(path)[1:] != copy[1:]:
+        if not self._save(copy, analysis):
             return _unreadable(path, "it changed or vanished while it was read.")
-        with self._catalogue.transaction():
-            if analysis:
-                self._catalogue.add_analysis(copy.digest, *analysis)
-            self._catalogue.add_copy(copy if found.is_final else copy._replace(log_stamp=""))
-            stored = self._catalogue.geotags(copy.digest)
-            spans = self._spans(copy.digest, self._catalogue.shown_method(copy.digest))
-            if (newest := geotags.updated(stored, found, spans)) != stored:
-                self._catalogue.add_geotags(copy.digest, newest)
         if analysis:
             return "indexed"
         is_elsewhere = all(other.path != path and not other.is_online() for other in others)
         return "moved" if is_elsewhere else "recognised"
+
+    def _save(self, copy: Copy, analysis: _Analysis | None) -> bool:
+        """Enters a copy with its geotags and any new analysis, unless the file has changed."""
+        found, catalogue = whereabouts(copy.path), self._catalogue
+        if stamps_of(copy.path) != (copy.stamp, copy.log_stamp):
+            return False
+        with catalogue.transaction():
+            is_new = all(other.path != copy.path for other in catalogue.copies(copy.digest))
+            if analysis:
+                catalogue.add_analysis(copy.digest, *analysis)
+            catalogue.add_copy(copy if found.is_final else copy._replace(log_stamp="unread"))
+            stored = catalogue.geotags(copy.digest)
+            spans = self._spans(copy.digest, catalogue.shown_method(copy.digest))
+            if (newest := geotags.updated(stored, found, spans, is_new)) != stored:
+                catalogue.add_geotags(copy.digest, newest)
+        return True
 
     def _analyse(self, copy: Copy, progress: Progress) -> _Analysis:
         """Runs the models on whatever the catalogue lacks of this footage."""
@@ -150,15 +164,16 @@ class Update:
             return stored
         if method.kind == "events":
             return self._models.find_events(copy.path)
-        return next(self._still_valid(copy, method), None) or self._models.describe(copy.path)
+        return self._still_valid(copy, method) or self._models.describe(copy.path)
 
-    def _still_valid(self, copy: Copy, method: Method) -> Iterator[list[Event]]:
-        """Yields the captions of an earlier version, if today's code finds the same events."""
+    def _still_valid(self, copy: Copy, method: Method) -> list[Event] | None:
+        """Returns the captions of an earlier version, if today's code finds the same events."""
         for earlier in self._catalogue.methods(copy.digest):
             if earlier._replace(version=EVENTS_VERSION) == method:
                 found = [event.span for event in self._models.find_events(copy.path)]
                 if found == self._spans(copy.digest, earlier):
-                    yield self._catalogue.events(copy.digest, earlier)
+                    return self._catalogue.events(copy.digest, earlier)
+        return None
 
 
 def _unreadable(path: Path, problem: str) -> str:

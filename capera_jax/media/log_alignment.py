@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from capera_jax.media.tracks import REACH, Fix, Track, every_second
+from capera_jax.media.tracks import REACH, Fix, Track, every_second, fix_at
 
 MOST_SURPLUS = 3.0  # A log that outlasts its video by no more seconds than this began with it.
 AGREEMENT = 100.0  # Metres between the places that different offsets would give.
@@ -34,10 +34,13 @@ def offset_by_clocks(
     if abs(video_saved - created) < EXPORT_TIME:  # The tag tells of the export, not the filming.
         return None
     first, last = log_clock
-    # Cameras write either their local time or true UTC in the tag.
-    readings = {created.replace(tzinfo=None)}
-    if (zone := _zone(last, log_saved)) is not None:
+    # Cameras write either their local time or true UTC in the tag. East of Greenwich, an export
+    # some hours after the flight has a UTC that looks like the local time of filming.
+    zone, readings = _zone(last, log_saved), set()
+    if zone is not None:
         readings.add(created.astimezone(UTC).replace(tzinfo=None) + zone)
+    if zone is None or zone < timedelta(0):
+        readings.add(created.replace(tzinfo=None))
     offsets = [(reading - first).total_seconds() for reading in readings]
     possible = [offset for offset in offsets if -MOST_SURPLUS <= offset <= surplus + MOST_SURPLUS]
     # Equal clocks prove nothing, since editors copy the tag whichever end they cut.
@@ -58,14 +61,14 @@ def within(track: Track, offset: float, duration: float) -> list[Fix]:
 
 
 def agreed_by_all_offsets(track: Track, surplus: float, duration: float) -> list[Fix]:
-    """Returns the fixes that hold wherever in its log the video begins."""
+    """Returns places that hold wherever in its log the video begins: the middle offset's."""
     fixes = every_second(track)
     leaving = _leaving_times(fixes)
     times = [fix.time for fix in fixes]
     # A fix also serves the times within REACH of it, so those must agree too.
     earliest = np.searchsorted(times, np.subtract(times, REACH))
     return [
-        fix
+        Fix(fix.time, (fix_at(fixes, fix.time + surplus / 2) or fix).place)
         for fix, first in zip(fixes, earliest, strict=True)
         if fix.time <= duration and leaving[first] > min(fix.time + REACH, duration) + surplus
     ]

@@ -35,6 +35,7 @@ class Whereabouts:
     source: str = ""  # What the track was read from.
     is_final: bool = True  # Not if the disk failed to give the log, which may pass.
     is_aligned: bool = True  # If not, the track has only approximate places, and is no route.
+    outlasts_video: bool = False  # Whether the log goes on after the video's length.
     _warned: bool = field(default=False, compare=False)
 
     def place(self, start: float, end: float) -> Place | None:
@@ -107,9 +108,10 @@ def _aligned(cues: list[Cue], origin: Path, path: Path, created: datetime | None
         )
     if offset is None:
         agreed = log_alignment.agreed_by_all_offsets(track, surplus, duration)
-        return Whereabouts(agreed, began, is_aligned=False)
+        return Whereabouts(agreed, began, is_aligned=False, outlasts_video=True)
     filmed = began and began + timedelta(seconds=offset)
-    return Whereabouts(log_alignment.within(track, offset, duration), filmed)
+    own = log_alignment.within(track, offset, duration)
+    return Whereabouts(own, filmed, outlasts_video=surplus > 0)
 
 
 def _saved(path: Path) -> datetime:

@@ -20,6 +20,7 @@ from tests.cards import (
     film,
     flight_log,
     northward,
+    photograph,
     table,
     write_card,
 )
@@ -112,8 +113,33 @@ def test_a_log_that_is_lost_or_cut_short_costs_no_place(index, card, out):
 def test_another_log_corrects_the_places(index, card, out):
     index()
     (card / FIRST).with_suffix(".SRT").write_text(flight_log(northward(2, 10.0)))
-    index()
+    assert "contradicts the places in the catalogue. It replaces them" in index().err
     assert column(out, "latitude")[:2] == ["10.0001", "10.0001"]
+
+
+def test_a_copy_beside_another_flights_log_keeps_its_places(index, card, out):
+    index()
+    shutil.copy(card / FIRST, card / "a.MP4")
+    (card / "a.SRT").write_text(flight_log(northward(4, 10.0)))
+    assert "a.SRT contradicts the places in the catalogue. They stay" in index().err
+    index()
+    assert column(out, "latitude")[:2] == ["52.0001", "52.0003"]
+
+
+def test_a_log_of_unknown_offset_does_not_replace_a_track(index, card, out):
+    index()
+    before = features(out, "LineString")
+    (card / FIRST).with_suffix(".SRT").write_text(flight_log([(52.0, 4.0)] * 300))
+    index()
+    assert features(out, "LineString") == before and column(out, "latitude")[0] == "52.0001"
+
+
+def test_photos_of_different_days_have_their_own_dates(index, card, out):
+    index()
+    photograph(card / PHOTO, "red", taken="2025:09:20 12:00:00")
+    index()
+    page = (out / "index.html").read_text()
+    assert "2 Jun 2025" in page and "20 Sep 2025" in page
 
 
 def test_a_trimmed_videos_outputs_have_nothing_of_the_rest_of_the_flight(index, card, out):
@@ -125,6 +151,7 @@ def test_a_trimmed_videos_outputs_have_nothing_of_the_rest_of_the_flight(index, 
 def test_answers_lie_beside_the_captions_and_the_question_is_not_remembered(index, card, out):
     index()
     assert not index("--config.vlm.prompt=Is it red?").embedded
+    index("--config.vlm.prompt=Is it red?", "--config.decode.max_length=2")
     film(card / "new.mp4", "red", "green")
     assert "1 indexed, 3 unchanged" in index().out
     assert column(out, "caption") == [*CAPTIONS, "A red field.", "A green field."]
@@ -229,7 +256,7 @@ def test_an_edited_output_is_not_removed_with_its_footage_or_its_places(index, c
     for name in (SUBTITLE, "captions.kml"):
         (out / name).write_text("mine")
     (card / FIRST).unlink()
-    assert "do not send catalogue.sqlite, captions.kml." in index("--prune", "--noplaces").err
+    assert "captions.kml is out of use, but kept" in index("--prune", "--noplaces").err
     assert (out / SUBTITLE).read_text() == (out / "captions.kml").read_text() == "mine"
 
 
@@ -253,11 +280,12 @@ def test_outputs_that_are_made_to_be_sent_name_no_folder_above_the_indexed_ones(
     for name in ("captions.geojson", "captions.kml"):
         assert "card/DCIM/100/DJI_0001.MP4" in (text := (out / name).read_text())
         assert "alice" not in text
-    index("--noplaces")
+    index(film(tmp_path / "carol/b.mp4", "blue", "red"))
+    index(card.parent, "--noplaces")
     sent = everything_in(out)
     del sent["catalogue.sqlite"]
-    assert not any(name in str(sent) for name in ("alice", "bob", tmp_path.name))
-    assert column(out, "file")[-1] == "disk/a.mp4"
+    assert not any(name in str(sent) for name in ("alice", "bob", "carol", tmp_path.name))
+    assert column(out, "file")[-3:] == ["disk/a.mp4", "b.mp4", "b.mp4"]
 
 
 @pytest.mark.parametrize("lost", [1, 1000, 4096, 10**9])

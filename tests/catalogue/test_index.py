@@ -271,6 +271,12 @@ def test_captions_are_added_later_kept_by_nocaptions_and_follow_the_model(index,
     assert not index(card / SECOND, flags=()).analysed
 
 
+def test_a_field_that_no_model_has_checked_is_not_remembered(index, card, toy):
+    index(card / PHOTO, flags=toy[1])
+    assert not index(card / PHOTO, flags=["--config.mesh.typo=1"]).analysed
+    assert index(card / SECOND, flags=()).analysed == [SECOND]
+
+
 def test_an_export_captions_a_catalogue_wherever_it_lies(index, card, toy, tmp_path):
     succeed("export", "--model=smolvlm", f"--output={tmp_path / 'a'}", toy[0][1], *toy[1])
     assert index(card / PHOTO, flags=[f"--model={tmp_path / 'a'}"]).analysed

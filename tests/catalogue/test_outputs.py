@@ -58,7 +58,9 @@ def test_captions_and_names_stay_text(out):
 
 def test_places_are_left_out_of_all_but_the_database_until_asked_for_again(out):
     before = everything_in(out)
-    assert "do not send catalogue.sqlite." in succeed("index", f"--output={out}", "--noplaces").err
+    assert (
+        "catalogue.sqlite still has them" in succeed("index", f"--output={out}", "--noplaces").err
+    )
     succeed("index", f"--output={out}")
     sent = everything_in(out)
     del sent["catalogue.sqlite"], before["catalogue.sqlite"]
@@ -71,7 +73,6 @@ def test_places_are_left_out_of_all_but_the_database_until_asked_for_again(out):
 def test_each_video_has_subtitles_of_its_own_and_only_ours_are_removed(tmp_path):
     names = ["a/x.mp4", "a/X.mov", "b/x.mp4", f"b/{'long' * 62}.mp4", "c/d/x.mp4"]
     with filling(tmp_path) as catalogue:
-        catalogue.remember("folders", ["/card"])
         copies = [enter(catalogue, Path("/card", name), [moment(0, 1, name)]) for name in names]
     folder = tmp_path / "subtitles"
     assert sorted(text.split()[-1].decode() for text in everything_in(folder).values()) == sorted(

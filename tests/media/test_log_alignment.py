@@ -53,8 +53,9 @@ def trimmed(tmp_path):
         {"created": "2025-06-01T08:32:00Z"},
         {"created": "2025-06-01T09:34:58Z"},
         {"created": "2025-06-01T09:32:00Z", "video_saved": "2025-06-01T09:32:20"},
+        {"created": "2025-06-01T09:32:00Z", "log_saved": "2025-06-01T07:35:01"},
     ],
-    ids=["no tag", "copied tag", "exported later", "unknown zone", "too late", "exported then"],
+    ids=["no tag", "copied tag", "next day", "unknown zone", "too late", "export", "export in UTC"],
 )
 def test_a_flight_gives_no_place_and_no_track_unless_the_clocks_settle_it(
     trimmed, warnings, clocks
@@ -82,7 +83,7 @@ def test_clocks_that_settle_the_offset_give_the_videos_own_part(trimmed, warning
 
 def test_a_hovering_drone_has_a_place_but_no_route(trimmed):
     found = trimmed([(52 + second / 1e6, 4.0) for second in range(300)])
-    assert found.place(0, 10) == pytest.approx((52, 4), abs=3e-4) and not found.is_aligned
+    assert found.place(0, 10) == pytest.approx((52.00015, 4), abs=2e-6) and not found.is_aligned
 
 
 def test_a_log_that_is_only_a_little_longer_ends_with_the_video(trimmed, warnings):

@@ -1,5 +1,6 @@
 """A catalogue of format 1, as release bd4c606 wrote it, opens whole."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,8 +10,11 @@ from unittest import mock
 
 import pytest
 
-from capera_jax.catalogue import database
+from capera_jax.catalogue import database, geotags
 from capera_jax.catalogue.models import Models
+from capera_jax.catalogue.records import Geotags
+from capera_jax.media.tracks import Fix, Place, place_of_span
+from capera_jax.media.whereabouts import Whereabouts
 from tests.cards import (
     everything_in,
     features,
@@ -21,7 +25,7 @@ from tests.cards import (
     toy_flags,
     write_card,
 )
-from tests.colour_models import killed_at
+from tests.colour_models import colour_models, killed_at
 from tests.commands import capera, succeed
 from tests.release.checkouts import carry_out, check_out
 
@@ -38,6 +42,8 @@ def release(tmp_path_factory):
     card, (seeing, speaking) = write_card(home / "card"), toy_flags(home)
     film(home / "next/a.mp4", "green", "red")
     film(home / "trimmed/a.mp4", "blue").with_suffix(".SRT").write_text(flight_log(northward(300)))
+    grounded = film(home / "trimmed/b.mp4", "yellow", seconds=9)
+    grounded.with_suffix(".SRT").write_text(flight_log([(40.0, 4.0)] * 100 + northward(9, 40.0)))
 
     def index(name, *arguments):
         return ["completed", "index", *arguments, f"--output={home / name}"]
@@ -71,6 +77,15 @@ def assert_finds_the_same(release, out):
     assert len(release.hits) == 8
     for line, then in zip(lines, release.hits, strict=True):
         assert {key: json.loads(line)[key] for key in then} == pytest.approx(then, abs=1e-3)
+
+
+@contextlib.contextmanager
+def unplugged(path):
+    away = path.rename(path.with_name("away"))
+    try:
+        yield
+    finally:
+        away.replace(path)
 
 
 def thumbnails(page):
@@ -138,10 +153,30 @@ def test_answers_that_took_the_captions_place_become_answers(release, stored):
 
 
 def test_the_whole_flight_beside_a_trimmed_video_is_no_longer_shown(release, stored):
-    out = stored("leaky")
-    assert len(places(out)) == 6
-    assert "a.mp4 outlasts the video" in succeed("index", f"--output={out}").err
-    assert places(out) == places(release.home / "plain")
+    out, trimmed = stored("leaky"), release.home / "trimmed"
+    assert len(features(out, "LineString")) == 3
+    with unplugged(trimmed):
+        assert "a.mp4 outlasts the video" in succeed("index", f"--output={out}").err
+    assert len(features(out, "LineString")) == 2  # Only its log shows that of b.mp4.
+    succeed("index", f"--output={out}")
+    assert len(features(out, "LineString")) == 1
+    assert [row["latitude"] for row in table(out)[4:]] == ["", "40.0"]
+
+
+@pytest.mark.parametrize("remnant", ["", flight_log(northward(1))], ids=["empty", "cut short"])
+def test_places_outlast_their_log_and_a_change_of_events(release, stored, remnant):
+    out, log = stored("plain"), release.card / "DCIM/100/DJI_0001.SRT"
+    with unplugged(log), colour_models():
+        log.write_text(remnant)
+        succeed("index", release.card, f"--output={out}", "--config.decode.longest_event=1")
+    assert [row["latitude"] for row in table(out)[:4]] == [str(north) for north, _ in northward(4)]
+    assert places(out)[-1] == places(release.home / "plain")[-1]
+
+
+def test_a_place_that_has_no_timed_track_goes_to_the_new_moment_that_holds_it():
+    stored = Geotags("", [Fix(12, Place(52, 4))], [Place(52, 4)], version=1)
+    fixes = geotags.updated(stored, Whereabouts(), [(0, 8), (8, 24)], is_new_copy=False).fixes
+    assert [place_of_span(fixes, 0, 8), place_of_span(fixes, 8, 24)] == [None, (52, 4)]
 
 
 def test_a_catalogue_that_is_cut_short_is_not_migrated(stored):
