@@ -32,6 +32,7 @@ from tests.cards import (
     write_card,
 )
 from tests.commands import ROOT, capera, refused, succeed
+from tests.weights import fake_hub
 
 FIRST, SECOND, PHOTO = "DCIM/100/DJI_0001.MP4", "DCIM/101/DJI_0001.MP4", "DCIM/101/DJI_0002.JPG"
 
@@ -354,6 +355,21 @@ def test_a_question_replaces_no_caption_and_gets_the_answer_that_caption_gives(m
     said = succeed("caption", card, "--format=json", "--prompt=a", toy[0][1], *toy[1])
     answers = [{"answer: a": printable(row["caption"])} for row in json.loads(said.out)]
     assert table(out) == [row | more for row, more in zip(table(made[1]), answers, strict=True)]
+
+
+def test_a_hub_embedder_is_pinned_and_the_first_search_needs_no_network(
+    card, out, toy, monkeypatch, tmp_path
+):
+    published = everything_in(Path(toy[0][0].partition("=")[2]))
+    with fake_hub.serving(monkeypatch, tmp_path) as hub:
+        hub.push("a/siglip", published)
+        succeed("index", card / PHOTO, f"--output={out}", "--nocaptions", "--embedder=a/siglip")
+        hub.requests.clear()
+        hits = found(out, "red")
+        assert not hub.requests
+        hub.push("a/siglip", published | {"model.safetensors": b"other weights"})
+        hub.new_machine()
+        assert found(out, "red") == hits
 
 
 def test_search_explains_what_it_cannot_do(made, toy, tmp_path):
