@@ -17,7 +17,6 @@ from safetensors.numpy import save_file
 
 from capera_jax.data.datasets import Split
 from capera_jax.data.index import Record, tabulate
-from capera_jax.features.shards import Shards
 from capera_jax.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -152,16 +151,6 @@ def edited_record(model):
 def cached(cache, kind="features"):
     """The name of each entry in a cache's shards, as often as it was made."""
     return [name for path in cache.glob(f"{kind}/*/*.names") for name in path.read_text().split()]
-
-
-def unshard(cache, change=lambda array: array):
-    """Rewrites the feature cache with a file for each entry, as release a9af83e stored it."""
-    for names in list(cache.glob("features/*/*.names")):
-        shards = Shards(names.parent)
-        for name in names.read_text().split():
-            np.save(names.with_name(f"{name}.npy"), change(shards[name]))
-        names.unlink()
-        names.with_suffix(".array_record").unlink()
 
 
 def logged(workdir, key="loss"):

@@ -26,12 +26,6 @@ def adjustable() -> tuple[str, ...]:
     return tuple(f"{f.group}.{name}" for f in families for name in f.Options.adjustable)
 
 
-def ignored(settings: Settings) -> list[str]:
-    """The groups in which something was set, although they are not enabled."""
-    groups = {name: getattr(settings, name) for name in [*by_group(), "localiser"]}
-    return [name for name, group in groups.items() if not group.enabled and group != type(group)()]
-
-
 def choose(
     settings: Settings, provenance: Provenance | None = None, saved_backbone: Path | None = None
 ) -> Family:

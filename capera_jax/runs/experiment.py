@@ -16,9 +16,11 @@ from capera_jax.errors import own_errors, refuse_if
 from capera_jax.families.family import Family
 from capera_jax.models.array_types import Variables
 from capera_jax.runs.assembly import Assembly
+from capera_jax.runs.caption_lengths import fit_lengths, with_fitted_lengths
 from capera_jax.runs.commits import open_for_training
-from capera_jax.runs.config import Overrides, read_settings
-from capera_jax.runs.config_files import Config
+from capera_jax.runs.config import Overrides, overridden, read_settings
+from capera_jax.runs.config_files import Config, as_dict
+from capera_jax.runs.ignored_fields import UserFields
 from capera_jax.runs.mending import mending_caches
 from capera_jax.runs.resuming import check_folder, check_schedule
 from capera_jax.runs.revisions import as_begun
@@ -55,11 +57,19 @@ def train(
     Returns:
         The scores of "val" and "test", where the data has those splits, as in `scores/`.
     """
+    config = as_dict(config)  # A config file is run only once.
     settings, folder = read_settings(config, overrides), Workdir(workdir)
     settings = as_begun(settings, overrides, folder)
+    chosen = UserFields.of(config, overrides).names
+    settings = with_fitted_lengths(settings, chosen, folder)
     make_mesh(**dict(settings.mesh))  # This and the next line find mistakes before the long work.
     hosts.once(lambda: check_folder(folder, settings, None))
-    return run_experiment(*open_for_training(settings, folder), folder, profile)
+    user_fields = UserFields.of(config, overrides, folder)
+    user_fields.refuse_ignored()
+    family, dataset = open_for_training(settings, folder)
+    user_fields.refuse_ignored(family.parts.provenance)
+    family = fit_lengths(family, dataset, chosen, folder)
+    return run_experiment(family, dataset, folder, profile)
 
 
 def run_experiment(
@@ -145,6 +155,9 @@ class Run:
             step, (before, _) = int(state.step), self.workdir.read()
             check_schedule(before, self.settings, len(self.training.items), step)
             log.info(f"Resuming from step {step:,}.")
+            # The record goes on naming the model that the run really started from.
+            start_from = self.settings.train.start_from or before.train.start_from
+            self.settings = overridden(self.settings, {"train.start_from": start_from})
             hosts.once(self._write_settings)
             frozen = self.assembly.frozen(self.abstract.variables)
             return state._replace(variables=state.variables | frozen)

@@ -64,9 +64,13 @@ class UserFields:
         overridden = [name for name in _switched_on(overrides) if name in new]
         return cls(settings, overridden, written, as_written, [n for n in written if n in row])
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.overridden, *self.written]
+
     def ignored(self, provenance: Provenance | None = None) -> Ignored:
-        """Returns those that have no effect. With no provenance, the data is not yet known."""
-        if not (self.overridden or self.written):
+        """Returns the fields that have no effect. No provenance means unopened data."""
+        if not self.names:
             return {}
         ignored = _ignored_by(self.settings, provenance)
         # An override may leave a value of the config idle, as train.steps does to train.epochs.

@@ -14,8 +14,10 @@ from capera_jax import families
 from capera_jax.data.batches import training_batches
 from capera_jax.data.packing import Batch
 from capera_jax.families.family import Family
+from capera_jax.families.parts import Provenance
 from capera_jax.runs.config import Overrides, read_settings
 from capera_jax.runs.config_files import Config
+from capera_jax.runs.ignored_fields import UserFields
 from capera_jax.runs.preparation import with_stated_sizes
 from capera_jax.runs.stages import batching, recipe
 from capera_jax.sharding import Share, batch_shards, by_rows, make_mesh, shardings
@@ -61,6 +63,7 @@ class Plan:
 
 def plan(config: Config, overrides: Overrides = None) -> Plan:
     """For all devices of this process, which the caller has simulated."""
+    UserFields.of(config, overrides).refuse_ignored(Provenance())
     settings = with_stated_sizes(read_settings(config, overrides))
     family, mesh = families.choose(settings), make_mesh(**dict(settings.mesh))
     spec = family.vocabulary_spec()

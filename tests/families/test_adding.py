@@ -28,9 +28,11 @@ def added(tmp_path, monkeypatch):
 def test_one_file_adds_a_family_of_clips(added, tmp_path):
     fields = CLIPS | {"cache_dir": tmp_path / "cache", "pooled.width": 5}
     command = ["--config=timesformer", *flags(fields)]
-    assert "pooled have no effect" in succeed("prepare", *command).err
+    assert "pooled.width would have no effect" in refused(*command)
     command += ["--config.pooled.enabled", f"--workdir={tmp_path / 'run'}"]
     assert "pooled.width is 0" in refused(*command, "--config.pooled.width=0")
+    per_frame = flags({"encoder.name": "siglip", "temporal.heads": 2})
+    assert "the encoder of pooled has no temporal module" in refused(*command, *per_frame)
     succeed(*command)
     video = render(tmp_path / "a.mp4", "red")
     assert capera_jax.load(tmp_path / "run").features(video).shape == (1, 1, 5)

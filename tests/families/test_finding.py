@@ -97,7 +97,7 @@ def test_the_submission_scores_as_train_says(dnc, data, tmp_path):
     official = capera_jax.score(path, tmp_path / "val.json", protocol="activitynet")
     assert official == scores["dense"] | {"protocol": "activitynet"}
     assert read(path)["left_out"] == ["v_23"]
-    assert scores["activitynet"]["f1"] == 100 > scores["dense"]["f1"]
+    assert "f1" not in scores["activitynet"] and scores["dense"]["f1"] < 100
 
 
 def test_the_blind_baseline_is_equal_windows(dnc):

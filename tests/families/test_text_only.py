@@ -66,6 +66,8 @@ def test_text_only_needs_just_the_capera_caption_files(toy, photos, tmp_path):
     run = tmp_path / "run"
     succeed("--config=text_only", *toy, f"--config.data.source={tmp_path}", f"--workdir={run}")
     assert succeed("caption", f"--model={run}", photos / "test-red.png").out.endswith(" fire\n")
+    capera_jax.export(run, tmp_path / "model")
+    assert "an embedding of every training caption" in (tmp_path / "model/README.md").read_text()
 
 
 def test_the_captions_features_serve_every_frame_count(toy, photos, tmp_path):

@@ -44,7 +44,12 @@ def home(tmp_path_factory):
 @pytest.fixture(scope="module")
 def toy(home):
     fields = {"encoder.weights": home / "weights", "cache_dir": home / "cache"}
-    return fields | {"data.source": home / "photos", "decode.max_length": 18, "dtype": "float32"}
+    return fields | {"decode.max_length": 18, "dtype": "float32"}
+
+
+@pytest.fixture(scope="module")
+def with_data(home, toy):
+    return toy | {"data.source": home / "photos"}
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +58,8 @@ def photos(home):
 
 
 @pytest.fixture(scope="module")
-def tuned(home, toy):
-    capera_jax.train("uavic", home / "tuned", overrides=toy | TRAINING)
+def tuned(home, with_data):
+    capera_jax.train("uavic", home / "tuned", overrides=with_data | TRAINING)
     return home / "tuned"
 
 
@@ -120,16 +125,16 @@ def test_adapters_learn_the_photos_and_a_checkpoint_holds_nothing_else(tuned, to
     assert len(cached(home / "cache")) == len(COLOURS)  # The test photos are the training ones.
 
 
-def test_a_resumed_run_is_the_uninterrupted_one(tuned, toy, tmp_path):
-    capera_jax.train("uavic", tmp_path, overrides=toy | TRAINING | {"train.steps": 7})
-    capera_jax.train("uavic", tmp_path, overrides=toy | TRAINING)
+def test_a_resumed_run_is_the_uninterrupted_one(tuned, with_data, tmp_path):
+    capera_jax.train("uavic", tmp_path, overrides=with_data | TRAINING | {"train.steps": 7})
+    capera_jax.train("uavic", tmp_path, overrides=with_data | TRAINING)
     assert_identical(parameters(tmp_path), parameters(tuned))
 
 
 def test_an_export_needs_no_other_file(toy, photos, home, tmp_path):
     weights = shutil.copytree(home / "weights", tmp_path / "weights")
-    moved = toy | {"encoder.weights": weights}
-    capera_jax.train("uavic", tmp_path / "run", overrides=moved | TRAINING)
+    moved, with_photos = toy | {"encoder.weights": weights}, {"data.source": home / "photos"}
+    capera_jax.train("uavic", tmp_path / "run", overrides=moved | with_photos | TRAINING)
     capera_jax.export(tmp_path / "run", tmp_path / "tuned")
     assert capera_jax.export("smolvlm", tmp_path / "plain", overrides=moved) == 0
     shutil.rmtree(weights)
@@ -140,44 +145,50 @@ def test_an_export_needs_no_other_file(toy, photos, home, tmp_path):
     assert read(tmp_path / "tuned/adapter_config.json")["r"] == 8
     assert not list(tmp_path.glob("plain/adapter*"))
 
+    assert not any(str(tmp_path).encode() in path.read_bytes() for path in tmp_path.glob("tuned/*"))
+
     capera_jax.export(tmp_path / "tuned", tmp_path / "again")
     assert texts(tmp_path / "again", photos) == FIELDS
     (tmp_path / "tuned/frozen.safetensors").write_bytes(b"cut")
     assert "damaged" in refused("caption", f"--model={tmp_path / 'tuned'}", photos[0])
 
 
-def test_other_weights_are_refused_under_an_adapter(tuned, toy, photos, tmp_path):
+def test_other_weights_are_refused_under_an_adapter(tuned, with_data, photos, tmp_path):
     other = {"encoder.weights": write_smolvlm(tmp_path / "other", seed=1)}
     with pytest.raises(InputError, match="not the weights that this model was trained on"):
         texts(tuned, photos, **other)
-    start = toy | TRAINING | {"train.start_from": tuned, "train.steps": 1}
+    start = with_data | TRAINING | {"train.start_from": tuned, "train.steps": 1}
     with pytest.raises(InputError, match="it adapts other encoder"):
         capera_jax.train("uavic", tmp_path / "a", overrides=start | other)
     capera_jax.train("uavic", tmp_path / "b", overrides=start)
     assert logged(tmp_path / "b")[0] < logged(tuned)[0] / 10
 
 
-def test_all_weights_can_be_trained_from_where_an_adapter_starts(tuned, toy, photos, tmp_path):
+def test_all_weights_can_be_trained_from_where_an_adapter_starts(
+    tuned, with_data, photos, tmp_path
+):
     whole = {"vlm.lora_rank": 0, "encoder.frozen": False, "train.backbone_learning_rate": 1e-3}
-    capera_jax.train("uavic", tmp_path / "run", overrides=toy | TRAINING | whole)
+    capera_jax.train("uavic", tmp_path / "run", overrides=with_data | TRAINING | whole)
     assert logged(tmp_path / "run")[0] == pytest.approx(logged(tuned)[0], rel=1e-4)
     assert parameters(tmp_path / "run").keys() == {"params", "constants"}
     capera_jax.export(tmp_path / "run", tmp_path / "model")
     assert texts(tmp_path / "model", photos) == FIELDS
 
 
-def test_it_trains_on_several_frames_in_bfloat16_and_then_self_critically(toy, tmp_path):
+def test_it_trains_on_several_frames_in_bfloat16_and_then_self_critically(with_data, tmp_path):
     fields = {"data.frames": 2, "dtype": "bfloat16", "train.steps": 8, "self_critical.steps": 1}
     fields |= {"train.accumulate": 2, "cache_dir": tmp_path / "cache"}
-    capera_jax.train("uavic", tmp_path / "run", overrides=toy | TRAINING | fields)
+    capera_jax.train("uavic", tmp_path / "run", overrides=with_data | TRAINING | fields)
     losses = logged(tmp_path / "run")
     assert losses[7] < losses[0] - 0.5
     assert len(logged(tmp_path / "run", "reward")) == 1
 
 
-def test_an_untrained_model_is_evaluated_by_its_configs_name(toy, photos, tmp_path, monkeypatch):
+def test_an_untrained_model_is_evaluated_by_its_configs_name(
+    toy, with_data, photos, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
-    assert "step 0" in succeed("evaluate", "--model=uavic", *flags(toy)).out
+    assert "step 0" in succeed("evaluate", "--model=uavic", *flags(with_data)).out
     [file] = tmp_path.glob("runs/uavic_untrained/evaluations/*/predictions/test.json")
     assert sorted(row["caption"] for row in read(file)) == sorted(texts("uavic", photos, **toy))
 

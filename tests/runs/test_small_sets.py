@@ -110,11 +110,12 @@ def test_the_revised_values_are_those_of_packaged_configs():
 @pytest.fixture
 def earlier_run(command, tmp_path):
     """As the recipe was before its first revision, and as that release stored it."""
-    fields = {"encoder.weights": FIRST_SIGLIP, "encoder.noise": 0, "train.min_epoch_steps": 0}
+    fields = {"encoder.noise": 0, "train.min_epoch_steps": 0}
     succeed(*command, *flags(fields))
     with edited_record(tmp_path / "run") as stored:
         config = stored["config"]
         del config["revision"], config["encoder"]["noise"], config["train"]["min_epoch_steps"]
+        config["encoder"]["weights"] = FIRST_SIGLIP
     return tmp_path / "run"
 
 

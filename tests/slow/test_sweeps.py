@@ -21,13 +21,13 @@ from tests.commands import (
 )
 from tests.forks import Fork
 
-SMALL = TOY | {"train.steps": 2, "data.workers": 0}
+SMALL = TOY | {"train.steps": 2}
 TOYS = {
     "table2": SMALL | sizes(MAXVIT) | {"decoder.layers": 1},
     "table3": SMALL | sizes(TIMESFORMER) | {"decoder.layers": 1},
     "table5": SMALL | sizes(TIMESFORMER) | {"decoder.layers": 1},
     "table6": SMALL | sizes(TIMESFORMER) | {"decoder.layers": 1},
-    "dnc_context": STORIES | SMALL,
+    "dnc_context": STORIES | {"train.steps": 2},
 }
 FEWEST_AND_MOST_FRAMES = """
 import capera_jax
