@@ -51,9 +51,12 @@ def check_folder(workdir: Workdir, settings: Settings, provenance: Provenance | 
             f"{workdir.path} holds an exported model. Choose another --workdir; to go on from "
             "these weights, name this folder in --config.train.start_from."
         )
-    if saved_steps(workdir.checkpoints):
+    # A finished run's scores outlive its checkpoints, which people delete to make room.
+    has_scores = workdir.finished.exists() and workdir.record.exists()
+    if has_scores or saved_steps(workdir.checkpoints):
         allowed = MAY_CHANGE + families.adjustable()
-        if found := differences(workdir, settings, provenance, allowed):
+        found = differences(workdir, settings, provenance, allowed)
+        if found := found + _other_start(workdir, settings):
             raise InputError(
                 f"{workdir.path} holds a different run:\n  " + "\n  ".join(found) + "\n"
                 "Give this one a folder of its own with --workdir, or set the fields back."
@@ -65,6 +68,15 @@ def check_folder(workdir: Workdir, settings: Settings, provenance: Provenance | 
             f"{workdir.path} is not a workdir, and training would replace its {some(taken)}.\n"
             "Choose another --workdir."
         )
+
+
+def _other_start(workdir: Workdir, settings: Settings) -> list[str]:
+    """A resume cannot start from another model. It may name none, or the same one after a move."""
+    then, now = workdir.read()[0].train.start_from, settings.train.start_from
+    if not now or files.location(now) == files.location(then):
+        return []
+    has_moved = then and not Workdir(then).record.exists()
+    return [] if has_moved else [f"train.start_from was {then!r} and is now {now!r}"]
 
 
 def differences(
