@@ -9,6 +9,7 @@ from capera_jax.runs.caption_lengths import LEARNT, WRITTEN, fit_lengths
 from capera_jax.runs.config import dotted, read_settings
 from capera_jax.runs.preparation import open_experiment
 from capera_jax.runs.workdir import Workdir
+from tests.commands import flags, succeed
 
 
 def write_set(folder, lengths):
@@ -37,3 +38,13 @@ def test_limits_that_would_cut_many_captions_are_raised(lengths, chosen, limits,
     settings = read_settings("siglip", write_set(tmp_path / "set", lengths) | chosen)
     family = fit_lengths(*open_experiment(settings), chosen, Workdir(tmp_path / "run"))
     assert (dotted(family.settings)[LEARNT], dotted(family.settings)[WRITTEN]) == limits
+
+
+def test_a_run_with_raised_limits_resumes_with_the_same_command(tmp_path):
+    fields = write_set(tmp_path / "set", [9, 80]) | {"temporal.enabled": False, "data.frames": 1}
+    fields |= {"decoder.width": 8, "decoder.heads": 1, "decoder.layers": 1, "train.shapes": 1}
+    command = ["--config=siglip", *flags(fields), f"--workdir={tmp_path / 'run'}"]
+    assert "learnt only up to" not in succeed(*command, "--config.train.steps=1").err
+    assert "Resuming from step 1" in succeed(*command, "--config.train.steps=2").err
+    settings = Workdir(tmp_path / "run").read()[0]
+    assert (settings.decoder.max_tokens, settings.decode.max_length) == (81, 81)
