@@ -146,6 +146,8 @@ def _orders(words: list[Word]) -> Iterator[list[Word]]:
         for index, word in enumerate(words):
             if word.text in PRONOUNS or word.follows_main_verb:
                 return  # At the front, a pronoun would lose what it refers to.
+            if word.text == "with":
+                return  # In "men in a yard with spades", the spades may be the men's.
             if index > 1 and {",", "there"} & set(word.before):
                 yield words[index:] + words[:index]
 
@@ -157,6 +159,10 @@ def _aligned(old: Sequence[Word], new: Sequence[Word]) -> bool:
     for previous, (was, now) in zip([Word("", ()), *old], pairs, strict=False):
         is_noun = previous.text in PREPOSITIONS or ARTICLES & {*was.before, *now.before}
         if was.text != now.text and (is_noun or not _same_verb(was.text, now.text)):
+            return False
+        # In "behind it is a barn", only the verb ties the place to the thing that follows.
+        is_inverted = previous.text in PRONOUNS and was.follows_main_verb
+        if is_inverted and (not now.follows_main_verb or "," in now.before):
             return False
     return _same_subject(old, new)
 
