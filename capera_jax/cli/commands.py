@@ -257,7 +257,7 @@ def compare(
 
 
 def augment(references: Sequence[str], output: str, model: str = "") -> None:
-    """From each clip's first caption, makes four more. --model is a Llama-style chat model.
+    """Adds up to four rewordings that keep a caption's facts. --model is a Llama-style chat model.
     > capera augment --references=captions.csv --output=clips/metadata.jsonl
     """
     from capera_jax.runs import augmentation

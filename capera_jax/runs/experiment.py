@@ -68,6 +68,10 @@ def train(
     user_fields.refuse_ignored()
     family, dataset = open_for_training(settings, folder)
     user_fields.refuse_ignored(family.parts.provenance)
+    refuse_if(
+        "train.patience" in user_fields.names and not dataset.splits["val"].examples,
+        "train.patience would have no effect, since this data has no val split. Take it out.",
+    )
     family = fit_lengths(family, dataset, chosen, folder)
     return run_experiment(family, dataset, folder, profile)
 

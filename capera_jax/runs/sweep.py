@@ -21,6 +21,7 @@ from capera_jax.families.parts import Provenance
 from capera_jax.metrics.pairing import Prediction, by_span
 from capera_jax.metrics.ranking import Seeds, against_best
 from capera_jax.report import claims, tables
+from capera_jax.runs.caption_lengths import fit_lengths, with_fitted_lengths
 from capera_jax.runs.commits import open_for_training
 from capera_jax.runs.config import overridden, read_settings
 from capera_jax.runs.experiment import run_experiment
@@ -84,11 +85,12 @@ def sweep(
         results, predictions = [], []
         for row, name, settings, test_set in zip(rows, names, experiments, tested_on, strict=True):
             runs, fields = [], {**row["fields"], **overrides}
+            chosen = [*fields, *UserFields.of(table["base"], fields).names]
             for seed in seeds:
                 log.info("Row %r, seed %d.", row["name"], seed)
                 workdir = Workdir(folder / name / f"seed{seed}")
                 own = as_begun(overridden(settings, {"seed": seed}), fields, workdir)
-                runs.append(_run_once(own, workdir))
+                runs.append(_run_once(own, chosen, workdir))
             scores = [run.scores for run in runs]
             comparable = "paper" in row and test_set == tuple(table.get("paper_data", ()))
             notes = departures(table, row, settings, overrides) if comparable else []
@@ -126,8 +128,10 @@ def _test_set(settings: Settings, dataset: Dataset) -> tuple[str, int]:
     return data_set_name(dataset, settings.data.source), usable + len(dataset.left_out[split])
 
 
-def _run_once(settings: Settings, workdir: Workdir) -> Finished:
-    family, dataset = open_for_training(settings, workdir)
+def _run_once(settings: Settings, chosen: Sequence[str], workdir: Workdir) -> Finished:
+    """`chosen` names the fields that the row or the user set."""
+    family, dataset = open_for_training(with_fitted_lengths(settings, chosen, workdir), workdir)
+    family = fit_lengths(family, dataset, chosen, workdir)
     if hosts.once(lambda: _is_done(workdir, family.settings, family.parts.provenance)):
         log.info("Already done.")
     else:

@@ -1,6 +1,7 @@
 """A recipe's limits on the length of captions follow the data, unless the user set them."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from capera_jax.runs.caption_lengths import LEARNT, WRITTEN, fit_lengths
 from capera_jax.runs.config import dotted, read_settings
 from capera_jax.runs.preparation import open_experiment
+from capera_jax.runs.sweep import sweep
 from capera_jax.runs.workdir import Workdir
 from tests.commands import flags, succeed
 
@@ -48,3 +50,17 @@ def test_a_run_with_raised_limits_resumes_with_the_same_command(tmp_path):
     assert "Resuming from step 1" in succeed(*command, "--config.train.steps=2").err
     settings = Workdir(tmp_path / "run").read()[0]
     assert (settings.decoder.max_tokens, settings.decode.max_length) == (81, 81)
+
+
+def test_a_sweep_raises_the_limits_too_and_then_finds_its_row_done(tmp_path):
+    fields = write_set(tmp_path / "set", [9, 80]) | {"temporal.enabled": False, "data.frames": 1}
+    fields |= {"decoder.width": 8, "decoder.heads": 1, "decoder.layers": 1, "train.shapes": 1}
+    metadata = tmp_path / "set/metadata.jsonl"
+    rows = [json.loads(line) for line in metadata.read_text().splitlines()]
+    rows[0]["split"] = "test"
+    metadata.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    table = {"base": "siglip", "rows": [{"name": "one", "fields": fields | {"train.steps": 1}}]}
+    first = sweep(table, tmp_path / "sweep", {})
+    assert Workdir(tmp_path / "sweep/one/seed0").read()[0].decoder.max_tokens == 81
+    with mock.patch("capera_jax.runs.sweep.run_experiment", side_effect=AssertionError):
+        assert sweep(table, tmp_path / "sweep", {}) == first
