@@ -104,6 +104,14 @@ def test_what_depends_on_the_data_is_refused_once_the_data_is_open(tmp_path):
     assert ignored("timesformer", fields, VIDEO) == ["temporal.heads"]
 
 
+def test_patience_is_refused_where_the_data_has_no_val_split(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones(3, np.float32))
+    (tmp_path / "metadata.csv").write_text("file_name,split,text\na.npy,train,a car\n")
+    fields = {"data.name": "folder", "data.source": tmp_path, "cache_dir": tmp_path / ".cache"}
+    with pytest.raises(InputError, match=r"train\.patience would have no effect"):
+        capera_jax.train("siglip", tmp_path / ".run", overrides=fields | {"train.patience": 7})
+
+
 def test_a_sweep_refuses_only_what_none_of_its_rows_reads(tmp_path):
     def sweep(name, *fields):
         return refused("sweep", f"--config={name}", "--config.data.name=folder", *fields)
