@@ -14,19 +14,22 @@ log = logging.getLogger(__name__)
 
 
 def updated(
-    stored: Geotags | None, found: Whereabouts, spans: Sequence[Span], is_new_copy: bool
+    stored: Geotags | None, found: Whereabouts, spans: Sequence[Span], log_changed: bool
 ) -> Geotags:
-    """Returns the geotags to use, given the stored ones and what one copy of the footage shows."""
+    """Returns the geotags to use, given the stored ones and what one copy of the footage shows.
+
+    `log_changed` says that this copy was known before, with another log or none.
+    """
     filmed = found.filmed.isoformat(timespec="seconds") if found.filmed else ""
     middles = [fix_at(found.track, (start + end) / 2) for start, end in spans]
     fixes = sorted({*every_second(found.track), *filter(None, middles)})
     fresh = Geotags(filmed, fixes, outline(found.track) if found.is_aligned else [])
-    if stored is None or (found.source and _is_better(fresh, stored, found, is_new_copy)):
+    if stored is None or (found.source and _is_better(fresh, stored, found, log_changed)):
         return fresh
     return _carried_over(stored._replace(filmed=stored.filmed or filmed), spans)
 
 
-def _is_better(fresh: Geotags, stored: Geotags, found: Whereabouts, is_new_copy: bool) -> bool:
+def _is_better(fresh: Geotags, stored: Geotags, found: Whereabouts, log_changed: bool) -> bool:
     if found.outlasts_video and stored.version < GEOTAGS_VERSION:  # It was then used whole.
         return True
     if stored.track and not found.is_aligned:
@@ -35,9 +38,9 @@ def _is_better(fresh: Geotags, stored: Geotags, found: Whereabouts, is_new_copy:
         is_shorter = len(fresh.track) < len(stored.track)
         return not is_shorter and _count_seconds(fresh.fixes) >= _count_seconds(stored.fixes)
     # Cameras reuse names, so a video is easily copied to lie beside another flight's log.
-    outcome = "They stay, unless that log is saved again" if is_new_copy else "It replaces them"
+    outcome = "It replaces them" if log_changed else "They stay, unless that log is saved again"
     log.warning("%s contradicts the places in the catalogue. %s.", found.source, outcome)
-    return not is_new_copy
+    return log_changed
 
 
 def _agree(first: Track, second: Track) -> bool:

@@ -100,8 +100,9 @@ class Update:
 
     def _method_for(self, shown: Method | None) -> Method:
         """A run without captions keeps those that there are."""
-        keeps = self._wanted.kind == "events" and shown and shown.kind != "events"
-        return shown if keeps and shown else self._wanted
+        if shown and shown.kind != "events" and self._wanted.kind == "events":
+            return shown
+        return self._wanted
 
     def _enter(self, path: Path, progress: Progress) -> str:
         try:
@@ -130,13 +131,16 @@ class Update:
         if stamps_of(copy.path) != (copy.stamp, copy.log_stamp):
             return False
         with catalogue.transaction():
-            is_new = all(other.path != copy.path for other in catalogue.copies(copy.digest))
+            log_changed = any(
+                earlier.path == copy.path and earlier.log_stamp != copy.log_stamp
+                for earlier in catalogue.copies(copy.digest)
+            )
             if analysis:
                 catalogue.add_analysis(copy.digest, *analysis)
             catalogue.add_copy(copy if found.is_final else copy._replace(log_stamp="unread"))
             stored = catalogue.geotags(copy.digest)
             spans = self._spans(copy.digest, catalogue.shown_method(copy.digest))
-            if (newest := geotags.updated(stored, found, spans, is_new)) != stored:
+            if (newest := geotags.updated(stored, found, spans, log_changed)) != stored:
                 catalogue.add_geotags(copy.digest, newest)
         return True
 

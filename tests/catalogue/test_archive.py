@@ -122,7 +122,7 @@ def test_a_copy_beside_another_flights_log_keeps_its_places(index, card, out):
     shutil.copy(card / FIRST, card / "a.MP4")
     (card / "a.SRT").write_text(flight_log(northward(4, 10.0)))
     assert "a.SRT contradicts the places in the catalogue. They stay" in index().err
-    index()
+    index(card / "a.MP4", "--config.decode.max_length=9")
     assert column(out, "latitude")[:2] == ["52.0001", "52.0003"]
 
 

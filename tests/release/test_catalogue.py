@@ -175,7 +175,7 @@ def test_places_outlast_their_log_and_a_change_of_events(release, stored, remnan
 
 def test_a_place_that_has_no_timed_track_goes_to_the_new_moment_that_holds_it():
     stored = Geotags("", [Fix(12, Place(52, 4))], [Place(52, 4)], version=1)
-    fixes = geotags.updated(stored, Whereabouts(), [(0, 8), (8, 24)], is_new_copy=False).fixes
+    fixes = geotags.updated(stored, Whereabouts(), [(0, 8), (8, 24)], log_changed=False).fixes
     assert [place_of_span(fixes, 0, 8), place_of_span(fixes, 8, 24)] == [None, (52, 4)]
 
 
