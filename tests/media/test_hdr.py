@@ -33,7 +33,8 @@ def read_back(nits, transfer):
     for plane, level in zip(frame.planes, levels, strict=True):
         plane.update(np.full(plane.buffer_size // 2, round(level), "<u2"))
     with av.open(file := io.BytesIO(), "w", format="mp4") as container:
-        options = {"x265-params": "log-level=none:pools=1:lossless=1"}
+        # With B-frames, x265 gives a lone frame an arbitrary decoding time, which MP4 may refuse.
+        options = {"x265-params": "log-level=none:pools=1:lossless=1:bframes=0"}
         stream = container.add_stream("libx265", 10, options, width=64, height=64)
         codec = stream.codec_context
         codec.pix_fmt, codec.color_trc = "yuv420p10le", transfer

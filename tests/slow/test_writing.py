@@ -11,6 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from capera_jax import files
+from capera_jax.runs.table_files import DIGESTS
 from tests.commands import (
     CLIPS,
     ROOT,
@@ -149,8 +151,10 @@ def test_a_command_that_is_stopped_leaves_no_half_file_and_runs_again(
 @pytest.mark.parametrize("name", ["evaluate", "caption", "sweep"])
 def test_earlier_results_stay_until_new_ones_are_whole(given, name, fault, tmp_path, monkeypatch):
     succeed(*given.command(name, tmp_path))
-    for table in tmp_path.glob("table.*"):  # Or the new ones would be the same.
-        table.write_text(table.read_text() + "\n")
+    if tables := list(tmp_path.glob("table.*")):  # They must be ours, yet differ from the new ones.
+        for table in tables:
+            table.write_text(table.read_text() + "\n")
+        files.write_json(tmp_path / DIGESTS, {t.name: files.file_digest(t) for t in tables})
     before, (error, status) = contents(tmp_path), FAULTS[fault]
     failing_writes(monkeypatch, tmp_path, error, first=0 if name == "caption" else 1)
     other = [] if name == "sweep" else ["--config.decode.max_length=2"]
