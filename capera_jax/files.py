@@ -63,7 +63,17 @@ def bytes_digest(content: bytes | memoryview) -> str:
 def file_digest(path: Path) -> str:
     """A short, stable name for a file's content."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return stream_digest(file)
+
+
+def stream_digest(file: Any) -> str:
+    """Returns what `file_digest` gives, for a binary file that is open and at its start."""
+    return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def first_unused(candidates: Iterable[Path]) -> Path:
+    """Returns the first of these paths at which there is nothing yet."""
+    return next(path for path in candidates if not path.exists())
 
 
 @contextlib.contextmanager

@@ -234,8 +234,8 @@ def _move_aside(folder: Path) -> None:
     """Format 1 kept no record by which to tell whether the page and the maps were edited."""
     for name in files.names(folder) & {outputs.PAGE, outputs.GEOJSON, outputs.KML}:
         names = itertools.chain([name], (f"{number}.{name}" for number in itertools.count(2)))
-        free = next(new for new in names if not (folder / EARLIER / new).exists())
+        free = files.first_unused(folder / EARLIER / new for new in names)
         (folder / EARLIER).mkdir(exist_ok=True)
-        (folder / name).rename(folder / EARLIER / free)
+        (folder / name).rename(free)
     if (folder / EARLIER).is_dir():
         log.info("The earlier page and maps are in %s.", printable(folder / EARLIER))

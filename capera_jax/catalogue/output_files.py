@@ -1,7 +1,6 @@
 """Puts outputs in a catalogue's folder, and never replaces or removes a file that was edited."""
 
 import contextlib
-import hashlib
 import itertools
 import logging
 import shutil
@@ -61,12 +60,12 @@ def publish(catalogue: Store, folder: Path, texts: Mapping[str, Iterable[str]]) 
 
 
 def _draft(text: Iterable[str], content: IO[bytes]) -> _Draft:
-    digest = hashlib.sha256()
-    for piece in map(str.encode, text):
-        digest.update(piece)
-        content.write(piece)
+    for piece in text:  # A spooled file's `writelines` would hold all of them in memory first.
+        content.write(piece.encode())
     content.seek(0)
-    return _Draft(content, digest.hexdigest()[:16])
+    digest = files.stream_digest(content)
+    content.seek(0)
+    return _Draft(content, digest)
 
 
 def _digest_of(path: Path) -> str | None:

@@ -106,6 +106,6 @@ class _NoBetter(Exception):
 
 def _keep_a_copy(target: Path) -> None:
     names = (f"{target.name}.{number}.bak" for number in itertools.count(1))
-    copy = next(path for path in map(target.with_name, names) if not path.exists())
+    copy = files.first_unused(map(target.with_name, names))
     files.copy(target, copy)
     log.warning("Not every file could be read, so the earlier %s is kept as %s.", target, copy.name)

@@ -51,6 +51,6 @@ def _read_digests(folder: Path) -> Mapping[str, str]:
 
 def _keep_a_copy(path: Path) -> None:
     names = (f"{path.stem}.edited-{number}{path.suffix}" for number in itertools.count(1))
-    copy = next(other for other in map(path.with_name, names) if not other.exists())
+    copy = files.first_unused(map(path.with_name, names))
     files.copy(path, copy)
     log.warning("%s may have been edited, so it is kept as %s.", path, copy.name)
