@@ -8,12 +8,10 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-import imagecodecs
 import numpy as np
 import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from capera_jax.media import tiff
 from capera_jax.media.containers import MAX_PIXELS, Unreadable, check_resolution
 from capera_jax.media.tones import to_bytes
 
@@ -31,8 +29,11 @@ def open_picture(file: BinaryIO, name: str) -> Image.Image | None:
     is_tiff = file.read(4) in _TIFF_STARTS
     with decoding():
         file.seek(0)
-        if is_tiff and (image := tiff.read_measurements(file, name)):
-            return image
+        if is_tiff:
+            from capera_jax.media import tiff  # Only now, since tifffile imports imagecodecs.
+
+            if image := tiff.read_measurements(file, name):
+                return image
         try:
             with warnings.catch_warnings(action="ignore"):  # Of its size, or of broken tags.
                 image = Image.open(file, formats=FORMATS)
@@ -73,8 +74,27 @@ def decoding() -> Iterator[None]:
         limit = f"{MAX_PIXELS // 10**6} megapixels"
         raise Unreadable(f"over the limit of {limit}; scale it down") from None
     except Exception as error:  # Between them, the libraries raise nearly every type.
+        if _lacks_codec(error):
+            raise Unreadable(
+                "reading this photo needs the package imagecodecs, which is missing or does not "
+                "load; install it with `pip install imagecodecs`"
+            ) from None
         cause = " ".join(str(error).split())
         raise Unreadable(f"the photo is cut off or damaged ({cause})") from None
+
+
+def _lacks_codec(error: Exception) -> bool:
+    """Returns whether a decoder failed only because imagecodecs is not there.
+
+    tifffile either names that package, or fails to import the module that would stand in for it.
+    """
+    if not (isinstance(error, ImportError) or "imagecodecs" in str(error)):
+        return False
+    try:
+        import imagecodecs  # noqa: F401
+    except ImportError:
+        return True
+    return False
 
 
 def _is_stream(file: BinaryIO, size: tuple[int, int]) -> bool:
@@ -93,6 +113,8 @@ def _jpeg_size(content: bytes) -> tuple[int, int] | None:
 
 def _deep_png(file: BinaryIO, opened: Image.Image) -> Image.Image:
     """Pillow would keep only the upper 8 of its 16 bits, or clip them to white."""
+    import imagecodecs
+
     file.seek(0)
     samples: Any = np.atleast_3d(imagecodecs.png_decode(file.read()))
     pixels = samples[..., : 3 if samples.shape[-1] >= 3 else 1]

@@ -1,6 +1,9 @@
 """Photos, animations and folders of frames, as drones, phones and tools save them."""
 
 import io
+import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -93,6 +96,45 @@ def test_dead_rows_and_a_hot_pixel_do_not_flatten_a_thermal_picture(bands):
 def test_a_picture_that_uses_its_sixteen_bits_keeps_its_shades():
     for greys in (60 + 30 * STEPS, np.full_like(STEPS, 100)):
         assert (seen(tiff((257 * greys).astype(np.uint16)))[..., 0] == greys).all()
+
+
+READ_WITHOUT_IMAGECODECS = """
+import json, pathlib, sys
+from capera_jax.errors import MediaError
+from capera_jax.media.video import Video
+
+assert "imagecodecs" not in sys.modules
+sys.modules["imagecodecs"] = None  # From here on, importing it fails.
+problems = {}
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    try:
+        with Video(path) as video:
+            video.check()
+    except MediaError as error:
+        problems[path.name] = str(error)
+print(json.dumps(problems))
+"""
+
+
+def test_only_the_photos_that_need_imagecodecs_are_refused_without_it(tmp_path):
+    readable = {
+        "plain.png": saved(Image.fromarray(SCENE), "PNG"),
+        "plain_lzw.tif": tiff(SCENE, compression="lzw"),
+        "deep.tif": COLOURED["16 bits"],
+        "deep_zlib.tif": MEASURED["Celsius"],
+    }
+    refused = {
+        "deep.png": COLOURED["12 bits in a PNG"],
+        "deep_lzw.tif": COLOURED["LZW"],
+        "deep_predicted.tif": tiff(STEPS.astype(np.float32), compression="zlib", predictor=True),
+    }
+    for name, content in (readable | refused | {"cut.tif": COLOURED["16 bits"][:999]}).items():
+        (tmp_path / name).write_bytes(content)
+    command = [sys.executable, "-c", READ_WITHOUT_IMAGECODECS, tmp_path]
+    problems = json.loads(subprocess.check_output(command))
+    assert "cut off or damaged" in problems.pop("cut.tif")
+    assert problems.keys() == refused.keys()
+    assert all("`pip install imagecodecs`" in problem for problem in problems.values())
 
 
 def test_bands_and_pages_that_are_not_shown_are_spoken_of(warnings):
