@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import flax.linen as nn
@@ -33,20 +33,23 @@ class Share(NamedTuple):
         return [shard * size + row for shard in self.own for row in range(size)]
 
 
-def make_mesh(data: int = -1, fsdp: int = 1, tensor: int = 1) -> Mesh:
+def make_mesh(
+    data: int = -1, fsdp: int = 1, tensor: int = 1, devices: Sequence[jax.Device] | None = None
+) -> Mesh:
     """Lays all devices out as data x fsdp x tensor. One size may be -1: the remaining devices."""
-    devices, sizes = jax.device_count(), [data, fsdp, tensor]
+    devices = devices or jax.devices()
+    count, sizes = len(devices), [data, fsdp, tensor]
     if sizes.count(-1) == 1:
         others = math.prod(size for size in sizes if size != -1)
-        sizes[sizes.index(-1)] = devices // max(others, 1)
-    if min(sizes) < 1 or math.prod(sizes) != devices:
-        divisors = ", ".join(str(n) for n in range(1, devices + 1) if devices % n == 0)
+        sizes[sizes.index(-1)] = count // max(others, 1)
+    if min(sizes) < 1 or math.prod(sizes) != count:
+        divisors = ", ".join(str(n) for n in range(1, count + 1) if count % n == 0)
         raise InputError(
             f"mesh.data x mesh.fsdp x mesh.tensor is {data} x {fsdp} x {tensor}, which does not "
-            f"fit the {devices} device(s) here.\nLeave one of them at -1, and make the product of "
+            f"fit the {count} device(s) here.\nLeave one of them at -1, and make the product of "
             f"the others one of: {divisors}."
         )
-    grid = mesh_utils.create_device_mesh(sizes, allow_split_physical_axes=True)
+    grid = mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
     return Mesh(grid, (*BATCH_AXES, "tensor"))
 
 

@@ -2,25 +2,30 @@
 
 import contextlib
 from functools import partial
-from types import SimpleNamespace
+from typing import NamedTuple
 from unittest import mock
 
-import jax
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
+from capera_jax import devices
 from capera_jax.models import layers
 
-BACKENDS = {"cuda": "gpu", "tpu": "tpu"}
-A100 = SimpleNamespace(device_kind="NVIDIA A100-SXM4-80GB", compute_capability="8.0")
-DEVICES = {"cuda": A100, "tpu": SimpleNamespace(device_kind="TPU v5 lite")}
+
+class Device(NamedTuple):
+    platform: str
+    device_kind: str
+    compute_capability: str | None = None
+
+
+A100 = Device("gpu", "NVIDIA A100-SXM4-80GB", "8.0")
+DEVICES = {"cuda": A100, "tpu": Device("tpu", "TPU v5 lite")}
 
 
 @contextlib.contextmanager
 def pretend(platform, device=None):
     """For tracing. JAX checks cuDNN's arguments as it does on Ampere, its strictest."""
     with (
-        mock.patch.object(jax, "default_backend", lambda: BACKENDS[platform]),
-        mock.patch.object(jax, "local_devices", lambda: [device or DEVICES[platform]]),
+        devices.tracing_for(device or DEVICES[platform]),
         mock.patch.object(cudnn, "check_cudnn_version", lambda: 91200),
     ):
         yield

@@ -16,6 +16,7 @@ from capera_jax.annotations.records import Event, Example
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Item
 from capera_jax.data.timelines import WholeVideos
+from capera_jax.devices import on_cpu
 from capera_jax.errors import InputError
 from capera_jax.features.code_version import backbone_version
 from capera_jax.features.decoded import Decoded
@@ -79,7 +80,7 @@ class Parts:
     def dtype(self) -> Any:
         """The type to compute in. Parameters are always float32."""
         if self.settings.dtype == "auto":
-            return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+            return jnp.float32 if on_cpu() else jnp.bfloat16
         return getattr(jnp, self.settings.dtype)
 
     @cached_property

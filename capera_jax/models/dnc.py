@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from capera_jax.devices import on_cpu
 from capera_jax.models import memory
 from capera_jax.models.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.dropout import Kept, drop, kept
@@ -123,7 +124,7 @@ class DncEncoder(nn.Module):
         chunk = min(self.chunk or max(math.isqrt(time), 128 // lanes), time)
         flags = partial(Flags, inputs.video_start, inputs.event_start, inputs.valid)
         draw = partial(self.masks, features, key)
-        if jax.default_backend() != "cpu":
+        if not on_cpu():
             # A loop whose length is data would make a GPU report to the host at every step.
             return in_whole_chunks(inputs.features, flags(*draw(inputs.ids)), chunk)
         # Drawn at once, the masks would have a CPU hold every word of the hash in memory.

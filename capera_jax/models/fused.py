@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
+from capera_jax import devices
 from capera_jax.models.array_types import Array, Bool, Float
 from capera_jax.sharding import BATCH_AXES, MESH_AXES
 
@@ -24,7 +25,7 @@ MASKS_SINCE = (0, 11, 1)
 def fusable(query: Heads, key: Heads, masked: bool = False) -> bool:
     """Whether cuDNN has a kernel for this attention, and its gradient, that is worth calling."""
     tokens, _, size = query.shape[-3:]
-    device = jax.local_devices()[0]
+    device = devices.target()
     return (
         "NVIDIA" in device.device_kind
         and float(device.compute_capability) >= 8

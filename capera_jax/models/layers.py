@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 
+from capera_jax.devices import on_cpu
 from capera_jax.models.array_types import Array, Float
 from capera_jax.models.fused import Heads, Visible, attend_fused, fusable
 from capera_jax.models.precision import dot_general
@@ -59,7 +60,7 @@ def attend(
     if bias is None and fusable(query, key, masked=visible is not None):
         return attend_fused(query, key, value, visible)
     plain = bias is None and visible is None
-    if plain and query.shape[-3] >= MANY_TOKENS and jax.default_backend() == "cpu":
+    if plain and query.shape[-3] >= MANY_TOKENS and on_cpu():
         return attend_head_by_head(query, key, value)
     # Written with the heads first and the softmax's division last, which XLA runs several
     # times faster on a CPU than the usual pair of einsums.

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from capera_jax.devices import on_cpu
 from capera_jax.models.array_types import Array, Float, Shaped
 
 
@@ -34,7 +35,7 @@ widening.defvjp(lambda subscripts, *x: (widening(subscripts, *x), x), backward)
 
 def dot_general(x: Array, y: Array, dimensions: Any, precision: Any = None) -> Array:
     """`lax.dot_general`. A CPU uses its bfloat16 instructions only for a float32 result."""
-    wide = jnp.float32 if jax.default_backend() == "cpu" else None
+    wide = jnp.float32 if on_cpu() else None
     return jax.lax.dot_general(x, y, dimensions, precision, wide).astype(x.dtype)
 
 

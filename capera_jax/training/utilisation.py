@@ -8,6 +8,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
+from capera_jax import devices
 from capera_jax.data.packing import Batch
 from capera_jax.models.array_types import FROZEN, Variables
 from capera_jax.training.peaks import PEAKS, chip
@@ -15,7 +16,7 @@ from capera_jax.training.peaks import PEAKS, chip
 
 def peak_flops() -> float | None:
     """Of all devices together, if their kind is known."""
-    peak = PEAKS.get(chip(jax.local_devices()[0].device_kind))
+    peak = PEAKS.get(chip(devices.target().device_kind))
     return peak and peak * 1e12 * jax.device_count()
 
 
@@ -47,7 +48,7 @@ def _branch_flops(branches: Sequence[Any], platforms: Sequence[Any] | None) -> f
     """Of the branch that this platform takes or, if the data decides, of the costliest."""
     if platforms is None:
         return max(map(count_flops, branches), key=lambda flops: (math.isnan(flops), flops))
-    here = jax.default_backend().replace("gpu", "cuda")
+    here = devices.target().platform.replace("gpu", "cuda")
     taken = next(i for i, names in enumerate(platforms) if names is None or here in names)
     return count_flops(branches[taken])
 

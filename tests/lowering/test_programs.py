@@ -9,7 +9,7 @@ import jax
 import pytest
 
 from capera_jax.models.fused import MASKS_SINCE
-from tests.lowering.programs import CLIPS, RECIPES, Programs, Target
+from tests.programs import CLIPS, RECIPES, Programs, Target
 
 GPUS, TPU = Target("cuda", (2, 2, 2)), Target("tpu", (1, 1, 1))
 GPU, TPUS = Target("cuda", (1, 1, 1)), Target("tpu", (2, 2, 2))

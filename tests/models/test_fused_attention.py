@@ -1,7 +1,5 @@
 """When cuDNN is asked, and that the way it is called gives the plain path's values."""
 
-from types import SimpleNamespace
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -12,13 +10,13 @@ from capera_jax.data.packing import pack_captions
 from capera_jax.models.fused import MASKS_SINCE
 from capera_jax.models.layers import attend
 from capera_jax.models.timesformer import TimeSformer
-from tests.accelerators import fusing_without_cudnn, pretend
+from tests.accelerators import Device, fusing_without_cudnn, pretend
 from tests.commands import run_on_devices
 from tests.tiny_models import contexts, scramble, tiny_model
 
-TURING = SimpleNamespace(device_kind="NVIDIA GeForce RTX 2080 Ti", compute_capability="7.5")
-BLACKWELL = SimpleNamespace(device_kind="NVIDIA B200", compute_capability="10.0")
-AMD = SimpleNamespace(device_kind="AMD Instinct MI300X", compute_capability="gfx942")
+TURING = Device("gpu", "NVIDIA GeForce RTX 2080 Ti", "7.5")
+BLACKWELL = Device("gpu", "NVIDIA B200", "10.0")
+AMD = Device("gpu", "AMD Instinct MI300X", "gfx942")
 
 
 def lowered_gradient(tokens=197, keys=None, size=64, dtype=jnp.bfloat16, device=None, **more):

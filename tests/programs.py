@@ -1,6 +1,7 @@
 """The programs that a config runs on its devices, lowered for an accelerator that is not here."""
 
 import functools
+import math
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from capera_jax import families
+from capera_jax import devices, families
 from capera_jax.decoding.search import beam_search, sample
 from capera_jax.families.parts import Provenance
 from capera_jax.runs.assembly import make_search
@@ -19,8 +20,9 @@ from capera_jax.runs.config import overridden, read_settings
 from capera_jax.runs.config_files import CONFIGS
 from capera_jax.runs.plan import WORD_PIECES, abstract_step
 from capera_jax.runs.preparation import with_stated_sizes
-from capera_jax.sharding import BATCH_AXES, by_rows, gather_fsdp, replicated, shardings
+from capera_jax.sharding import BATCH_AXES, by_rows, gather_fsdp, make_mesh, replicated, shardings
 from capera_jax.text.vocabulary import WORDS, Vocabulary, word_vocabulary
+from capera_jax.training.gpus import COMPILER_OPTIONS, GPUS
 from capera_jax.training.self_critical import Reward, SelfCritical
 from capera_jax.training.step import cross_entropy
 from tests.accelerators import pretend
@@ -55,22 +57,44 @@ RECIPES = {path.stem: (path.stem, {}) for path in sorted(CONFIGS.glob("*.py"))} 
 
 @dataclass(frozen=True)
 class Target:
-    platform: str
-    sizes: tuple[int, int, int]
+    """A mesh of data x fsdp x tensor, of TPUs or of one of the `GPUS`."""
+
+    device: str
+    sizes: tuple[int, int, int] = (1, 1, 1)
 
     def __str__(self):
-        return f"{self.platform}-{'x'.join(map(str, self.sizes))}"
+        return f"{self.device}-{'x'.join(map(str, self.sizes))}"
+
+    @property
+    def platform(self):
+        return "cuda" if self.device in GPUS else self.device
 
     @property
     def mesh(self):
-        """Nothing runs, so one CPU can stand in every place."""
+        if self.device in GPUS:
+            return gpu_mesh(self.device, self.sizes)
+        # Nothing is compiled, so one CPU can stand in every place.
         return Mesh(np.full(self.sizes, jax.devices()[0]), (*BATCH_AXES, "tensor"))
+
+    def tracing(self):
+        if self.device in GPUS:
+            return devices.tracing_for(self.mesh.devices.flat[0])
+        return pretend(self.platform)
+
+
+@functools.cache
+def gpu_mesh(name, sizes):
+    return make_mesh(*sizes, GPUS[name].devices(math.prod(sizes)))
 
 
 @dataclass(frozen=True)
 class Program:
     jaxpr: object
     lowered: jax.stages.Lowered
+
+    @functools.cached_property
+    def compiled(self):
+        return self.lowered.compile(COMPILER_OPTIONS)
 
     @functools.cached_property
     def _operations(self):
@@ -94,7 +118,7 @@ class Program:
 
 
 def lower(jitted, target, *arguments):
-    with pretend(target.platform):
+    with target.tracing():
         traced = jitted.trace(*arguments)
     return Program(traced.jaxpr, traced.lower(lowering_platforms=(target.platform,)))
 
