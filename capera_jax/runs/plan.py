@@ -1,8 +1,6 @@
 """The `plan` command: compiles the real step for simulated devices, and allocates no model."""
 
 import math
-import re
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +20,11 @@ from capera_jax.runs.preparation import with_stated_sizes
 from capera_jax.runs.stages import batching, recipe
 from capera_jax.sharding import Share, batch_shards, by_rows, make_mesh, shardings
 from capera_jax.text.vocabulary import WORDS
+from capera_jax.training.hlo import traffic
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Objective, State, cross_entropy, make_step
 
 CAPTION_TOKENS, WORD_PIECES = 14, 10_000  # No data is read. These stand for it.
-COLLECTIVES = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute"
 
 
 @dataclass(frozen=True)
@@ -105,25 +103,3 @@ def abstract_step(
 def _on_one_device(tree: Any) -> int:
     leaves = jax.tree.leaves(tree)
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
-
-
-def traffic(hlo: str) -> dict[str, int]:
-    """The bytes that each kind of collective delivers. A loop of unknown length counts once."""
-    bodies = dict(re.findall(r"^(?:ENTRY )?%([\w.-]+) .*\{\n((?:.+\n)*?)\}", hlo, re.MULTILINE))
-
-    def visit(name: str) -> Counter[str]:
-        found: Counter[str] = Counter()
-        for line in bodies[name].splitlines():
-            if match := re.search(rf" = (.*?) ({COLLECTIVES})(?:-done)?\(", line):
-                for bits, shape in re.findall(r"(?:pred|[a-z]+(\d+))\[([\d,]*)\]", match[1]):
-                    count = math.prod(int(size) for size in shape.split(",") if size)
-                    found[match[2]] += count * int(bits or 8) // 8
-            elif match := re.search(
-                r" while\(.*body=%([\w.-]+)| call\(.*to_apply=%([\w.-]+)", line
-            ):
-                trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', line)
-                for kind, size in visit(match[1] or match[2]).items():
-                    found[kind] += size * (int(trips[1]) if trips else 1)
-        return found
-
-    return dict(visit(re.findall(r"^ENTRY %([\w.-]+)", hlo, re.MULTILINE)[0]))

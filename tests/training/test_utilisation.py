@@ -11,10 +11,9 @@ from jax.sharding import AbstractMesh
 from benchmarks.encoder import flops_per_clip
 from capera_jax.models.layers import attend
 from capera_jax.models.timesformer import TimeSformer
-from capera_jax.runs.plan import traffic
 from capera_jax.sharding import by_rows
 from capera_jax.training.utilisation import count_flops, peak_flops
-from tests.accelerators import pretend
+from tests.accelerators import Device, pretend
 
 
 def count(function, *arguments):
@@ -40,13 +39,13 @@ def products(n):
 
 
 @pytest.mark.parametrize(("backend", "taken"), [("cpu", 1), ("gpu", 2), ("tpu", 4)])
-def test_a_switch_by_platform_counts_as_the_default_backends_branch(backend, taken, monkeypatch):
+def test_a_switch_by_platform_counts_as_the_targets_branch(backend, taken):
     def switch(x):
         return jax.lax.platform_dependent(x, cpu=products(1), cuda=products(2), default=products(4))
 
     jaxpr = jax.make_jaxpr(switch)(jnp.eye(2))
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    assert count_flops(jaxpr) == taken * 16
+    with pretend(backend, Device(backend, "any kind")):
+        assert count_flops(jaxpr) == taken * 16
 
 
 def test_a_switch_by_data_counts_as_its_costliest_branch():
@@ -98,17 +97,3 @@ def test_fused_attention_counts_as_much_as_the_plain_one_on_any_mesh(sizes):
         fused = jax.make_jaxpr(lambda *x: attend(*x))(*heads)
     assert "dot_general" not in str(fused)
     assert count_flops(fused) == count(attend, *heads)
-
-
-def test_traffic_counts_a_loops_collectives_once_for_each_turn():
-    hlo = """
-%body (p: f32[4]) -> f32[4] {
-  %g = bf16[8,4]{1,0} all-gather(%p), dimensions={0}
-}
-
-ENTRY %main (p: f32[4]) -> f32[4] {
-  %w = f32[4] while(%p), body=%body, backend_config={"known_trip_count":{"n":"12"}}
-  %r = (f32[10]{0}, /*index=1*/s32[]) all-reduce(%w, %p), to_apply=%add
-}
-"""
-    assert traffic(hlo) == {"all-gather": 12 * 64, "all-reduce": 44}
