@@ -59,6 +59,8 @@ class Gpu:
             gpu_device_info {{
                 name: "{self.name}"
                 dnn_version: "9.12.0"
+                driver_version: "13.0.0"
+                runtime_version: "13.0.0"
                 cuda_compute_capability {{ major: {major} minor: {minor} }}
                 device_memory_size: {self.memory}
                 memory_bandwidth: {self.bandwidth_gb_per_second * 10**9}
