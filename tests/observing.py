@@ -32,7 +32,7 @@ def leave_out_the_arithmetic(monkeypatch):
         construct(self, module, *others)
         self.stood_in_for = module
 
-    def features(self, clips, most=32):
+    def features(self, clips, per_device=()):
         module = self.stood_in_for
         for clip in clips:
             if isinstance(module, SiglipText):
@@ -135,7 +135,12 @@ def captioning(captioner, footage):
         seen.append(("found by the localiser", rows, duration))
         return []
 
-    family.stream = record
+    def read(request, read=captioner._read):
+        for window, clip in read(request):
+            seen.append((window.span, digest(list(captioner._inputs.encode_clips([clip])))))
+        yield from ()
+
+    family.stream, captioner._read = record, read
     if assembly.finder:
         assembly.finder.divide = find_nothing
     for segments in (None, "auto"):

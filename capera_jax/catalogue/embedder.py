@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from capera_jax.batching import clips_per_device
 from capera_jax.catalogue.store import Store
 from capera_jax.catalogue.vectors import unit
+from capera_jax.devices import on_cpu
 from capera_jax.errors import printable, refuse_if
 from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.media.video import Frame
@@ -64,10 +66,10 @@ class Embedder:
         store.remember("embedder", {"weights": self.weights, "digest": self.digest})
 
     def frames(self, frames: Iterable[Frame]) -> Float[np.ndarray, "frames width"]:
-        """One at a time: a moment has few, and one shape needs one compilation."""
-        return unit(
-            np.concatenate(list(self._image_encoder((frame[None] for frame in frames), most=1)))
-        )
+        """Returns each frame's embedding. A CPU takes one at a time, since a moment has few."""
+        per_device = (1,) if on_cpu() else clips_per_device()
+        embeddings = self._image_encoder((frame[None] for frame in frames), per_device)
+        return unit(np.concatenate(list(embeddings)))
 
     def check(self, query: str) -> None:
         refuse_if(

@@ -4,11 +4,11 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from capera_jax.catalogue.recipe import MACHINE, PROMPT, Recipe
 from capera_jax.catalogue.records import Event, Method, Pictures
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import refuse_if
-from capera_jax.media.video import Video, clip_times
+from capera_jax.media.video import Frame, Video, clip_times
 from capera_jax.report.page import encoded
 from capera_jax.report.strips import thumbnail
+from capera_jax.report.transcripts import Caption
 from capera_jax.runs.config_files import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -37,6 +38,14 @@ class ModelOptions:
     overrides: Mapping[str, str]
     captions: bool
     embedder: str | None
+
+
+class Sample(NamedTuple):
+    """An event's frames before they are embedded, and its thumbnail."""
+
+    times: np.ndarray
+    frames: Iterable[Frame]
+    thumbnail: bytes
 
 
 class Models:
@@ -79,21 +88,54 @@ class Models:
             for start, end in shots.events(video, longest):
                 yield Event(round(start, 3), round(end, 3))
 
+    @property
+    def files_at_once(self) -> int:
+        """How many short files fill the devices. It is 1 until a model has opened them."""
+        if not vars(self).keys() & {"_captioner", "_embedder"}:
+            return 1
+        from capera_jax.batching import LATER_WINDOWS, is_one_cpu
+        from capera_jax.sharding import host_mesh, round_up
+
+        mesh = host_mesh()
+        return 1 if is_one_cpu(mesh) else round_up(LATER_WINDOWS, mesh.size)
+
     def describe(self, path: Path, spans: Sequence[Span] = ()) -> Iterator[Event]:
         """Yields what the captioner says of these spans, or else of the events that it finds."""
-        for number, said in enumerate(self._captioner.stream(path, segments=spans or None)):
-            span = spans[number] if spans else (said.start, said.end)
-            yield Event(*span, said.caption, said.logprob)
+        yield from _as_events(self._captioner.stream(path, segments=spans or None), spans)
+
+    def describe_files(self, spans: Mapping[Path, Sequence[Span]]) -> dict[Path, list[Event]]:
+        """Does what `describe` does for each file, in batches that the files share."""
+        listed = {str(path): own for path, own in spans.items() if own}
+        unlisted = [path for path, own in spans.items() if not own]
+        captions = self._captioner.caption(list(listed), segments=listed) if listed else []
+        captions += self._captioner.caption(unlisted) if unlisted else []
+        return {
+            path: list(_as_events((one for one in captions if one.file == str(path)), own))
+            for path, own in spans.items()
+        }
 
     def pictures(self, video: Video, span: Span) -> Pictures:
+        [pictures] = self.embed([self.sample(video, span)])
+        return pictures
+
+    def sample(self, video: Video, span: Span) -> Sample:
+        """The later frames are decoded only as they are taken, so the video must still be open."""
         embedder, (start, end) = self._embedder, span
         count = max(math.ceil((end - start) / FRAME_SECONDS), 1)
         times, middle = clip_times(start, end, count), count // 2
         frames = video.frames(times, embedder.size, embedder.resample)
         first_half = list(itertools.islice(frames, middle + 1))
         picture = encoded(thumbnail(video, times[middle]), "webp", quality=60)  # It is on the way.
-        embeddings = embedder.frames(itertools.chain(first_half, frames))
-        return Pictures(np.array(times), embeddings, picture)
+        return Sample(np.array(times), itertools.chain(first_half, frames), picture)
+
+    def embed(self, samples: Sequence[Sample]) -> list[Pictures]:
+        """Embeds the frames of all the samples, in batches that they share."""
+        if not samples:
+            return []
+        embeddings = self._embedder.frames(frame for one in samples for frame in one.frames)
+        ends = np.cumsum([len(one.times) for one in samples])
+        parts = zip(samples, np.split(embeddings, ends[:-1]), strict=True)
+        return [Pictures(one.times, part, one.thumbnail) for one, part in parts]
 
     @cached_property
     def _embedder(self) -> "Embedder":
@@ -128,3 +170,10 @@ class Models:
             self._before_loading()
         yield
         self.seconds_loading += time.monotonic() - began
+
+
+def _as_events(captions: Iterable[Caption], spans: Sequence[Span]) -> Iterator[Event]:
+    """Spans that were asked for are kept exactly, since they identify a catalogue's moments."""
+    for number, said in enumerate(captions):
+        span = spans[number] if spans else (said.start, said.end)
+        yield Event(*span, said.caption, said.logprob)

@@ -25,8 +25,8 @@ class Progress(contextlib.AbstractContextManager):
     def __init__(self, paths: Sequence[Path], seconds_loading: Callable[[], float]) -> None:
         """The time that went on loading models says nothing of the pace, so it is left out."""
         self._seconds_loading = seconds_loading
-        self._lengths = {path: _stated_length(path) for path in paths}
-        self._footage, self._footage_done, self._files_done = sum(self._lengths.values()), 0.0, 0
+        self.lengths = {path: _stated_length(path) for path in paths}
+        self._footage, self._footage_done, self._files_done = sum(self.lengths.values()), 0.0, 0
         self._work, self._work_done = self._footage + EACH_FILE * len(paths), 0.0
         self._began = time.monotonic()
         shown = paths and sys.stderr.isatty()
@@ -39,12 +39,12 @@ class Progress(contextlib.AbstractContextManager):
         self._bar.close()
 
     def reached(self, path: Path, seconds: float) -> None:
-        self._show(min(seconds, self._lengths[path]))
+        self._show(min(seconds, self.lengths[path]))
 
     def finished(self, path: Path, analysed: bool) -> None:
         """A file that was only moved, or is bad, says nothing of the pace."""
-        work = self._lengths[path] + EACH_FILE
-        self._footage_done += self._lengths[path]
+        work = self.lengths[path] + EACH_FILE
+        self._footage_done += self.lengths[path]
         self._files_done += 1
         if analysed:
             self._work_done += work
@@ -56,7 +56,7 @@ class Progress(contextlib.AbstractContextManager):
 
     def _show(self, seconds_in_hand: float) -> str:
         footage, done = self._footage_done + seconds_in_hand, self._work_done + seconds_in_hand
-        text = f"{self._files_done:,} of {len(self._lengths):,} files"
+        text = f"{self._files_done:,} of {len(self.lengths):,} files"
         if self._footage:
             text += f", {clock(round(footage))} of {clock(round(self._footage))} of footage"
         if done:

@@ -1,8 +1,9 @@
-"""Adds what is on the disk to a catalogue, a file at a time. Nothing here deletes."""
+"""Adds what is on the disk to a catalogue, a few files at a time. Nothing here deletes."""
 
+import contextlib
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ from capera_jax.media.whereabouts import whereabouts
 # A file is recognised if its content is known: it is a copy, was touched, or has a new log.
 SOUND = ("indexed", "unchanged", "moved", "recognised")
 OUTCOMES = (*SOUND, "unreadable")
+SECONDS_AT_ONCE = 300  # Of footage, in the short files that are analysed together.
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +40,15 @@ class _Analysis(NamedTuple):
     method: Method
     events: list[Event]
     pictures: dict[Span, Pictures]
+
+
+class _Plan(NamedTuple):
+    """What the catalogue has of some footage, and what is left for the models."""
+
+    method: Method
+    events: Iterable[Event] | None  # None where the captioner must run,
+    asked: Sequence[Span]  # on these spans, or without any on the events that it finds.
+    intact: set[Span]  # The spans whose pictures are stored.
 
 
 class Update:
@@ -59,12 +70,30 @@ class Update:
             else:
                 pending.append(path)
         with Progress(pending, lambda: self._models.seconds_loading) as progress:
-            for path in pending:
-                outcome = self._enter(path, progress)
-                progress.finished(path, analysed=outcome == "indexed")
-                outcomes[outcome] += 1
+            for group in self._groups(pending, progress.lengths):
+                ready: dict[Copy, _Analysis] = {}
+                if len(group) > 1:
+                    # After a failure each file is tried alone, so that the bad one is named.
+                    with contextlib.suppress(MediaError, OSError):
+                        ready = self._analyse_together(group)
+                for path in group:
+                    outcome = self._enter(path, ready, progress)
+                    progress.finished(path, analysed=outcome == "indexed")
+                    outcomes[outcome] += 1
         self._reread_outdated_geotags()
         return outcomes
+
+    def _groups(self, paths: Sequence[Path], lengths: Mapping[Path, float]) -> Iterator[list[Path]]:
+        """Yields the files in order: a long one alone, and short ones as many as fill a batch."""
+        group: list[Path] = []
+        for path in paths:
+            seconds = sum(lengths[one] for one in (*group, path))
+            if group and (len(group) >= self._models.files_at_once or seconds > SECONDS_AT_ONCE):
+                yield group
+                group = []
+            group.append(path)
+        if group:
+            yield group
 
     def _is_unchanged(self, path: Path) -> bool:
         stamp, log_stamp = stamps_of(path)
@@ -77,7 +106,9 @@ class Update:
             raise OSError("not an ordinary file")
         known = self._known.get((path, stamp))
         digest = known.digest if known else files.file_digest(path)
-        return Copy(digest, path, self._card.name_of(path), stamp, stamps_of(path)[1])
+        copy = Copy(digest, path, self._card.name_of(path), stamp, stamps_of(path)[1])
+        self._known[path, stamp] = copy  # So that no file is hashed twice.
+        return copy
 
     def _reread_outdated_geotags(self) -> None:
         """It takes no model, so it is done for all that is online, under the paths or not."""
@@ -104,7 +135,7 @@ class Update:
             return shown
         return self._wanted
 
-    def _enter(self, path: Path, progress: Progress) -> str:
+    def _enter(self, path: Path, ready: Mapping[Copy, _Analysis], progress: Progress) -> str:
         try:
             copy = self._identified(path)
         except OSError as error:
@@ -112,7 +143,7 @@ class Update:
         others, analysis = self._catalogue.copies(copy.digest), None
         try:
             if not self._is_analysed(copy.digest):
-                analysis = self._analyse(copy, progress)
+                analysis = ready.get(copy) or self._analyse(copy, progress)
         except MediaError as error:
             problem = str(error).removeprefix(f"{printable(path)}: ")
             if copy.is_online() and not others:  # Content that was read before is sound.
@@ -146,29 +177,52 @@ class Update:
 
     def _analyse(self, copy: Copy, progress: Progress) -> _Analysis:
         """Runs the models on whatever the catalogue lacks of this footage."""
-        shown = self._catalogue.shown_method(copy.digest)
-        method, intact = self._method_for(shown), self._catalogue.intact_spans(copy.digest)
+        method, known, asked, intact = self._plan(copy)
         events, pictures = [], {}
         with Video(copy.path) as video:
-            for event in self._events(copy, method, shown):
+            for event in self._models.describe(copy.path, asked) if known is None else known:
                 events.append(event)
                 if event.span not in intact:
                     pictures[event.span] = self._models.pictures(video, event.span)
                 progress.reached(copy.path, event.end)
         return _Analysis(video.duration, method, events, pictures)
 
-    def _events(self, copy: Copy, method: Method, shown: Method | None) -> Iterable[Event]:
+    def _analyse_together(self, paths: Sequence[Path]) -> dict[Copy, _Analysis]:
+        """Does what `_analyse` does for each file, in batches that the files share."""
+        first_copies: dict[str, Copy] = {}
+        for copy in map(self._identified, paths):
+            first_copies.setdefault(copy.digest, copy)
+        lacking = (copy for copy in first_copies.values() if not self._is_analysed(copy.digest))
+        plans = {copy: self._plan(copy) for copy in lacking}
+        described = self._models.describe_files(
+            {copy.path: plan.asked for copy, plan in plans.items() if plan.events is None}
+        )
+        analyses, samples = {}, {}
+        for copy, plan in plans.items():
+            events = described[copy.path] if plan.events is None else list(plan.events)
+            with Video(copy.path) as video:
+                for span in (event.span for event in events if event.span not in plan.intact):
+                    sample = self._models.sample(video, span)
+                    samples[copy, span] = sample._replace(frames=list(sample.frames))
+            analyses[copy] = _Analysis(video.duration, plan.method, events, {})
+        embedded = self._models.embed(list(samples.values()))
+        for (copy, span), pictures in zip(samples, embedded, strict=True):
+            analyses[copy].pictures[span] = pictures
+        return analyses
+
+    def _plan(self, copy: Copy) -> _Plan:
+        shown = self._catalogue.shown_method(copy.digest)
+        method, intact = self._method_for(shown), self._catalogue.intact_spans(copy.digest)
         stored = self._catalogue.events(copy.digest, method)
         if method.kind == "answers" and shown:
             spans = self._spans(copy.digest, shown)
             answered = [event for event in stored if event.span in spans]
-            is_whole = len(answered) == len(spans)
-            return answered if is_whole else self._models.describe(copy.path, spans)
+            return _Plan(method, answered if len(answered) == len(spans) else None, spans, intact)
         if stored:
-            return stored
+            return _Plan(method, stored, (), intact)
         if method.kind == "events":
-            return self._models.find_events(copy.path)
-        return self._still_valid(copy, method) or self._models.describe(copy.path)
+            return _Plan(method, self._models.find_events(copy.path), (), intact)
+        return _Plan(method, self._still_valid(copy, method) or None, (), intact)
 
     def _still_valid(self, copy: Copy, method: Method) -> list[Event] | None:
         """Returns the captions of an earlier version, if today's code finds the same events."""

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Int
 
 from capera_jax.decoding.search import Search, beam_search
+from capera_jax.devices import on_cpu
 from capera_jax.errors import refuse_if
 from capera_jax.models.array_types import FROZEN, Variables
 from capera_jax.models.llama import Llama
@@ -32,7 +33,7 @@ class Chat:
     def __init__(self, source: str, dtype: Any = None) -> None:
         """`source` is a hub id or a folder. `dtype` defaults to the device's faster one."""
         if dtype is None:
-            has_bfloat16 = jax.default_backend() != "cpu" or cpu_multiplies_bfloat16()
+            has_bfloat16 = not on_cpu() or cpu_multiplies_bfloat16()
             dtype = jnp.bfloat16 if has_bfloat16 else jnp.float32
         self.source = source
         self.llama = Llama(read_sizes(read_config(source), source), dtype=dtype)

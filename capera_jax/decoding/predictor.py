@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
+from capera_jax.batching import FIRST_WINDOWS, LATER_WINDOWS, is_one_cpu, spread
 from capera_jax.decoding.consensus import Consensus
 from capera_jax.decoding.search import Found, Samples, Search, beam_search, sample
 from capera_jax.models.array_types import Variables
@@ -19,8 +20,8 @@ from capera_jax.sharding import (
     batches_of_one_size,
     by_rows,
     gather_fsdp,
-    pad_rows,
     put,
+    round_up,
     shardings,
     to_host,
 )
@@ -68,10 +69,18 @@ class Predictor:
         """For each context, up to `count` different captions, the best first."""
         variables = self._whole(variables)
         for batch, size in batches_of_one_size(contexts, self.batch_size, self.shards):
-            padded = put(pad_rows(np.stack(batch), size), by_rows(self.mesh))
-            found = to_host(self._find(variables, padded, count))
-            for row in range(len(batch)):
+            padded, places = spread(batch, self._rows_to_search(size), self.shards)
+            found = to_host(self._find(variables, put(padded, by_rows(self.mesh)), count))
+            for row in places:
                 yield self._ranked(found.tokens[row], found.logprob[row])[:count]
+
+    def _rows_to_search(self, needed: int) -> int:
+        """Pads a small batch to one of `caption`'s two sizes, so that no other is compiled."""
+        if is_one_cpu(self.mesh):
+            return needed
+        counts = (min(count, self.batch_size) for count in (FIRST_WINDOWS, LATER_WINDOWS))
+        sizes = (round_up(count, self.shards) for count in counts)
+        return next((size for size in sizes if size >= needed), needed)
 
     def _find(self, variables: Variables, contexts: jax.Array, count: int) -> Found | Samples:
         search = self._search

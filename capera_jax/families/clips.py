@@ -1,7 +1,6 @@
 """CapERA's models: each span is a clip by itself, and the backbone is frozen or trained."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from jaxtyping import Float
 
 from capera_jax.annotations.records import Event
 from capera_jax.annotations.segments import Span
+from capera_jax.batching import clips_per_device, fixed_batches
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Clips, Item
 from capera_jax.errors import refuse_if
@@ -24,13 +24,11 @@ from capera_jax.models.array_types import Variables
 from capera_jax.models.clips import Centre, ClipEncoder, FrameFusion
 from capera_jax.report import paper
 from capera_jax.settings import Ignored, ignored_if
-from capera_jax.sharding import pad_rows, power_of_two, round_up
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training.augment import Augmented
 from capera_jax.training.step import Objective
 from capera_jax.weights.backbones import RANDOM, load_variables
 
-CLIPS_AT_ONCE = 4  # Of one file, so that its first captions come soon.
 CENTRED_ON = 4096  # At most about so many clips' features.
 
 
@@ -130,10 +128,13 @@ class ClipFamily(Family):
         return Clips([Item(0, (event,))], lambda item: self.parts.inputs.blank_clip)
 
     def stream(self, footage: Any, spans: Sequence[Span], shards: int) -> Stream:
-        size = round_up(min(power_of_two(len(spans)), CLIPS_AT_ONCE), shards)
         with contextlib.closing(self.parts.inputs.clips(footage, spans)) as clips:
-            while batch := list(itertools.islice(clips, size)):
-                yield pad_rows(np.stack(batch), size), list(range(len(batch)))
+            yield from fixed_batches(clips, clips_per_device(), shards)
+
+    @property
+    def batches_across_files(self) -> bool:
+        """A subclass with a `stream` of its own makes its inputs itself, a file at a time."""
+        return type(self).stream is ClipFamily.stream
 
     def nearest_paper(self) -> paper.Paper | None:
         encoder, frames = self.settings.encoder, f"{self.settings.data.frames} frames"

@@ -214,6 +214,11 @@ class Family(Protocol):
         A batch's rows are a multiple of `shards`.
         """
 
+    @property
+    def batches_across_files(self) -> bool:
+        """Whether `caption` may put the clips of any files in one batch, in place of `stream`."""
+        return False
+
     # What passes from event to event.
 
     def first_carry(self, shards: int) -> Any:

@@ -14,6 +14,7 @@ import numpy as np
 from capera_jax import files, hosts
 from capera_jax.annotations.records import Example
 from capera_jax.annotations.segments import Span
+from capera_jax.batching import clips_per_device
 from capera_jax.data.datasets import Dataset, Split
 from capera_jax.data.layouts import Clips, Item, Reader, clip_items, video_items
 from capera_jax.data.lazy import Lazy
@@ -21,7 +22,7 @@ from capera_jax.errors import InputError, MediaError, printable, some
 from capera_jax.events import shots
 from capera_jax.features.cache import Cache, Job
 from capera_jax.features.code_version import decoding_version
-from capera_jax.features.frozen import FrozenBackbone
+from capera_jax.features.frozen import ONE_SHAPE, FrozenBackbone
 from capera_jax.media.arrays import ArrayVideo
 from capera_jax.media.blank import Watched
 from capera_jax.media.finding import FEATURE_SUFFIXES, find_media
@@ -85,8 +86,15 @@ class Decoded:
         return footage.was_blank(*span)
 
     def clips(self, footage: Footage, spans: Sequence[Span]) -> Generator[np.ndarray, None, None]:
+        with contextlib.closing(self.read_clips(footage, spans)) as clips:
+            yield from self.encode_clips(clips)
+
+    def read_clips(self, footage: Footage, spans: Sequence[Span]) -> Generator[Frames, None, None]:
         with _in_order(lambda span: self.sampling.clip(footage, *span), spans) as clips:
-            yield from self._as_clips(clips, len(spans))
+            yield from clips
+
+    def encode_clips(self, clips: Iterable[Frames]) -> Iterator[np.ndarray]:
+        return self._as_clips(clips, clips_per_device())
 
     def count_rows(self, footage: Footage) -> int:
         return self.sampling.rows(footage.duration)
@@ -98,7 +106,7 @@ class Decoded:
             return
         with _in_order(partial(self.sampling.windows, footage), pieces) as decoded:
             for windows in decoded:
-                yield np.stack(list(self._as_rows(windows)))
+                yield np.stack(list(self._as_rows(windows, clips_per_device())))
 
     def hold(self, footage: Opened, rows: range) -> np.ndarray:
         features = np.concatenate(list(self.rows(footage, pieces(rows, WINDOWS_AT_ONCE))))
@@ -152,12 +160,16 @@ class Decoded:
         readable = self._readable(dataset, split, items, entries, failed)
         return readable, lambda item: shards[entry(item)]
 
-    def _as_clips(self, clips: Iterable[Frames], most: int = 32) -> Iterator[np.ndarray]:
-        return self.backbone(clips, most) if self.backbone else iter(clips)
+    def _as_clips(
+        self, clips: Iterable[Frames], per_device: Sequence[int] = ONE_SHAPE
+    ) -> Iterator[np.ndarray]:
+        return self.backbone(clips, per_device) if self.backbone else iter(clips)
 
-    def _as_rows(self, windows: Iterable[Frames]) -> Iterator[np.ndarray]:
+    def _as_rows(
+        self, windows: Iterable[Frames], per_device: Sequence[int] = ONE_SHAPE
+    ) -> Iterator[np.ndarray]:
         """One vector for each window of a long video: the mean of its tokens."""
-        return (tokens.mean(axis=0) for tokens in self._as_clips(windows))
+        return (tokens.mean(axis=0) for tokens in self._as_clips(windows, per_device))
 
     def _cache(self, extract: Callable[[Iterable[Frames]], Iterator[Any]], size: int) -> Cache:
         sampling = asdict(self.sampling)

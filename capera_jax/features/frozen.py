@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from capera_jax.batching import fixed_batches, is_one_cpu
 from capera_jax.media.sampling import Frames
 from capera_jax.models.array_types import Variables
 from capera_jax.models.backbone import Backbone
-from capera_jax.sharding import batch_shards, by_rows, host_mesh, pad_rows, replicated
+from capera_jax.sharding import batch_shards, by_rows, host_mesh, replicated
 
-CLIP_PIXELS = 8 * 224 * 224  # One such clip keeps a CPU busy; an accelerator wants 32.
+ONE_SHAPE = (32,)  # For a whole data set: no feature then depends on the size of its batch.
 
 
 class FrozenBackbone:
@@ -31,23 +32,28 @@ class FrozenBackbone:
         self._frames_apart = getattr(module, "frames_apart", False)
         # Of ours alone: a registered module is promised whole clips.
         self._per_frame = isinstance(module, Backbone) and module.per_frame
-        self._apply = jax.jit(lambda *inputs: module.apply(*inputs).astype(jnp.float32))
+
+        def frozen_backbone(variables: Variables, clips: jax.Array) -> jax.Array:
+            return module.apply(variables, clips).astype(jnp.float32)
+
+        self._apply = jax.jit(frozen_backbone)
 
     @cached_property
     def variables(self) -> Variables:
         return jax.device_put(self.load(), replicated(self.mesh))
 
     def __call__(
-        self, clips: Iterable[Frames], most: int = 32
+        self, clips: Iterable[Frames], per_device: Sequence[int] = ONE_SHAPE
     ) -> Iterator[Float[np.ndarray, "tokens width"]]:
-        """Takes the clips in batches of one size, with at most `most` on a device."""
-        alone_on_a_cpu = jax.default_backend() == "cpu" and self.mesh.size == 1
-        if self._frames_apart and alone_on_a_cpu:
+        """Yields each clip's features. A device takes up to one of `per_device` clips at a time.
+
+        The module is compiled at most once for each of those counts.
+        """
+        if self._frames_apart and is_one_cpu(self.mesh):
             return map(self._frame_by_frame, clips)
-        most = min(most, 32)
-        return (
-            self._each_frame_once(clips, most) if self._per_frame else self._in_batches(clips, most)
-        )
+        if self._frames_apart or self._per_frame:
+            return self._each_frame_once(clips, per_device)
+        return self._in_batches(clips, per_device)
 
     def _frame_by_frame(self, clip: Frames) -> Float[np.ndarray, "tokens width"]:
         """Two at a time, so that one's products fill the cores while the other's norms cannot."""
@@ -61,7 +67,9 @@ class FrozenBackbone:
         with ThreadPoolExecutor(2) as pool:
             return np.concatenate(list(pool.map(encode, clip)))
 
-    def _each_frame_once(self, clips: Iterable[Frames], most: int) -> Iterator[np.ndarray]:
+    def _each_frame_once(
+        self, clips: Iterable[Frames], per_device: Sequence[int]
+    ) -> Iterator[np.ndarray]:
         """A photo repeats its frame, as does a clip with fewer than are sampled."""
         stream = iter(clips)
         if (first := next(stream, None)) is None:
@@ -74,18 +82,15 @@ class FrozenBackbone:
                 waiting.append(is_new.cumsum() - 1)
                 yield from clip[is_new, None]
 
-        encoded = self._in_batches(distinct_frames(), most * len(first))
+        encoded = self._in_batches(distinct_frames(), [count * len(first) for count in per_device])
         for tokens in encoded:
             places = waiting.popleft()
             distinct = [tokens, *itertools.islice(encoded, places[-1])]
             yield np.concatenate([distinct[place] for place in places])
 
-    def _in_batches(self, clips: Iterable[Frames], most: int) -> Iterator[np.ndarray]:
-        stream = iter(clips)
-        for first in stream:
-            wanted_pixels = CLIP_PIXELS * (1 if jax.default_backend() == "cpu" else 32)
-            on_each_device = int(np.clip(3 * wanted_pixels // first.size, 1, most))
-            size = on_each_device * batch_shards(self.mesh)
-            batch = np.stack([first, *itertools.islice(stream, size - 1)])
-            frames = jax.device_put(pad_rows(batch, size), by_rows(self.mesh))
-            yield from jax.device_get(self._apply(self.variables, frames))[: len(batch)]
+    def _in_batches(
+        self, clips: Iterable[Frames], per_device: Sequence[int]
+    ) -> Iterator[np.ndarray]:
+        for batch, places in fixed_batches(clips, per_device, batch_shards(self.mesh)):
+            frames = jax.device_put(batch, by_rows(self.mesh))
+            yield from jax.device_get(self._apply(self.variables, frames))[places]

@@ -1,6 +1,6 @@
 """The one path from footage to an encoder's inputs, for `train`, `evaluate` and `caption`."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -43,7 +43,14 @@ class Inputs(Protocol):
     def is_blank(self, footage: Any, span: Span) -> bool:
         """Whether what `clips` or `rows` has read of this span showed nothing."""
 
-    def clips(self, footage: Any, spans: Sequence[Span]) -> Generator[np.ndarray, None, None]: ...
+    def clips(self, footage: Any, spans: Sequence[Span]) -> Generator[np.ndarray, None, None]:
+        """Yields one clip for each span, by `read_clips` and then `encode_clips`."""
+
+    def read_clips(self, footage: Any, spans: Sequence[Span]) -> Generator[np.ndarray, None, None]:
+        """Yields each span's frames, or its supplied features. No model runs."""
+
+    def encode_clips(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Takes what `read_clips` gave, of any files, through the backbone if that is frozen."""
 
     def count_rows(self, footage: Any) -> int: ...
 

@@ -1,7 +1,7 @@
 """Inputs from features that someone else computed. Their rows are equal slices of time."""
 
 import contextlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -75,6 +75,11 @@ class Supplied:
 
     def clips(self, footage: TimedRows, spans: Sequence[Span]) -> Generator[Rows, None, None]:
         return (self._clip(footage, *span) for span in spans)
+
+    read_clips = clips
+
+    def encode_clips(self, clips: Iterable[Rows]) -> Iterator[Rows]:
+        return iter(clips)
 
     def count_rows(self, footage: TimedRows) -> int:
         return len(footage.rows)

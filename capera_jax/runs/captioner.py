@@ -17,6 +17,7 @@ from flax.traverse_util import flatten_dict
 from jaxtyping import Float
 
 from capera_jax.annotations.segments import Segments, SegmentsFile, Span, windows
+from capera_jax.batching import clips_per_device, fixed_batches, window_counts
 from capera_jax.decoding.predictor import Said
 from capera_jax.errors import InputError, MediaError, damage_last, own_errors, refuse_if
 from capera_jax.events.learned import Stretch
@@ -31,8 +32,6 @@ T = TypeVar("T")
 Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
 AUTO = "auto"
 BLANK = Said("[blank footage]", 0.0)  # In the place of what the model would invent.
-# Windows of any files share a search, whose steps cost hardly more for many than for one.
-FIRST_WINDOWS, LATER_WINDOWS = 4, 16
 
 
 @own_errors()
@@ -86,7 +85,11 @@ def _whereabouts(request: Request) -> Whereabouts:
 class Window:
     span: Span
     blank: bool
-    context: Float[np.ndarray, "tokens width"]
+
+
+Context = Float[np.ndarray, "tokens width"]
+WindowArrays = Iterator[tuple[Window, np.ndarray]]  # Each window with its clip, or its context.
+Outcomes = list[tuple[Request, Window | InputError]]
 
 
 class Captioner:
@@ -178,8 +181,11 @@ class Captioner:
 
         The arguments are those of `caption`.
         """
-        requests = self._requests(paths, window, segments, fps)
-        contexts = [window.context for request in requests for window in self._encode(request)]
+        contexts = []
+        for outcomes, encoded in self._batches(self._requests(paths, window, segments, fps)):
+            for _, outcome in outcomes:
+                _or_raise(outcome)
+            contexts += encoded
         return np.stack(contexts).astype(np.float32)
 
     @own_errors()
@@ -210,14 +216,36 @@ class Captioner:
                     found += [(path, None) for path in self.find(source)]
         return [Request(path, array, fps, window, listed, auto) for path, array in found]
 
-    def _encode(self, request: Request) -> Iterator[Window]:
-        family, predictor, path = self._assembly.family, self._assembly.predictor, request.path
-        segments = request.listed.of(path) if request.listed else None
-        stated = segments.duration if segments else None
-        with (
-            self._inputs.open(path, request.array, request.fps, stated) as footage,
-            contextlib.closing(self._spans(request, footage, segments)) as groups,
-        ):
+    def _batches(self, requests: list[Request]) -> Iterator[tuple[Outcomes, list[Context]]]:
+        """Yields the windows and errors of all files in batches, with the windows' contexts."""
+        across_files = self._assembly.family.batches_across_files
+        stream = _errors_in_turn(self._read if across_files else self._encode, requests)
+        for count in window_counts(self._assembly.predictor.shards):
+            outcomes: Outcomes = []
+            arrays = _arrays(itertools.islice(stream, count), outcomes)
+            contexts = list(self._encode_clips(arrays) if across_files else arrays)
+            if not outcomes:
+                return
+            yield outcomes, contexts
+
+    def _read(self, request: Request) -> WindowArrays:
+        """Yields a file's windows with their clips, which no model has seen yet."""
+        with self._open(request) as (footage, groups):
+            for spans in groups:
+                with contextlib.closing(self._inputs.read_clips(footage, spans)) as clips:
+                    for span, clip in zip(spans, clips, strict=True):
+                        yield Window(span, self._inputs.is_blank(footage, span)), clip
+
+    def _encode_clips(self, clips: Iterable[np.ndarray]) -> Iterator[Context]:
+        predictor, features = self._assembly.predictor, self._inputs.encode_clips(clips)
+        for inputs, places in fixed_batches(features, clips_per_device(), predictor.shards):
+            contexts, _ = predictor.encode(self._variables, inputs)
+            yield from contexts[places]
+
+    def _encode(self, request: Request) -> WindowArrays:
+        """Yields a file's windows with their contexts, handing the encoder's carry on."""
+        family, predictor = self._assembly.family, self._assembly.predictor
+        with self._open(request) as (footage, groups):
             carry = family.first_carry(predictor.shards)
             for spans in groups:
                 waiting = iter(spans)
@@ -225,9 +253,19 @@ class Captioner:
                     for inputs, places in batches:
                         contexts, carry = predictor.encode(self._variables, inputs, carry)
                         for place, span in zip(places, waiting, strict=False):
-                            yield Window(
-                                span, self._inputs.is_blank(footage, span), contexts[place]
-                            )
+                            blank = self._inputs.is_blank(footage, span)
+                            yield Window(span, blank), contexts[place]
+
+    @contextlib.contextmanager
+    def _open(self, request: Request) -> Iterator[tuple[Any, Iterator[list[Span]]]]:
+        """Gives the footage, and its spans in groups."""
+        segments = request.listed.of(request.path) if request.listed else None
+        stated = segments.duration if segments else None
+        with (
+            self._inputs.open(request.path, request.array, request.fps, stated) as footage,
+            contextlib.closing(self._spans(request, footage, segments)) as groups,
+        ):
+            yield footage, groups
 
     def _spans(
         self, request: Request, footage: Any, segments: Segments | None
@@ -250,21 +288,12 @@ class Captioner:
                 with damage_last(found) as readable:
                     yield from in_batches(readable)
 
-    def _windows(self, requests: list[Request]) -> Iterator[tuple[Request, Window | InputError]]:
-        """An error waits its turn, so that the windows before it are still described."""
-        for request in requests:
-            try:
-                yield from ((request, window) for window in self._encode(request))
-            except InputError as error:
-                yield request, error
-
     def _describe(
         self, requests: list[Request], count: int
     ) -> Iterator[tuple[Request, list[Caption] | InputError]]:
-        for batch in in_batches(self._windows(requests)):
-            contexts = [window.context for _, window in batch if isinstance(window, Window)]
+        for outcomes, contexts in self._batches(requests):
             ranked = self._assembly.predictor.describe(self._variables, contexts, count)
-            for request, window in batch:
+            for request, window in outcomes:
                 if isinstance(window, InputError):
                     yield request, window
                     continue
@@ -276,15 +305,38 @@ class Captioner:
                 )
 
 
+def _errors_in_turn(
+    read: Callable[[Request], Iterator[T]], requests: list[Request]
+) -> Iterator[tuple[Request, T | InputError]]:
+    """An error waits its turn, so that the windows before it are still described."""
+    for request in requests:
+        try:
+            yield from ((request, result) for result in read(request))
+        except InputError as error:
+            yield request, error
+
+
+def _arrays(
+    results: Iterable[tuple[Request, tuple[Window, np.ndarray] | InputError]], outcomes: Outcomes
+) -> Iterator[np.ndarray]:
+    """Yields the arrays one by one, so that none is kept, and appends all else to `outcomes`."""
+    for request, result in results:
+        if isinstance(result, InputError):
+            outcomes.append((request, result))
+        else:
+            window, array = result
+            outcomes.append((request, window))
+            yield array
+
+
 def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
     """The first is small, so that the first captions come soon."""
-    stream, size = iter(items), FIRST_WINDOWS
-    while batch := list(itertools.islice(stream, size)):
+    stream, counts = iter(items), window_counts(shards=1)
+    while batch := list(itertools.islice(stream, next(counts))):
         yield batch
-        size = LATER_WINDOWS
 
 
-def _or_raise(result: list[Caption] | InputError) -> list[Caption]:
+def _or_raise(result: T | InputError) -> T:
     if isinstance(result, InputError):
         raise result
     return result

@@ -103,12 +103,12 @@ def test_a_bad_file_does_not_cost_the_earlier_captions(model, video, tmp_path, m
     command = caption(model, f"--output={old}", "--overwrite")
     assert (capera(*command, broken).status, old.read_text()) == (2, "earlier")
 
-    def damaged_further_on(self, request, encode=Captioner._encode):
-        yield from encode(self, request)
+    def damaged_further_on(self, request, read=Captioner._read):
+        yield from read(self, request)
         raise MediaError("damaged.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Captioner, "_encode", damaged_further_on)
+        patch.setattr(Captioner, "_read", damaged_further_on)
         assert (capera(*command, video).status, old.read_text()) == (3, "earlier")
 
     result = capera(*command, tmp_path, "--window=0")

@@ -13,6 +13,7 @@ import capera_jax
 from capera_jax import InputError
 from capera_jax.families.vlm import INSTRUCTION, OPENING
 from capera_jax.runs.assembly import Assembly
+from tests.accelerators import pretend
 from tests.commands import (
     assert_identical,
     cached,
@@ -197,7 +198,7 @@ def test_an_untrained_model_is_evaluated_by_its_configs_name(
 def test_frames_taken_apart_have_the_features_of_an_accelerators_batch(toy, shown):
     frozen = Assembly.open("smolvlm", toy).family.parts.frozen
     clips = np.random.default_rng(0).integers(0, 256, (2, 3, 16, 16, 3), np.uint8)[:, shown]
-    with mock.patch.object(jax, "default_backend", lambda: "tpu"):
+    with pretend("tpu"):
         batched = list(frozen(clips))
     np.testing.assert_allclose(list(frozen(clips)), batched, atol=1e-5)
 

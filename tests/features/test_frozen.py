@@ -1,5 +1,7 @@
 """A frozen backbone's features: each frame is encoded once, and training may add noise."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pytest
@@ -8,10 +10,11 @@ from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.models.siglip import Siglip
 from capera_jax.runs.config import read_settings
 from capera_jax.runs.preparation import open_experiment
+from tests.accelerators import pretend
 from tests.commands import CLIPS
 
 
-@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("platform", ["cpu", "tpu"])
 def test_a_repeated_frame_is_encoded_once_and_gives_the_same_features(platform, monkeypatch):
     model = Siglip(image_size=16, patch=8, width=8, layers=1, heads=2, hidden=8)
     frames = np.random.default_rng(0).integers(256, size=(7, 16, 16, 3), dtype=np.uint8)
@@ -20,9 +23,9 @@ def test_a_repeated_frame_is_encoded_once_and_gives_the_same_features(platform, 
     frozen, batches = FrozenBackbone(model, lambda: variables, dict), []
     encode = frozen._apply
     monkeypatch.setattr(frozen, "_apply", lambda v, x: batches.append(x.shape) or encode(v, x))
-    monkeypatch.setattr("capera_jax.features.frozen.jax.default_backend", lambda: platform)
 
-    features = np.stack(list(frozen(clips, most=1)))
+    with contextlib.nullcontext() if platform == "cpu" else pretend(platform):
+        features = np.stack(list(frozen(clips, per_device=[1])))
     monkeypatch.undo()
     np.testing.assert_allclose(features, model.apply(variables, clips), atol=1e-5)
     assert batches == [(4, 1, 16, 16, 3)] * 3  # Nine frames of the sixteen.
