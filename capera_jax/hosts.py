@@ -11,11 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
-from jax._src import cloud_tpu_init, distributed
-from jax._src.clusters import GceTpuCluster
 from jax.experimental import multihost_utils
 
-from capera_jax import errors
+from capera_jax import errors, tpu_hosts
 
 T = TypeVar("T")
 DAY_MS = 86_400_000  # Others may wait for one host's long work. A dead host ends the wait at once.
@@ -23,8 +21,11 @@ HEARTBEAT_SECONDS = 60
 _meetings, _questions = itertools.count(), itertools.count(1)
 
 
-def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """Connects to the processes that the flags name, or to those of a Slurm step or a TPU pod."""
+def join(coordinator: str | None, processes: int | None, process_id: int | None) -> bool:
+    """Connects to the processes that the flags name, or to those of a Slurm step or a TPU pod.
+
+    Returns whether there are any. If there are none, no device has been opened.
+    """
     options: dict[str, Any] = {"heartbeat_timeout_seconds": HEARTBEAT_SECONDS}
     if (coordinator, processes, process_id) != (None, None, None):
         host, _, port = (coordinator or "").rpartition(":")
@@ -38,33 +39,41 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         jax.distributed.initialize(
             coordinator, processes, process_id, cluster_detection_method="deactivate", **options
         )
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or _tpu_hosts() > 1:
+    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or tpu_hosts.count() > 1:
         jax.distributed.initialize(**options)
     else:
-        return
+        return False
     if jax.default_backend() == "cpu":
         # On CPUs only the leader finds its programs in JAX's cache. It would then wait for the
         # others to compile theirs, and Gloo gives up after 30 seconds.
         jax.config.update("jax_enable_compilation_cache", False)
+    return True
 
 
-def _tpu_hosts() -> int:
-    """How many share this host's TPUs, over all slices. Unlike JAX, it looks up no host's name."""
-    if not cloud_tpu_init.running_in_cloud_tpu_vm or jax.config.values["jax_platforms"] == "cpu":
-        return 0
-    # GKE lists a slice's hosts here. So do notebooks, where Kaggle's "local" is no address.
-    if listed := os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES"):
-        return len(listed.split(",")) * int(os.environ.get("MEGASCALE_NUM_SLICES") or 1)
-    # A TPU VM has them in its metadata.
-    return GceTpuCluster.get_process_count() if GceTpuCluster.is_env_present() else 1
+def _client() -> Any:
+    """Returns this process's link to the job's coordinator, or None in a job of one.
+
+    JAX has no public name for it, so only a job of several processes depends on this import.
+    """
+    if not jax.distributed.is_initialized():
+        return None
+    try:
+        from jax._src.distributed import global_state
+
+        return global_state.client
+    except (ImportError, AttributeError):
+        raise errors.RunStopped(
+            f"This release cannot run several processes on JAX {jax.__version__}. Upgrade "
+            "capera_jax, or install the JAX that its requirements.txt names."
+        ) from None
 
 
 def leave(status: int) -> None:
     """After a failure of this process alone, exits without waiting for the others to finish."""
-    if status and (client := distributed.global_state.client):
+    if status and jax.distributed.is_initialized():
         try:
-            client.wait_at_barrier("leaving", 10_000)
-        except jax.errors.JaxRuntimeError:
+            _client().wait_at_barrier("leaving", 10_000)
+        except (jax.errors.JaxRuntimeError, errors.RunStopped):
             sys.stderr.flush()
             os._exit(status)
 
@@ -76,7 +85,7 @@ def leads() -> bool:
 
 def gather(value: Any) -> list[Any]:
     """Every host's value, of a kind that JSON can hold. It goes past the devices."""
-    if (client := distributed.global_state.client) is None:
+    if (client := _client()) is None:
         return [value]
     name = f"capera_jax/{next(_meetings)}"
     client.key_value_set(f"{name}/{jax.process_index():06}", json.dumps(value))

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from capera_jax.platforms import use_cpu_only
+
 if TYPE_CHECKING:
     import grain  # Slow to import, and a model of supplied features captions without it.
 
@@ -28,8 +30,10 @@ def decoders() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores())
 
 
-def outlast_sigterm(worker: int, workers: int) -> None:
-    """A scheduler signals every process of a job, and the loop needs batches until it has saved."""
+def start_worker(worker: int, workers: int) -> None:
+    """Leaves the accelerator, and the decision when to stop, to the process that trains."""
+    use_cpu_only()
+    # A scheduler signals every process of a job, and the loop needs batches until it has saved.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
@@ -59,7 +63,7 @@ def prefetch(
     dataset = elements.to_iter_dataset(options)
     if workers:
         flags.FLAGS.mark_as_parsed()  # Grain reads absl's flags, which no notebook has parsed.
-        dataset = dataset.mp_prefetch(grain.MultiprocessingOptions(workers), outlast_sigterm)
+        dataset = dataset.mp_prefetch(grain.MultiprocessingOptions(workers), start_worker)
         # Batches go through pipes, since systemd removes a user's shared memory at logout.
         piped = grain.experimental.DatasetOptions(min_shm_size=2**62)
         dataset = grain.experimental.WithOptionsIterDataset(dataset, piped)

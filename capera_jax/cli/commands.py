@@ -11,6 +11,7 @@ import capera_jax
 from capera_jax import files
 from capera_jax.cli import checks
 from capera_jax.errors import InputError, refuse_if, some
+from capera_jax.platforms import use_cpu_only
 from capera_jax.report.transcripts import SUBTITLES, Caption, as_csv, transcript
 
 Overrides = Mapping[str, str] | None
@@ -36,10 +37,16 @@ def prepare(config: str, overrides: Overrides = None) -> None:
     """Builds the data set and the feature cache.
     > capera prepare --config=timesformer --config.data.source=data/capera
     """
+    import jax
+
     from capera_jax.cli import compilation
     from capera_jax.runs import preparation
+    from capera_jax.runs.config import read_settings
 
     experiment = capera_jax.get_config(config)
+    only_decodes = not read_settings(experiment, overrides).encoder.frozen
+    if only_decodes and not jax.distributed.is_initialized():  # Hosts have met on their devices.
+        use_cpu_only()
     compilation.keep_for_config(experiment, overrides)
     dataset = preparation.prepare(experiment, overrides)
     for name, split in dataset.splits.items():
@@ -193,6 +200,7 @@ def search(
 
     checks.refuse_urls("search", index)
     checks.text_or("jsonl", "search", format)
+    use_cpu_only()
     _keep_compiled(None)
     for query, hits in searching.search(Path(index).expanduser(), queries, top, embedder):
         print(
@@ -282,6 +290,8 @@ def export(
     """Writes a model folder that needs nothing else, with its model card.
     > capera export --model=runs/demo --output=demo_model
     """
+    if not any(name.startswith("mesh.") for name in overrides or ()):  # A mesh asks for devices.
+        use_cpu_only()
     step = capera_jax.export(model, output, checkpoint=checkpoint, dtype=dtype, overrides=overrides)
     print(f"Exported step {step:,} to {output}")
 

@@ -75,8 +75,7 @@ def dispatch(arguments: Sequence[str]) -> int:
         if address:
             from capera_jax import hosts
 
-            hosts.join(*address)
-            if not hosts.leads():
+            if hosts.join(*address) and not hosts.leads():
                 logging.getLogger("capera_jax").setLevel(logging.ERROR)
                 stack.enter_context(contextlib.redirect_stdout(None))
         return COMMANDS[name](**given) or 0
