@@ -1,5 +1,6 @@
 # From the project's root: docker build --file=launch/Dockerfile [--build-arg=ACCELERATOR=cuda] .
-FROM python:3.11-slim
+# Python 3.11 would get a JAX whose fused attention takes no mask.
+FROM python:3.13-slim
 ARG ACCELERATOR=tpu
 ENV PYTHONUNBUFFERED=1
 WORKDIR /app
