@@ -157,21 +157,6 @@ def shardings(placed: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.sharding, placed)
 
 
-def gather_fsdp(variables: Any, stored: Any) -> Any:
-    """Makes variables whole along the fsdp axis, for use. `stored` is their shardings.
-
-    Left to choose, the compiler moves the activations to the weights, which is far more traffic.
-    """
-
-    def gather_leaf(x: jax.Array, sharding: NamedSharding) -> jax.Array:
-        if sharding.mesh.shape["fsdp"] == 1:
-            return x
-        spec = PartitionSpec(*[None if axis == "fsdp" else axis for axis in sharding.spec])
-        return jax.lax.with_sharding_constraint(x, NamedSharding(sharding.mesh, spec))
-
-    return jax.tree.map(gather_leaf, variables, stored)
-
-
 def round_up(number: int, multiple: int) -> int:
     return math.ceil(number / multiple) * multiple
 
@@ -191,8 +176,3 @@ def batches_of_one_size(
     while batch:
         yield batch, size
         batch = list(itertools.islice(stream, size))
-
-
-def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
-    """Repeats the last row until there are `rows`, so that the extra ones behave like real ones."""
-    return array[np.minimum(np.arange(rows), len(array) - 1)]

@@ -15,14 +15,15 @@ from jax.sharding import Mesh
 from capera_jax import devices, families
 from capera_jax.decoding.search import beam_search, sample
 from capera_jax.families.parts import Provenance
+from capera_jax.fsdp import gathered_on_read
 from capera_jax.runs.assembly import make_search
 from capera_jax.runs.config import overridden, read_settings
 from capera_jax.runs.config_files import CONFIGS
 from capera_jax.runs.plan import WORD_PIECES, abstract_step
 from capera_jax.runs.preparation import with_stated_sizes
-from capera_jax.sharding import BATCH_AXES, by_rows, gather_fsdp, make_mesh, replicated, shardings
+from capera_jax.sharding import BATCH_AXES, by_rows, make_mesh, replicated, shardings
 from capera_jax.text.vocabulary import WORDS, Vocabulary, word_vocabulary
-from capera_jax.training.gpus import COMPILER_OPTIONS, GPUS
+from capera_jax.training.gpus import GPUS, compile_without_gpu
 from capera_jax.training.self_critical import Reward, SelfCritical
 from capera_jax.training.step import cross_entropy
 from tests.accelerators import pretend
@@ -94,7 +95,7 @@ class Program:
 
     @functools.cached_property
     def compiled(self):
-        return self.lowered.compile(COMPILER_OPTIONS)
+        return compile_without_gpu(self.lowered)
 
     @functools.cached_property
     def _operations(self):
@@ -176,7 +177,7 @@ class Programs:
         find, stored = sample if self._search.samples else beam_search, self.state.variables
 
         def describe(variables, inputs):
-            variables = gather_fsdp(variables, shardings(stored))
+            variables = gathered_on_read(variables, shardings(stored))
             contexts, _ = self.model.apply(variables, inputs, None, method="encode")
             return find(self.model, self._search, variables, contexts)
 

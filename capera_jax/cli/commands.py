@@ -311,17 +311,28 @@ def sweep(
     print(sweep(table, _workdir(config, workdir), overrides or {}, seeds), end="")
 
 
-def plan(config: str, devices: int, overrides: Overrides = None) -> None:
+def plan(
+    config: str,
+    device: str = "",
+    devices: int = 1,
+    format: str = "text",
+    overrides: Overrides = None,
+) -> None:
     """Computes each device's memory and each step's traffic, without the hardware.
-    > capera plan --config=timesformer_pod --devices=64
+    > capera plan --config=timesformer_pod --device=h100 --devices=64
     """
     import jax
 
     from capera_jax.runs.plan import plan
+    from capera_jax.training.gpus import find_gpu
 
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", devices)
-    print(plan(config, overrides))
+    checks.text_or("json", "plan", format)
+    gpu = find_gpu(device) if device else None
+    use_cpu_only()
+    if gpu is None:
+        jax.config.update("jax_num_cpu_devices", devices)
+    planned = plan(config, overrides, devices, gpu)
+    print(json.dumps(planned.as_dict()) if format == "json" else planned)
 
 
 COMMANDS: dict[str, Callable[..., int | None]] = {

@@ -13,13 +13,13 @@ from jaxtyping import Float, Int
 from capera_jax.batching import FIRST_WINDOWS, LATER_WINDOWS, is_one_cpu, spread
 from capera_jax.decoding.consensus import Consensus
 from capera_jax.decoding.search import Found, Samples, Search, beam_search, sample
+from capera_jax.fsdp import gathered_on_read
 from capera_jax.models.array_types import Variables
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.sharding import (
     batch_shards,
     batches_of_one_size,
     by_rows,
-    gather_fsdp,
     put,
     round_up,
     shardings,
@@ -51,13 +51,12 @@ class Predictor:
         self._search, self._consensus = search, consensus
         self._sample = jax.jit(partial(sample, model, search))
         self._beam_search = jax.jit(partial(beam_search, model), static_argnums=0)
-        self._gather = jax.jit(gather_fsdp, static_argnums=1)
 
     def encode(
         self, variables: Variables, inputs: Any, carry: Any = None
     ) -> tuple[HostContexts, Any]:
         inputs, carry = put((inputs, carry), by_rows(self.mesh))
-        contexts, carry = self._encode(self._whole(variables), inputs, carry)
+        contexts, carry = self._encode(self._boxed(variables), inputs, carry)
         return to_host(contexts), carry
 
     def describe(
@@ -67,7 +66,7 @@ class Predictor:
         count: int = 1,
     ) -> Iterator[list[Said]]:
         """For each context, up to `count` different captions, the best first."""
-        variables = self._whole(variables)
+        variables = self._boxed(variables)
         for batch, size in batches_of_one_size(contexts, self.batch_size, self.shards):
             padded, places = spread(batch, self._rows_to_search(size), self.shards)
             found = to_host(self._find(variables, put(padded, by_rows(self.mesh)), count))
@@ -101,10 +100,8 @@ class Predictor:
             distinct.setdefault(texts[place], Said(texts[place], float(logprobs[place])))
         return list(distinct.values())
 
-    def _whole(self, variables: Variables) -> Variables:
-        """In one program. With one for each array, a CPU's queue fills and its hosts deadlock."""
+    def _boxed(self, variables: Variables) -> Variables:
+        """Has each program gather the sharded weights that it reads, and no others."""
         if self.mesh.shape["fsdp"] == 1:
             return variables
-        arrays = tuple(jax.tree.leaves(variables))  # Their shardings are then a hashable key.
-        gathered = self._gather(arrays, shardings(arrays))
-        return jax.tree.unflatten(jax.tree.structure(variables), gathered)
+        return gathered_on_read(variables, shardings(variables))

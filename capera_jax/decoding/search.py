@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -76,6 +77,7 @@ def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) 
     """Stops as soon as no live beam could still be among its event's best captions."""
     events, size, longest = len(contexts), search.beam_size, search.max_length
     count = search.keep
+    variables = nn.unbox(variables)  # Sharded weights are gathered once, and not for each word.
 
     def can_improve(beams: Beams) -> Array:
         # A sum of log-probabilities only falls, and the longest caption is penalised least.
@@ -136,6 +138,7 @@ def sample(
     """Random captions. An event has a key of its own, or all share one, whatever their batch."""
     keys = jax.random.key(0)[None] if keys is None else keys
     shape, longest = (len(contexts), search.samples), search.max_length
+    variables = nn.unbox(variables)  # As in the beam search.
 
     def live(drawing: Drawing) -> Array:
         return (drawing.position == 0) | ~search.ends(drawing.last)

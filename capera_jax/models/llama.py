@@ -12,6 +12,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from capera_jax.fsdp import gathered_after_cast
 from capera_jax.models.array_types import FROZEN, Array, Bool, Float, Int, Shaped
 from capera_jax.models.layers import NEVER, Axes, Heads, attend, small_normal
 from capera_jax.models.precision import as_bits, from_bits, widening
@@ -90,7 +91,7 @@ class Part(nn.Module):
         self, x: Float[Array, "*batch inputs"], matrix: Shaped[Array, "outputs inputs"]
     ) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)
-        matrix = from_bits(matrix).astype(self.dtype)
+        matrix = gathered_after_cast(from_bits(matrix).astype(self.dtype))
         if len(rows) == 1:  # In this form a CPU widens the matrix as it reads it, and not before.
             product = widening("ri,io->ro", rows, matrix.T)
         else:

@@ -72,7 +72,9 @@ class VisionDecoder(Continuing):
     ) -> Float[Array, "rows length"]:
         """The log-probability of each target. Nothing drops out, so the key is not used."""
         (rows, slots), prefix = captions.contexts.shape, len(self.prompt)
-        prefixes = self._prefix(contexts)[captions.contexts].reshape(rows, slots * prefix, -1)
+        # Rows fetch their contexts from other devices, so the prompt's words are added afterwards.
+        prefixes = self._prefix(contexts[captions.contexts.reshape(-1)])
+        prefixes = prefixes.reshape(rows, slots * prefix, -1)
         x = jnp.concatenate([prefixes, self.llama.embed(captions.tokens)], axis=1)
         in_prefixes = jnp.tile(jnp.arange(prefix), (rows, slots))
         positions = jnp.concatenate([in_prefixes, prefix + captions.positions], axis=1)

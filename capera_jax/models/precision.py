@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from capera_jax.devices import on_cpu
+from capera_jax.fsdp import gathered_after_cast
 from capera_jax.models.array_types import Array, Float, Shaped
 
 
@@ -33,10 +34,11 @@ def backward(subscripts: str, operands: tuple[Array, Array], cotangent: Array) -
 widening.defvjp(lambda subscripts, *x: (widening(subscripts, *x), x), backward)
 
 
-def dot_general(x: Array, y: Array, dimensions: Any, precision: Any = None) -> Array:
+def dot_general(x: Array, kernel: Array, dimensions: Any, precision: Any = None) -> Array:
     """`lax.dot_general`. A CPU uses its bfloat16 instructions only for a float32 result."""
     wide = jnp.float32 if on_cpu() else None
-    return jax.lax.dot_general(x, y, dimensions, precision, wide).astype(x.dtype)
+    product = jax.lax.dot_general(x, gathered_after_cast(kernel), dimensions, precision, wide)
+    return product.astype(x.dtype)
 
 
 def as_bits(x: Float[Array, "..."]) -> Shaped[Array, "..."]:

@@ -1,4 +1,4 @@
-"""The `plan` command: compiles the real step for simulated devices, and allocates no model."""
+"""The `plan` command: compiles the real step for devices that are not here, and runs nothing."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from capera_jax import families
 from capera_jax.data.batches import training_batches
 from capera_jax.data.packing import Batch
+from capera_jax.devices import tracing_for
 from capera_jax.families.family import Family
 from capera_jax.families.parts import Provenance
 from capera_jax.runs.config import Overrides, read_settings
@@ -20,17 +21,21 @@ from capera_jax.runs.preparation import with_stated_sizes
 from capera_jax.runs.stages import batching, recipe
 from capera_jax.sharding import Share, batch_shards, by_rows, make_mesh, shardings
 from capera_jax.text.vocabulary import WORDS
+from capera_jax.training.gpus import Gpu, compile_without_gpu
 from capera_jax.training.hlo import traffic
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Objective, State, cross_entropy, make_step
 
 CAPTION_TOKENS, WORD_PIECES = 14, 10_000  # No data is read. These stand for it.
+GB = 1e9
+DEFAULT_MEMORY_SHARE = 0.75  # So much of a GPU's memory JAX takes, unless it is told otherwise.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """In bytes, for one device."""
+    """The memory and traffic of a training step, in bytes, for one device."""
 
+    gpu: Gpu | None  # None stands for simulated CPU devices.
     mesh: dict[str, int]
     batch_size: int
     whole_state: int
@@ -39,44 +44,76 @@ class Plan:
     working: int
     traffic: dict[str, int]
 
+    @property
+    def total(self) -> int:
+        return self.state + self.batch + self.working
+
+    def as_dict(self) -> dict[str, Any]:
+        """Returns what `--format=json` prints, with sizes in GB."""
+        sizes = ("whole_state", "state", "batch", "working", "total")
+        return {
+            "device": self.gpu.name if self.gpu else "cpu",
+            "device_gb": self.gpu.memory / GB if self.gpu else None,
+            "mesh": self.mesh,
+            "batch_size": self.batch_size,
+            **{f"{name}_gb": getattr(self, name) / GB for name in sizes},
+            "traffic_gb": {kind: size / GB for kind, size in sorted(self.traffic.items())},
+        }
+
     def __str__(self) -> str:
         def line(name: str, size: int) -> str:
-            return f"  {name:<32}{size / 1e9:>9.3f} GB"
+            return f"  {name:<32}{size / GB:>9.3f} GB"
 
         mesh = " x ".join(f"{axis} {size}" for axis, size in self.mesh.items())
-        return "\n".join(
-            [
-                f"Computed, not measured: {mesh}, with a batch of {self.batch_size:,}.",
-                "Memory on each device",
-                line(f"state, of {self.whole_state / 1e9:.3f} GB in all", self.state),
-                line("batch", self.batch),
-                line("gradients and activations", self.working),
-                line("total", self.state + self.batch + self.working),
-                "Results of collectives on each device, in each step",
-                *(line(kind, size) for kind, size in sorted(self.traffic.items())),
-                line("total", sum(self.traffic.values())),
-            ]
+        device = f"the {self.gpu.name}" if self.gpu else "CPUs"
+        lines = [
+            f"Compiled for {device}, not measured: {mesh}, with a batch of {self.batch_size:,}.",
+            "Memory on each device",
+            line(f"state, of {self.whole_state / GB:.3f} GB in all", self.state),
+            line("batch", self.batch),
+            line("gradients and activations", self.working),
+            line("total", self.total),
+            "Results of collectives on each device, in each step",
+            *(line(kind, size) for kind, size in sorted(self.traffic.items())),
+            line("total", sum(self.traffic.values())),
+        ]
+        return "\n".join([*lines, self._whether_it_fits(self.gpu)] if self.gpu else lines)
+
+    def _whether_it_fits(self, gpu: Gpu) -> str:
+        taken = gpu.memory * DEFAULT_MEMORY_SHARE
+        room = f"the {taken / GB:.1f} GB that JAX takes by default, of {gpu.memory / GB:.1f} GB"
+        if self.total <= taken:
+            return f"The step fits in {room}."
+        return (
+            f"The step does not fit in {room}.\nUse more devices, or raise train.accumulate to "
+            "shrink the activations, or mesh.fsdp to shrink the state."
         )
 
 
-def plan(config: Config, overrides: Overrides = None) -> Plan:
-    """For all devices of this process, which the caller has simulated."""
+def plan(config: Config, overrides: Overrides, count: int, gpu: Gpu | None = None) -> Plan:
+    """Plans for `count` of these GPUs, or else for the CPU devices of this process."""
     UserFields.of(config, overrides).refuse_ignored(Provenance())
+    devices = gpu.devices(count) if gpu else jax.devices()
     settings = with_stated_sizes(read_settings(config, overrides))
-    family, mesh = families.choose(settings), make_mesh(**dict(settings.mesh))
-    spec = family.vocabulary_spec()
-    from_data = spec.tokenizer == WORDS or spec.trim
-    vocabulary = range(WORD_PIECES) if from_data else family.vocabulary(spec.make([]))
-    step, state, batch = abstract_step(family, family.whole_model(vocabulary), mesh)
-    compiled = step.lower(state, batch).compile()
+    mesh = make_mesh(**dict(settings.mesh), devices=devices)
+    with tracing_for(devices[0]):
+        family = families.choose(settings)
+        spec = family.vocabulary_spec()
+        from_data = spec.tokenizer == WORDS or spec.trim
+        vocabulary = range(WORD_PIECES) if from_data else family.vocabulary(spec.make([]))
+        step, state, batch = abstract_step(family, family.whole_model(vocabulary), mesh)
+        lowered = step.lower(state, batch)
+    compiled = compile_without_gpu(lowered) if gpu else lowered.compile()
+    memory: Any = compiled.memory_analysis()
     return Plan(
+        gpu=gpu,
         mesh=dict(mesh.shape),
         batch_size=settings.train.batch_size,
         whole_state=sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)),
         state=_on_one_device(state),
         batch=_on_one_device(batch),
-        working=compiled.memory_analysis().temp_size_in_bytes,
-        traffic=traffic(compiled.as_text()),
+        working=memory.temp_size_in_bytes,
+        traffic=traffic(compiled.as_text() or ""),
     )
 
 

@@ -1,15 +1,24 @@
 """GPUs that XLA can compile for on a machine that has none."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 from jax.experimental import topologies
+from jax.extend.mlir import ir
 
-from capera_jax.errors import InputError
+from capera_jax.errors import InputError, refuse_if
 
 GPUS_IN_A_HOST = 8
-# Autotuning would run each candidate kernel, and Triton's products are only chosen by autotuning.
-COMPILER_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+COMPILER_OPTIONS: dict[str, Any] = {
+    # Autotuning runs each candidate kernel, and only autotuning chooses Triton's products.
+    "xla_gpu_autotune_level": 0,
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_mock_custom_calls": True,  # It accepts the calls that are left unbuilt.
+    # These two spare time on machine code, which bears on neither memory nor traffic.
+    "xla_backend_optimization_level": 0,
+    "xla_gpu_disable_gpuasm_optimizations": True,
+}
 
 
 @dataclass(frozen=True)
@@ -91,3 +100,32 @@ GPUS = {
     "a100": Gpu("NVIDIA A100-SXM4-80GB", (8, 0), 79.2, 2039, 40, 1.41, 108, 64, 2048, 164),
     "l4": Gpu("NVIDIA L4", (8, 9), 22.0, 300, 48, 2.04, 58, 128, 1536, 100),
 }
+
+
+def find_gpu(name: str) -> Gpu:
+    refuse_if(
+        name.lower() not in GPUS,
+        f"There is no device {name!r} to plan for. Use {', '.join(GPUS)}, or leave --device out "
+        "for the CPU compiler's estimate.",
+    )
+    return GPUS[name.lower()]
+
+
+def compile_without_gpu(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """Compiles a program that was lowered for `Gpu.devices`. The result can only be inspected.
+
+    cuDNN builds its attention kernels with the driver's library, which may not be here. So those
+    calls are renamed in `lowered`, and the compiler plans around them without building them.
+    """
+
+    def rename_attention(operation: ir.Operation) -> ir.WalkResult:
+        if operation.name == "stablehlo.custom_call":
+            target = operation.attributes["call_target_name"].value
+            if target.startswith("__cudnn$fmha"):
+                renamed = ir.StringAttr.get(f"unbuilt{target}", operation.context)
+                operation.attributes["call_target_name"] = renamed
+        return ir.WalkResult.ADVANCE
+
+    module: Any = lowered.compiler_ir()
+    module.operation.walk(rename_attention)
+    return lowered.compile(COMPILER_OPTIONS)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import optax
 
 from capera_jax.data.packing import Batch
+from capera_jax.fsdp import gathered_on_read
 from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray, Variables
-from capera_jax.sharding import gather_fsdp
 
 
 class State(NamedTuple):
@@ -105,7 +105,7 @@ def make_step(
         def share(params: Any, part: Batch) -> Sums:
             variables = state.variables | {"params": params}
             if state_shardings:
-                variables = gather_fsdp(variables, state_shardings.variables)
+                variables = gathered_on_read(variables, state_shardings.variables)
             loss, others = objective(model, variables, part, key)
             measured = {"loss": loss / tokens}
             measured |= optax.tree.scale(1 / batch.captions.count_events(), others)

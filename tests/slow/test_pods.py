@@ -118,10 +118,6 @@ def test_one_step_of_the_dnc_has_the_same_gradients_on_every_mesh():
     run_on_devices("tests.dnc_on_meshes", 8)
 
 
-def test_sharded_variables_are_gathered_by_one_program():
-    run_on_devices("tests.gather_on_mesh", 4)
-
-
 @both_demos
 def test_two_hosts_have_the_losses_of_one_and_count_each_example_once(demo, one_device, tmp_path):
     hosts = start_hosts(*command(demo, tmp_path, "run", **{"mesh.fsdp": 2}))

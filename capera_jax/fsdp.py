@@ -1,0 +1,81 @@
+"""Fully sharded data parallelism: weights are stored in pieces, and gathered where they are read.
+
+Each weight goes into a box that Flax opens when a module reads it. So a scanned stack gathers
+one layer at a time, a rematerialised layer is gathered again in the backward pass, and no model
+needs code for it. Left to choose, the compiler would move the activations to the weights instead,
+which is far more traffic.
+"""
+
+from functools import partial
+from typing import Any, Self
+
+import jax
+from flax import struct
+from flax.core.meta import AxisMetadata
+from jax.lax import with_sharding_constraint
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, PyTree, Shaped
+
+Weight = Shaped[Array, "..."]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def gather(weight: Weight, stored: NamedSharding) -> Weight:
+    """Makes a weight whole along the fsdp axis. Its gradient is scattered again."""
+    whole = PartitionSpec(*[None if axis == "fsdp" else axis for axis in stored.spec])
+    # Without this first constraint, the compiler may gather a whole stack before its scan.
+    weight = with_sharding_constraint(weight, stored)
+    return with_sharding_constraint(weight, NamedSharding(stored.mesh, whole))
+
+
+gather.defvjp(
+    lambda weight, stored: (gather(weight, stored), None),
+    lambda stored, _, gradient: (with_sharding_constraint(gradient, stored),),
+)
+
+
+class ShardedWeight(struct.PyTreeNode, AxisMetadata):
+    """A weight that is gathered when it is unboxed. `nn.scan` adds and removes its first axis."""
+
+    value: Weight
+    stored: NamedSharding = struct.field(pytree_node=False)
+
+    def unbox(self) -> Weight:
+        return gather(self.value, self.stored)
+
+    def replace_boxed(self, val: Any) -> Self:
+        return self.replace(value=val)
+
+    def add_axis(self, index: int, params: Any) -> Self:
+        spec = tuple(self.stored.spec)
+        return self._stored_as(*spec[:index], None, *spec[index:])
+
+    def remove_axis(self, index: int, params: Any) -> Self:
+        spec = tuple(self.stored.spec)
+        return self._stored_as(*spec[:index], *spec[index + 1 :])
+
+    def _stored_as(self, *axes: str | None) -> Self:
+        return self.replace(stored=NamedSharding(self.stored.mesh, PartitionSpec(*axes)))
+
+
+def gathered_on_read(variables: PyTree, stored: PyTree) -> PyTree:
+    """Boxes the variables that the fsdp axis cuts. `stored` holds their shardings.
+
+    `nn.unbox` gathers them all at once, for a loop that would otherwise gather at every turn.
+    """
+
+    def box(weight: Weight, sharding: NamedSharding) -> Weight | ShardedWeight:
+        is_cut = "fsdp" in sharding.spec and sharding.mesh.shape["fsdp"] > 1
+        return ShardedWeight(weight, sharding) if is_cut else weight
+
+    return jax.tree.map(box, variables, stored)
+
+
+def gathered_after_cast(weight: Weight) -> Weight:
+    """Has a weight that was just cast to bfloat16 travel in bfloat16, which halves its traffic.
+
+    XLA moves a cast ahead of a gather only if the cast has one user. In the backward pass it has
+    two products, so a barrier is put between them and the cast.
+    """
+    is_gathered = jax.typeof(weight).sharding.mesh.shape.get("fsdp", 1) > 1
+    return jax.lax.optimization_barrier(weight) if is_gathered else weight
