@@ -20,7 +20,6 @@ ENVIRONMENTS = {
     "siglip": ".venv-peers",
     "vlm": ".venv-peers",
     "llama_cpp": ".venv-peers",
-    "accelerator": ".venv-peers",
     "input": ".venv-peers",
     "cuts": ".venv-peers",
     "dense": ".venv-peers",

@@ -5,17 +5,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.dnc import PER_LANE, in_lanes
-from benchmarks.rates import Result
-from benchmarks.workload import Sizes, Training
+from benchmarks.parts import Result
+from benchmarks.workload import TOKENS, Sizes, Training, random_clips
+from capera_jax.data.packing import pack_captions
 from capera_jax.models import layers
 from capera_jax.models.array_types import Array, PyTree
+from capera_jax.models.caption_model import CaptionModel
+from capera_jax.models.clips import ClipEncoder
+from capera_jax.models.llama import Llama
+from capera_jax.models.llama_decoders import VisionDecoder
 
-TOLERANCE = 0.1  # Rounding gives a few hundredths. A wrong mask or layout gives about 1.
 HEADS = (4, 197, 12, 64)  # TimeSformer's, whose odd length has to be padded.
 
 
@@ -33,14 +38,14 @@ def exactly(function: Callable[..., Array], x: PyTree, *others: Any) -> PyTree:
         return value_and_gradients(function, x, *others)
 
 
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    found, expected = found.astype(np.float64), expected.astype(np.float64)
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
 def errors(found: PyTree, expected: PyTree, prefix: str = "") -> Result:
     """The relative error of the value, and of the worst gradient. NaN if any number is."""
-
-    def relative(a: np.ndarray, b: np.ndarray) -> float:
-        a, b = a.astype(np.float64), b.astype(np.float64)
-        return float(np.linalg.norm(a - b) / np.linalg.norm(b))
-
-    value, *gradients = jax.tree.leaves(jax.tree.map(relative, found, expected))
+    value, *gradients = jax.tree.leaves(jax.tree.map(relative_error, found, expected))
     return {f"{prefix}value_error": value, f"{prefix}gradient_error": float(np.max(gradients))}
 
 
@@ -63,32 +68,85 @@ def attention(masked: bool) -> Result:
     )
 
 
+def in_both_precisions(function: Callable[..., Array], variables: PyTree, *inputs: Any) -> Result:
+    """Compares `function(dtype, variables, *inputs)`, and its gradients for the parameters."""
+
+    def of_params(dtype: Any, params: PyTree, *inputs: Any) -> Array:
+        return function(dtype, variables | {"params": params}, *inputs)
+
+    arguments = variables["params"], *inputs
+    found = value_and_gradients(partial(of_params, jnp.bfloat16), *arguments)
+    return errors(found, exactly(partial(of_params, jnp.float32), *arguments))
+
+
+def initialised(model: nn.Module, *inputs: Any) -> PyTree:
+    return nn.unbox(jax.jit(model.init)(jax.random.key(0), *inputs))
+
+
 def captioner(sizes: Sizes) -> Result:
     """From frames to log-probabilities, at full width. Two layers of each kind compile quickly."""
     shallow = replace(
         sizes, backbone=sizes.backbone.clone(layers=2), decoder=sizes.decoder.clone(layers=2)
     )
-    narrow, wide = (Training(shallow, 2, True, dtype) for dtype in (jnp.bfloat16, jnp.float32))
-    variables = wide.state().variables
+    wide = Training(shallow, 2, True, jnp.float32)
 
-    def logprobs(model: Any, params: PyTree, *batch: Any) -> Array:
-        return model.apply(variables | {"params": params}, *batch)
+    def logprobs(dtype: Any, *arguments: Any) -> Array:
+        return Training(shallow, 2, True, dtype).model.apply(*arguments)
 
-    arguments = variables["params"], *wide.batch
-    found = value_and_gradients(partial(logprobs, narrow.model), *arguments)
-    return errors(found, exactly(partial(logprobs, wide.model), *arguments))
+    return in_both_precisions(logprobs, wide.state().variables, *wide.batch)
 
 
 def dnc(sizes: Sizes) -> Result:
     lanes = in_lanes(np.random.default_rng(0).random((PER_LANE, *sizes.videos[1:]), np.float32))
-    variables = jax.jit(sizes.dnc.init)(jax.random.key(0), lanes)
 
     def contexts(dtype: Any, *arguments: Any) -> Array:
         return sizes.dnc.clone(dtype=dtype).apply(*arguments)[0]
 
-    found = value_and_gradients(partial(contexts, jnp.bfloat16), variables, lanes)
-    return errors(found, exactly(partial(contexts, jnp.float32), variables, lanes))
+    return in_both_precisions(contexts, initialised(sizes.dnc, lanes), lanes)
 
 
-def agrees(result: Result) -> bool:
-    return all(value < TOLERANCE for name, value in result.items() if name.endswith("_error"))
+def siglip(sizes: Sizes) -> Result:
+    """From frames to embeddings, at full width and with two layers."""
+    tower = sizes.siglip.clone(layers=2)
+    clips = random_clips(2, 2, tower.image_size)
+
+    def embeddings(dtype: Any, *arguments: Any) -> Array:
+        return tower.clone(dtype=dtype).apply(*arguments)
+
+    return in_both_precisions(embeddings, initialised(tower, clips), clips)
+
+
+def smolvlm(sizes: Sizes) -> Result:
+    """From frames to log-probabilities as in training, and to the logits of a search's step.
+
+    The tower and the language model have their full width and two layers each.
+    """
+    tower, language = sizes.vision.clone(layers=2), replace(sizes.language, layers=2)
+    clips, image = random_clips(2, 2, tower.image_size), 0
+    prompt = (*range(1, 20), *[image] * tower.tokens(2), *range(20, 40))
+    events = np.random.default_rng(0).integers(1, language.vocabulary, size=(2, 2, TOKENS + 1))
+    captions = pack_captions(events.tolist(), range(2), (2, 1, 2 * TOKENS))
+
+    def model(dtype: Any) -> CaptionModel:
+        decoder = VisionDecoder(Llama(language, frozen=False, dtype=dtype), prompt, image)
+        return CaptionModel(ClipEncoder(tower.clone(dtype=dtype)), decoder)
+
+    def logprobs(dtype: Any, *arguments: Any) -> Array:
+        return model(dtype).apply(*arguments)
+
+    def first_logits(bound: CaptionModel, clips: Array) -> Array:
+        state = bound.start(bound.encode(clips, None)[0], 1, TOKENS)
+        return bound.step(state, events[:, :1, 0], 0)[0]
+
+    def logits(dtype: Any) -> np.ndarray:
+        return np.asarray(jax.jit(nn.apply(first_logits, model(dtype)))(variables, clips))
+
+    # A Llama's norms start with scales near 0, which would leave its layers without an effect.
+    variables = initialised(model(jnp.float32), clips, captions)
+    weights = variables["params"]["decoder"]["llama"]
+    for group in (weights, weights["layers"]):
+        group.update({name: 1 + scale for name, scale in group.items() if name.endswith("norm")})
+    with jax.default_matmul_precision("highest"):
+        expected = logits(jnp.float32)
+    search = {"search_error": relative_error(logits(jnp.bfloat16), expected)}
+    return in_both_precisions(logprobs, variables, clips, captions) | search

@@ -6,15 +6,13 @@ of its own. Each part prints a line of JSON when it ends, and one that fails sto
 
 import os
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
-os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.45")
+# JAX then takes only the memory that it needs, and PyTorch has the rest.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import argparse
 import json
 import statistics
 import sys
-import time
-import traceback
 from collections.abc import Callable
 from functools import partial
 
@@ -23,14 +21,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import agreement, dnc, workload
-from benchmarks.rates import Result, dnc_flops, search_flops, with_rate
+from benchmarks.parts import Report, Result, add_only_flag
+from benchmarks.rates import dnc_flops, search_flops, with_rate
 from benchmarks.timing import Work, seconds
 from benchmarks.workload import BEAMS, LENGTH, SEARCHED_CLIPS, Sizes, Training
 from capera_jax.decoding.search import Search, beam_search
 from capera_jax.training.step import make_step
 from capera_jax.training.utilisation import flop_counter
-
-Results = dict[str, Result]
 
 
 def timed(work: Work) -> Result:
@@ -40,9 +37,8 @@ def timed(work: Work) -> Result:
 
 def job(sizes: Sizes, tuned: bool) -> tuple[Training, int]:
     """What is trained, and for how many steps."""
-    clips = sizes.tuned_clips if tuned else workload.BATCH_SIZE
     steps = sizes.tuned_steps if tuned else sizes.cached_steps
-    return Training(sizes, clips, tuned, jnp.bfloat16), steps
+    return Training(sizes, workload.BATCH_SIZE, tuned, jnp.bfloat16), steps
 
 
 def training(ours: Training, steps: int) -> Result:
@@ -61,7 +57,7 @@ def training(ours: Training, steps: int) -> Result:
     result = with_rate(timed(work), flops)
     rate = steps * len(ours.tokens) / result["seconds"]
     minutes = workload.EPOCHS * workload.CLIPS / rate / 60
-    return result | {"clips_per_second": rate, "minutes_for_50_epochs": minutes}
+    return result | {"examples_per_second": rate, "minutes_for_50_epochs": minutes}
 
 
 def search(sizes: Sizes) -> Result:
@@ -78,52 +74,46 @@ def memory(sizes: Sizes) -> Result:
     return with_rate(result, dnc_flops(sizes.dnc, sizes.videos))
 
 
-def peer(sizes: Sizes, tuned: bool, ours: Result) -> Result:
+def peer(sizes: Sizes, tuned: bool) -> Result:
     from benchmarks import plain_torch
 
-    theirs = timed(plain_torch.training(*job(sizes, tuned)))["seconds"]
-    return {"peer_seconds": theirs} | ({"ratio": theirs / ours["seconds"]} if ours else {})
+    ours, steps = job(sizes, tuned)
+    theirs = timed(plain_torch.training(ours, steps))["seconds"]
+    return {"peer_examples_per_second": steps * workload.BATCH_SIZE / theirs}
 
 
-def parts(sizes: Sizes, done: Results) -> dict[str, Callable[[], Result]]:
+def parts(sizes: Sizes) -> dict[str, Callable[[], Result]]:
     """The checks, then the figures, the most wanted first."""
     return {
         "check_attention": lambda: agreement.attention(masked=False),
         "check_masked_attention": lambda: agreement.attention(masked=True),
         "check_captioner": lambda: agreement.captioner(sizes),
         "check_dnc": lambda: agreement.dnc(sizes),
+        "check_smolvlm": lambda: agreement.smolvlm(sizes),
+        "check_siglip": lambda: agreement.siglip(sizes),
         "fine_tuning": lambda: training(*job(sizes, tuned=True)),
         "cached": lambda: training(*job(sizes, tuned=False)),
         "search": lambda: search(sizes),
         "dnc": lambda: memory(sizes),
-        "fine_tuning_peer": lambda: peer(sizes, True, done.get("fine_tuning", {})),
-        "cached_peer": lambda: peer(sizes, False, done.get("cached", {})),
+        "fine_tuning_peer": lambda: peer(sizes, tuned=True),
+        "cached_peer": lambda: peer(sizes, tuned=False),
     }
 
 
 def main(arguments: list[str]) -> None:
-    toy, done, failed = jax.default_backend() == "cpu", {}, []
-    known = parts(workload.TOY if toy else workload.PAPER, done)
+    sizes, report = workload.for_this_device(), Report()
+    known = parts(sizes)
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bare", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=known, metavar="PART", help=", ".join(known))
+    add_only_flag(parser, known)
     names = parser.parse_args(arguments).only
     if names is None:  # PyTorch cannot follow us to a TPU.
         names = [x for x in known if jax.default_backend() != "tpu" or not x.endswith("_peer")]
 
-    print(json.dumps({"device": jax.devices()[0].device_kind, "jax": jax.__version__, "toy": toy}))
-    start = time.perf_counter()
+    device, toy = jax.devices()[0].device_kind, sizes is workload.TOY
+    print(json.dumps({"device": device, "jax": jax.__version__, "toy": toy}))
     for name in names:
-        try:
-            done[name] = known[name]()
-        except Exception:
-            traceback.print_exc()
-        ok = name in done and agreement.agrees(done[name])
-        failed += [] if ok else [name]
-        figures = {key: float(f"{x:.4g}") for key, x in done.get(name, {}).items()}
-        elapsed = round(time.perf_counter() - start)
-        print(json.dumps({"part": name, "ok": ok} | figures | {"elapsed": elapsed}), flush=True)
-    if failed:
-        sys.exit(f"Failed: {', '.join(failed)}.")
+        report.run(name, known[name])
+    report.exit_if_any_failed()
 
 
 if __name__ == "__main__":

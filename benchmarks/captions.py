@@ -31,13 +31,12 @@ class Setting:
         limit = self.config.decoder.max_tokens + 1
         self.tokens = {text: ids[:limit] for text, ids in self.vocabulary.encode(captions).items()}
         like, rng = self.family.blank_batch().inputs, np.random.default_rng(0)
-        values = rng.standard_normal((32, *like.shape[1:]), np.float32)
-        self._inputs = values if self.config.encoder.frozen else (values > 0) * np.uint8(255)
+        self._inputs = rng.standard_normal((32, *like.shape[1:]), np.float32)
         self.model: CaptionModel = self.family.model(self.vocabulary)
         self.optimizer = recipe(self.config, len(self.clips)).optimizer()
 
     def inputs(self, clips: Any) -> np.ndarray:
-        """The features of these clips, or their frames if the backbone is trained."""
+        """Returns the features of these clips."""
         return self._inputs[np.asarray(clips) % len(self._inputs)]
 
     def state(self) -> State:
@@ -63,17 +62,3 @@ class Setting:
         )
         model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
         return model.to(device())
-
-    def peer_encoder(self) -> Any:
-        import transformers
-
-        ours = self.family.parts.backbone
-        config = transformers.TimesformerConfig(
-            image_size=ours.image_size,
-            num_frames=ours.frames,
-            hidden_size=ours.width,
-            num_hidden_layers=ours.layers,
-            num_attention_heads=ours.heads,
-            intermediate_size=ours.hidden,
-        )
-        return transformers.TimesformerModel(config).to(device())

@@ -29,9 +29,9 @@ def clips_of(setting: Setting, steps: int) -> list[list[Item]]:
     return list(item_batches(items(setting), batching(setting.family, WHOLE))[:steps])
 
 
-def ours(setting: Setting, steps: int = STEPS) -> Work:
+def ours(setting: Setting) -> Work:
     state, step = setting.state(), make_step(setting.model, setting.optimizer, seed=0)
-    packed = batches(setting, steps)
+    packed = batches(setting, STEPS)
 
     def work() -> None:
         nonlocal state
@@ -42,15 +42,13 @@ def ours(setting: Setting, steps: int = STEPS) -> Work:
     return work
 
 
-def peer(setting: Setting, steps: int = STEPS) -> Work:
+def peer(setting: Setting) -> Work:
     import torch
 
     model = setting.peer().train()
-    encoder = None if setting.config.encoder.frozen else setting.peer_encoder().train()
-    parameters = [*model.parameters(), *(encoder.parameters() if encoder else ())]
-    optimizer = torch.optim.Adam(parameters, lr=3e-4, fused=True)
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-4, fused=True)
     padded = []
-    for items in clips_of(setting, steps):
+    for items in clips_of(setting, STEPS):
         pairs = [(i, text) for i, item in enumerate(items) for text in item.events[0].captions]
         rows = [torch.tensor(setting.tokens[text]) for _, text in pairs]
         clips = torch.from_numpy(setting.inputs([item.index for item in items]))
@@ -60,10 +58,6 @@ def peer(setting: Setting, steps: int = STEPS) -> Work:
     def work() -> None:
         for batch in padded:
             clips, owners, tokens = (array.to(device()) for array in batch)
-            if encoder:
-                hidden = encoder((clips / 127.5 - 1).movedim(-1, 2)).last_hidden_state
-                frames = hidden[:, 1:].unflatten(1, (-1, clips.shape[1])).mean(1)
-                clips = torch.cat([hidden[:, :1], frames], dim=1)
             prefixes = clips[owners]
             # Padding is on the right, so the causal mask is all that is needed.
             inputs = torch.cat([prefixes, model.transformer.wte(tokens[:, :-1])], dim=1)

@@ -2,12 +2,11 @@
 
 import jax
 
+from benchmarks.parts import Result
 from capera_jax.models.dnc import DncEncoder
 from capera_jax.models.memory import interface_sizes
 from capera_jax.models.transformer import TransformerDecoder
 from capera_jax.training.utilisation import peak_flops
-
-Result = dict[str, float]
 
 
 def with_rate(result: Result, flops: float) -> Result:
