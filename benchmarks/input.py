@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import av
 import jax
 import numpy as np
 
 from benchmarks.data import DATA
+from benchmarks.era import RATE, SECONDS, SIDE, distinct_copy, encode
 from benchmarks.timing import Work, race
 from capera_jax.data.batches import AT_ONCE, training_batches
 from capera_jax.data.datasets import Dataset
@@ -30,27 +30,20 @@ from capera_jax.runs.stages import batching
 from capera_jax.sharding import host_share, make_mesh, put_share
 from capera_jax.threads import cores, prefetch
 
-SIDE, SECONDS, RATE = 640, 5, 24
 CLIPS, BATCH_SIZE = 120, 12
 PASSES = 20  # Ours in each round, to the peer's one.
 
 
-def encode(source: Path, target: Path) -> None:
-    with Video(source) as video, av.open(target, "w") as output:
-        stream = output.add_stream("libx264", RATE, {"preset": "fast"}, width=SIDE, height=SIDE)
-        for pixels in video.frames(np.arange(SECONDS * RATE) / RATE, SIDE, "bilinear"):
-            output.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
-        output.mux(stream.encode())
+def in_eras_form(source: Path) -> bytes:
+    with Video(source) as video:
+        return encode(video.frames(np.arange(SECONDS * RATE) / RATE, SIDE, "bilinear"), SIDE)
 
 
 def write_clips(folder: Path) -> list[Path]:
-    """The footage repeats, but a box that players skip makes every file new to the cache."""
-    paths, contents = [folder / f"{number}.mp4" for number in range(CLIPS)], []
-    for source in sorted((DATA / "drone").glob("*.mp4")):
-        encode(source, paths[0])
-        contents.append(paths[0].read_bytes())
-    for number, (path, content) in enumerate(zip(paths, itertools.cycle(contents))):
-        path.write_bytes(content + (12).to_bytes(4) + b"free" + number.to_bytes(4))
+    paths = [folder / f"{number}.mp4" for number in range(CLIPS)]
+    contents = map(in_eras_form, sorted((DATA / "drone").glob("*.mp4")))
+    for path, content in zip(paths, itertools.cycle(contents)):
+        path.write_bytes(distinct_copy(content, path.stem.encode()))
     captions = [f"A drone films scene {n} from above as the light changes." for n in range(5)]
     rows = ({"file_name": path.name, "captions": captions, "split": "train"} for path in paths)
     (folder / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))

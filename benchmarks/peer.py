@@ -1,4 +1,4 @@
-"""Puts a PyTorch peer on the device, and in the precision, that our side has."""
+"""Puts a PyTorch peer on the device, and at the sizes and the precision, that our side has."""
 
 import importlib
 import sys
@@ -22,9 +22,31 @@ def on_device(work: Work) -> Work:
         # The work may take optimizer steps, which would outdate cached casts of the weights.
         with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
             work()
-        torch.cuda.synchronize()
+        wait()
 
     return run if device() == "cuda" else work
+
+
+def wait() -> None:
+    """Returns once the device has done all that PyTorch has queued for it."""
+    import torch
+
+    if device() == "cuda":
+        torch.cuda.synchronize()
+
+
+def stack_config(model: Any, width: int) -> dict[str, int]:
+    """Returns the sizes of one of our transformers under Hugging Face's names."""
+    return {
+        "hidden_size": width,
+        "num_hidden_layers": model.layers,
+        "num_attention_heads": model.heads,
+        "intermediate_size": model.hidden,
+    }
+
+
+def tower_config(tower: Any, width: int) -> dict[str, int]:
+    return stack_config(tower, width) | {"image_size": tower.image_size, "patch_size": tower.patch}
 
 
 def import_timm() -> Any:

@@ -8,10 +8,8 @@ import argparse
 import json
 import multiprocessing
 import shutil
-import struct
 import tempfile
 import time
-import zipfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -20,29 +18,27 @@ import h5py
 import numpy as np
 
 from benchmarks.data import DATA
+from benchmarks.era import captions_file, distinct_copy, write_archive
 from benchmarks.timing import peak_memory_gb
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.sources.capera import FOLDERS
 from capera_jax.data.sources.rendering import Shot, render
 
 
 def write_era(folder: Path, clip: Callable[[str, str], bytes]) -> None:
     """ERA_Dataset.zip with `clip(split, id)` under every real id, and the real captions."""
     folder.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(folder / "ERA_Dataset.zip", "w") as archive:
-        for split, name in (("train", "Tra"), ("test", "Test")):
-            captions = f"CapERA_DATASET_{split}.json"
-            shutil.copyfile(DATA / "capera" / captions, folder / captions)
-            for key in read_annotations(folder / captions):
-                path = f"Videos/{name}/{key.rpartition('_')[0]}/{key.replace('.mp4', ' .mp4')}"
-                archive.writestr(path, clip(split, key))
+    for split in FOLDERS:
+        shutil.copyfile(captions_file(DATA / "capera", split), captions_file(folder, split))
+    write_archive(folder, clip)
 
 
 def write_large_era(folder: Path, gigabytes: float = 3) -> None:
     """Tiny clips padded with noise, which costs nothing to decode and does not compress."""
     clip = render([Shot("red", "car", "sand", "north", 32, 32, 12, 1, 0)])
     size, rng = int(gigabytes * 1e9 / 2864), np.random.default_rng(0)
-    write_era(folder, lambda *_: clip + struct.pack(">I4s", size + 8, b"free") + rng.bytes(size))
+    write_era(folder, lambda *_: distinct_copy(clip, rng.bytes(size)))
 
 
 def write_activitynet(folder: Path, width: int = 500) -> None:

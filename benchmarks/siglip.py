@@ -3,24 +3,35 @@
 import numpy as np
 
 from benchmarks.encoder import ours
+from benchmarks.peer import device, tower_config
 from benchmarks.timing import Work, race
+from capera_jax.models.siglip import Siglip
 from capera_jax.weights.backbones import BackboneSpec
 
 FRAMES = 8
 
 
-def peer(clips: np.ndarray) -> Work:
+def peer(clips: np.ndarray, like: Siglip) -> Work:
     import torch
     import transformers
 
-    config = transformers.SiglipVisionConfig(attn_implementation="sdpa")
-    model = transformers.SiglipVisionModel(config).eval()
-    pixels = (torch.tensor(clips[0]) / 127.5 - 1).movedim(-1, 1).contiguous()
-    return torch.inference_mode()(lambda: model(pixels))
+    config = transformers.SiglipVisionConfig(
+        **tower_config(like, like.width), attn_implementation="sdpa"
+    )
+    model = transformers.SiglipVisionModel(config).eval().to(device())
+    if device() == "cuda":  # It may then round a product's operands to TF32, as JAX does.
+        torch.set_float32_matmul_precision("high")
+
+    @torch.inference_mode()
+    def work() -> None:
+        pixels = (torch.from_numpy(clips[0]).to(device()) / 127.5 - 1).movedim(-1, 1).contiguous()
+        model(pixels).pooler_output.cpu()
+
+    return work
 
 
 def run() -> dict[str, float]:
     clips = np.random.default_rng(0).integers(0, 256, (1, FRAMES, 224, 224, 3), np.uint8)
     spec = BackboneSpec("siglip", "random", FRAMES)
-    result = race(lambda: ours(spec, clips), lambda: peer(clips), rounds=5)
+    result = race(lambda: ours(spec, clips), lambda: peer(clips, Siglip()), rounds=5)
     return result | {"frames_per_second": FRAMES / result["seconds"]}

@@ -1,4 +1,4 @@
-"""SmolVLM2 in `transformers`: its own tokens for a question about some frames, and its replies."""
+"""SmolVLM2 in `transformers`: its own tokens for a question about frames, its replies, and LoRA."""
 
 from typing import Any
 
@@ -8,8 +8,14 @@ import transformers
 from transformers.models.smolvlm import processing_smolvlm as processing
 from transformers.video_utils import VideoMetadata
 
+from benchmarks.peer import device, on_device
+from benchmarks.timing import Work
 from capera_jax.media.video import clip_times
+from capera_jax.models.llama import LORA_SCALE
+from capera_jax.runs.assembly import Assembly
 from capera_jax.text.prompts import CLIP_SECONDS
+from capera_jax.weights.llama import HOMES
+from capera_jax.weights.tensors import locate
 
 
 class Processor(processing.SmolVLMProcessor):
@@ -45,5 +51,53 @@ def load(source: str, dtype: torch.dtype = torch.float32) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def pixels(clips: np.ndarray) -> torch.Tensor:
-    return (torch.tensor(clips) / 127.5 - 1).movedim(-1, 2).contiguous()
+def twin(assembly: Assembly, dtype: torch.dtype) -> Any:
+    """Returns the model that reads the same files as ours, on our device."""
+    return load(str(locate(assembly.family.parts.spec.weights).parent), dtype).to(device())
+
+
+def pixels(clips: np.ndarray, device: str = "cpu") -> torch.Tensor:
+    return (torch.tensor(clips, device=device) / 127.5 - 1).movedim(-1, 2).contiguous()
+
+
+def embed(model: Any, tokens: torch.Tensor, image: int, features: torch.Tensor) -> torch.Tensor:
+    """Returns the tokens' embeddings, with the frames' features in the places of `image`."""
+    embedded = model.get_input_embeddings()(tokens)
+    embedded[tokens == image] = features.flatten(0, -2)
+    return embedded
+
+
+def lora_training(assembly: Assembly, length: int, steps: int) -> Work:
+    """Trains PEFT's adapters on cached features, with a row for each caption of this length.
+
+    The batch, the rank and the adapted layers are those of our config. Nothing is recomputed.
+    """
+    import peft
+
+    model = twin(assembly, torch.bfloat16)
+    vocabulary, train = assembly.vocabulary, assembly.settings.train
+    rank, language = assembly.family.options.lora_rank, model.model.text_model
+    adapters = peft.LoraConfig(r=rank, lora_alpha=LORA_SCALE * rank, target_modules=list(HOMES))
+    peft.inject_adapter_in_model(adapters, language)
+    trained = [parameter for parameter in language.parameters() if parameter.requires_grad]
+    for parameter in trained:
+        parameter.data = parameter.data.float()
+    optimizer = torch.optim.Adam(trained, train.learning_rate, fused=True)
+
+    rows = train.batch_size * train.captions
+    targets = torch.randint(vocabulary.image + 1, len(vocabulary), (rows, length), device=device())
+    prompts = torch.tensor([[*vocabulary.prompt, vocabulary.start]] * rows, device=device())
+    tokens = torch.cat([prompts, targets[:, :-1]], dim=1)
+    cached = torch.randn(train.batch_size, *assembly.family.parts.inputs.blank_clip.shape)
+
+    def work() -> None:
+        for _ in range(steps):
+            features = cached.to(device(), model.dtype).repeat_interleave(train.captions, dim=0)
+            embedded = embed(model, tokens, vocabulary.image, features)
+            hidden = language(inputs_embeds=embedded, use_cache=False).last_hidden_state
+            logits = model.lm_head(hidden[:, -length:]).float()
+            torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten()).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return on_device(work)

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from benchmarks.data import DATA
+from benchmarks.peer import device, wait
 from benchmarks.timing import peak_memory_gb
 from capera_jax.annotations.segments import windows
 from capera_jax.media.video import Video
@@ -70,18 +71,21 @@ def peer(assembly: Assembly, dtype: str) -> Callable[[np.ndarray], Result]:
 
     from benchmarks import smolvlm_peer
 
-    model = smolvlm_peer.load(assembly.settings.encoder.weights, getattr(torch, dtype))
-    vocabulary = assembly.vocabulary
+    model, vocabulary = smolvlm_peer.twin(assembly, getattr(torch, dtype)), assembly.vocabulary
 
     def see(clips: np.ndarray) -> torch.Tensor:
-        """Clip by clip, which on a CPU is faster than all at once."""
-        pixels = smolvlm_peer.pixels(clips).to(model.dtype).split(1)
-        return torch.cat([x for p in pixels for x in model.get_image_features(p).pooler_output])
+        """A CPU is faster clip by clip, and a GPU with all at once."""
+        pixels = smolvlm_peer.pixels(clips, device()).to(model.dtype)
+        batches = pixels.split(1) if device() == "cpu" else [pixels]
+        features = torch.cat(
+            [x for p in batches for x in model.get_image_features(p).pooler_output]
+        )
+        wait()
+        return features
 
     def generate(features: torch.Tensor, count: int, length: int) -> list[str]:
-        prompts = torch.tensor([[*vocabulary.prompt, vocabulary.start]] * count)
-        embedded = model.get_input_embeddings()(prompts)
-        embedded[prompts == vocabulary.image] = features.flatten(0, -2)
+        prompts = torch.tensor([[*vocabulary.prompt, vocabulary.start]] * count, device=device())
+        embedded = smolvlm_peer.embed(model, prompts, vocabulary.image, features)
         replies = model.generate(
             inputs_embeds=embedded,
             attention_mask=torch.ones_like(prompts),

@@ -5,28 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
+from benchmarks.random_weights import randomise
+from benchmarks.workload import random_clips
 from capera_jax.weights.backbones import load_variables, make_backbone
 
-
-def randomise(model):
-    """Random values in every tensor, so that no zero or one can hide a misplaced tensor."""
-    generator = torch.Generator().manual_seed(0)
-    for name, tensor in model.state_dict().items():
-        if not tensor.is_floating_point():
-            continue
-        noise = torch.randn(tensor.shape, generator=generator)
-        if tensor.ndim == 1:
-            is_scale = name.endswith(("weight", "running_var"))
-            tensor.copy_((0.1 * noise).exp() if is_scale else 0.1 * noise)
-        elif name.endswith("weight"):
-            tensor.copy_(noise * tensor[0].numel() ** -0.5)
-        else:
-            tensor.copy_(0.5 * noise)
-    return model.eval().requires_grad_(False)
-
-
-def random_clips(clips, frames, size):
-    return np.random.default_rng(0).integers(0, 256, (clips, frames, size, size, 3), np.uint8)
+__all__ = ["assert_close", "our_features", "pixels", "random_clips", "randomise"]
 
 
 def pixels(clips, mean, std):

@@ -1,4 +1,4 @@
-"""The accelerator benchmarks keep running, at their toy size."""
+"""`benchmarks.bare` needs few packages, and its checks can fail. The rehearsal runs the checks."""
 
 import json
 import subprocess
@@ -7,19 +7,9 @@ import sys
 import jax
 import pytest
 
-from benchmarks import accelerator, bare, workload
-from capera_jax.training import utilisation
+from benchmarks import bare
+from benchmarks.offline.bundle import ROOT
 from tests.accelerators import fusing_without_cudnn
-from tests.commands import ROOT
-
-
-def test_each_part_has_a_peer_and_a_utilisation(real_data, monkeypatch):
-    monkeypatch.setitem(utilisation.PEAKS, "cpu", 10)
-    result = accelerator.run()
-    for part in ("cached", "fine_tuning", "search", "dnc"):
-        assert result[f"{part}_peer_seconds"] > 0
-        assert 0 < result[f"{part}_utilisation"] < 1
-
 
 ABSENT = (
     "array_record av bs4 clu dnc grain h5py huggingface_hub jaxtyping ml_collections PIL pyarrow "
@@ -28,17 +18,21 @@ ABSENT = (
 ON_A_BARE_IMAGE = f"""
 import runpy, sys
 sys.modules.update(dict.fromkeys({ABSENT.split()}))
+from capera_jax.training import peaks
+peaks.PEAKS["cpu"] = 10
 runpy.run_module("benchmarks.bare", run_name="__main__")
 """
 
 
 def test_the_bare_command_needs_only_jax_flax_optax_and_pytorch():
-    command = [sys.executable, "-c", ON_A_BARE_IMAGE]
+    names = ["cached", "search", "cached_peer"]
+    command = [sys.executable, "-c", ON_A_BARE_IMAGE, "--only", *names]
     lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
-    parts = {part["part"]: part for part in map(json.loads, lines[1:])}
-    assert list(parts) == list(bare.parts(workload.TOY, {}))
-    assert parts["fine_tuning_peer"]["ratio"] > 0
-    assert 0 < parts["check_captioner"]["gradient_error"] < 0.1
+    *ours, peer = map(json.loads, lines[1:])
+    assert [line["part"] for line in (*ours, peer)] == names
+    assert all(0 < line["utilisation"] < 1 for line in ours)
+    rates = ours[0]["examples_per_second"], peer["peer_examples_per_second"]
+    assert peer["ratio"] == pytest.approx(rates[0] / rates[1], rel=0.01)
 
 
 def test_the_bare_command_fails_on_a_kernel_that_sees_the_padding(monkeypatch, capsys):

@@ -1,0 +1,28 @@
+"""The offline run's models have the sizes of the published ones."""
+
+import jax.numpy as jnp
+
+from benchmarks.offline import words
+from benchmarks.workload import PAPER
+from capera_jax.catalogue import embedder
+from capera_jax.families.vlm import INSTRUCTION, OPENING
+from capera_jax.runs.config import read_settings
+from capera_jax.runs.config_files import DEFAULT_MODEL
+from capera_jax.text.prompts import prompt_tokens
+from capera_jax.text.vocabulary import read_tokenizer
+from capera_jax.weights import siglip, smolvlm
+from capera_jax.weights.tensors import TOKENIZER, locate
+
+
+def test_smolvlm_has_the_default_models_sizes_and_about_its_prompts_length():
+    source = read_settings(DEFAULT_MODEL).encoder.weights
+    assert PAPER.vision.clone(**smolvlm.configured_sizes(source)) == PAPER.vision
+    assert smolvlm.language_sizes(source) == PAPER.language
+    tokenizers = words.smolvlm_tokenizer(49_280), read_tokenizer(locate(source, TOKENIZER))
+    ours, real = (len(prompt_tokens(x, 2, 64, INSTRUCTION, OPENING)) for x in tokenizers)
+    assert 0.9 * real < ours <= real
+
+
+def test_siglip_has_the_default_embedders_sizes():
+    assert PAPER.siglip.clone(**siglip.configured_sizes(embedder.DEFAULT)) == PAPER.siglip
+    assert siglip.text_tower(embedder.DEFAULT, jnp.float32) == PAPER.siglip_text
