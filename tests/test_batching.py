@@ -20,7 +20,7 @@ from capera_jax.families.vlm import VlmFamily
 from tests.accelerators import pretend
 from tests.captioning_on_devices import compilations
 from tests.cards import table, toy_flags
-from tests.commands import ROOT, capera, succeed
+from tests.commands import CLIPS, ROOT, STORIES, capera, flags, succeed
 from tests.footage import encode
 
 RNG = np.random.default_rng(0)
@@ -120,6 +120,25 @@ def test_four_devices_share_a_folder_and_compile_each_model_at_most_twice(
     assert max(record["compiled"].values()) <= 2, record["compiled"]
     assert_even(record["rows"][FRAMES])
     assert_even(record["rows"][CONTEXTS])
+
+
+TRAINED = {
+    "fine-tuned": ("timesformer", CLIPS | {"encoder.frozen": False}),
+    "dnc": ("dnc", STORIES),
+}
+
+
+@pytest.mark.parametrize("kind", TRAINED)
+def test_four_devices_share_a_trained_models_backbone(kind, mixed_files, tmp_path):
+    (config, fields), run = TRAINED[kind], tmp_path / "run"
+    fields = fields | {"dtype": "float32", "train.score_test": False}
+    succeed(f"--config={config}", f"--workdir={run}", *flags(fields | {"cache_dir": tmp_path}))
+    command = ["caption", f"--model={run}", mixed_files, "--window=3", "--format=json"]
+    record = on_four_devices("tpu", *command)
+    assert_same_rows(json.loads(record["out"]), json.loads(succeed(*command).out))
+    assert max(record["compiled"][name] for name in ("apply", "beam_search")) <= 2
+    assert record["compiled"].get("frozen_backbone", 0) <= 2
+    assert all(record["rows"]["uint8[2, 32, 32, 3]"]), record["rows"]
 
 
 def embeddings(folder):

@@ -37,7 +37,7 @@ def create(path: Path) -> None:
 
 
 def connect(path: Path | str) -> sqlite3.Connection:
-    database = sqlite3.connect(path, PATIENCE, isolation_level=None)
+    database = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None)
     database.execute("PRAGMA foreign_keys = ON")
     return database
 
