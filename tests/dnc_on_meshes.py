@@ -9,8 +9,10 @@ import numpy as np
 from capera_jax import families
 from capera_jax.data.layouts import empty_lanes
 from capera_jax.data.packing import pack_captions
+from capera_jax.models import static_unroll
 from capera_jax.runs.config import read_settings
 from capera_jax.sharding import by_rows, make_mesh, place, shardings
+from tests.accelerators import pretend
 
 LANES, TIME = 8, 4
 
@@ -53,8 +55,10 @@ def main():
 
     for sizes in ((8, 1, 1), (1, 8, 1), (2, 2, 2)):
         check(*sizes)
-    with mock.patch.object(jax, "default_backend", lambda: "tpu"):  # The loops are then static.
+    with pretend("tpu"):
         check(2, 2, 2)
+        with mock.patch.object(static_unroll, "STATES_BUDGET", 0):  # The chunks are replayed.
+            check(2, 2, 2)
 
 
 if __name__ == "__main__":

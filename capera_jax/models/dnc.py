@@ -15,17 +15,14 @@ from capera_jax.models.dropout import Kept, drop, kept
 from capera_jax.models.lanes import Lanes
 from capera_jax.models.precision import widening
 from capera_jax.models.products import settled
-from capera_jax.models.unroll import (
-    Named,
-    Recurrence,
-    Sequences,
-    Tape,
-    in_whole_chunks,
-    map_chunks,
-    unroll,
-)
+from capera_jax.models.recurrence import Named, Recurrence, Tape
+from capera_jax.models.static_unroll import chunk_that_fits, static_unroll
+from capera_jax.models.unroll import Sequences, map_chunks, unroll
 
 FORGET_BIAS = 1.0  # The LSTM starts out remembering.
+
+Weights = tuple[Array, Array, Array]  # The features' kernel, and the two biases.
+Key = PRNGKeyArray | None  # Without a key there is no dropout.
 
 
 class Carry(NamedTuple):
@@ -103,34 +100,44 @@ class DncEncoder(nn.Module):
             "gates": kernel("gates", reads_and_hidden, gates).astype(self.dtype),
             "interface": kernel("interface", self.controller, interface).astype(self.dtype),
         }
-        chunk, sequences = self.schedule(inputs, key)
-        carry, outputs = unroll(
-            Recurrence(self.feed, self.step, chunk),
-            weights,
-            kernels,
-            self.initial_carry(lanes) if carry is None else carry,
-            sequences,
-        )
+        carry = self.initial_carry(lanes) if carry is None else carry
+        run = self.run_on_cpu if on_cpu() else self.run_on_accelerator
+        carry, outputs = run(weights, kernels, carry, inputs, key)
         last = jnp.take_along_axis(outputs.swapaxes(0, 1), inputs.ends[..., None], 1)
         last = last.reshape(-1, 1, reads_and_hidden).astype(self.dtype)
         output_kernel = kernel("output", reads_and_hidden, self.width, "mlp").astype(self.dtype)
         return last @ output_kernel, carry  # Eq. 9.
 
     @nn.nowrap
-    def schedule(self, inputs: Lanes, key: PRNGKeyArray | None) -> tuple[int, Sequences]:
-        """The steps in a chunk, and what the loops go through, with dropout's masks drawn."""
+    def run_on_cpu(
+        self, weights: Weights, kernels: Named, carry: Carry, inputs: Lanes, key: Key
+    ) -> tuple[Carry, Float[Array, "time lanes outputs"]]:
+        """Returns the last state and each step's output, from loops that stop with the data."""
         lanes, time, features = inputs.features.shape
         # A square root needs the least memory. Under 128 rows, the features' product is slow.
         chunk = min(self.chunk or max(math.isqrt(time), 128 // lanes), time)
-        flags = partial(Flags, inputs.video_start, inputs.event_start, inputs.valid)
-        draw = partial(self.masks, features, key)
-        if not on_cpu():
-            # A loop whose length is data would make a GPU report to the host at every step.
-            return in_whole_chunks(inputs.features, flags(*draw(inputs.ids)), chunk)
-        # Drawn at once, the masks would have a CPU hold every word of the hash in memory.
         length = inputs.valid.sum(1).max()
-        masks = map_chunks(draw, inputs.ids, chunk, length)
-        return chunk, Sequences(inputs.features, flags(*masks), length)
+        # Drawn at once, the masks would have a CPU hold every word of the hash in memory.
+        masks = map_chunks(partial(self.masks, features, key), inputs.ids, chunk, length)
+        flags = Flags(inputs.video_start, inputs.event_start, inputs.valid, *masks)
+        model = Recurrence(self.feed, self.step, chunk)
+        return unroll(model, weights, kernels, carry, Sequences(inputs.features, flags, length))
+
+    @nn.nowrap
+    def run_on_accelerator(
+        self, weights: Weights, kernels: Named, carry: Carry, inputs: Lanes, key: Key
+    ) -> tuple[Carry, Float[Array, "time lanes outputs"]]:
+        """Returns the last state and each step's output, from loops of a fixed length."""
+        _, time, features = inputs.features.shape
+        # cuBLAS needs a multiple of 8 columns. XLA would pad the kernel again at every step.
+        kernel, gates_bias, interface_bias = weights
+        padding = (0, -len(interface_bias) % 8)
+        weights = (kernel, gates_bias, jnp.pad(interface_bias, padding))
+        kernels = kernels | {"interface": jnp.pad(kernels["interface"], ((0, 0), padding))}
+        masks = self.masks(features, key, inputs.ids)
+        flags = Flags(inputs.video_start, inputs.event_start, inputs.valid, *masks)
+        model = Recurrence(self.feed, self.step, self.chunk or chunk_that_fits(carry, time))
+        return static_unroll(model, weights, kernels, carry, inputs.features, flags)
 
     @nn.nowrap
     def masks(
@@ -146,7 +153,7 @@ class DncEncoder(nn.Module):
     @nn.nowrap
     def feed(
         self,
-        weights: tuple[Array, Array, Array],
+        weights: Weights,
         features: Float[Array, "lanes chunk features"],
         flags: Flags,
     ) -> tuple[Named, tuple[Array, ...]]:

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from capera_jax.devices import on_cpu
 from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray
 from capera_jax.models.decoder import Captions, Contexts, SearchState, TiedEmbedding, subkey
 from capera_jax.models.dropout import dropout
@@ -63,6 +64,10 @@ class LstmDecoder(nn.Module):
             cell, hidden = advance(cell, gates + hidden @ recurrent)
             return (cell, hidden), hidden
 
+        if not on_cpu():
+            # Each array that a step keeps for the backward pass costs a kernel. This keeps three.
+            policy = jax.checkpoint_policies.dots_saveable
+            step = jax.checkpoint(step, prevent_cse=False, policy=policy)
         inputs = (self.input(words), initial, captions.positions == 0)
         by_time = tuple(array.swapaxes(0, 1) for array in inputs)
         _, hidden = jax.lax.scan(step, (initial[:, 0], initial[:, 0]), by_time)

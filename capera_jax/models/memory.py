@@ -4,21 +4,19 @@ Equation numbers are those of Kim et al. 2020. What they leave out follows Grave
 """
 
 import math
-from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.array_types import Array, Float, Int
+from capera_jax.models.allocation import allocation_weights
+from capera_jax.models.array_types import Array, Float
 from capera_jax.models.links import relink_and_follow
 from capera_jax.models.products import match, mix, outer, settled
+from capera_jax.models.recurrence import Note
 
 EPSILON = 1e-6
-
-# Returns the array it is given. It marks those worth keeping for the backward pass.
-Note = Callable[[str, Array], Array]
 
 
 class Memory(NamedTuple):
@@ -71,8 +69,12 @@ def interface_sizes(width: int, heads: int) -> tuple[int, ...]:
 
 
 def parse(vector: Float[Array, " interface"], width: int, heads: int) -> Interface:
-    """Cuts the interface vector into its parts and squashes each into its range."""
-    raw = Interface(*jnp.split(vector, list(accumulate(interface_sizes(width, heads)))[:-1]))
+    """Cuts the interface vector into its parts and squashes each into its range.
+
+    The vector may be padded at its end.
+    """
+    *parts, _padding = jnp.split(vector, list(accumulate(interface_sizes(width, heads))))
+    raw = Interface(*parts)
     return Interface(
         read_keys=raw.read_keys.reshape(heads, width),
         read_strengths=1 + jax.nn.softplus(raw.read_strengths),
@@ -108,27 +110,6 @@ def updated_usage(old: Memory, free_gates: Float[Array, " heads"]) -> Float[Arra
     return (old.usage + old.write_weights - old.usage * old.write_weights) * retention
 
 
-def ranks(usage: Float[Array, " slots"]) -> Int[Array, " slots"]:
-    """Each slot's place in a stable ascending sort.
-
-    Counting the slots ahead of it, in groups that vectorise, is several times faster than a sort.
-    """
-    usage, index = settled(jax.lax.stop_gradient(usage)), jnp.arange(len(usage))
-    shape = math.gcd(len(usage), 16), -1, 1
-    groups = zip(usage.reshape(shape), index.reshape(shape), strict=True)
-    ahead = sum(((u < usage) | (u == usage) & (i < index)).astype(jnp.int32) for u, i in groups)
-    return settled(ahead).sum(0)
-
-
-def allocation_weights(
-    usage: Float[Array, " slots"], rank: Int[Array, " slots"]
-) -> Float[Array, " slots"]:
-    """Each slot's free share of what the less used slots leave over."""
-    ascending = jnp.zeros_like(usage).at[rank].set(usage, unique_indices=True)
-    left_over = jnp.cumprod(jnp.append(1, ascending[:-1]))
-    return (1 - usage) * left_over.at[rank].get(unique_indices=True)
-
-
 def write_weights(
     matrix: Float[Array, "slots width"], allocation: Float[Array, " slots"], orders: Interface
 ) -> Float[Array, " slots"]:
@@ -149,7 +130,7 @@ def written(
 def step(old: Memory, orders: Interface, note: Note = lambda name, x: x) -> Memory:
     """Writes once, then reads with every head."""
     usage = updated_usage(old, orders.free_gates)
-    allocation = allocation_weights(usage, note("rank", ranks(usage)))
+    allocation = allocation_weights(usage, note)
     write = note("write_weights", write_weights(old.matrix, allocation, orders))
     matrix = written(old.matrix, write, orders)
     precedence = (1 - write.sum()) * old.precedence + write

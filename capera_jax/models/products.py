@@ -2,6 +2,9 @@
 
 The three are each other's transposes, so their gradients come in those forms too. Left to
 itself, autodiff would transpose the large matrix at every step.
+
+On an accelerator they are elementwise products and sums. Those fuse with the work around them,
+where a matrix product would be a library call, with more kernels to lay out its operands.
 """
 
 from functools import partial, reduce
@@ -12,6 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from capera_jax.devices import on_cpu
 from capera_jax.models.array_types import Array, Float
 
 # Accelerators would otherwise round float32 operands to 8 or 11 bits.
@@ -36,13 +40,17 @@ def settled(arrays: Any) -> Any:
 @jax.custom_vjp
 def mix(weights: Float[Array, "few n"], matrix: Float[Array, "n m"]) -> Float[Array, "few m"]:
     """`weights @ matrix`."""
-    return matmul(weights, matrix)
+    if on_cpu():
+        return matmul(weights, matrix)
+    return (weights[:, :, None] * matrix).sum(1)
 
 
 @jax.custom_vjp
 def match(keys: Float[Array, "few m"], matrix: Float[Array, "n m"]) -> Float[Array, "few n"]:
-    """`keys @ matrix.T`. Settling keeps the transposes on the small arrays."""
-    return settled(settled(matmul(matrix, settled(keys.T))).T)
+    """`keys @ matrix.T`. On a CPU, settling keeps the transposes on the small arrays."""
+    if on_cpu():
+        return settled(settled(matmul(matrix, settled(keys.T))).T)
+    return (keys[:, None] * matrix).sum(2)
 
 
 @jax.custom_vjp

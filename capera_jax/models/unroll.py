@@ -1,18 +1,12 @@
-"""Backpropagation through time for a recurrence whose state is too large to keep at each step.
+"""Backpropagation through time on a CPU, where a step costs its arithmetic.
 
-The gradients are those of a plain `lax.scan`. They cost less in four ways:
+The gradients are those of a plain `lax.scan`. Beside what `recurrence` saves:
 
-- Given a length, the loops stop there, so trailing padding is never computed. Without one,
-  their trip counts are static.
+- The loops stop at the given length, so trailing padding is never computed.
 - The state is kept once a chunk. The backward pass replays a chunk to get the rest.
-- A step notes on a `Tape` the values that are small but costly. Replays read them back, and
-  the compiler drops the work that made them.
-- A kernel's gradient is one matrix product for each chunk, not an outer product for each step.
 """
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,10 +15,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from capera_jax.models.array_types import Array, Float, Int, PyTree, Shaped
-from capera_jax.models.precision import widening
 from capera_jax.models.products import settled
-
-Named = dict[str, Array]
+from capera_jax.models.recurrence import Named, Recurrence, advance, kernel_gradient, take
 
 
 def chunks_for(steps: Any, chunk: int) -> Any:
@@ -32,73 +24,12 @@ def chunks_for(steps: Any, chunk: int) -> Any:
     return -(-steps // chunk)
 
 
-@jax.custom_jvp
-def recalled(computed: Array, known: Array) -> Array:
-    """The value of `known` with the derivative of `computed`, which equals it."""
-    return known
-
-
-recalled.defjvp(lambda primals, tangents: (primals[1], tangents[0]))
-
-
-@dataclass
-class Tape:
-    """What one step of one lane writes down, and reads back when it is replayed."""
-
-    kernels: Named
-    offsets: Named
-    notes: Named
-    operands: Named = field(default_factory=dict)
-
-    def note(self, name: str, value: Array) -> Array:
-        """Returns `value`, which only the first pass has to compute."""
-        if name in self.notes:
-            return recalled(value, self.notes[name])
-        self.notes[name] = value
-        return value
-
-    def linear(self, name: str, x: Float[Array, " inputs"]) -> Float[Array, " outputs"]:
-        """`x` times the kernel of that name, plus this step's offset of that name."""
-        kernel = self.kernels[name]
-        self.operands[name] = x = x.astype(kernel.dtype)
-        return self.note(name, widening("i,io->o", x, kernel) + self.offsets[name])
-
-
-class Recurrence(NamedTuple):
-    """A recurrence in two parts: what can be done for a chunk at once, and what cannot.
-
-    `feed(weights, features, flags)` gives the offsets of the linear layers and any further
-    inputs of `step`, all with axes (lanes, chunk, ...). Only the offsets are differentiated.
-    `step(tape, state, further)` gives one lane's next state and output.
-    """
-
-    feed: Callable[..., tuple[Named, PyTree]]
-    step: Callable[[Tape, PyTree, PyTree], tuple[PyTree, Array]]
-    chunk: int
-
-
 class Sequences(NamedTuple):
     """The inputs of every step. Only the features are differentiated."""
 
     features: Float[Array, "lanes time features"]
     flags: PyTree[Array, "lanes time"]
-    # Steps from here on are skipped, and their outputs are zero. With None, all steps are taken,
-    # and time must be a whole number of chunks.
-    length: Int[Array, ""] | None
-
-
-def in_whole_chunks(
-    features: Float[Array, "lanes time features"], flags: PyTree[Array, "lanes time"], most: int
-) -> tuple[int, Sequences]:
-    """Cuts time into equal chunks of at most so many steps: their size, and the padded inputs."""
-    time = features.shape[1]
-    chunks = math.ceil(time / most)
-    chunk = math.ceil(time / chunks)
-
-    def pad(x: Array) -> Array:
-        return jnp.pad(x, [(0, 0), (0, chunks * chunk - time), *[(0, 0)] * (x.ndim - 2)])
-
-    return chunk, Sequences(pad(features), jax.tree.map(pad, flags), length=None)
+    length: Int[Array, ""]  # Steps from here on are skipped, and their outputs are zero.
 
 
 def map_chunks(
@@ -116,15 +47,6 @@ def map_chunks(
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, x))
     return lax.fori_loop(0, chunks_for(length, chunk), fill, zeros)
-
-
-def take(tree: PyTree, index: Array | int, axis: int = 0) -> PyTree:
-    """One row of each array."""
-
-    def row_of(x: Array) -> Array:
-        return lax.dynamic_index_in_dim(x, index, axis, False, allow_negative_indices=False)
-
-    return jax.tree.map(row_of, tree)
 
 
 def put(tree: PyTree, index: Array | int, rows: PyTree, axis: int = 0) -> PyTree:
@@ -147,13 +69,8 @@ class Chunk(NamedTuple):
     """
 
     first: Int[Array, ""]
-    steps: int | Int[Array, ""]
+    steps: Int[Array, ""]
     window: Int[Array, ""]
-
-
-def count_chunks(model: Recurrence, data: Sequences) -> int | Int[Array, ""]:
-    length = data.features.shape[1] if data.length is None else data.length
-    return chunks_for(length, model.chunk)
 
 
 def open_chunk(model: Recurrence, data: Sequences, index: Any) -> tuple[Chunk, Any]:
@@ -161,20 +78,8 @@ def open_chunk(model: Recurrence, data: Sequences, index: Any) -> tuple[Chunk, A
     first = index * model.chunk
     start = jnp.minimum(first, data.features.shape[1] - model.chunk)
     window = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, model.chunk, 1), data[:2])
-    steps = model.chunk if data.length is None else jnp.minimum(model.chunk, data.length - first)
+    steps = jnp.minimum(model.chunk, data.length - first)
     return Chunk(first, steps, start), window
-
-
-def advance(
-    model: Recurrence, kernels: Named, state: PyTree, offsets: Named, further: PyTree, notes: Named
-) -> tuple[tuple[PyTree, Array], tuple[Named, Named]]:
-    """One step of all lanes: the state and output, then the notes and the kernels' operands."""
-
-    def lane(state: PyTree, offsets: Named, further: PyTree, notes: Named) -> Any:
-        tape = Tape(kernels, offsets, dict(notes))
-        return model.step(tape, state, further), (tape.notes, tape.operands)
-
-    return jax.vmap(lane)(state, offsets, further, notes)
 
 
 def forward(
@@ -211,20 +116,16 @@ def forward(
     records = zero_rows(time, jax.eval_shape(run_step, fed, state, 0)[1])
     checkpoints = zero_rows(chunks_for(time, model.chunk), state) if save else None
     state, (outputs, notes), checkpoints = lax.fori_loop(
-        0, count_chunks(model, data), run_chunk, (state, records, checkpoints)
+        0, chunks_for(data.length, model.chunk), run_chunk, (state, records, checkpoints)
     )
     return (state, outputs), (weights, kernels, data, notes, checkpoints)
-
-
-def kernel_gradient(x: Float[Array, "lanes chunk a"], d: Float[Array, "lanes chunk b"]) -> Array:
-    return jnp.einsum("lta,ltb->ab", x, d.astype(x.dtype), preferred_element_type=jnp.float32)
 
 
 def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
     """From the last chunk to the first: replays its states, then steps back through them."""
     weights, kernels, data, notes, checkpoints = saved
     d_state, d_outputs = cotangents
-    chunks = count_chunks(model, data)
+    chunks = chunks_for(data.length, model.chunk)
 
     def rewind_chunk(count: Array, loop: Any) -> Any:
         d_state, totals, d_features, states = loop

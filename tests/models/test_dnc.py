@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from functools import cache, partial
 
 import flax.linen as nn
@@ -6,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from capera_jax.models import dnc, unroll
+from capera_jax.models import dnc, recurrence, static_unroll
 from capera_jax.models.dnc import DncEncoder, Lanes
 from tests import accelerators, reference_dnc
 
@@ -16,6 +17,7 @@ CROSSING = MODEL.clone(cross_gradients=True, dropout=0.0)
 KEY = jax.random.key(1)
 # These tests spend their time compiling.
 jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+on_a_gpu = partial(accelerators.pretend, "cuda")
 
 
 def video(seed, *lengths):
@@ -156,8 +158,10 @@ def test_gradients_cross_an_event_start_only_on_request(params):
     assert reached(CROSSING) == list(range(11, 33))
 
 
-def test_gradients_match_finite_differences_of_the_equations(params):
-    _, (d_params, _, _) = gradients(CROSSING, params, pack([A]), only(0, 0, 1, 2))
+@pytest.mark.parametrize("device", [nullcontext, on_a_gpu], ids=["cpu", "accelerator"])
+def test_gradients_match_finite_differences_of_the_equations(params, device):
+    with device():
+        _, (d_params, _, _) = gradients(CROSSING, params, pack([A]), only(0, 0, 1, 2))
 
     def moved(name, step):
         outputs, _ = reference_dnc.encode(
@@ -172,16 +176,19 @@ def test_gradients_match_finite_differences_of_the_equations(params):
         assert np.vdot(gradient, direction) == pytest.approx(slope, rel=1e-3), name
 
 
-def test_gradients_are_finite_from_the_all_zero_state(params):
+@pytest.mark.parametrize("device", [nullcontext, on_a_gpu], ids=["cpu", "accelerator"])
+def test_gradients_are_finite_from_the_all_zero_state(params, device):
     inputs = pack([A])
     inputs = inputs._replace(features=np.zeros_like(inputs.features))
-    _, result = gradients(MODEL, jax.tree.map(np.zeros_like, params), inputs, only(0, 0, 1, 2))
+    zeros = jax.tree.map(np.zeros_like, params)
+    with device():
+        _, result = gradients(CROSSING, zeros, inputs, only(0, 0, 1, 2))
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(result))
 
 
 def plain_scan(model, weights, kernels, state, data):
     def step(state, inputs):
-        return unroll.advance(model, kernels, state, *inputs, {})[0]
+        return recurrence.advance(model, kernels, state, *inputs, {})[0]
 
     fed = model.feed(weights, data.features, data.flags)
     return jax.lax.scan(step, state, jax.tree.map(lambda x: x.swapaxes(0, 1), fed))
@@ -199,14 +206,16 @@ def test_chunked_backward_pass_equals_autodiff_of_a_plain_scan(params, monkeypat
     assert all(x.any() for x in jax.tree.leaves(ours))
 
 
-@pytest.fixture(scope="module")
-def static_gradients(params):
+@pytest.fixture(scope="module", params=[8, None], ids=["replayed", "kept"])
+def static_gradients(request, params):
+    model = MODEL.clone(chunk=request.param)
+
     def run(params, carry, inputs, weights):
-        differentiated = jax.value_and_grad(partial(loss, MODEL), (0, 1, 2))
-        last = apply(MODEL, params, inputs, carry)[1]
+        differentiated = jax.value_and_grad(partial(loss, model), (0, 1, 2))
+        last = apply(model, params, inputs, carry)[1]
         return differentiated(params, inputs.features, carry, inputs, weights), last
 
-    with accelerators.pretend("tpu"):
+    with on_a_gpu():
         traced = jit(run).trace(params, MODEL.initial_carry(LANES), pack(), only(0))
     assert "while[" not in str(traced.jaxpr)
     return traced.lower().compile()
@@ -220,6 +229,26 @@ def test_an_accelerators_static_loops_give_what_the_cpus_do(params, lanes, stati
     found, last = static_gradients(params, carry, inputs, weights)
     assert_close(found, gradients(MODEL, params, inputs, weights, carry))
     assert_close(last, encode(MODEL, params, inputs, carry)[1])
+
+
+def test_an_accelerator_does_not_copy_the_kernels_for_each_step(params):
+    with on_a_gpu():
+        traced = compiled_gradients(MODEL).trace(
+            params, pack().features, MODEL.initial_carry(LANES), pack(), only(0)
+        )
+    rows, columns = params["gates_kernel"].shape
+    assert f"f32[{rows},{columns}]" in str(traced.jaxpr)
+    assert f"f32[{MODEL.chunk},{rows},{columns}]" not in str(traced.jaxpr)
+
+
+def test_an_accelerator_replays_only_the_states_that_exceed_the_budget():
+    def chunk(lanes, time):
+        state = jax.eval_shape(partial(DncEncoder().initial_carry, lanes))
+        return static_unroll.chunk_that_fits(state, time)
+
+    # At the paper's sizes a lane's state is 337,920 bytes, so 1 GiB holds 3,177 of them.
+    assert (chunk(1, 3177), chunk(1, 3178)) == (3177, 56)
+    assert (chunk(16, 198), chunk(16, 199)) == (198, 14)
 
 
 def test_the_cpu_takes_no_step_past_the_longest_lane(params):
