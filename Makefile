@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # The newest JAX needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.13
+# The rehearsal of the offline GPU run needs the Python of its image.
+IMAGE_PYTHON ?= python3.12
 BENCHMARKS ?= decoder search encoder metrics compare maxvit dnc siglip vlm input cuts dense warm_start \
 	indexing long_flights large_card large_search
 PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
@@ -9,7 +11,6 @@ TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1
 MODELS = tests/models tests/decoding/test_search.py tests/training/test_augment.py tests/training/test_step.py
 LEARNING = tests/slow/test_demos.py tests/slow/test_dnc_learning.py
 TIMM_TEST = tests/parity/test_maxvit.py
-BENCHMARK_TEST = tests/parity/test_accelerator_benchmark.py
 
 ENVIRONMENT = .venv/ready
 # How the environments other than .venv are filled. uv is faster, for those who have it.
@@ -17,7 +18,7 @@ INSTALLER = $(@D)/bin/python -m pip install
 DRONE = runs/drone
 CAPERA = .venv/bin/python -m capera_jax.main
 
-.PHONY: setup demo caption test test-slow test-newest lint parity bench
+.PHONY: setup demo caption test test-slow test-newest test-compile rehearse lint parity bench
 
 setup: $(ENVIRONMENT)
 
@@ -38,7 +39,7 @@ $(DRONE)/config.json: | setup
 	$(CAPERA) export --model=$(DRONE)_training --output=$(DRONE)
 
 test: $(ENVIRONMENT)
-	$(TOY) $(PYTEST) --ignore=tests/slow --ignore=tests/parity
+	$(TOY) $(PYTEST) $(addprefix --ignore=tests/,slow parity compile offline)
 
 test-slow: $(ENVIRONMENT)
 	$(TOY) $(PYTEST) tests/slow $(LEARNING:%=--ignore=%) --dist=load
@@ -46,6 +47,12 @@ test-slow: $(ENVIRONMENT)
 
 test-newest: .venv-newest/ready
 	$(TOY) $(PYTEST) tests/lowering $(MODELS)
+
+test-compile: .venv-cuda/ready
+	$(PYTEST) tests/compile --dist=loadgroup
+
+rehearse: .venv-image/ready build/wheels/ready
+	$(TOY) $(<D)/bin/python -m pytest -q tests/offline
 
 lint: setup
 	.venv/bin/ruff check .
@@ -55,9 +62,7 @@ lint: setup
 	.venv/bin/shellcheck --external-sources --source-path=SCRIPTDIR launch/*.sh .ci/run
 
 parity: .venv-peers/ready .venv-timm/ready
-	.venv-peers/bin/python -m pytest -q tests/parity \
-		--ignore=$(BENCHMARK_TEST) --ignore=$(TIMM_TEST)
-	$(TOY) .venv-peers/bin/python -m pytest -q $(BENCHMARK_TEST)
+	.venv-peers/bin/python -m pytest -q tests/parity --ignore=$(TIMM_TEST)
 	.venv-timm/bin/python -m pytest -q $(TIMM_TEST)
 
 bench: setup
@@ -71,6 +76,20 @@ bench: setup
 .venv-newest/ready: requirements.txt
 	$(NEWER_PYTHON) -m venv $(@D)
 	$(INSTALLER) --quiet -r $<
+	touch $@
+
+.venv-cuda/ready: requirements.txt
+	$(NEWER_PYTHON) -m venv $(@D)
+	$(INSTALLER) --quiet -r $< "jax[cuda13]"
+	touch $@
+
+.venv-image/ready: requirements-image.txt
+	$(IMAGE_PYTHON) -m venv $(@D)
+	$(INSTALLER) --quiet --no-deps -r $<
+	touch $@
+
+build/wheels/ready: requirements-bundle.txt | .venv-image/ready
+	.venv-image/bin/python -m benchmarks.offline.bundle
 	touch $@
 
 .venv-%/ready: requirements-%.txt requirements.txt

@@ -1,10 +1,11 @@
-"""The programs that a config runs on its devices, lowered for an accelerator that is not here."""
+"""The programs that a config runs, at full size, for an accelerator that is not here."""
 
 import functools
 import math
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -13,19 +14,25 @@ import numpy as np
 from jax.sharding import Mesh
 
 from capera_jax import devices, families
-from capera_jax.decoding.search import beam_search, sample
+from capera_jax.batching import LATER_WINDOWS
+from capera_jax.decoding import chat
+from capera_jax.decoding.predictor import Predictor
+from capera_jax.events.learned import Finder
 from capera_jax.families.parts import Provenance
-from capera_jax.fsdp import gathered_on_read
+from capera_jax.features.frozen import ONE_SHAPE, FrozenBackbone
+from capera_jax.models.array_types import FROZEN
+from capera_jax.models.llama_decoders import ChatDecoder
 from capera_jax.runs.assembly import make_search
 from capera_jax.runs.config import overridden, read_settings
 from capera_jax.runs.config_files import CONFIGS
 from capera_jax.runs.plan import WORD_PIECES, abstract_step
 from capera_jax.runs.preparation import with_stated_sizes
-from capera_jax.sharding import BATCH_AXES, by_rows, make_mesh, replicated, shardings
+from capera_jax.sharding import BATCH_AXES, batch_shards, by_rows, make_mesh, place, replicated
 from capera_jax.text.vocabulary import WORDS, Vocabulary, word_vocabulary
 from capera_jax.training.gpus import GPUS, compile_without_gpu
+from capera_jax.training.hlo import instructions
 from capera_jax.training.self_critical import Reward, SelfCritical
-from capera_jax.training.step import cross_entropy
+from capera_jax.training.step import State, cross_entropy
 from tests.accelerators import pretend
 from tests.smolvlm_files import TEXT, byte_tokenizer, write_description
 
@@ -46,12 +53,15 @@ SMOLVLM = {
     ),
 }
 BYTES = Vocabulary(byte_tokenizer())  # Its prompts are longer than the real ones.
-CAPTIONS, CLIPS = 7_365, 32
+CAPTIONS = 7_365
 TUNED = {"encoder.frozen": False, "data.augment": True}
 # Every packaged config, then the options that change a program's structure.
 RECIPES = {path.stem: (path.stem, {}) for path in sorted(CONFIGS.glob("*.py"))} | {
-    "accumulated": ("timesformer", TUNED | {"train.accumulate": 2, "train.remat": False}),
-    "siglip_tuned": ("siglip", TUNED | {"encoder.centre": False}),
+    "siglip_tuned": (
+        "siglip",
+        TUNED | {"encoder.centre": False, "train.accumulate": 2, "train.remat": False},
+    ),
+    "smolvlm_pod_accumulated": ("smolvlm_pod", {"train.accumulate": 8}),
     "self_critical": ("timesformer", {"self_critical.steps": 1, "decode.beam_size": 4}),
 }
 
@@ -98,6 +108,14 @@ class Program:
         return compile_without_gpu(self.lowered)
 
     @functools.cached_property
+    def hlo(self):
+        return self.compiled.as_text()
+
+    @functools.cached_property
+    def instructions(self):
+        return instructions(self.hlo)
+
+    @functools.cached_property
     def _operations(self):
         def walk(operation):
             yield operation.operation
@@ -124,11 +142,12 @@ def lower(jitted, target, *arguments):
     return Program(traced.jaxpr, traced.lower(lowering_platforms=(target.platform,)))
 
 
-def described_without_the_hub(settings):
+def described_without_the_hub(settings, trained):
     with tempfile.TemporaryDirectory() as folder:
         write_description(Path(folder), smolvlm_config(*SMOLVLM[settings.encoder.weights]))
         family = families.choose(
-            with_stated_sizes(overridden(settings, {"encoder.weights": folder}))
+            with_stated_sizes(overridden(settings, {"encoder.weights": folder})),
+            Provenance(trained=trained),
         )
         family.decoder_sizes()  # They are kept once read.
     return family
@@ -146,11 +165,13 @@ def smolvlm_config(language, tower, shuffle):
 
 
 class Programs:
-    def __init__(self, recipe: str, target: Target):
+    """Each is the jitted function that the product calls, with arguments of the real shapes."""
+
+    def __init__(self, recipe: str, target: Target, trained: bool = True):
         name, fields = RECIPES[recipe]
         self.config, self.target = read_settings(name, fields | {"dtype": "bfloat16"}), target
         if self.config.vlm.enabled:
-            family = described_without_the_hub(self.config)
+            family = described_without_the_hub(self.config, trained)
             self.config, vocabulary = family.settings, family.vocabulary(BYTES)
         else:
             family = families.choose(self.config, Provenance(captions=CAPTIONS))
@@ -161,8 +182,22 @@ class Programs:
         if self.config.self_critical.steps:
             search = replace(self._search, samples=self.config.self_critical.samples)
             objective = SelfCritical(Reward.of([[[1, 3, 2]], [[1, 4, 2]]]), search)
-        step, self.state, self.batch = abstract_step(family, self.model, target.mesh, objective)
-        self.step = lower(step, target, self.state, self.batch)
+        if trained:
+            self._step, self.state, self.batch = abstract_step(
+                family, self.model, target.mesh, objective
+            )
+        else:  # It has no parameters, and so no step.
+            one = family.blank_batch()
+            init = functools.partial(self.model.init, jax.random.key(0), method="all_parts")
+            self.state = State(None, place(jax.eval_shape(init, *one), target.mesh), None)
+            shape = (1, batch_shards(target.mesh), *one.inputs.shape[1:])
+            self.batch = one._replace(inputs=jax.ShapeDtypeStruct(shape, one.inputs.dtype))
+        self._predictor = Predictor(self.model, VOCABULARY, self._search, target.mesh, 0, None)
+        self._variables = self._predictor._boxed(self.state.variables)
+
+    @functools.cached_property
+    def step(self):
+        return lower(self._step, self.target, self.state, self.batch)
 
     @property
     def backbone(self):
@@ -172,47 +207,70 @@ class Programs:
         return frozen_forward_pass(frozen.parts.backbone, self.config.data.frames, self.target)
 
     @functools.cached_property
-    def search(self):
-        """From the encoder's inputs to captions."""
-        find, stored = sample if self._search.samples else beam_search, self.state.variables
-
-        def describe(variables, inputs):
-            variables = gathered_on_read(variables, shardings(stored))
-            contexts, _ = self.model.apply(variables, inputs, None, method="encode")
-            return find(self.model, self._search, variables, contexts)
-
+    def encoder(self):
+        """From a batch's inputs to its contexts, as in validation."""
         inputs = jax.tree.map(self._one_part, self.batch.inputs)
-        return lower(jax.jit(describe), self.target, stored, inputs)
+        return lower(self._predictor._encode, self.target, self._variables, inputs, None)
 
     @functools.cached_property
-    def rates(self):
-        """The localiser's pass at inference."""
+    def search(self):
+        """From a batch of `decode.batch_size` contexts to their captions."""
+        encoded, _ = self.encoder.lowered.out_info
+        shape = (self.config.decode.batch_size, *encoded.shape[1:])
+        contexts = jax.ShapeDtypeStruct(shape, encoded.dtype, sharding=by_rows(self.target.mesh))
+        if self._search.samples:
+            return lower(self._predictor._sample, self.target, self._variables, contexts)
+        find = self._predictor._beam_search
+        return lower(find, self.target, self._search, self._variables, contexts)
+
+    @functools.cached_property
+    def chat(self):
+        """The language model alone, as `augment` runs it: 16 prompts that begin alike."""
+        rows = by_rows(self.target.mesh)
+        prompts = jax.ShapeDtypeStruct((16, 256), jnp.int32, sharding=rows)
+        variables = {FROZEN: self.state.variables[FROZEN]["decoder"]}
+        decoder = ChatDecoder(self.model.decoder.llama, shared=224)
+        return lower(chat._greedy, self.target, decoder, self._search, variables, prompts)
+
+    @property
+    def embedder(self):
+        """The catalogue's image tower, which is this recipe's backbone in float32."""
+        tower = families.choose(self.config).parts.backbone.clone(dtype=jnp.float32)
+        return frozen_forward_pass(tower, 1, self.target, (LATER_WINDOWS,))
+
+    @functools.cached_property
+    def localiser(self):
+        """Its pass at inference."""
         timelines = jax.tree.map(self._one_part, self.batch.timelines)
-        rates = jax.jit(functools.partial(self.model.apply, method="rates"))
-        return lower(rates, self.target, self.state.variables, timelines)
+        finder = Finder(self.model, self.target.mesh, 0, self.config.localiser.cells, 1)
+        return lower(finder._rates, self.target, self.state.variables, timelines)
 
     @property
     def all(self):
-        return (
-            self.step,
-            self.backbone,
-            self.search,
-            *([self.rates] if self.model.localiser else []),
-        )
+        localiser = [self.localiser] if self.model.localiser else []
+        return self.step, self.backbone, self.encoder, self.search, *localiser
 
     def _one_part(self, x):
         return jax.ShapeDtypeStruct(x.shape[1:], x.dtype, sharding=by_rows(self.target.mesh))
 
 
 @functools.cache
-def frozen_forward_pass(module, frames, target):
-    shape = (CLIPS, frames, module.image_size, module.image_size, 3)
+def frozen_forward_pass(module, frames, target, per_device=ONE_SHAPE):
+    """By default with the largest batch that a device gets, that of filling the feature cache."""
+    frozen = FrozenBackbone(module, dict, dict)
+    clip = np.zeros((frames, module.image_size, module.image_size, 3), np.uint8)
+    jitted = frozen._apply
+    frozen._apply = mock.Mock(side_effect=lambda _, batch: batch[:, :1, 0, 0])
+    with target.tracing():
+        next(frozen([clip], per_device))
+    rows, *clip_shape = frozen._apply.call_args.args[1].shape
+    shape = (rows * batch_shards(target.mesh), *clip_shape)
     clips = jax.ShapeDtypeStruct(shape, jnp.uint8, sharding=by_rows(target.mesh))
     variables = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(target.mesh)),
-        variable_shapes(module, shape),
+        variable_shapes(module, (1, *clip_shape)),
     )
-    return lower(jax.jit(lambda *inputs: module.apply(*inputs)), target, variables, clips)
+    return lower(jitted, target, variables, clips)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.array_types import Array, Float, Int
+from capera_jax.models.array_types import Array, Float, Int, Shaped
 from capera_jax.models.layers import NEVER, small_normal
 from capera_jax.models.precision import widening
 from capera_jax.sharding import round_up
@@ -41,6 +41,17 @@ class SearchState(NamedTuple):
     beams: Any  # Arrays with leading [events, beams] axes, which follow their beams.
 
 
+def look_up(
+    table: Shaped[Array, "vocab width"], tokens: Int[Array, "*batch"]
+) -> Shaped[Array, "*batch width"]:
+    """Returns `table[tokens]`.
+
+    With one axis of tokens, devices exchange only their parts of a sharded table's gradient. With
+    more, XLA would copy all of it to every device.
+    """
+    return jnp.asarray(table)[tokens.reshape(-1)].reshape(*tokens.shape, -1)
+
+
 class TiedEmbedding(nn.Module):
     """One table for input and output, padded to a multiple of 128 so that it always shards."""
 
@@ -53,7 +64,7 @@ class TiedEmbedding(nn.Module):
         self.table: Any = self.param("table", init, (round_up(self.size, 128), self.width))
 
     def __call__(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
-        return jnp.asarray(self.table)[tokens].astype(self.dtype)
+        return look_up(self.table, tokens).astype(self.dtype)
 
     def logits(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
         table = self.table.astype(self.dtype)

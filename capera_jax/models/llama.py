@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from capera_jax.fsdp import gathered_after_cast
 from capera_jax.models.array_types import FROZEN, Array, Bool, Float, Int, Shaped
+from capera_jax.models.decoder import look_up
 from capera_jax.models.layers import NEVER, Axes, Heads, attend, small_normal
 from capera_jax.models.precision import as_bits, from_bits, widening
 
@@ -165,7 +166,7 @@ class Llama(Part):
         )(sizes, self.frozen, self.rank, self.dtype)
 
     def embed(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
-        return from_bits(jnp.asarray(self.table)[tokens]).astype(jnp.float32)
+        return from_bits(look_up(self.table, tokens)).astype(jnp.float32)
 
     def __call__(
         self,

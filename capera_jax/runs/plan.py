@@ -22,7 +22,7 @@ from capera_jax.runs.stages import batching, recipe
 from capera_jax.sharding import Share, batch_shards, by_rows, make_mesh, shardings
 from capera_jax.text.vocabulary import WORDS
 from capera_jax.training.gpus import Gpu, compile_without_gpu
-from capera_jax.training.hlo import traffic
+from capera_jax.training.hlo import instructions, traffic
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Objective, State, cross_entropy, make_step
 
@@ -113,7 +113,7 @@ def plan(config: Config, overrides: Overrides, count: int, gpu: Gpu | None = Non
         state=_on_one_device(state),
         batch=_on_one_device(batch),
         working=memory.temp_size_in_bytes,
-        traffic=traffic(compiled.as_text() or ""),
+        traffic=traffic(instructions(compiled.as_text() or "")),
     )
 
 

@@ -14,6 +14,7 @@ from capera_jax.training.step import Objective, Sums
 STREAM = 2**31 - 1  # Objectives fold smaller numbers into the step's key.
 
 
+@jax.named_scope("augment")
 def augment(
     frames: UInt8[Array, "frames size size 3"], key: PRNGKeyArray
 ) -> Float[Array, "frames size size 3"]:

@@ -120,7 +120,7 @@ def compile_without_gpu(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
 
     def rename_attention(operation: ir.Operation) -> ir.WalkResult:
         if operation.name == "stablehlo.custom_call":
-            target = operation.attributes["call_target_name"].value
+            target = ir.StringAttr(operation.attributes["call_target_name"]).value
             if target.startswith("__cudnn$fmha"):
                 renamed = ir.StringAttr.get(f"unbuilt{target}", operation.context)
                 operation.attributes["call_target_name"] = renamed

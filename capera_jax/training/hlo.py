@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 COLLECTIVES = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute")
@@ -71,10 +71,10 @@ def instructions(hlo: str) -> list[Instruction]:
     return list(visit(entry, ()))
 
 
-def traffic(hlo: str) -> dict[str, int]:
+def traffic(run: Iterable[Instruction]) -> dict[str, int]:
     """Returns the bytes that each kind of collective delivers to one device in one call."""
     delivered: Counter[str] = Counter()
-    for instruction in instructions(hlo):
+    for instruction in run:
         if kind := instruction.collective:
             delivered[kind] += instruction.runs * sum(x.nbytes for x in instruction.results)
     return dict(delivered)

@@ -1,4 +1,7 @@
-"""What a GPU or a TPU would be asked to run, for every packaged config at its full size."""
+"""What a TPU would be asked to run, for each structure of model at its full size.
+
+tests/compile has the GPU's programs. The recipes that it leaves out are lowered for a GPU here.
+"""
 
 import functools
 import re
@@ -9,17 +12,16 @@ import jax
 import pytest
 
 from capera_jax.models.fused import MASKS_SINCE
-from tests.programs import CLIPS, RECIPES, Programs, Target
+from tests.programs import RECIPES, Programs, Target
 
-GPUS, TPU = Target("cuda", (2, 2, 2)), Target("tpu", (1, 1, 1))
-GPU, TPUS = Target("cuda", (1, 1, 1)), Target("tpu", (2, 2, 2))
+TPU, TPUS, GPUS = Target("tpu"), Target("tpu", (2, 2, 2)), Target("cuda", (2, 2, 2))
 # Another recipe has the structure of each of these, and sizes matter only to cuDNN and to a mesh.
 RESIZED = ("base", "demo", "demo_dnc", "dnc_packed", "timesformer_gpt2", "ucm_text_only")
 RESIZED += ("smolvlm_500m", "uavic", "salads", "uca_dense", "msrvtt")
-CASES = [(recipe, GPUS) for recipe in RECIPES]
-CASES += [(recipe, TPU) for recipe in RECIPES if recipe not in RESIZED]
+CASES = [(recipe, GPUS if recipe in RESIZED else TPU) for recipe in RECIPES]
+CASES.remove(("smolvlm_pod_accumulated", TPU))
 # Only attention asks about both the platform and the mesh, and this recipe has every kind of it.
-CASES += [("timesformer_pod", GPU), ("timesformer_pod", TPUS)]
+CASES += [("timesformer_pod", TPUS)]
 # The text-only model's nearest captions, and the augmentation's resampling.
 FLOAT32_BY_DESIGN = {"text_only.py", "augment.py"}
 # Kernels, and marks for the compiler. Any other call might go back to the host.
@@ -52,7 +54,7 @@ def kernels(program):
 def test_the_large_products_are_bfloat16(programs):
     for program in programs.all:
         products = program.operations("stablehlo.dot_general", "stablehlo.convolution")
-        assert products
+        assert products or program is programs.encoder  # Cached features may be the contexts.
         wide = [
             f"{source(product)}: {' x '.join(str(x.type) for x in product.operands)}"
             for product in products
@@ -103,9 +105,9 @@ def test_a_gpu_fuses_long_attention_and_a_tpu_is_not_asked_to(programs):
 
 
 def test_each_device_fuses_only_its_own_clips_and_heads():
-    backbone = lowered("timesformer", GPUS).backbone
+    backbone = lowered("timesformer_gpt2", GPUS).backbone
     shapes = [call.operands[0].type.shape for name, call in backbone.calls if name == FORWARD]
-    assert shapes == [[CLIPS * 8 // 4, 197 + 1, 12 // 2, 64]]
+    assert shapes == [[32 * 8, 197 + 1, 12 // 2, 64]]
 
 
 def test_only_searching_loops_for_as_long_as_the_data_says(programs):

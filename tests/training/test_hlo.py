@@ -16,7 +16,7 @@ ENTRY %main (p: f32[4]) -> f32[4] {
   %r = (f32[10]{0}, /*index=1*/s32[], pred[3]{0}) all-reduce(%w, %p), to_apply=%add
 }
 """
-    assert traffic(hlo) == {"all-gather": 12 * 64, "all-reduce": 47}
+    assert traffic(instructions(hlo)) == {"all-gather": 12 * 64, "all-reduce": 47}
 
 
 def test_a_real_programs_loops_and_branches_are_followed():
