@@ -189,11 +189,9 @@ def test_data_parallelism_sums_the_gradients_and_moves_little_else(case):
 
 @each([case for case in STEPS if case.mesh == FSDP])
 def test_fsdp_scatters_the_gradients(case):
-    parameters, moved = (
-        nbytes(state_of(case).variables["params"]),
-        traffic(program_of(case).instructions),
-    )
-    assert moved["reduce-scatter"] >= 0.95 * parameters / 2 / 8
+    parameters = nbytes(state_of(case).variables["params"])
+    moved = traffic(program_of(case).instructions)
+    assert moved.get("reduce-scatter", 0) >= 0.95 * parameters / 2 / 8
     assert moved["all-reduce"] <= 0.02 * parameters  # Norms and biases are not sharded.
 
 
@@ -214,11 +212,11 @@ def test_fsdp_gathers_a_stack_one_layer_at_a_time_in_bfloat16(case):
 
 
 @each([case for case in CASES if case.part == "search" or case[:2] == ("self_critical", "step")])
-def test_a_search_gathers_no_weights_for_each_word(case):
+def test_for_each_word_devices_agree_only_on_whether_to_go_on(case):
     run = program_of(case).instructions
     for_each_word = [x for x in run if any(loop.trips is None for loop in x.loops)]
     assert for_each_word
-    assert {x.collective for x in for_each_word} <= {None, "all-reduce"}
+    assert sum(traffic(for_each_word).values()) <= 8
 
 
 @each([case for case in STEPS if case.recipe == "dense" and case.mesh == MIXED])
