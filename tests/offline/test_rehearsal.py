@@ -14,9 +14,12 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from benchmarks.offline import bundle
 from benchmarks.offline.schedule import PARTS
 
+CHEAP = "--xla_cpu_parallel_codegen_split_count=1"  # Toys compile with less work in one piece.
 # Every Python process of the run imports this. It refuses any use of the network, and notes it.
 NO_NETWORK = """
-import socket, sys
+import gc, socket, sys
+
+gc.set_threshold(100_000)  # As in conftest.py.
 
 def refuse(event, arguments):
     connects = event == "socket.connect" and arguments[0].family != socket.AF_UNIX
@@ -50,7 +53,7 @@ def test_every_part_passes_without_a_network(tmp_path):
     ended = subprocess.run(
         [*command, f"--output={tmp_path}"],
         cwd=bundle.ROOT,
-        env=os.environ | {"PYTHONPATH": str(tmp_path), "HOME": str(home)},
+        env=os.environ | {"PYTHONPATH": str(tmp_path), "HOME": str(home), "XLA_FLAGS": CHEAP},
         capture_output=True,
         text=True,
     )
