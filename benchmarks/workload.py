@@ -98,7 +98,8 @@ class Training:
     """A model and one batch: of frames if the backbone is `tuned`, and otherwise of features."""
 
     def __init__(self, sizes: Sizes, clips: int, tuned: bool, dtype: Any) -> None:
-        backbone, rng = sizes.backbone.clone(dtype=dtype), np.random.default_rng(0)
+        backbone = sizes.backbone.clone(dtype=dtype, remat=tuned)  # As the configs have it.
+        rng = np.random.default_rng(0)
         encoder = ClipEncoder(backbone if tuned else None)
         self.model = CaptionModel(encoder, sizes.decoder.clone(dtype=dtype))
         if tuned:

@@ -6,17 +6,21 @@ needs code for it. Left to choose, the compiler would move the activations to th
 which is far more traffic.
 """
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 from flax import struct
 from flax.core.meta import AxisMetadata
 from jax.lax import with_sharding_constraint
 from jax.sharding import NamedSharding, PartitionSpec
-from jaxtyping import Array, PyTree, Shaped
 
-Weight = Shaped[Array, "..."]
+if TYPE_CHECKING:  # The models must run without jaxtyping.
+    from jaxtyping import Array, PyTree, Shaped
+
+    Weight = Shaped[Array, "..."]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))

@@ -181,7 +181,7 @@ def all_runs(workspace: Workspace, scale: Scale) -> dict[str, Training | Caption
         return {f"train.{name}": value for name, value in (fields | {"shapes": 1}).items()}
 
     unscored, length = {"train.score_test": False}, {"decode.max_length": scale.caption_tokens}
-    tuned = {"encoder.frozen": False, "train.remat": False}
+    tuned = {"encoder.frozen": False}
     fields = {
         "fine_tuning": cut_short(200, 100) | unscored | tuned,
         "frozen": {},

@@ -4,8 +4,11 @@ from functools import partial
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
 
+from capera_jax import devices
 from capera_jax.models.array_types import Array, Float
 from capera_jax.models.backbone import Backbone, Features, Frames, scanned
 from capera_jax.models.layers import Attention, Heads, Mlp, attend, small_normal
@@ -17,11 +20,23 @@ Tokens = Float[Array, "clips frames slots width"]
 # hundred steps, kernels keep their input's scale, and times start strong beside faint positions.
 kernel_init = nn.initializers.variance_scaling(1, "fan_in", "normal")
 times_init = nn.initializers.normal(0.5)
+# An older JAX gathers an array on every device in order to constrain its layout.
+LAYOUTS_SINCE = (0, 11, 2)
 
 
 def attend_over_time(query: Heads, key: Heads, value: Heads) -> Heads:
     """Each slot attends to the same slot of the other frames."""
     return attend(*(x.swapaxes(1, 2) for x in (query, key, value))).swapaxes(1, 2)
+
+
+def row_major(x: Tokens) -> Tokens:
+    """Keeps a token's features side by side in a GPU's memory, as its products need them.
+
+    Left to choose, XLA lays the tokens out in another order, and transposes them for each product.
+    """
+    if devices.target().platform != "gpu" or jax.__version_info__ < LAYOUTS_SINCE:
+        return x
+    return with_layout_constraint(x, Layout(major_to_minor=tuple(range(x.ndim))))
 
 
 class DividedBlock(nn.Module):
@@ -38,6 +53,7 @@ class DividedBlock(nn.Module):
         mlp = Mlp(self.hidden, dtype=self.dtype, kernel_init=kernel_init, name="mlp")
         is_class = (jnp.arange(x.shape[2]) == 0)[:, None]
 
+        x = row_major(x)
         time = attention(name="time")(norm(name="time_norm")(x), attend_over_time)
         x = jnp.where(is_class, x, x + time)  # Eq. 8
         space = attention(name="space")(norm(name="space_norm")(x))

@@ -219,6 +219,15 @@ def test_for_each_word_devices_agree_only_on_whether_to_go_on(case):
     assert sum(traffic(for_each_word).values()) <= 8
 
 
+@each([case for case in STEPS if case.recipe == "timesformer_pod"])
+def test_timesformers_tokens_are_never_transposed_in_its_layers(case):
+    """XLA prints a shape in the order of its memory."""
+    in_layers = [x for x in program_of(case).instructions if x.loops and x.opcode == "fusion"]
+    shapes = {result.shape for x in in_layers for result in x.results}
+    tokens = [shape for shape in shapes if {8, 197, 768} <= set(shape)]
+    assert {shape[-1] for shape in tokens} == {768}
+
+
 @each([case for case in STEPS if case.recipe == "dense" and case.mesh == MIXED])
 def test_no_collective_lies_in_the_dncs_loops(case):
     in_loops = [x for x in program_of(case).instructions if x.loops and "/encoder/" in x.text]

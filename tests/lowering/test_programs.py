@@ -25,7 +25,9 @@ CASES += [("timesformer_pod", TPUS)]
 # The text-only model's nearest captions, and the augmentation's resampling.
 FLOAT32_BY_DESIGN = {"text_only.py", "augment.py"}
 # Kernels, and marks for the compiler. Any other call might go back to the host.
-ON_THE_DEVICE = re.compile(r"__cudnn\$fmha\w+|cu_threefry2x32_ffi|mhlo\.(topk|erf)|Sharding")
+ON_THE_DEVICE = re.compile(
+    r"__cudnn\$fmha\w+|cu_threefry2x32_ffi|mhlo\.(topk|erf)|Sharding|LayoutConstraint"
+)
 FORWARD, BACKWARD = "__cudnn$fmhaSoftmax", "__cudnn$fmhaSoftmaxBackward"
 MASKED, MASKED_BACKWARD = "__cudnn$fmhaScaleBiasSoftmax", "__cudnn$fmhaScaleBiasSoftmaxBackward"
 
