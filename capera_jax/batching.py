@@ -17,23 +17,33 @@ from capera_jax.sharding import round_up
 # `caption` takes this many windows first, so that captions come soon, and then this many at a time.
 # They share a search, whose steps cost hardly more for many than for one.
 FIRST_WINDOWS, LATER_WINDOWS = 4, 16
-CLIP_VALUES = 8 * 224 * 224 * 3  # One such clip keeps a CPU busy; an accelerator wants 32.
+# One clip of eight frames at 224 pixels keeps a CPU busy, and an accelerator wants 32.
+VALUES_PER_CLIP = 8 * 224 * 224 * 3
 
 
 class PaddedBatch(NamedTuple):
     rows: Shaped[np.ndarray, "size ..."]
-    places: list[int]  # Of the real rows, in the order in which they came.
+    places: list[int]  # Where each real row lies, in the order in which the rows came.
 
 
 def is_one_cpu(mesh: Mesh) -> bool:
-    """Returns whether padding is dear: one CPU works through it row by row."""
+    """Returns whether the mesh is a single CPU, on which a row of padding costs as much as any."""
     return on_cpu() and mesh.size == 1
+
+
+def window_sizes(shards: int) -> tuple[int, int]:
+    """Returns how many windows `caption` takes for its first batch, and for each later one.
+
+    A later batch grows with the devices, so that it fills the smaller of `clips_per_device`.
+    """
+    later = max(round_up(LATER_WINDOWS, shards), FIRST_WINDOWS * shards)
+    return round_up(FIRST_WINDOWS, shards), later
 
 
 def window_counts(shards: int) -> Iterator[int]:
     """Yields, without end, how many windows `caption` takes for each of its batches."""
-    yield round_up(FIRST_WINDOWS, shards)
-    yield from itertools.repeat(round_up(LATER_WINDOWS, shards))
+    first, later = window_sizes(shards)
+    return itertools.chain([first], itertools.repeat(later))
 
 
 def clips_per_device() -> tuple[int, int]:
@@ -57,7 +67,7 @@ def fixed_batches(
     """
     stream = iter(rows)
     for first in stream:
-        enough = max(CLIP_VALUES * (1 if on_cpu() else 32) // first.size, 1)
+        enough = max(VALUES_PER_CLIP * (1 if on_cpu() else 32) // first.size, 1)
         sizes = sorted(min(count, enough) * shards for count in per_device)
         waiting = [first, *itertools.islice(stream, sizes[-1] - 1)]
         while waiting:

@@ -11,9 +11,8 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+import flax.linen as nn
 import jax
-from flax import struct
-from flax.core.meta import AxisMetadata
 from jax.lax import with_sharding_constraint
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -38,28 +37,19 @@ gather.defvjp(
 )
 
 
-class ShardedWeight(struct.PyTreeNode, AxisMetadata):
-    """A weight that is gathered when it is unboxed. `nn.scan` adds and removes its first axis."""
+class ShardedWeight(nn.Partitioned):
+    """A weight that is gathered when it is unboxed. Its `names` are the axes of its `mesh`."""
 
-    value: Weight
-    stored: NamedSharding = struct.field(pytree_node=False)
+    def unbox(self, apply_constraint: bool = True) -> Weight:
+        assert self.mesh is not None
+        return gather(self.value, NamedSharding(self.mesh, self.get_partition_spec()))
 
-    def unbox(self) -> Weight:
-        return gather(self.value, self.stored)
-
-    def replace_boxed(self, val: Any) -> Self:
-        return self.replace(value=val)
-
+    # `nn.scan` takes one layer from a stack with these. No stack is cut along its layers.
     def add_axis(self, index: int, params: Any) -> Self:
-        spec = tuple(self.stored.spec)
-        return self._stored_as(*spec[:index], None, *spec[index:])
+        return self.replace(names=(*self.names[:index], None, *self.names[index:]))
 
     def remove_axis(self, index: int, params: Any) -> Self:
-        spec = tuple(self.stored.spec)
-        return self._stored_as(*spec[:index], *spec[index + 1 :])
-
-    def _stored_as(self, *axes: str | None) -> Self:
-        return self.replace(stored=NamedSharding(self.stored.mesh, PartitionSpec(*axes)))
+        return self.replace(names=(*self.names[:index], *self.names[index + 1 :]))
 
 
 def gathered_on_read(variables: PyTree, stored: PyTree) -> PyTree:
@@ -68,9 +58,9 @@ def gathered_on_read(variables: PyTree, stored: PyTree) -> PyTree:
     `nn.unbox` gathers them all at once, for a loop that would otherwise gather at every turn.
     """
 
-    def box(weight: Weight, sharding: NamedSharding) -> Weight | ShardedWeight:
+    def box(weight: Weight, sharding: Any) -> Weight | ShardedWeight:
         is_cut = "fsdp" in sharding.spec and sharding.mesh.shape["fsdp"] > 1
-        return ShardedWeight(weight, sharding) if is_cut else weight
+        return ShardedWeight(weight, tuple(sharding.spec), sharding.mesh) if is_cut else weight
 
     return jax.tree.map(box, variables, stored)
 

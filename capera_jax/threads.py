@@ -32,9 +32,9 @@ def decoders() -> ThreadPoolExecutor:
 
 def start_worker(worker: int, workers: int) -> None:
     """Leaves the accelerator, and the decision when to stop, to the process that trains."""
-    use_cpu_only()
     # A scheduler signals every process of a job, and the loop needs batches until it has saved.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    use_cpu_only()
 
 
 def read_ahead(

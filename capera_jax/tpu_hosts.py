@@ -10,6 +10,8 @@ from urllib.request import Request, urlopen
 
 import jax
 
+from capera_jax.errors import CaperaError
+
 RETRIES, RETRY_SECONDS = 5, 0.5
 
 
@@ -49,6 +51,9 @@ def _metadata(key: str, retries: int = RETRIES) -> str:
         if error.code == HTTPStatus.NOT_FOUND:
             return ""
         if not retries:
-            raise
+            raise CaperaError(
+                f"The metadata server answered {error.code} when asked for {key}, so the number of "
+                "TPU hosts is unknown. On a single host, set TPU_SKIP_MDS_QUERY=1."
+            ) from error
     time.sleep(RETRY_SECONDS)
     return _metadata(key, retries - 1)

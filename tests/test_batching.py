@@ -5,17 +5,21 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import jax
 import numpy as np
 import pytest
+from jax.sharding import Mesh
 from PIL import Image
 
 import capera_jax
-from capera_jax.batching import fixed_batches
+from capera_jax.batching import clips_per_device, fixed_batches, window_sizes
 from capera_jax.catalogue import opening
 from capera_jax.catalogue.update import Update
+from capera_jax.decoding.predictor import Predictor
+from capera_jax.decoding.search import Found, Search
 from capera_jax.families.vlm import VlmFamily
 from tests.accelerators import pretend
 from tests.captioning_on_devices import compilations
@@ -44,6 +48,31 @@ def test_large_clips_go_one_at_a_time_on_a_cpu_and_many_on_an_accelerator():
     assert [len(rows) for rows, _ in fixed_batches(clips, (4, 16), 1)] == [1] * 16
     with pretend("cuda"):
         assert [len(rows) for rows, _ in fixed_batches(clips, (4, 16), 1)] == [16]
+
+
+@pytest.mark.parametrize("shards", [1, 3, 4, 6, 8])
+def test_captions_search_has_two_sizes_and_its_later_batches_fill_every_device(shards):
+    def find(variables, contexts, count):
+        sizes.append(len(contexts))
+        return Found(np.zeros((len(contexts), 0, 0)), np.zeros((len(contexts), 0)), None)
+
+    sizes, (first, later) = [], window_sizes(shards)
+    mesh = Mesh(np.full((shards, 1, 1), jax.devices()[0]), ("data", "fsdp", "tensor"))
+    predictor = Predictor(mock.Mock(), None, Search(0, 1), mesh, 32, None)
+    predictor._find = find
+    with pretend("tpu"), mock.patch("capera_jax.decoding.predictor.put", lambda x, _: x):
+        for count in range(1, later + 1):
+            assert len(list(predictor.describe({}, np.zeros((count, 1))))) == count
+        assert later >= min(clips_per_device()) * shards
+    assert sizes == [first] * first + [later] * (later - first)
+
+
+def test_a_video_that_states_no_length_is_not_grouped_with_short_files():
+    lengths = {"a.jpg": 0, "b.mp4": 5, "c.h264": 0, "d.mkv": 0, "e.mp4": 5, "f.JPG": 0}
+    lengths = {Path(name): seconds for name, seconds in lengths.items()}
+    update = Update(mock.Mock(copies=list), mock.Mock(files_at_once=16), None)
+    groups = update._groups(list(lengths), lengths)
+    assert ["".join(path.stem for path in group) for group in groups] == ["ab", "c", "d", "ef"]
 
 
 def scenery():

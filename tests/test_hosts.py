@@ -11,7 +11,7 @@ from urllib.error import HTTPError
 import pytest
 
 from capera_jax import hosts, tpu_hosts
-from capera_jax.errors import RunStopped
+from capera_jax.errors import CaperaError, RunStopped
 from tests.commands import ROOT
 
 POD = {"TPU_WORKER_HOSTNAMES": "pod-0.pod,pod-1.pod"}
@@ -100,7 +100,7 @@ def test_only_hosts_on_cpus_do_without_the_compilation_cache(backend, monkeypatc
 
 
 def test_a_pod_whose_metadata_stays_busy_is_not_taken_for_one_host(joins):
-    with pytest.raises(HTTPError):
+    with pytest.raises(CaperaError, match="set TPU_SKIP_MDS_QUERY=1"):
         joins({}, tpu_vm(4), busy=99)
 
 

@@ -45,6 +45,10 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
+def installed_version(name: str) -> str | None:
+    return next((package.version for package in metadata.distributions(name=name)), None)
+
+
 def describe_machine(workspace: Workspace, toy: bool, deadline: float) -> dict:
     """Another process asks for the device, so that this one holds none of its memory."""
     try:
@@ -54,8 +58,7 @@ def describe_machine(workspace: Workspace, toy: bool, deadline: float) -> dict:
         sys.exit(f"JAX did not start. {failure}")
     if not toy and platform != "gpu":
         sys.exit(f"JAX finds no GPU, only {kind}. To rehearse on the CPU, add --toy.")
-    installed = {x.name.replace("_", "-"): x.version for x in metadata.distributions()}
-    versions = {name: installed.get(name) for name in sorted(VERSIONS)}
+    versions = {name: installed_version(name) for name in sorted(VERSIONS)}
     return {"device": kind, "cores": cores(), "toy": toy} | versions
 
 

@@ -42,7 +42,9 @@ def install(target: Path) -> None:
             f"There are no wheels in {FOLDER}. Run `python -m benchmarks.offline.bundle` on a "
             "machine with a package index, and copy that folder here."
         )
-    pip("install", "--no-index", "--no-compile", "--no-cache-dir", f"--target={target}", *wheels)
+    # An image may set pip constraints of its own, which --isolated leaves out.
+    options = ("--isolated", "--no-index", "--no-compile", "--no-cache-dir")
+    pip("install", *options, f"--target={target}", *wheels)
 
 
 def main() -> None:

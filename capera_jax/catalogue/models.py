@@ -93,11 +93,11 @@ class Models:
         """How many short files fill the devices. It is 1 until a model has opened them."""
         if not vars(self).keys() & {"_captioner", "_embedder"}:
             return 1
-        from capera_jax.batching import LATER_WINDOWS, is_one_cpu
-        from capera_jax.sharding import host_mesh, round_up
+        from capera_jax.batching import is_one_cpu, window_sizes
+        from capera_jax.sharding import host_mesh
 
         mesh = host_mesh()
-        return 1 if is_one_cpu(mesh) else round_up(LATER_WINDOWS, mesh.size)
+        return 1 if is_one_cpu(mesh) else window_sizes(mesh.size)[1]
 
     def describe(self, path: Path, spans: Sequence[Span] = ()) -> Iterator[Event]:
         """Yields what the captioner says of these spans, or else of the events that it finds."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ from capera_jax.catalogue.records import (
 )
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import MediaError, printable
+from capera_jax.media.finding import PHOTO_SUFFIXES
 from capera_jax.media.video import Video
 from capera_jax.media.whereabouts import whereabouts
 
@@ -46,8 +48,8 @@ class _Plan(NamedTuple):
     """What the catalogue has of some footage, and what is left for the models."""
 
     method: Method
-    events: Iterable[Event] | None  # None where the captioner must run,
-    asked: Sequence[Span]  # on these spans, or without any on the events that it finds.
+    events: Iterable[Event] | None  # It is None where the captioner must run.
+    asked: Sequence[Span]  # The captioner describes these spans. Without any, it finds the events.
     intact: set[Span]  # The spans whose pictures are stored.
 
 
@@ -85,9 +87,14 @@ class Update:
 
     def _groups(self, paths: Sequence[Path], lengths: Mapping[Path, float]) -> Iterator[list[Path]]:
         """Yields the files in order: a long one alone, and short ones as many as fill a batch."""
+
+        def at_most(path: Path) -> float:
+            """A video whose header states no length may be of any length."""
+            return lengths[path] or (0 if path.suffix.lower() in PHOTO_SUFFIXES else math.inf)
+
         group: list[Path] = []
         for path in paths:
-            seconds = sum(lengths[one] for one in (*group, path))
+            seconds = sum(map(at_most, (*group, path)))
             if group and (len(group) >= self._models.files_at_once or seconds > SECONDS_AT_ONCE):
                 yield group
                 group = []

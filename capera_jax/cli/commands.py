@@ -45,7 +45,8 @@ def prepare(config: str, overrides: Overrides = None) -> None:
 
     experiment = capera_jax.get_config(config)
     only_decodes = not read_settings(experiment, overrides).encoder.frozen
-    if only_decodes and not jax.distributed.is_initialized():  # Hosts have met on their devices.
+    # A job of several hosts has already opened its accelerators.
+    if only_decodes and not jax.distributed.is_initialized():
         use_cpu_only()
     compilation.keep_for_config(experiment, overrides)
     dataset = preparation.prepare(experiment, overrides)

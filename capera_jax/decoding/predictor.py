@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from capera_jax.batching import FIRST_WINDOWS, LATER_WINDOWS, is_one_cpu, spread
+from capera_jax.batching import is_one_cpu, spread, window_sizes
 from capera_jax.decoding.consensus import Consensus
 from capera_jax.decoding.search import Found, Samples, Search, beam_search, sample
 from capera_jax.fsdp import gathered_on_read
@@ -66,20 +66,21 @@ class Predictor:
         count: int = 1,
     ) -> Iterator[list[Said]]:
         """For each context, up to `count` different captions, the best first."""
-        variables = self._boxed(variables)
+        variables, rows = self._boxed(variables), 0
         for batch, size in batches_of_one_size(contexts, self.batch_size, self.shards):
-            padded, places = spread(batch, self._rows_to_search(size), self.shards)
+            rows = rows or self._rows_to_search(len(batch), size)  # The first batch decides.
+            padded, places = spread(batch, rows, self.shards)
             found = to_host(self._find(variables, put(padded, by_rows(self.mesh)), count))
             for row in places:
                 yield self._ranked(found.tokens[row], found.logprob[row])[:count]
 
-    def _rows_to_search(self, needed: int) -> int:
+    def _rows_to_search(self, count: int, otherwise: int) -> int:
         """Pads a small batch to one of `caption`'s two sizes, so that no other is compiled."""
         if is_one_cpu(self.mesh):
-            return needed
-        counts = (min(count, self.batch_size) for count in (FIRST_WINDOWS, LATER_WINDOWS))
-        sizes = (round_up(count, self.shards) for count in counts)
-        return next((size for size in sizes if size >= needed), needed)
+            return otherwise
+        most = round_up(self.batch_size, self.shards)
+        sizes = (min(size, most) for size in window_sizes(self.shards))
+        return next((size for size in sizes if size >= count), otherwise)
 
     def _find(self, variables: Variables, contexts: jax.Array, count: int) -> Found | Samples:
         search = self._search

@@ -1,6 +1,6 @@
 """Backpropagation through time on an accelerator, where a step costs the kernels that it launches.
 
-The gradients are those of a plain `lax.scan`. Beside what `recurrence` saves:
+The gradients are those of a plain `lax.scan`. It adds these savings to those of `recurrence`:
 
 - Every loop has a fixed length. Otherwise a GPU would report to the host at every step.
 - If the states of all steps fit in a budget, they are kept. If not, the state is kept once a

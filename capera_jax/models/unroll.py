@@ -1,6 +1,6 @@
 """Backpropagation through time on a CPU, where a step costs its arithmetic.
 
-The gradients are those of a plain `lax.scan`. Beside what `recurrence` saves:
+The gradients are those of a plain `lax.scan`. It adds these savings to those of `recurrence`:
 
 - The loops stop at the given length, so trailing padding is never computed.
 - The state is kept once a chunk. The backward pass replays a chunk to get the rest.

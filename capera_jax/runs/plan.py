@@ -28,7 +28,7 @@ from capera_jax.training.step import Objective, State, cross_entropy, make_step
 
 CAPTION_TOKENS, WORD_PIECES = 14, 10_000  # No data is read. These stand for it.
 GB = 1e9
-DEFAULT_MEMORY_SHARE = 0.75  # So much of a GPU's memory JAX takes, unless it is told otherwise.
+DEFAULT_MEMORY_SHARE = 0.75  # JAX reserves this share of a GPU's memory by default.
 
 
 @dataclass(frozen=True)

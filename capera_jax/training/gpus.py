@@ -14,7 +14,8 @@ COMPILER_OPTIONS: dict[str, Any] = {
     # Autotuning runs each candidate kernel, and only autotuning chooses Triton's products.
     "xla_gpu_autotune_level": 0,
     "xla_gpu_enable_triton_gemm": False,
-    "xla_gpu_mock_custom_calls": True,  # It accepts the calls that are left unbuilt.
+    # This accepts the calls to cuDNN's attention that `compile_without_gpu` renames.
+    "xla_gpu_mock_custom_calls": True,
     # These two spare time on machine code, which bears on neither memory nor traffic.
     "xla_backend_optimization_level": 0,
     "xla_gpu_disable_gpuasm_optimizations": True,

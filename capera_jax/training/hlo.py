@@ -11,12 +11,12 @@ COLLECTIVES = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "coll
 _COMPUTATION = re.compile(r"^(ENTRY )?%([\w.-]+) .*\{\n((?:.+\n)*?)\}", re.MULTILINE)
 _INSTRUCTION = re.compile(r"^ +(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\((.*)$", re.MULTILINE)
 _ARRAY = re.compile(r"(pred|[a-z]+\d+\w*)\[([\d,]*)\]")
-# The attribute by which each instruction that runs other computations names them.
+# The attributes by which each instruction that runs other computations names them.
 _CALLS = {
     "while": re.compile(r"body=(%[\w.-]+)"),
     "call": re.compile(r"to_apply=(%[\w.-]+)"),
     "async-start": re.compile(r"calls=(%[\w.-]+)"),
-    "conditional": re.compile(r"branch_computations=\{(.*?)\}"),
+    "conditional": re.compile(r"(?:true|false|branch)_computations?=(%[\w.-]+|\{.*?\})"),
 }
 
 
@@ -64,8 +64,8 @@ def instructions(hlo: str) -> list[Instruction]:
             yield Instruction(name, opcode, _array_types(results), text, loops)
             if opcode in _CALLS:
                 inside = (*loops, Loop(name, _trips(text))) if opcode == "while" else loops
-                for called in _CALLS[opcode].findall(text)[0].split(", "):
-                    yield from visit(called.removeprefix("%"), inside)
+                for called in re.findall(r"%([\w.-]+)", " ".join(_CALLS[opcode].findall(text))):
+                    yield from visit(called, inside)
 
     [entry] = [name for is_entry, name, _ in computations if is_entry]
     return list(visit(entry, ()))

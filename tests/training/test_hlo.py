@@ -19,6 +19,23 @@ ENTRY %main (p: f32[4]) -> f32[4] {
     assert traffic(instructions(hlo)) == {"all-gather": 12 * 64, "all-reduce": 47}
 
 
+def test_both_branches_are_followed_as_the_gpus_compiler_prints_them():
+    hlo = """
+%yes (p: f32[4]) -> f32[4] {
+  ROOT %a = f32[4]{0} negate(%p)
+}
+
+%no (p: f32[4]) -> f32[4] {
+  ROOT %b = f32[4]{0} sine(%p)
+}
+
+ENTRY %main (p: f32[4]) -> f32[4] {
+  ROOT %c = f32[4]{0} conditional(%q, %p, %p), true_computation=%yes, false_computation=%no
+}
+"""
+    assert [x.opcode for x in instructions(hlo)] == ["conditional", "negate", "sine"]
+
+
 def test_a_real_programs_loops_and_branches_are_followed():
     def sort_if_positive(_, x):
         return jax.lax.cond(x[0] > 0, jnp.sort, jnp.negative, x)
