@@ -9,7 +9,10 @@ PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
 # Toy models spend their time compiling, not running, unless a test waits for them to learn.
 TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1
 MODELS = tests/models tests/decoding/test_search.py tests/training/test_augment.py tests/training/test_step.py
+# test-compile traces every program on the newest JAX, so there a few recipes do for the TPU.
+NEWEST_CASES = not test_programs or timesformer_pod or smolvlm-tpu or dense-tpu
 LEARNING = tests/slow/test_demos.py tests/slow/test_dnc_learning.py
+REHEARSAL = tests/offline/test_rehearsal.py::test_every_part_passes_without_a_network
 TIMM_TEST = tests/parity/test_maxvit.py
 
 ENVIRONMENT = .venv/ready
@@ -18,7 +21,7 @@ INSTALLER = $(@D)/bin/python -m pip install
 DRONE = runs/drone
 CAPERA = .venv/bin/python -m capera_jax.main
 
-.PHONY: setup demo caption test test-slow test-newest test-compile rehearse lint parity bench
+.PHONY: setup demo caption test test-slow test-newest test-compile test-offline rehearse lint parity bench
 
 setup: $(ENVIRONMENT)
 
@@ -46,10 +49,13 @@ test-slow: $(ENVIRONMENT)
 	$(PYTEST) $(LEARNING) --dist=load
 
 test-newest: .venv-newest/ready
-	$(TOY) $(PYTEST) tests/lowering $(MODELS)
+	$(TOY) $(PYTEST) tests/lowering $(MODELS) -k "$(NEWEST_CASES)"
 
 test-compile: .venv-cuda/ready
 	$(PYTEST) tests/compile --dist=loadgroup
+
+test-offline: .venv-image/ready build/wheels/ready
+	$(TOY) $(<D)/bin/python -m pytest -q tests/offline --deselect=$(REHEARSAL)
 
 rehearse: .venv-image/ready build/wheels/ready
 	$(TOY) $(<D)/bin/python -m pytest -q tests/offline

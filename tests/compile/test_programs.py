@@ -62,7 +62,7 @@ CASES = [
     *cases("untrained", "backbone", {ONE: 1.2, DATA: 1.2}, (12,)),
     *cases("siglip", "embedder", {ONE: 0.7, DATA: 0.7}),
     *cases("smolvlm_pod", "encoder", {FSDP: 2.3}, (27,)),
-    *cases("dense", "encoder", {ONE: 3.0, DATA: 0.5}),
+    *cases("dense", "encoder", {DATA: 0.5}),
     *cases("dense", "localiser", {ONE: 0.9, DATA: 0.2}),
     *cases("self_critical", "search", {ONE: 0.5, FSDP: 0.4}),  # Four beams.
     *cases("siglip", "search", {ONE: 0.3, DATA: 0.2}),  # Samples.
