@@ -157,6 +157,17 @@ def shardings(placed: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.sharding, placed)
 
 
+def nbytes(tree: Any) -> int:
+    """Returns the size of a tree of arrays, or of their shapes."""
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def nbytes_on_one_device(placed: Any) -> int:
+    """Returns how much of a tree of sharded arrays, or of their shapes, each device holds."""
+    leaves = jax.tree.leaves(placed)
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
+
+
 def round_up(number: int, multiple: int) -> int:
     return math.ceil(number / multiple) * multiple
 

@@ -23,6 +23,7 @@ from jax.flatten_util import ravel_pytree
 
 from capera_jax.models.array_types import Array, Float, Int, PyTree
 from capera_jax.models.recurrence import Named, Recurrence, advance, kernel_gradient, take
+from capera_jax.sharding import nbytes
 
 # In bytes, for all lanes together. The DNC's backward pass needs about three times as much.
 STATES_BUDGET = 2**30
@@ -32,8 +33,7 @@ Fed = tuple[Named, PyTree]  # What `Recurrence.feed` returns, with time as the f
 
 def chunk_that_fits(state: PyTree, time: int) -> int:
     """Returns `time` if so many states fit in the budget, and otherwise the cheapest chunk."""
-    state_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
-    return time if time * state_bytes <= STATES_BUDGET else math.isqrt(time)
+    return time if time * nbytes(state) <= STATES_BUDGET else math.isqrt(time)
 
 
 class Packed(flax.struct.PyTreeNode):

@@ -1,6 +1,5 @@
 """The `plan` command: compiles the real step for devices that are not here, and runs nothing."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +18,15 @@ from capera_jax.runs.config_files import Config
 from capera_jax.runs.ignored_fields import UserFields
 from capera_jax.runs.preparation import with_stated_sizes
 from capera_jax.runs.stages import batching, recipe
-from capera_jax.sharding import Share, batch_shards, by_rows, make_mesh, shardings
+from capera_jax.sharding import (
+    Share,
+    batch_shards,
+    by_rows,
+    make_mesh,
+    nbytes,
+    nbytes_on_one_device,
+    shardings,
+)
 from capera_jax.text.vocabulary import WORDS
 from capera_jax.training.gpus import Gpu, compile_without_gpu
 from capera_jax.training.hlo import instructions, traffic
@@ -109,9 +116,9 @@ def plan(config: Config, overrides: Overrides, count: int, gpu: Gpu | None = Non
         gpu=gpu,
         mesh=dict(mesh.shape),
         batch_size=settings.train.batch_size,
-        whole_state=sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)),
-        state=_on_one_device(state),
-        batch=_on_one_device(batch),
+        whole_state=nbytes(state),
+        state=nbytes_on_one_device(state),
+        batch=nbytes_on_one_device(batch),
         working=memory.temp_size_in_bytes,
         traffic=traffic(instructions(compiled.as_text() or "")),
     )
@@ -135,8 +142,3 @@ def abstract_step(
     sizes = batching(family, Share(shards, (0,)))
     batches = training_batches(family.blank_layout(), tokens, sizes, family.parts.blank_videos())
     return step, state, jax.tree.map(on_all_shards, batches[0])
-
-
-def _on_one_device(tree: Any) -> int:
-    leaves = jax.tree.leaves(tree)
-    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)

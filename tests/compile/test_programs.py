@@ -4,7 +4,6 @@ The budgets are about a fifth over what the compiler gives, so that they catch a
 """
 
 import functools
-import math
 import re
 from collections import Counter
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import jax
 import pytest
 
+from capera_jax.sharding import nbytes, nbytes_on_one_device
 from capera_jax.training.hlo import traffic
 from tests.programs import Programs, Target
 
@@ -96,10 +96,6 @@ def program_of(case):
 
 def state_of(case):
     return programs_of(case.recipe, case.mesh).state
-
-
-def nbytes(tree):
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def memory(program):
@@ -237,6 +233,5 @@ def test_no_collective_lies_in_the_dncs_loops(case):
 
 @each([case for case in CASES if case.recipe == "smolvlm_pod" and case.part != "step"])
 def test_smolvlm_pod_also_validates_in_20_gb_beside_its_optimizer(case):
-    state = jax.tree.leaves(state_of(case))
-    held = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in state)
+    held = nbytes_on_one_device(state_of(case))
     assert held + program_of(case).compiled.memory_analysis().temp_size_in_bytes <= 20 * GB
