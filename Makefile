@@ -8,7 +8,7 @@ BENCHMARKS ?= decoder search encoder metrics compare maxvit dnc siglip vlm input
 PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
 # Toy models spend their time compiling, not running, unless a test waits for them to learn.
 TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1
-MODELS = tests/models tests/decoding/test_search.py tests/training/test_augment.py tests/training/test_step.py
+MODELS = tests/nn tests/models --ignore=tests/models/test_importers.py tests/decoding/test_search.py tests/training/test_augment.py tests/training/test_step.py
 # test-compile traces every program on the newest JAX, so there a few recipes do for the TPU.
 NEWEST_CASES = not test_programs or timesformer_pod or smolvlm-tpu or dense-tpu
 LEARNING = tests/slow/test_demos.py tests/slow/test_dnc_learning.py

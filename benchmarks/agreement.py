@@ -14,12 +14,12 @@ from benchmarks.dnc import PER_LANE, in_lanes
 from benchmarks.parts import Result
 from benchmarks.workload import TOKENS, Sizes, Training, random_clips
 from capera_jax.data.packing import pack_captions
-from capera_jax.models import layers
-from capera_jax.models.array_types import Array, PyTree
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.models.clips import ClipEncoder
-from capera_jax.models.llama import Llama
-from capera_jax.models.llama_decoders import VisionDecoder
+from capera_jax.models.llama.decoders import VisionDecoder
+from capera_jax.models.llama.model import Llama
+from capera_jax.nn import layers
+from capera_jax.nn.array_types import Array, PyTree
 
 HEADS = (4, 197, 12, 64)  # TimeSformer's, whose odd length has to be padded.
 

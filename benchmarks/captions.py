@@ -9,13 +9,13 @@ from benchmarks.data import DATA
 from benchmarks.peer import device
 from capera_jax import families
 from capera_jax.annotations.readers import read_annotations
+from capera_jax.config.reading import read_settings
 from capera_jax.models.caption_model import CaptionModel
-from capera_jax.runs.config import read_settings
-from capera_jax.runs.stages import recipe
-from capera_jax.sharding import make_mesh
+from capera_jax.nn.array_types import TrainState
+from capera_jax.parallel.sharding import make_mesh
 from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.training.stages import recipe
 from capera_jax.training.state import Initialiser
-from capera_jax.training.step import State
 
 
 class Setting:
@@ -39,7 +39,7 @@ class Setting:
         """Returns the features of these clips."""
         return self._inputs[np.asarray(clips) % len(self._inputs)]
 
-    def state(self) -> State:
+    def state(self) -> TrainState:
         batch = self.family.blank_batch()
         return jax.block_until_ready(
             Initialiser(self.model, batch, self.optimizer, 0, make_mesh())({})

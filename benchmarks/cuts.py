@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.data import DATA
 from benchmarks.timing import race
-from capera_jax.events import shots
+from capera_jax.config.settings import DecodeSettings
+from capera_jax.media import shots
 from capera_jax.media.video import Video
-from capera_jax.settings import DecodeSettings
 
 FPS, WIDTH, HEIGHT = 30, 1280, 720
 TOLERANCE = 0.5  # Seconds.

@@ -9,8 +9,8 @@ from benchmarks.timing import Work, race
 from capera_jax.annotations.records import Event
 from capera_jax.data.batches import item_batches, training_batches
 from capera_jax.data.layouts import WHOLE, Clips, Item
-from capera_jax.data.packing import Batch
-from capera_jax.runs.stages import batching
+from capera_jax.models.caption_model import Batch
+from capera_jax.training.stages import batching
 from capera_jax.training.step import make_step
 
 STEPS = 4  # The first batches of a real run; both sides take the same ones in each round.

@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work, race, seconds
-from capera_jax.models.dnc import DncEncoder, Lanes
+from capera_jax.models.dnc.model import DncEncoder, Lanes
 
 VIDEOS, STEPS, FEATURES = 128, 32, 4096
 PER_LANE = 8

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.timing import Work, race, seconds
-from capera_jax.models.timesformer import TimeSformer
-from capera_jax.weights.backbones import BackboneSpec, load_variables, make_backbone
+from capera_jax.models.backbones import BackboneSpec, load_variables, make_backbone
+from capera_jax.models.timesformer.model import TimeSformer
 
 CLIPS, FRAMES = 1, 8  # On a CPU, larger batches make neither side faster.
 

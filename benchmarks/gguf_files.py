@@ -6,7 +6,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from capera_jax.weights.smolvlm import configured_sizes, language_sizes
+from capera_jax.models.smolvlm.weights import configured_sizes, language_sizes
 from capera_jax.weights.tensors import TOKENIZER, Tensors, locate, read_config
 
 

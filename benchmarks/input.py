@@ -18,17 +18,19 @@ import numpy as np
 from benchmarks.data import DATA
 from benchmarks.era import RATE, SECONDS, SIDE, distinct_copy, encode
 from benchmarks.timing import Work, race
+from capera_jax.config.reading import read_settings
 from capera_jax.data.batches import AT_ONCE, training_batches
 from capera_jax.data.datasets import Dataset
-from capera_jax.data.tokens import tokenize
+from capera_jax.data.family_data import split_layout
+from capera_jax.data.prefetching import prefetch
+from capera_jax.data.preparation import open_experiment
+from capera_jax.data.tokens import tokenize, vocabulary_for
 from capera_jax.families.family import Family
 from capera_jax.media.sampling import Sampling
 from capera_jax.media.video import Video
-from capera_jax.runs.config import read_settings
-from capera_jax.runs.preparation import open_experiment
-from capera_jax.runs.stages import batching
-from capera_jax.sharding import host_share, make_mesh, put_share
-from capera_jax.threads import cores, prefetch
+from capera_jax.parallel.sharding import host_shard, make_mesh, put_host_shard
+from capera_jax.parallel.threads import cores
+from capera_jax.training.stages import batching
 
 CLIPS, BATCH_SIZE = 120, 12
 PASSES = 20  # Ours in each round, to the peer's one.
@@ -52,10 +54,12 @@ def write_clips(folder: Path) -> list[Path]:
 
 def ours(family: Family, dataset: Dataset) -> Work:
     mesh, settings = make_mesh(), family.settings
-    tokens = tokenize(dataset, family.vocabulary_spec().of(dataset), settings.decoder.max_tokens)
-    layout = family.layout(dataset, "train")
-    batches = training_batches(layout, tokens, batching(family, host_share(mesh)))
-    steps, send = PASSES * CLIPS // BATCH_SIZE, partial(put_share, mesh=mesh, axis=1)
+    tokens = tokenize(
+        dataset, vocabulary_for(family.vocabulary_spec(), dataset), settings.decoder.max_tokens
+    )
+    layout = split_layout(family, dataset, "train")
+    batches = training_batches(layout, tokens, batching(family, host_shard(mesh)))
+    steps, send = PASSES * CLIPS // BATCH_SIZE, partial(put_host_shard, mesh=mesh, axis=1)
 
     def work() -> None:
         for batch in prefetch(batches[:steps], AT_ONCE, send=send):
@@ -99,7 +103,7 @@ def run() -> dict[str, float]:
             "train.batch_size": BATCH_SIZE,
         }
         family, dataset = open_experiment(read_settings("timesformer", fields))
-        decoded = Decoded(paths, family.parts.inputs.sampling)
+        decoded = Decoded(paths, family.components.inputs.sampling)
         times = race(lambda: ours(family, dataset), lambda: peer(decoded), rounds=3)
     rate, peer_rate = PASSES * CLIPS / times["seconds"], CLIPS / times["peer_seconds"]
     return {

@@ -20,10 +20,10 @@ from capera_jax.catalogue.ranking import Ranker
 from capera_jax.catalogue.store import Store
 from capera_jax.media.tracks import Place
 from capera_jax.media.video import Video
-from capera_jax.report.page import encoded
-from capera_jax.report.strips import thumbnail
-from tests.catalogues import enter, moment
-from tests.chromium import CHROMIUM, FLAGS
+from capera_jax.pages.rendering import encoded
+from capera_jax.pages.strips import thumbnail
+from tests.support.catalogues import enter, moment
+from tests.support.chromium import CHROMIUM, FLAGS
 
 IN_A_FLIGHT, FRAMES, WIDTH, QUERIES = 50, 4, 768, 30
 TYPED = ["r", "ro", "road", "road cars", "road", ""]

@@ -25,10 +25,11 @@ from PIL import Image
 
 from benchmarks import gguf_files
 from benchmarks.vlm import first_windows, ours, timed
-from capera_jax.runs.assembly import Assembly
-from capera_jax.runs.config_files import DEFAULT_MODEL
-from capera_jax.text.prompts import AROUND, IMAGE, WHOLE
-from capera_jax.threads import cores
+from capera_jax.config.config_files import DEFAULT_MODEL
+from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.opening import open_model
+from capera_jax.models.smolvlm.prompt import AROUND, IMAGE, WHOLE
+from capera_jax.parallel.threads import cores
 
 CLIPS, MARKER = 4, "<frame>"
 
@@ -71,14 +72,14 @@ def as_png(frame: np.ndarray) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def describe(port: int, assembly: Assembly, clips: np.ndarray) -> list[dict[str, Any]]:
-    vocabulary = assembly.vocabulary
+def describe(port: int, loaded: LoadedModel, clips: np.ndarray) -> list[dict[str, Any]]:
+    vocabulary = loaded.vocabulary
     prompt = vocabulary.tokenizer.decode([*vocabulary.prompt, vocabulary.start], False)
     prompt = re.sub(f"{AROUND}{WHOLE}({IMAGE})+{AROUND}", MARKER, prompt)
 
     def complete(clip: np.ndarray) -> dict[str, Any]:
         shown = {"prompt_string": prompt, "multimodal_data": [*map(as_png, clip)]}
-        search = {"temperature": 0, "n_predict": assembly.search.max_length, "stop": ["."]}
+        search = {"temperature": 0, "n_predict": loaded.search.max_length, "stop": ["."]}
         return ask(port, "/completion", {"prompt": shown} | search)
 
     with ThreadPoolExecutor(CLIPS) as pool:
@@ -86,20 +87,20 @@ def describe(port: int, assembly: Assembly, clips: np.ndarray) -> list[dict[str,
 
 
 def run() -> dict[str, float]:
-    assembly = Assembly.open(DEFAULT_MODEL)
-    *clips, spare = first_windows(assembly)[: CLIPS + 1]
-    us, clips = ours(assembly), np.stack(clips)
+    loaded = open_model(DEFAULT_MODEL)
+    *clips, spare = first_windows(loaded)[: CLIPS + 1]
+    us, clips = ours(loaded), np.stack(clips)
     us(clips)
     said, times = us(clips)
-    with serving(assembly.settings.encoder.weights, gguf.GGMLQuantizationType.Q8_0) as port:
-        describe(port, assembly, spare[None])  # Another clip, since the server keeps prompts.
-        replies, seconds = timed(describe, port, assembly, clips)
+    with serving(loaded.settings.encoder.weights, gguf.GGMLQuantizationType.Q8_0) as port:
+        describe(port, loaded, spare[None])  # Another clip, since the server keeps prompts.
+        replies, seconds = timed(describe, port, loaded, clips)
     texts = [f"{reply['content'].strip()}.".lower() for reply in replies]
     return {
         "seconds": times["seconds"],
         "peer_seconds": seconds,
         "ratio": seconds / times["seconds"],
         "same_text": np.mean(np.char.lower(said) == texts).item(),
-        "prompt_tokens": len(assembly.vocabulary.prompt) + 1,
+        "prompt_tokens": len(loaded.vocabulary.prompt) + 1,
         "peer_prompt_tokens": replies[0]["tokens_evaluated"],
     }

@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.encoder import ours
 from benchmarks.peer import import_timm
 from benchmarks.timing import Work, race
-from capera_jax.weights.backbones import BackboneSpec
+from capera_jax.models.backbones import BackboneSpec
 
 FRAMES = 8
 

@@ -11,9 +11,9 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from benchmarks.data import DATA
 from benchmarks.timing import race
-from capera_jax.annotations.documents import read_json
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.metrics.corpus import corpus_scores
+from capera_jax.storage.documents import read_json
 
 Captions = Mapping[str, Sequence[str]]
 

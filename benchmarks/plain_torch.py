@@ -7,8 +7,8 @@ from torch.nn import functional
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work
 from benchmarks.workload import Training
-from capera_jax.models.timesformer import TimeSformer
-from capera_jax.models.transformer import TransformerDecoder
+from capera_jax.models.timesformer.model import TimeSformer
+from capera_jax.models.transformer.model import TransformerDecoder
 
 
 class Attention(nn.Module):

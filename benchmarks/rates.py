@@ -3,9 +3,9 @@
 import jax
 
 from benchmarks.parts import Result
-from capera_jax.models.dnc import DncEncoder
-from capera_jax.models.memory import interface_sizes
-from capera_jax.models.transformer import TransformerDecoder
+from capera_jax.models.dnc.memory import interface_sizes
+from capera_jax.models.dnc.model import DncEncoder
+from capera_jax.models.transformer.model import TransformerDecoder
 from capera_jax.training.utilisation import peak_flops
 
 

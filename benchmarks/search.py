@@ -13,7 +13,7 @@ from benchmarks.peer import device, on_device
 from benchmarks.timing import Work, race
 from benchmarks.workload import BEAMS, LENGTH, SEARCHED_CLIPS
 from capera_jax.decoding.search import beam_search
-from capera_jax.runs.assembly import make_search
+from capera_jax.inference.model import make_search
 
 
 def ours(setting: Setting) -> Work:

@@ -5,8 +5,8 @@ import numpy as np
 from benchmarks.encoder import ours
 from benchmarks.peer import device, tower_config
 from benchmarks.timing import Work, race
-from capera_jax.models.siglip import Siglip
-from capera_jax.weights.backbones import BackboneSpec
+from capera_jax.models.backbones import BackboneSpec
+from capera_jax.models.siglip.model import Siglip
 
 FRAMES = 8
 

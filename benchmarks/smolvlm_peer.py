@@ -10,11 +10,11 @@ from transformers.video_utils import VideoMetadata
 
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work
+from capera_jax.inference.model import LoadedModel
 from capera_jax.media.video import clip_times
-from capera_jax.models.llama import LORA_SCALE
-from capera_jax.runs.assembly import Assembly
-from capera_jax.text.prompts import CLIP_SECONDS
-from capera_jax.weights.llama import HOMES
+from capera_jax.models.llama.model import LORA_SCALE
+from capera_jax.models.llama.weights import HOMES
+from capera_jax.models.smolvlm.prompt import CLIP_SECONDS
 from capera_jax.weights.tensors import locate
 
 
@@ -51,9 +51,9 @@ def load(source: str, dtype: torch.dtype = torch.float32) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def twin(assembly: Assembly, dtype: torch.dtype) -> Any:
+def twin(loaded: LoadedModel, dtype: torch.dtype) -> Any:
     """Returns the model that reads the same files as ours, on our device."""
-    return load(str(locate(assembly.family.parts.spec.weights).parent), dtype).to(device())
+    return load(str(locate(loaded.family.components.spec.weights).parent), dtype).to(device())
 
 
 def pixels(clips: np.ndarray, device: str = "cpu") -> torch.Tensor:
@@ -67,16 +67,16 @@ def embed(model: Any, tokens: torch.Tensor, image: int, features: torch.Tensor) 
     return embedded
 
 
-def lora_training(assembly: Assembly, length: int, steps: int) -> Work:
+def lora_training(loaded: LoadedModel, length: int, steps: int) -> Work:
     """Trains PEFT's adapters on cached features, with a row for each caption of this length.
 
     The batch, the rank and the adapted layers are those of our config. Nothing is recomputed.
     """
     import peft
 
-    model = twin(assembly, torch.bfloat16)
-    vocabulary, train = assembly.vocabulary, assembly.settings.train
-    rank, language = assembly.family.options.lora_rank, model.model.text_model
+    model = twin(loaded, torch.bfloat16)
+    vocabulary, train = loaded.vocabulary, loaded.settings.train
+    rank, language = loaded.family.options.lora_rank, model.model.text_model
     adapters = peft.LoraConfig(r=rank, lora_alpha=LORA_SCALE * rank, target_modules=list(HOMES))
     peft.inject_adapter_in_model(adapters, language)
     trained = [parameter for parameter in language.parameters() if parameter.requires_grad]
@@ -88,7 +88,7 @@ def lora_training(assembly: Assembly, length: int, steps: int) -> Work:
     targets = torch.randint(vocabulary.image + 1, len(vocabulary), (rows, length), device=device())
     prompts = torch.tensor([[*vocabulary.prompt, vocabulary.start]] * rows, device=device())
     tokens = torch.cat([prompts, targets[:, :-1]], dim=1)
-    cached = torch.randn(train.batch_size, *assembly.family.parts.inputs.blank_clip.shape)
+    cached = torch.randn(train.batch_size, *loaded.family.components.inputs.blank_clip.shape)
 
     def work() -> None:
         for _ in range(steps):

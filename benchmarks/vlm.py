@@ -15,11 +15,12 @@ import numpy as np
 from benchmarks.data import DATA
 from benchmarks.peer import device, wait
 from benchmarks.timing import peak_memory_gb
-from capera_jax.annotations.segments import windows
+from capera_jax.config.config_files import DEFAULT_MODEL
+from capera_jax.inference.captioner import in_batches
+from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.opening import open_model
+from capera_jax.media.spans import windows
 from capera_jax.media.video import Video
-from capera_jax.runs.assembly import Assembly
-from capera_jax.runs.captioner import in_batches
-from capera_jax.runs.config_files import DEFAULT_MODEL
 
 ROUNDS = 3
 Result = tuple[list[str], dict[str, float]]  # The captions, and the seconds of each part.
@@ -36,29 +37,29 @@ def parts(tower: float, prefill: float, search: float) -> dict[str, float]:
     return {"seconds": tower + search, "tower": tower, "prefill": prefill, "decoding": decoding}
 
 
-def first_windows(assembly: Assembly) -> np.ndarray:
-    sampling, clips = assembly.family.parts.inputs.sampling, []
+def first_windows(loaded: LoadedModel) -> np.ndarray:
+    sampling, clips = loaded.family.components.inputs.sampling, []
     for path in sorted((DATA / "drone").glob("*.mp4")):
         with Video(path) as video:
-            first, *_ = windows(video.duration, assembly.settings.decode.window)
+            first, *_ = windows(video.duration, loaded.settings.decode.window)
             clips.append(sampling.clip(video, *first))
     return np.stack(clips)
 
 
-def ours(assembly: Assembly) -> Callable[[np.ndarray], Result]:
-    (_, variables), length = assembly.restore(), assembly.search.max_length
-    start = jax.jit(lambda *x: assembly.model.apply(*x, 1, length, method="start"))
+def ours(loaded: LoadedModel) -> Callable[[np.ndarray], Result]:
+    (_, variables), length = loaded.restore(), loaded.search.max_length
+    start = jax.jit(lambda *x: loaded.model.apply(*x, 1, length, method="start"))
 
     def prefill(batches: list[np.ndarray]) -> None:
         for batch in batches:
             jax.block_until_ready(start(variables, batch))
 
     def search(batches: list[np.ndarray]) -> list[str]:
-        describe = assembly.predictor.describe
+        describe = loaded.predictor.describe
         return [best.text for batch in batches for [best] in describe(variables, batch)]
 
     def work(clips: np.ndarray) -> Result:
-        contexts, tower = timed(lambda: np.stack(list(assembly.family.parts.frozen(clips))))
+        contexts, tower = timed(lambda: np.stack(list(loaded.family.components.frozen(clips))))
         batches = [np.stack(batch) for batch in in_batches(contexts)]
         texts, searching = timed(search, batches)
         return texts, parts(tower, timed(prefill, batches)[1], searching)
@@ -66,12 +67,12 @@ def ours(assembly: Assembly) -> Callable[[np.ndarray], Result]:
     return work
 
 
-def peer(assembly: Assembly, dtype: str) -> Callable[[np.ndarray], Result]:
+def peer(loaded: LoadedModel, dtype: str) -> Callable[[np.ndarray], Result]:
     import torch
 
     from benchmarks import smolvlm_peer
 
-    model, vocabulary = smolvlm_peer.twin(assembly, getattr(torch, dtype)), assembly.vocabulary
+    model, vocabulary = smolvlm_peer.twin(loaded, getattr(torch, dtype)), loaded.vocabulary
 
     def see(clips: np.ndarray) -> torch.Tensor:
         """A CPU is faster clip by clip, and a GPU with all at once."""
@@ -99,7 +100,7 @@ def peer(assembly: Assembly, dtype: str) -> Callable[[np.ndarray], Result]:
     @torch.inference_mode()
     def work(clips: np.ndarray) -> Result:
         features, tower = timed(see, clips)
-        texts, searching = timed(generate, features, len(clips), assembly.search.max_length)
+        texts, searching = timed(generate, features, len(clips), loaded.search.max_length)
         return texts, parts(tower, timed(generate, features, len(clips), 1)[1], searching)
 
     return work
@@ -110,12 +111,12 @@ def medians(results: list[Result]) -> dict[str, float]:
 
 
 def run() -> dict[str, float]:
-    assembly = Assembly.open(DEFAULT_MODEL)
-    clips, us = first_windows(assembly), ours(assembly)
+    loaded = open_model(DEFAULT_MODEL)
+    clips, us = first_windows(loaded), ours(loaded)
     _, first = us(clips)
     memory = peak_memory_gb()
 
-    peers = {dtype: peer(assembly, dtype) for dtype in ("bfloat16", "float32")}
+    peers = {dtype: peer(loaded, dtype) for dtype in ("bfloat16", "float32")}
     for work in peers.values():
         work(clips[:1])
     once = {dtype: work(clips) for dtype, work in peers.items()}

@@ -7,18 +7,19 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from capera_jax.data.packing import Batch, count_targets, deal_captions, pack_captions
-from capera_jax.models import llama
-from capera_jax.models.caption_model import CaptionModel
+from capera_jax.data.packing import count_targets, deal_captions, pack_captions
+from capera_jax.models.caption_model import Batch, CaptionModel
 from capera_jax.models.clips import ClipEncoder
-from capera_jax.models.dnc import DncEncoder
-from capera_jax.models.siglip import Siglip, SiglipText
-from capera_jax.models.smolvlm import SmolVlmVision
-from capera_jax.models.timesformer import TimeSformer
-from capera_jax.models.transformer import TransformerDecoder
-from capera_jax.sharding import BATCH_AXES, round_up
+from capera_jax.models.dnc.model import DncEncoder
+from capera_jax.models.llama import model as llama
+from capera_jax.models.siglip.model import Siglip, SiglipText
+from capera_jax.models.smolvlm.model import SmolVlmVision
+from capera_jax.models.timesformer.model import TimeSformer
+from capera_jax.models.transformer.model import TransformerDecoder
+from capera_jax.nn.array_types import TrainState
+from capera_jax.parallel.sharding import BATCH_AXES, round_up
 from capera_jax.training.state import Initialiser
-from capera_jax.training.step import Recipe, State
+from capera_jax.training.step import Recipe
 
 # CapERA's training set in BERT's pieces, and the paper's recipe.
 CLIPS, CAPTIONS, TOKENS = 1473, 5, 14
@@ -113,6 +114,6 @@ class Training:
         captions = pack_captions(events, range(clips), (rows, slots, round_up(length, 8)))
         self.batch = Batch(inputs, captions)
 
-    def state(self) -> State:
+    def state(self) -> TrainState:
         mesh = Mesh(np.full((1, 1, 1), jax.devices()[0]), (*BATCH_AXES, "tensor"))
         return Initialiser(self.model, self.batch, OPTIMIZER, 0, mesh)({})

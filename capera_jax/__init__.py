@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from capera_jax.errors import CaperaError, InputError
 
 if TYPE_CHECKING:
+    from capera_jax.config.config_files import get_config
+    from capera_jax.evaluation.evaluating import evaluate
+    from capera_jax.inference.captioner import load
+    from capera_jax.inference.captions import Caption
     from capera_jax.metrics.scoring import score
     from capera_jax.models.registry import register
-    from capera_jax.report.transcripts import Caption
-    from capera_jax.runs.captioner import load
-    from capera_jax.runs.config_files import get_config
-    from capera_jax.runs.evaluation import evaluate
-    from capera_jax.runs.experiment import train
-    from capera_jax.runs.export import export
+    from capera_jax.training.experiment import train
+    from capera_jax.training.export import export
 
 __all__ = [
     "CaperaError",
@@ -30,14 +30,14 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `score` need not wait for JAX.
 _HOMES = {
-    "Caption": "report.transcripts",
-    "evaluate": "runs.evaluation",
-    "export": "runs.export",
-    "get_config": "runs.config_files",
-    "load": "runs.captioner",
+    "Caption": "inference.captions",
+    "evaluate": "evaluation.evaluating",
+    "export": "training.export",
+    "get_config": "config.config_files",
+    "load": "inference.captioner",
     "register": "models.registry",
     "score": "metrics.scoring",
-    "train": "runs.experiment",
+    "train": "training.experiment",
 }
 
 

@@ -76,7 +76,7 @@ def explained(error: BaseException) -> CaperaError | None:
 
 
 @contextlib.contextmanager
-def own_errors() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     """Raises what can be explained as one of ours."""
     try:
         yield
@@ -87,7 +87,7 @@ def own_errors() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def damage_last(items: Iterable[T]) -> Iterator[Iterator[T]]:
+def defer_media_error(items: Iterable[T]) -> Iterator[Iterator[T]]:
     """The items up to a damaged place. Its error is raised once the block has used them."""
     damage = []
 
@@ -117,7 +117,7 @@ def printable(text: object) -> str:
     return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
-def some(names: Sequence[object], most: int = 5) -> str:
+def first_few(names: Sequence[object], most: int = 5) -> str:
     """The first few names, for a message: "a, b, c and 12 more"."""
     shown = ", ".join(map(printable, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

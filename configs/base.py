@@ -1,6 +1,6 @@
 from ml_collections import ConfigDict
 
-from capera_jax.settings import Settings
+from capera_jax.config.settings import Settings
 
 
 def get_config() -> ConfigDict:

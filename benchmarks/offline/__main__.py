@@ -16,7 +16,7 @@ from benchmarks.offline import bundle, goals, scale
 from benchmarks.offline.processes import PACKAGES, Workspace
 from benchmarks.offline.schedule import PARTS, Schedule
 from benchmarks.parts import PartFailed, Report, add_only_flag
-from capera_jax.threads import cores
+from capera_jax.parallel.threads import cores
 
 VERSIONS = {"jax", "flax", "optax", "orbax-checkpoint", "protobuf", "torch", "transformers"}
 PROBE = "import jax; device = jax.devices()[0]; print(device.platform, device.device_kind)"

@@ -18,9 +18,9 @@ from benchmarks.parts import Report, Result
 from benchmarks.peer import stack_config, tower_config
 from benchmarks.random_weights import randomise
 from capera_jax.catalogue import embedder
-from capera_jax.runs.config import read_settings
-from capera_jax.runs.config_files import DEFAULT_MODEL
-from capera_jax.text.prompts import IMAGE
+from capera_jax.config.config_files import DEFAULT_MODEL
+from capera_jax.config.reading import read_settings
+from capera_jax.models.smolvlm.prompt import IMAGE
 from capera_jax.weights.hub import COMMITS
 
 

@@ -15,8 +15,8 @@ from benchmarks.offline import scale as scales
 from benchmarks.offline.runs import FLIGHTS
 from benchmarks.offline.scale import Scale
 from benchmarks.offline.words import sentence
-from capera_jax.runs.config import read_settings
-from capera_jax.threads import cores
+from capera_jax.config.reading import read_settings
+from capera_jax.parallel.threads import cores
 
 C3D_WIDTH, EVENTS, ACTIVITYNET_WORDS = 500, 4, 10_000  # As in ActivityNet Captions.
 

@@ -16,14 +16,15 @@ from benchmarks.rates import dnc_flops, with_rate
 from benchmarks.timing import race
 from capera_jax.catalogue import embedder
 from capera_jax.cli import compilation
-from capera_jax.runs.assembly import Assembly
-from capera_jax.runs.captioner import Captioner
-from capera_jax.runs.config_files import DEFAULT_MODEL
+from capera_jax.config.config_files import DEFAULT_MODEL
+from capera_jax.inference.captioner import Captioner
+from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.opening import open_model
 from capera_jax.training.utilisation import count_flops
 
 
-def default_model(scale: Scale) -> Assembly:
-    return Assembly.open(DEFAULT_MODEL, {"decode.max_length": scale.caption_tokens})
+def default_model(scale: Scale) -> LoadedModel:
+    return open_model(DEFAULT_MODEL, {"decode.max_length": scale.caption_tokens})
 
 
 def frames_to_text(scale: Scale) -> Result:
@@ -31,9 +32,9 @@ def frames_to_text(scale: Scale) -> Result:
 
     Ours is the public `caption`. The peer takes all clips in one batch.
     """
-    assembly = default_model(scale)
-    captioner, parts = Captioner(assembly, "best"), assembly.family.parts
-    frames, side = assembly.settings.data.frames, parts.backbone.image_size
+    loaded = default_model(scale)
+    captioner, parts = Captioner(loaded, "best"), loaded.family.components
+    frames, side = loaded.settings.data.frames, parts.backbone.image_size
     clips = workload.random_clips(scale.shots, frames, side)
 
     def ours(clips: np.ndarray) -> vlm.Result:
@@ -41,7 +42,7 @@ def frames_to_text(scale: Scale) -> Result:
         _, tower = vlm.timed(partial(captioner.features, window=0), list(clips))
         return [said.caption for said in captions], {"seconds": seconds, "tower": tower}
 
-    theirs = vlm.peer(assembly, "bfloat16")
+    theirs = vlm.peer(loaded, "bfloat16")
     (texts, first), (peer_texts, _) = ours(clips), theirs(clips)
     rounds = [(ours(clips), theirs(clips)) for _ in range(vlm.ROUNDS)]
     we, they = map(vlm.medians, zip(*rounds, strict=True))
@@ -62,9 +63,9 @@ def frames_to_text(scale: Scale) -> Result:
 def lora_peer(scale: Scale) -> Result:
     from benchmarks import smolvlm_peer
 
-    assembly, steps = default_model(scale), scale.sizes.tuned_steps
-    work = smolvlm_peer.lora_training(assembly, workload.TOKENS, steps)
-    examples = steps * assembly.settings.train.batch_size
+    loaded, steps = default_model(scale), scale.sizes.tuned_steps
+    work = smolvlm_peer.lora_training(loaded, workload.TOKENS, steps)
+    examples = steps * loaded.settings.train.batch_size
     return {"peer_examples_per_second": examples / bare.timed(work)["seconds"]}
 
 

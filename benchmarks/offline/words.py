@@ -6,8 +6,9 @@ import itertools
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from capera_jax.families.vlm import INSTRUCTION, OPENING
-from capera_jax.text import prompts
+from capera_jax.config.settings import INSTRUCTION
+from capera_jax.families.vlm import OPENING
+from capera_jax.models.smolvlm import prompt as prompts
 
 SYLLABLES = [consonant + vowel for consonant in "bdfghklmnprstvz" for vowel in "aeiou"]
 CHAT_MARKERS = ["<|endoftext|>", prompts.BEGIN, prompts.AROUND, prompts.WHOLE]

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from capera_jax.annotations import values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotation, Annotations, Event, stable_fraction
 from capera_jax.errors import InputError
+from capera_jax.storage.documents import Document
 
 VAL_FRACTION = 0.05
 _ENTRY = '{"duration": 9.5, "timestamps": [[0, 4.2], ...], "sentences": ["...", ...]}'

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from capera_jax.annotations import splits
 from capera_jax.annotations.copies import Location
 from capera_jax.annotations.records import Annotation, Annotations
-from capera_jax.errors import InputError, refuse_if, some
+from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.media.feature_files import hdf5_groups
 from capera_jax.media.finding import (
     FEATURE_SUFFIXES,
@@ -57,7 +57,7 @@ def _best(name: str, video: Annotation, found: Sequence[Location]) -> tuple[Fit,
     # Two copies of a video show the same thing, but a photo's namesake may be its mask.
     refuse_if(
         len(folders) > 1 and PurePosixPath(best.path).suffix.lower() in PHOTO_SUFFIXES,
-        f"{name} may be any of {some(rivals)}. Move the others out of the data's folder.",
+        f"{name} may be any of {first_few(rivals)}. Move the others out of the data's folder.",
     )
     return fit(best), best
 
@@ -87,9 +87,13 @@ def find_by_name(root: Path, names: set[str]) -> tuple[dict[str, list[Location]]
     if not chosen:
         return {}, False
     if chosen is hdf5 and len(hdf5) > 1:
-        raise InputError(f"{root} holds several HDF5 files: {some(hdf5)}. Keep only one there.")
+        raise InputError(
+            f"{root} holds several HDF5 files: {first_few(hdf5)}. Keep only one there."
+        )
     if unused := sum(map(len, kinds)) - len(chosen):
-        log.warning("Using %s, and not %d other media files in %s.", some(chosen, 1), unused, root)
+        log.warning(
+            "Using %s, and not %d other media files in %s.", first_few(chosen, 1), unused, root
+        )
     if chosen is hdf5:
         name = hdf5[0].relative_to(root).as_posix()
         return {group: [Location(name, group)] for group in hdf5_groups(hdf5[0])}, True
@@ -125,6 +129,7 @@ def _added_ending(stems: list[str], names: set[str], root: Path) -> str:
     usual = [ending for ending, count in endings.items() if 2 * count > max(endings.values())]
     if len(usual) > 1:
         raise InputError(
-            f"{root} holds several sets of files, whose names end in {some(usual)}. Keep one there."
+            f"{root} holds several sets of files, whose names end in {first_few(usual)}. "
+            f"Keep one there."
         )
     return usual[0] if usual else ""

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterable
 
 from capera_jax.annotations import values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotations, whole_clip
 from capera_jax.errors import InputError
+from capera_jax.storage.documents import Document
 
 VAL_FRACTION = 0.1
 _ENTRY = '{"video_id": "...", "annotation": {"English_caption": [...]}}'

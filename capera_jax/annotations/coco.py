@@ -3,8 +3,8 @@
 from typing import Any
 
 from capera_jax.annotations import values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotations, whole_clip
+from capera_jax.storage.documents import Document
 
 EXAMPLE = '[{"image_id": "a.mp4", "caption": "..."}, ...]'
 

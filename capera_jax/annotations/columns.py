@@ -12,7 +12,7 @@ from typing import Any
 
 from capera_jax.annotations import spreadsheets
 from capera_jax.annotations.splits import SPLIT_NAMES, divides
-from capera_jax.errors import InputError, some
+from capera_jax.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
             "%s: these columns are not used: %s. If one gives the split, or the seconds at "
             "which an event starts or ends within its file, call it split, start or end.",
             path,
-            some(unused, len(unused)),
+            first_few(unused, len(unused)),
         )
     return Columns(names, captions, **roles, implied_split=implied_split, unused_times=unused_times)
 

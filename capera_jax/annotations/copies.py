@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from capera_jax.errors import MediaError
-from capera_jax.files import bytes_digest, file_digest
 from capera_jax.media.frame_folders import photos_in
+from capera_jax.storage.files import bytes_digest, file_digest
 
 T = TypeVar("T")
 _SAMPLE_BYTES = 4096

@@ -15,7 +15,7 @@ from pathlib import Path
 from capera_jax.annotations.known_splits import with_published_split
 from capera_jax.annotations.records import SPLITS, Annotations
 from capera_jax.annotations.splits import named
-from capera_jax.errors import some
+from capera_jax.errors import first_few
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def moves(splits: Mapping[str, str], movable: Collection[str], groups: Groups) -
         target = min(fixed, key=SPLITS.index) if fixed else splits[min(group)]
         moved |= {name: target for name in group if name in movable and splits[name] != target}
     if moved:
-        log.info("New runs put %s with the other clips of their footage.", some(sorted(moved)))
+        log.info("New runs put %s with the other clips of their footage.", first_few(sorted(moved)))
     return moved
 
 

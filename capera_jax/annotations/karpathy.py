@@ -3,9 +3,9 @@
 import posixpath
 
 from capera_jax.annotations import splits, values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotations, whole_clip
 from capera_jax.errors import InputError
+from capera_jax.storage.documents import Document
 
 _IMAGES = '"images": [{"filename": "1.tif", "split": "train", "sentences": [...]}, ...]'
 _SENTENCES = '"sentences": [{"raw": "..."}, ...]'

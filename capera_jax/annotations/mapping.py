@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from capera_jax.annotations import values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotations, whole_clip
+from capera_jax.storage.documents import Document
 
 
 def recognises(document: Document) -> bool:

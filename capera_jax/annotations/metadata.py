@@ -20,10 +20,10 @@ from capera_jax.annotations.columns import (
     is_proper,
     key_of,
 )
-from capera_jax.annotations.documents import Document, NotJson
 from capera_jax.annotations.records import Annotation, Annotations, Event
 from capera_jax.annotations.splits import SPLIT_NAMES, by_folder, hashed, implied_by_folders, named
-from capera_jax.errors import InputError, some
+from capera_jax.errors import InputError, first_few
+from capera_jax.storage.documents import Document, NotJson
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def read(document: Document) -> Annotations:
     placed = splits.keys() | implied.keys()
     if placed and (unplaced := [name for name in captions if name not in placed]):
         message = "%s gives no split for %s. Assigning 80/10/10 by a hash of each name."
-        log.warning(message, document.path, some(unplaced))
+        log.warning(message, document.path, first_few(unplaced))
     videos = {}
     for name, by_span in captions.items():
         events = tuple(Event(*span, by_span[span]) for span in sorted(by_span))
@@ -121,7 +121,7 @@ def metadata_files(source: Path) -> dict[str, Path | None]:
         others = [path.name for path in sorted(source.glob("[Mm]etadata*"))]
         raise InputError(
             f"There is no {source / 'metadata.jsonl'} or metadata.csv"
-            + (f", only {some(others)}" if others else "")
+            + (f", only {first_few(others)}" if others else "")
             + ". Write one beside your clips, with a line for each, like\n"
             '  {"file_name": "clips/0001.mp4", "caption": "a boat leaves the harbour"}\n'
             "or a table with the columns file_name and caption, "
@@ -158,7 +158,7 @@ def _documents(source: Document) -> dict[str, Document]:
     if found == {"": source.path}:
         return {"": source}
     if bare := [folder for folder, path in found.items() if not path]:
-        log.warning("In %s, %s has no metadata file and is left out.", source.path, some(bare))
+        log.warning("In %s, %s has no metadata file and is left out.", source.path, first_few(bare))
     return {folder: Document(path) for folder, path in found.items() if path}
 
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from capera_jax.annotations import splits, values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotations, whole_clip
+from capera_jax.storage.documents import Document
 
 _VIDEOS = '"videos": [{"video_id": "video0", "split": "train"}, ...]'
 _SENTENCES = '"sentences": [{"video_id": "video0", "caption": "..."}, ...]'

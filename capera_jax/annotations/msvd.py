@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from capera_jax.annotations import values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotations, whole_clip
 from capera_jax.errors import InputError
+from capera_jax.storage.documents import Document
 
 # A clip is named by its YouTube id, start and end; or by its place in the order of those names.
 _CLIP = r"[\w-]{11}_\d+_\d+|vid\d+"

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from capera_jax.annotations import metadata, msvd
-from capera_jax.annotations.documents import Document
-from capera_jax.errors import InputError, some
+from capera_jax.errors import InputError, first_few
+from capera_jax.storage.documents import Document
 
 # The files that match one pattern are the parts of one set. Going by content would mean parsing
 # all that lies beside them, such as COCO's 450 MB of boxes.
@@ -48,7 +48,8 @@ def caption_files(source: Path) -> list[Path]:
     sets = list(filter(None, matches))
     if len(sets) > 1:
         raise InputError(
-            f"{source} holds several sets of captions: {some([paths[0].name for paths in sets])}. "
+            f"{source} holds several sets of captions: "
+            f"{first_few([paths[0].name for paths in sets])}. "
             "Keep one there, or give the path of the file to use."
         )
     return sets[0] if sets else [path for at in folders for path in at.glob(_FALLBACK)][:1]

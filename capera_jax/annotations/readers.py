@@ -25,9 +25,9 @@ from capera_jax.annotations import (
     youcook2,
 )
 from capera_jax.annotations.caption_sets import CaptionSet, copies_by_id, no_copies, with_splits
-from capera_jax.annotations.documents import Document, NotJson
 from capera_jax.annotations.records import Annotation, Annotations
-from capera_jax.errors import InputError, refuse_if, some
+from capera_jax.errors import InputError, first_few, refuse_if
+from capera_jax.storage.documents import Document, NotJson
 
 log = logging.getLogger(__name__)
 
@@ -118,14 +118,15 @@ def read_published(paths: Sequence[Path], repair: bool = True) -> Annotations:
         read = _captioned(document, form, repair)
         if twice := [name for name in read if name in videos]:
             raise InputError(
-                f"{some(twice, 3)}: in both {document.path} and a file beside it. Keep the files "
+                f"{first_few(twice, 3)}: in both {document.path} and a file beside it. "
+                f"Keep the files "
                 "of one set there, or give the path of the one to use."
             )
         if form is msvd and len(paths) > 1:  # Its reader goes by the ids, whatever file has them.
             of_file = splits.in_name(document.path.stem)
             read = {name: replace(video, implied_split=of_file) for name, video in read.items()}
         videos |= with_splits(read, document.path)
-    refuse_if(not videos, f"There are no captions in {some(paths)}.")
+    refuse_if(not videos, f"There are no captions in {first_few(paths)}.")
     return videos
 
 

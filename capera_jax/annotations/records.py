@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from capera_jax.files import digest
+from capera_jax.storage.files import digest
 
 SPLITS = ("train", "val", "test")
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from capera_jax.annotations import values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotation, Annotations, Event
 from capera_jax.errors import InputError
+from capera_jax.storage.documents import Document
 
 EXAMPLE = '{"results": {"v_a": [{"timestamp": [0, 4.2], "sentence": "..."}, ...]}}'
 

@@ -1,8 +1,8 @@
 """VATEX (Wang et al. 2019): a file for each split, whose English captions are read."""
 
 from capera_jax.annotations import values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotations, whole_clip
+from capera_jax.storage.documents import Document
 
 _EXAMPLE = '[{"videoID": "YouTubeID_Start_End", "enCap": ["...", ...]}, ...]'
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from capera_jax.annotations import activitynet, splits, values
-from capera_jax.annotations.documents import Document
 from capera_jax.annotations.records import Annotations
 from capera_jax.errors import InputError
+from capera_jax.storage.documents import Document
 
 _ENTRY = '{"duration": 9.5, "annotations": [{"segment": [0, 4], "sentence": "..."}, ...]}'
 

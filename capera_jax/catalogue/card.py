@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from capera_jax.catalogue.records import GEOTAGS_VERSION, stamp_of
-from capera_jax.errors import MediaError, printable, refuse_if, some
+from capera_jax.errors import MediaError, first_few, printable, refuse_if
 from capera_jax.media.finding import RAW_SUFFIXES, find_media
+from capera_jax.media.geotags import log_beside
 from capera_jax.media.video import Video
-from capera_jax.media.whereabouts import log_beside
 
 # What cameras save beside their footage, and a shell's `*` names with it: logs, proxies, previews.
 COMPANIONS = RAW_SUFFIXES | {".srt", ".lrf", ".lrv", ".thm", ".scr", ".xmp"}
@@ -21,7 +21,7 @@ class Card:
 
     def __init__(self, paths: Sequence[Path], may_be_empty: bool = False) -> None:
         missing = [path for path in paths if not path.exists()]
-        refuse_if(missing, f"{some(missing)}: No such file or directory.")
+        refuse_if(missing, f"{first_few(missing)}: No such file or directory.")
         # A link to a file keeps its name, since the flight log lies beside that.
         self.roots = [p.resolve() if p.is_dir() else p.parent.resolve() / p.name for p in paths]
         self.folders = [root for root in self.roots if root.is_dir()]
@@ -30,7 +30,9 @@ class Card:
         found = {file for listed in under.values() for file in listed}
         self.files = sorted(file for file in found if file.suffix.lower() not in COMPANIONS)
         if not may_be_empty:
-            refuse_if(paths and not self.files, f"There is no video or photo in {some(paths)}.")
+            refuse_if(
+                paths and not self.files, f"There is no video or photo in {first_few(paths)}."
+            )
             for folder in (folder for folder in self.folders if not under[folder]):
                 log.warning("%s has no video or photo, so it is passed over.", printable(folder))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from capera_jax.catalogue.records import Footage, Moment, UnreadableFile
+from capera_jax.catalogue.records import FootageRecord, Moment, UnreadableFile
 from capera_jax.catalogue.store import Store
 from capera_jax.media.tracks import Place
 
@@ -20,11 +20,11 @@ class Contents:
         names = [footage.name for footage in self.footage] + [bad.name for bad in self.unreadable]
         self.shared_folder = Path(os.path.commonpath([name.parent for name in names] or [Path()]))
 
-    def name(self, file: Footage | UnreadableFile) -> str:
+    def name(self, file: FootageRecord | UnreadableFile) -> str:
         """Returns a short name for a file, without the folders that all files share."""
         return file.name.relative_to(self.shared_folder).as_posix()
 
-    def link(self, footage: Footage, folder: Path) -> str | None:
+    def link(self, footage: FootageRecord, folder: Path) -> str | None:
         """Returns the way from a folder to the footage, which holds when the two move together.
 
         Offline footage has none, since its path may lead to another card's flight. Nor has a page
@@ -37,18 +37,18 @@ class Contents:
         is_public = len(named) <= len(footage.name.parts)
         return link.as_posix() if self.has_places or is_public else None
 
-    def track(self, footage: Footage) -> list[Place]:
+    def track(self, footage: FootageRecord) -> list[Place]:
         geotags = self._store.geotags(footage.digest)
         return list(geotags.track) if geotags and self.has_places else []
 
-    def moments(self, footage: Footage) -> list[Moment]:
+    def moments(self, footage: FootageRecord) -> list[Moment]:
         moments = self._store.moments(footage.digest)
         return moments if self.has_places else [replace(m, place=None) for m in moments]
 
-    def all_moments(self) -> Iterator[tuple[Footage, Moment]]:
+    def all_moments(self) -> Iterator[tuple[FootageRecord, Moment]]:
         return ((footage, moment) for footage in self.footage for moment in self.moments(footage))
 
-    def lines(self) -> Iterator[tuple[Footage, list[Place]]]:
+    def lines(self) -> Iterator[tuple[FootageRecord, list[Place]]]:
         """Yields each flight's track. A line needs two points, even where the drone hovered."""
         for footage in self.footage:
             if footage.duration and (track := self.track(footage)):

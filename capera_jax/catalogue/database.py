@@ -7,8 +7,8 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from capera_jax import files
 from capera_jax.errors import CaperaError, InputError, refuse_if
+from capera_jax.storage import files
 
 NAME = "catalogue.sqlite"
 FORMAT = 2

@@ -11,16 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from capera_jax.batching import clips_per_device
 from capera_jax.catalogue.store import Store
 from capera_jax.catalogue.vectors import unit
-from capera_jax.devices import on_cpu
 from capera_jax.errors import printable, refuse_if
-from capera_jax.features.frozen import FrozenBackbone
 from capera_jax.media.video import Frame
-from capera_jax.models.array_types import Variables
-from capera_jax.weights import backbones, siglip
-from capera_jax.weights.backbones import BackboneSpec
+from capera_jax.models import backbones
+from capera_jax.models.backbones import BackboneSpec
+from capera_jax.models.frozen import FrozenBackbone
+from capera_jax.models.siglip import weights as siglip
+from capera_jax.nn.array_types import Variables
+from capera_jax.parallel.batching import clips_per_device, is_one_cpu, window_sizes
+from capera_jax.parallel.devices import on_cpu
 from capera_jax.weights.tensors import checkpoint_digest, pinned
 
 DEFAULT = "google/siglip2-base-patch16-224"
@@ -39,7 +40,10 @@ class Embedder:
         module = backbones.make_backbone(spec, jnp.float32)
         self.size = module.image_size
         self.resample = backbones.stated_resample(spec.name, spec.weights) or module.resample
-        self._image_encoder = FrozenBackbone(module, partial(backbones.load_variables, spec), dict)
+        self._image_encoder = FrozenBackbone(module, partial(backbones.load_variables, spec))
+        mesh = self._image_encoder.mesh
+        # One CPU gains nothing from a batch, and each file is then stored as soon as it is done.
+        self.batch_sizes = (1, 1) if is_one_cpu(mesh) else window_sizes(mesh.size)
         self._text_tower = siglip.text_tower(self.weights, jnp.float32)
         self._read = jax.jit(self._unit_text)
 

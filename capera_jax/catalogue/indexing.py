@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from capera_jax import locks
 from capera_jax.catalogue import database, opening, outputs, pruning
 from capera_jax.catalogue.card import Card
 from capera_jax.catalogue.models import ModelOptions, Models
 from capera_jax.catalogue.update import OUTCOMES, SOUND, Update
 from capera_jax.errors import printable, refuse_if
-from capera_jax.report.page import counted
+from capera_jax.pages.rendering import counted
+from capera_jax.storage import locks
 
 
 @dataclass(frozen=True)
-class Summary:
+class IndexSummary:
     outcomes: Counter[str]
     forgotten: Sequence[Path]
     offline: int
@@ -47,7 +47,7 @@ def index(
     places: bool | None,
     prune: bool,
     before_loading: Callable[[], None],
-) -> Summary:
+) -> IndexSummary:
     """Without paths, only the outputs are written. With `places` as None, that setting stays."""
     card = Card(paths, may_be_empty=prune)
     if not card.files:
@@ -67,4 +67,4 @@ def index(
         forgotten = pruning.prune(catalogue, card) if prune else []
         contents = outputs.write(catalogue, folder)
         offline = sum(not footage.online for footage in contents.footage)
-        return Summary(outcomes, forgotten, offline, contents.count, folder / outputs.PAGE)
+        return IndexSummary(outcomes, forgotten, offline, contents.count, folder / outputs.PAGE)

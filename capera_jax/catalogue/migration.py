@@ -18,13 +18,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from capera_jax import files
 from capera_jax.catalogue import database, outputs
-from capera_jax.catalogue.recipe import PROMPT, Recipe
+from capera_jax.catalogue.recipe import PROMPT, CaptionerChoice
 from capera_jax.catalogue.records import (
     EVENTS_VERSION,
     Copy,
-    Event,
+    EventResult,
     Geotags,
     Method,
     Pictures,
@@ -33,10 +32,12 @@ from capera_jax.catalogue.records import (
 from capera_jax.catalogue.store import Store
 from capera_jax.catalogue.vectors import VECTOR
 from capera_jax.errors import CaperaError, printable
+from capera_jax.inference.transcripts import PLACE
 from capera_jax.media.log_alignment import AGREEMENT, MOST_SURPLUS
 from capera_jax.media.tracks import Fix, Place
 from capera_jax.media.video import clip_times
-from capera_jax.report.transcripts import PLACE, as_csv
+from capera_jax.storage import files
+from capera_jax.text.formats import as_csv
 
 EARLIER = "before_format_2"  # The folder for the page and the maps of format 1.
 SET_ASIDE = """
@@ -59,7 +60,7 @@ class OldFile(NamedTuple):
 
 
 class OldMoment(NamedTuple):
-    event: Event
+    event: EventResult
     place: Place | None
     pictures: Pictures
 
@@ -77,7 +78,7 @@ class OldCatalogue:
         folders = [path.parent for path in paths if not _card_of(path)]
         self._shared_folder = Path(os.path.commonpath(folders or [Path("/")]))
         # Format 1 remembered a prompt as part of the recipe, and took its answers for captions.
-        self._stored_recipe = Recipe(**self.settings.get("recipe", {}))
+        self._stored_recipe = CaptionerChoice(**self.settings.get("recipe", {}))
         self.recipe = self._stored_recipe.without(PROMPT)
 
     def name(self, path: Path) -> Path:
@@ -100,7 +101,7 @@ class OldCatalogue:
             [file.path],
         )
         for *said, latitude, longitude, thumbnail, content, vector_bytes in rows.fetchall():
-            event, count = Event(*said), len(content) // vector_bytes
+            event, count = EventResult(*said), len(content) // vector_bytes
             times = np.array(clip_times(event.start, event.end, count))
             frames = np.frombuffer(content, VECTOR).reshape(count, -1)
             place = None if latitude is None else Place(latitude, longitude)

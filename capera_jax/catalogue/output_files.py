@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from capera_jax import files
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import printable
+from capera_jax.storage import files
 
 IN_MEMORY = 1 << 20  # Bytes. A longer draft waits in a temporary file.
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def publish(catalogue: Store, folder: Path, texts: Mapping[str, Iterable[str]]) 
         for name, draft in drafts.items():
             # A person may have saved it while the other drafts were made.
             if _digest_of(folder / name) != draft.digest and is_ours(name):
-                with files.replacing(folder / name) as file:
+                with files.atomic_write(folder / name) as file:
                     shutil.copyfileobj(draft.content, file)
     # An edit may be undone, and then the file is ours again.
     edited = texts.keys() - drafts.keys()

@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from capera_jax import files
 from capera_jax.catalogue import database, output_files
 from capera_jax.catalogue.contents import Contents
 from capera_jax.catalogue.page import page
-from capera_jax.catalogue.records import Footage, answer_field
+from capera_jax.catalogue.records import FootageRecord, answer_field
 from capera_jax.catalogue.store import Store
-from capera_jax.errors import refuse_if, some
+from capera_jax.errors import first_few, refuse_if
+from capera_jax.inference.captions import Caption
+from capera_jax.inference.transcripts import PLACE, transcript
 from capera_jax.media.tracks import Place
-from capera_jax.report.page import pieces
-from capera_jax.report.transcripts import PLACE, Caption, as_csv, as_json, inert, transcript
+from capera_jax.pages.rendering import pieces
+from capera_jax.storage import files
+from capera_jax.text.formats import as_csv, as_json, without_markup
 
 PAGE, TABLE, SUBTITLES = "index.html", "captions.csv", "subtitles"
 GEOJSON, KML = "captions.geojson", "captions.kml"
@@ -31,7 +33,8 @@ def check_free(folder: Path) -> None:
     taken = sorted(present & {PAGE, TABLE, SUBTITLES, GEOJSON, KML})
     refuse_if(
         taken and database.NAME not in present,
-        f"{folder} holds no catalogue, and its {some(taken)} would be replaced. Choose another "
+        f"{folder} holds no catalogue, and its {first_few(taken)} would be replaced. "
+        f"Choose another "
         "--output.",
     )
 
@@ -43,7 +46,7 @@ def write(catalogue: Store, folder: Path) -> Contents:
     texts: dict[str, Iterable[str]] = {}
     if contents.has_places:
         texts[GEOJSON] = _geojson(contents)
-        texts[KML] = pieces("captions.kml", contents=contents, inert=inert)
+        texts[KML] = pieces("captions.kml", contents=contents, without_markup=without_markup)
     texts |= {TABLE: _table(contents), PAGE: page(contents, folder)}
     for name, video in _subtitle_names(contents).items():
         cues = ((moment.start, moment.end, moment.caption) for moment in contents.moments(video))
@@ -74,7 +77,7 @@ def _geojson(contents: Contents) -> Iterator[str]:
     def position(place: Place) -> list[float]:
         return [place.longitude, place.latitude]
 
-    def about(footage: Footage) -> dict[str, Any]:
+    def about(footage: FootageRecord) -> dict[str, Any]:
         span = {"file": contents.name(footage), "start": 0.0, "end": footage.duration}
         return span | {"filmed": footage.filmed or None}
 
@@ -98,7 +101,7 @@ def subtitles(cues: Iterable[tuple[float, float, str]]) -> str:
     return "".join(transcript([Caption("", *cue, 0.0) for cue in cues], "srt"))
 
 
-def _subtitle_names(contents: Contents) -> dict[str, Footage]:
+def _subtitle_names(contents: Contents) -> dict[str, FootageRecord]:
     """Players find `a.captions.srt` beside `a.mp4`, where `a.srt` would replace the flight log.
 
     Of videos with one name, one that is online has the usual place. Each other gets a folder

@@ -11,22 +11,22 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from capera_jax.catalogue.contents import Contents
-from capera_jax.catalogue.records import Footage, Moment
-from capera_jax.report.maps import Map, draw
-from capera_jax.report.page import pieces, render
+from capera_jax.catalogue.maps import Map, draw
+from capera_jax.catalogue.records import FootageRecord, Moment
+from capera_jax.pages.rendering import pieces, render
 
 
 class Section(NamedTuple):
     """A video, or the photos of one folder and day."""
 
     name: str
-    footage: list[Footage]
+    footage: list[FootageRecord]
     date: str
     duration: float
 
 
 class Tile(NamedTuple):
-    footage: Footage
+    footage: FootageRecord
     link: str | None
     moment: Moment
 
@@ -65,7 +65,7 @@ def _title(folder: Path) -> str:
 
 
 def _sections(contents: Contents) -> list[Section]:
-    def folder_and_day(photo: Footage) -> tuple[Path, str]:
+    def folder_and_day(photo: FootageRecord) -> tuple[Path, str]:
         return Path(contents.name(photo)).parent, photo.filmed.partition("T")[0]
 
     videos = [footage for footage in contents.footage if footage.duration]
@@ -78,7 +78,7 @@ def _sections(contents: Contents) -> list[Section]:
     return sections
 
 
-def _date(members: Sequence[Footage]) -> str:
+def _date(members: Sequence[FootageRecord]) -> str:
     """Returns the earliest date, on the camera's clock."""
     if not (dates := [footage.filmed for footage in members if footage.filmed]):
         return ""

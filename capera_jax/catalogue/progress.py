@@ -11,9 +11,9 @@ import av
 from tqdm import tqdm
 
 from capera_jax.errors import printable
-from capera_jax.media.containers import Unreadable, open_video
+from capera_jax.media.containers import UnreadableMedia, open_video
 from capera_jax.media.finding import PHOTO_SUFFIXES
-from capera_jax.report.page import clock
+from capera_jax.pages.rendering import clock
 
 EACH_FILE = 5.0  # Beginning a file, or all of a photo, is as much work as so many seconds of video.
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Progress(contextlib.AbstractContextManager):
 def _stated_length(path: Path) -> float:
     """By the header, which is good enough for an estimate."""
     if path.suffix.lower() not in PHOTO_SUFFIXES and path.is_file():
-        with contextlib.suppress(Unreadable, OSError), path.open("rb") as file:
+        with contextlib.suppress(UnreadableMedia, OSError), path.open("rb") as file:
             container, _ = open_video(file)
             with container:
                 return max(container.duration or 0, 0) / av.time_base

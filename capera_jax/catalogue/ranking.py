@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from capera_jax.catalogue.records import Footage, Moment
+from capera_jax.catalogue.records import FootageRecord, Moment
 from capera_jax.catalogue.store import Store
 from capera_jax.catalogue.vectors import Vector, unit
 from capera_jax.errors import printable
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 class Hit(NamedTuple):
     score: float
     time: float  # Of the frame that matches best.
-    footage: Footage
+    footage: FootageRecord
     moment: Moment
 
 

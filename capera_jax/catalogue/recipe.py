@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from capera_jax import files
-from capera_jax.runs.config_files import DEFAULT_MODEL
+from capera_jax.config.config_files import DEFAULT_MODEL
+from capera_jax.storage import files
 
 PROMPT = "vlm.prompt"
 MACHINE = ("mesh.", "decode.batch_size")
@@ -14,7 +14,7 @@ NO_EFFECT = ("cache_dir", *MACHINE)  # On what a caption says.
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CaptionerChoice:
     """A catalogue keeps its own, so that a run without flags does not undo the last one's work."""
 
     model: str | None = None

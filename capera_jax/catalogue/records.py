@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from capera_jax.annotations.segments import Span
 from capera_jax.errors import printable
+from capera_jax.inference.transcripts import PLACE, Row
+from capera_jax.media.spans import Span
 from capera_jax.media.tracks import Place, Track
-from capera_jax.report.transcripts import PLACE, Row
 
 # Raise one when a change to our code gives other results. `index` then does that work again.
 EVENTS_VERSION, PICTURES_VERSION, GEOTAGS_VERSION = 2, 1, 2
@@ -61,7 +61,7 @@ class Method(NamedTuple):
     version: int = EVENTS_VERSION
 
 
-class Event(NamedTuple):
+class EventResult(NamedTuple):
     """One result of an analysis: a span, and what a model said of it."""
 
     start: float
@@ -90,7 +90,7 @@ class Geotags(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Footage:
+class FootageRecord:
     """A video or a photo, which is known by its content."""
 
     digest: str

@@ -7,8 +7,8 @@ from capera_jax.catalogue import opening
 from capera_jax.catalogue.embedder import Embedder
 from capera_jax.catalogue.ranking import Hit, Ranker
 from capera_jax.errors import printable, refuse_if
-from capera_jax.report.page import clock
-from capera_jax.report.transcripts import as_json
+from capera_jax.pages.rendering import clock
+from capera_jax.text.formats import as_json
 
 
 def search(

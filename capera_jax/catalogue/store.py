@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from capera_jax.annotations.segments import Span
 from capera_jax.catalogue import database, vectors
 from capera_jax.catalogue.records import (
     PICTURES_VERSION,
     Copy,
-    Event,
-    Footage,
+    EventResult,
+    FootageRecord,
     Geotags,
     Method,
     Moment,
@@ -26,6 +25,7 @@ from capera_jax.catalogue.records import (
     UnreadableFile,
 )
 from capera_jax.catalogue.vectors import Vector
+from capera_jax.media.spans import Span
 from capera_jax.media.tracks import Fix, Place, place_of_span
 
 _PICTURES = "moments.checksum, times, frames, thumbnail"
@@ -70,7 +70,7 @@ class Store:
 
     # Footage, and where it lies.
 
-    def footage(self, digest: str | None = None) -> list[Footage]:
+    def footage(self, digest: str | None = None) -> list[FootageRecord]:
         """Returns all footage, or only that with this digest."""
         only, values = ("WHERE footage.digest = ?", [digest]) if digest else ("", [])
         date = f"SELECT filmed {_NEWEST_GEOTAGS.format('footage.digest')}"
@@ -83,7 +83,7 @@ class Store:
             for copy in self.copies(digest):
                 copies[copy.digest].append(copy)
             return [
-                Footage(key, duration, filmed or "", bool(has_captions), copies[key])
+                FootageRecord(key, duration, filmed or "", bool(has_captions), copies[key])
                 for key, duration, filmed, has_captions in self._run(query, *values)
             ]
 
@@ -136,7 +136,7 @@ class Store:
         query = "SELECT kind, model, question, version FROM analyses WHERE digest = ? ORDER BY id"
         return [Method(*row) for row in self._run(query, digest)]
 
-    def events(self, digest: str, method: Method) -> list[Event]:
+    def events(self, digest: str, method: Method) -> list[EventResult]:
         """Returns the results of an analysis in order of time, or none if it was never made."""
         rows = self._run(
             'SELECT start, "end", text, logprob FROM analyses '
@@ -144,7 +144,7 @@ class Store:
             f'JOIN moments ON moments.id = moment WHERE {_IS_ANALYSIS} ORDER BY start, "end"',
             *(digest, *method),
         )
-        return [Event(*row) for row in rows]
+        return [EventResult(*row) for row in rows]
 
     def intact_spans(self, digest: str) -> set[Span]:
         """Returns the spans whose pictures are up to date, and as they were stored."""
@@ -165,7 +165,7 @@ class Store:
         digest: str,
         duration: float,
         method: Method,
-        events: Sequence[Event],
+        events: Sequence[EventResult],
         pictures: Mapping[Span, Pictures],
     ) -> None:
         """Adds results, with pictures for each span that lacks intact ones.

@@ -4,9 +4,9 @@ import logging
 import re
 from pathlib import Path
 
-from capera_jax import files
 from capera_jax.errors import InputError, refuse_if
-from capera_jax.report.transcripts import FORMATS
+from capera_jax.inference.transcripts import FORMATS
+from capera_jax.storage import files
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import capera_jax
-from capera_jax import files
 from capera_jax.cli import checks
-from capera_jax.errors import InputError, refuse_if, some
-from capera_jax.platforms import use_cpu_only
-from capera_jax.report.transcripts import SUBTITLES, Caption, as_csv, transcript
+from capera_jax.errors import InputError, first_few, refuse_if
+from capera_jax.inference.captions import Caption
+from capera_jax.inference.transcripts import SUBTITLES, transcript
+from capera_jax.parallel.platforms import use_cpu_only
+from capera_jax.storage import files
+from capera_jax.text.formats import as_csv
 
 Overrides = Mapping[str, str] | None
 SOME_FAILED = 3
@@ -23,7 +25,7 @@ def train(config: str, workdir: str = "", profile: str = "", overrides: Override
     > capera --config=demo
     """
     from capera_jax.cli import compilation
-    from capera_jax.report.summary import format_samples, summary
+    from capera_jax.evaluation.summary import format_samples, summary
 
     traced = checks.steps(profile) if profile else range(0)
     experiment, folder = capera_jax.get_config(config), _workdir(config, workdir)
@@ -40,8 +42,8 @@ def prepare(config: str, overrides: Overrides = None) -> None:
     import jax
 
     from capera_jax.cli import compilation
-    from capera_jax.runs import preparation
-    from capera_jax.runs.config import read_settings
+    from capera_jax.config.reading import read_settings
+    from capera_jax.data import preparation
 
     experiment = capera_jax.get_config(config)
     only_decodes = not read_settings(experiment, overrides).encoder.frozen
@@ -70,8 +72,8 @@ def evaluate(
     > capera evaluate --model=runs/demo --split=val
     """
     from capera_jax.cli import compilation
-    from capera_jax.report.summary import summary
-    from capera_jax.runs.evaluation import evaluate_each_new
+    from capera_jax.evaluation.evaluating import evaluate_each_new
+    from capera_jax.evaluation.summary import summary
 
     refuse_if(follow and checkpoint, "Give --follow or --checkpoint: following takes each new one.")
     compilation.keep_for_model(model, overrides)
@@ -103,10 +105,10 @@ def caption(
     """
     from capera_jax.cli import compilation
     from capera_jax.cli.output import Tally, check_target, write
-    from capera_jax.media.whereabouts import whereabouts
-    from capera_jax.runs.config_files import DEFAULT_MODEL, names_config
-    from capera_jax.runs.workdir import Workdir
-    from capera_jax.settings import check_window
+    from capera_jax.config.config_files import DEFAULT_MODEL, is_config
+    from capera_jax.config.settings import check_window
+    from capera_jax.inference.workdir import Workdir
+    from capera_jax.media.geotags import read_geotags
 
     checks.refuse_urls("caption", *paths, segments, output)
     target = Path(output).expanduser() if output else None
@@ -118,8 +120,10 @@ def caption(
     if segments and window is not None:
         raise InputError("Give either --segments or --window: segments take the windows' place.")
     model = str(DEFAULT_MODEL) if model is None else model
-    if names_config(model) and not any(Path(path).expanduser().exists() for path in paths):
-        raise InputError(f"{some(paths)}: No such file or directory.")  # Before a long download.
+    if is_config(model) and not any(Path(path).expanduser().exists() for path in paths):
+        raise InputError(
+            f"{first_few(paths)}: No such file or directory."
+        )  # Before a long download.
 
     if prompt is not None:
         overrides = {**(overrides or {}), "vlm.prompt": prompt}
@@ -136,7 +140,7 @@ def caption(
     tally = Tally(len(found))
     said = captioner.stream(found, window=window, segments=segments or None, on_error=tally.report)
     rows = tally.count(said)
-    places = format == "csv" and any(whereabouts(path).track for path in found)
+    places = format == "csv" and any(read_geotags(path).track for path in found)
     texts = _page(rows, model, overrides) if format == "html" else transcript(rows, format, places)
     write(texts, target, overwrite, tally)
     if tally.failed:
@@ -220,9 +224,9 @@ def score(
     """Scores anyone's predictions.
     > capera score --predictions=test.json --references=CapERA_DATASET_test.json
     """
+    from capera_jax.evaluation.summary import format_scores
     from capera_jax.metrics import meteor
     from capera_jax.metrics.scoring import PER_CLIP_HEADINGS, Scoring
-    from capera_jax.report.summary import format_scores
 
     refuse_if(
         len(predictions) > 1,
@@ -249,10 +253,10 @@ def compare(
     """Tests whether B beats A. --output gets a page of the clips where they differ most.
     > capera compare --predictions=a.json --predictions=b.json --references=clips --split=test
     """
+    from capera_jax.evaluation.comparison import write_page
+    from capera_jax.evaluation.comparison_page import IN_OUR_PAGES
+    from capera_jax.evaluation.summary import format_comparison
     from capera_jax.metrics import comparison
-    from capera_jax.report.comparison import IN_OUR_PAGES
-    from capera_jax.report.summary import format_comparison
-    from capera_jax.runs.comparison import write_page
 
     refuse_if(len(predictions) != 2, "`compare` needs --predictions twice: first A, then B.")
     checks.text_or("json", "compare", format)
@@ -269,8 +273,8 @@ def augment(references: Sequence[str], output: str, model: str = "") -> None:
     """Adds up to four rewordings that keep a caption's facts. --model is a Llama-style chat model.
     > capera augment --references=captions.csv --output=clips/metadata.jsonl
     """
-    from capera_jax.runs import augmentation
-    from capera_jax.settings import Settings
+    from capera_jax.config.settings import Settings
+    from capera_jax.data import augmentation
 
     checks.refuse_urls("augment", *references, output)
     refuse_if(len(references) > 1, "`augment` takes one --references. Run it for each.")
@@ -304,8 +308,8 @@ def sweep(
     > capera sweep --config=table3 --seeds=0,1,2
     """
     from capera_jax.cli import compilation
-    from capera_jax.runs.config import read_table
-    from capera_jax.runs.sweep import sweep
+    from capera_jax.config.reading import read_table
+    from capera_jax.training.sweep import sweep
 
     table = read_table(config)
     compilation.keep_for_config(table["base"], overrides)
@@ -324,8 +328,8 @@ def plan(
     """
     import jax
 
-    from capera_jax.runs.plan import plan
     from capera_jax.training.gpus import find_gpu
+    from capera_jax.training.plan import plan
 
     checks.text_or("json", "plan", format)
     gpu = find_gpu(device) if device else None
@@ -358,10 +362,10 @@ def _workdir(config: str, workdir: str) -> Path:
 
 
 def _page(captions: Iterable[Caption], model: str, overrides: Overrides) -> Iterator[str]:
-    from capera_jax.report.flight import flight_page
-    from capera_jax.runs.assembly import model_settings
-    from capera_jax.runs.config import overridden
+    from capera_jax.config.reading import with_overrides
+    from capera_jax.inference.flight_page import flight_page
+    from capera_jax.inference.opening import model_settings
 
     settings = model_settings(model)
     if rows := list(captions):
-        yield flight_page(rows, overridden(settings, overrides).data.fps)
+        yield flight_page(rows, with_overrides(settings, overrides).data.fps)

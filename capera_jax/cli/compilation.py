@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 
-from capera_jax import files
-from capera_jax.runs.assembly import model_settings
-from capera_jax.runs.config import Overrides
-from capera_jax.runs.config_files import Config, as_dict
-from capera_jax.settings import Settings
+from capera_jax.config.config_files import Config, as_dict
+from capera_jax.config.reading import Overrides
+from capera_jax.config.settings import Settings
+from capera_jax.inference.opening import model_settings
+from capera_jax.storage import files
 
 _FAILURE = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([^']+)'")
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import srt
 
-from capera_jax import files
 from capera_jax.errors import InputError, refuse_if
+from capera_jax.inference.captions import Caption
 from capera_jax.media import finding
 from capera_jax.media.flight_logs import TELEMETRY
-from capera_jax.report.transcripts import Caption
+from capera_jax.storage import files
 
 _FOOTAGE = finding.VIDEO_SUFFIXES | finding.PHOTO_SUFFIXES | finding.RAW_SUFFIXES
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def write(texts: Iterable[str], target: Path | None, overwrite: bool, tally: Tal
             for text in texts:
                 print(text, end="", file=stream, flush=True)
         return
-    with contextlib.suppress(_NoBetter), files.replacing(target.resolve()) as file:
+    with contextlib.suppress(_NoBetter), files.atomic_write(target.resolve()) as file:
         for text in texts:
             file.write(text.encode())
             file.flush()  # So that a full disk shows at once.

@@ -15,7 +15,7 @@ from typing import Any
 
 from capera_jax.cli import flags, messages
 from capera_jax.cli.commands import COMMANDS, ON_MANY_HOSTS
-from capera_jax.errors import CaperaError, InputError, Terminated, own_errors
+from capera_jax.errors import CaperaError, InputError, Terminated, translate_errors
 
 HOST_FLAGS = ("coordinator", "num_processes", "process_id")
 SPELLINGS = {"paths": "PATH...", "queries": "QUERY...", "overrides": "--config.FIELD"}
@@ -73,9 +73,9 @@ def dispatch(arguments: Sequence[str]) -> int:
     check_flags(name, given)
     with contextlib.ExitStack() as stack:
         if address:
-            from capera_jax import hosts
+            from capera_jax.parallel import hosts
 
-            if hosts.join(*address) and not hosts.leads():
+            if hosts.join(*address) and not hosts.is_leader():
                 logging.getLogger("capera_jax").setLevel(logging.ERROR)
                 stack.enter_context(contextlib.redirect_stdout(None))
         return COMMANDS[name](**given) or 0
@@ -91,7 +91,7 @@ def main(arguments: Sequence[str]) -> int:
         return 0
     messages.show_log()
     try:
-        with own_errors():
+        with translate_errors():
             status = dispatch(arguments)
             sys.stdout.flush()  # It may be a file on a full disk.
             return status
@@ -119,6 +119,6 @@ def run() -> None:
         sys.stdout.flush()
     except OSError:  # The status says so already, and Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if hosts := sys.modules.get("capera_jax.hosts"):
+    if hosts := sys.modules.get("capera_jax.parallel.hosts"):
         hosts.leave(status)
     sys.exit(status)

@@ -10,18 +10,12 @@ import jax
 import numpy as np
 
 from capera_jax.data.layouts import WHOLE, Item, Layout
-from capera_jax.data.packing import (
-    Batch,
-    Shapes,
-    Tokens,
-    count_targets,
-    deal_captions,
-    pack_captions,
-)
+from capera_jax.data.packing import Shapes, Tokens, count_targets, deal_captions, pack_captions
 from capera_jax.data.timelines import WholeVideos
+from capera_jax.models.caption_model import Batch
 from capera_jax.models.decoder import Captions
-from capera_jax.sharding import Share, power_of_two, round_up
-from capera_jax.threads import read_ahead
+from capera_jax.parallel.sharding import HostShard, power_of_two, round_up
+from capera_jax.parallel.threads import read_ahead
 
 SAMPLED_ITEMS = 8192  # About as many items' batches are planned to choose the shapes.
 POSITIONS = 2**48  # More than any run takes. Grain cannot slice an endless data set.
@@ -39,7 +33,7 @@ class Batching:
     row_length: int  # About how many caption tokens the decoder likes in a row; 0 is one event.
     captions: int = 5  # The most captions of one event in a step.
     microbatches: int = 1
-    share: Share = WHOLE
+    share: HostShard = WHOLE
     shapes: int = 4
 
 
@@ -159,7 +153,9 @@ class Packer:
         return jax.tree.map(lambda *arrays: np.stack(arrays), *packed)
 
 
-def evaluation_batches(layout: Layout, size: int, share: Share) -> Iterator[tuple[Any, list[int]]]:
+def evaluation_batches(
+    layout: Layout, size: int, share: HostShard
+) -> Iterator[tuple[Any, list[int]]]:
     """Every item once and in order: the encoder's inputs, and each event's context in them."""
     rows = layout.rows(min(size, len(layout.items)), share.shards)
 

@@ -29,7 +29,7 @@ from capera_jax.data.checking import check_entry
 from capera_jax.data.index import FORMAT_VERSION, INDEX_FILE, Index, Problem, Record
 from capera_jax.data.sources.listing import Clip, Entry, Listing
 from capera_jax.errors import RunStopped
-from capera_jax.threads import cores
+from capera_jax.parallel.threads import cores
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from capera_jax.annotations.records import Event, Example
 from capera_jax.data.index import Index, Problem, Record
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, Unseen
 from capera_jax.errors import MediaError
-from capera_jax.files import bytes_digest, digest, file_digest
 from capera_jax.media.feature_files import read_features
-from capera_jax.media.frame_folders import FrameFolder, frames_in, lasting
+from capera_jax.media.frame_folders import FrameFolder, frames_in, with_duration
 from capera_jax.media.video import Media, Video
+from capera_jax.storage.files import bytes_digest, digest, file_digest
 
 _LATE_SECONDS = 1.0  # Annotations overrun a little; an event later than this is a mistake.
 # The first readers took animations for photos, and misread HEIC, deep TIFFs and joined recordings.
@@ -33,7 +33,7 @@ def check_entry(listing: Listing, split: str, entry: Entry) -> tuple[Record, byt
                 path = listing.root / link.path
                 if listing.features:
                     return _feature_record(entry, link, path), b""
-                media = lasting(path, entry.duration or 0)
+                media = with_duration(path, entry.duration or 0)
                 return Record(_video_example(entry, media, str(path)), link.path), b""
     except MediaError as error:
         return Problem(split, entry.id, str(error))

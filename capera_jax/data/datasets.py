@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
-from capera_jax import files
 from capera_jax.annotations import metadata, published
 from capera_jax.annotations.records import SPLITS, Event, Example
 from capera_jax.data.checking import is_misread
@@ -29,18 +28,19 @@ from capera_jax.data.index import (
     parse_record,
     tabulate,
 )
-from capera_jax.data.lazy import Lazy
+from capera_jax.data.lazy import LazySequence
 from capera_jax.data.sources.activitynet import list_activitynet
 from capera_jax.data.sources.capera import list_capera
 from capera_jax.data.sources.folder import folder_state, list_folder
 from capera_jax.data.sources.listing import Annotations, Entry, Listing, Missing, References, Unseen
 from capera_jax.data.sources.published import list_published, published_state
 from capera_jax.data.sources.synthetic import list_synthetic
-from capera_jax.derived import Derived
-from capera_jax.errors import DamagedCache, InputError, some
-from capera_jax.media.feature_files import Features, read_features
-from capera_jax.media.frame_folders import lasting
+from capera_jax.errors import DamagedCache, InputError, first_few
+from capera_jax.media.feature_files import FeatureRows, read_features
+from capera_jax.media.frame_folders import with_duration
 from capera_jax.media.video import Media
+from capera_jax.storage import files
+from capera_jax.storage.derived import Derived
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ class Split:
 
     @property
     def examples(self) -> Sequence[Example]:
-        return Lazy(lambda i: self._record(i).example, range(len(self)))
+        return LazySequence(lambda i: self._record(i).example, range(len(self)))
 
     def events(self) -> Iterator[Event]:
         return (event for example in self.examples for event in example.events)
@@ -162,7 +162,7 @@ class Split:
         """A clip's encoded bytes, or where a long video or a folder of frames lies."""
         record = self._record(i)
         if record.path:
-            return lasting(self._root / record.path, record.example.duration)
+            return with_duration(self._root / record.path, record.example.duration)
         try:
             clip = self._open_records()[i % len(self)]["clip"]
             if files.bytes_digest(clip) != record.example.digest:
@@ -182,7 +182,7 @@ class Split:
                 self._tfds_records = data_source(files.local(self._folder), self._tfds_split)
         return self._tfds_records
 
-    def features(self, i: int) -> Features:
+    def features(self, i: int) -> FeatureRows:
         """The features that the source supplies.
 
         The rows are equal slices of the example's duration. A `folder`'s features have none, so
@@ -263,7 +263,7 @@ def _warn_of_moved_videos(spec: DataSpec, earlier: Dataset, cache_dir: Path, mes
     # Without its videos, a set for training on captions alone has empty splits.
     lacks_videos = spec.captions_only and not earlier.splits["test"]
     if not lacks_videos and (moved := earlier.derived.value("moved", find_moved)):
-        log.warning(message, some(moved))
+        log.warning(message, first_few(moved))
 
 
 def _prepare(spec: DataSpec, cache_dir: Path, key: str) -> Dataset:
@@ -408,5 +408,5 @@ def _report_left_out(problems: list[Problem], folder: Path) -> None:
     path = folder / "left_out.txt"
     if not path.exists():
         files.write_bytes(path, "".join(f"{p.split}\t{p.message}\n" for p in problems).encode())
-    first = some([problem.message.removesuffix(".") for problem in problems])
+    first = first_few([problem.message.removesuffix(".") for problem in problems])
     log.warning("%s videos are left out: %s. See %s", f"{len(problems):,}", first, path)

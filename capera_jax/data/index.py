@@ -13,11 +13,11 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from capera_jax import checksums
 from capera_jax.annotations.records import SPLITS, Event, Example
-from capera_jax.derived import Derived
-from capera_jax.errors import DamagedCache, InputError, some
-from capera_jax.files import digest, file_digest, write_bytes
+from capera_jax.errors import DamagedCache, InputError, first_few
+from capera_jax.storage import checksums
+from capera_jax.storage.derived import Derived
+from capera_jax.storage.files import digest, file_digest, write_bytes
 
 # Raise it whenever the records, the index or the rendered scenes change.
 FORMAT_VERSION = "1.0.0"
@@ -58,7 +58,7 @@ class Summary:
         """Raises unless the set is fit to use."""
         bad = [problem for problem in self.problems if not problem.expected]
         if not self.usable:
-            first = some([problem.message for problem in self.problems], 3)
+            first = first_few([problem.message for problem in self.problems], 3)
             raise InputError(f"None of the {len(self.problems):,} videos can be used: {first}")
         if bad and not skip_bad:
             lines = "".join(f"\n  {problem.split}: {problem.message}" for problem in bad)
@@ -68,7 +68,7 @@ class Summary:
                 "Fetch or mend them, or go on without them: --config.data.skip_bad=True"
             )
         if len(self.widths) > 1:
-            found = some([f"{width} in {name}" for name, width in self.widths.items()])
+            found = first_few([f"{width} in {name}" for name, width in self.widths.items()])
             raise InputError(f"The features differ in width: {found}. Use one extractor for all.")
 
 

@@ -9,12 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from capera_jax.annotations.records import Event, Example
-from capera_jax.data.lazy import Lazy
+from capera_jax.data.lazy import LazySequence
 from capera_jax.data.packing import balance, extent
 from capera_jax.media.sampling import event_rows
-from capera_jax.models.lanes import Lanes
-from capera_jax.sharding import Share, round_up
-from capera_jax.threads import decoders
+from capera_jax.models.lanes import Lanes, empty_lanes
+from capera_jax.parallel.sharding import HostShard, round_up
+from capera_jax.parallel.threads import decoders
 
 
 @dataclass(frozen=True)
@@ -30,27 +30,29 @@ class Item:
         return sum(map(len, self.spans))
 
 
-Reader = Callable[[Item], np.ndarray]
-WHOLE = Share()
+ItemReader = Callable[[Item], np.ndarray]
+WHOLE = HostShard()
 
 
-def clip_items(examples: Sequence[Example], event_counts: Sequence[int] | np.ndarray) -> Lazy[Item]:
+def clip_items(
+    examples: Sequence[Example], event_counts: Sequence[int] | np.ndarray
+) -> LazySequence[Item]:
     starts = np.concatenate([[0], np.cumsum(event_counts, dtype=int)])
 
     def item(number: int) -> Item:
         index = int(starts.searchsorted(number, "right")) - 1
         return Item(index, (examples[index].events[number - starts[index]],))
 
-    return Lazy(item, range(starts[-1]))
+    return LazySequence(item, range(starts[-1]))
 
 
-def video_items(examples: Sequence[Example], rows: Sequence[int]) -> Lazy[Item]:
+def video_items(examples: Sequence[Example], rows: Sequence[int]) -> LazySequence[Item]:
     def item(index: int) -> Item:
         video, count = examples[index], rows[index]
         spans = (event_rows(e.start, e.end, video.duration, count) for e in video.events)
         return Item(index, video.events, tuple(spans))
 
-    return Lazy(item, range(len(examples)))
+    return LazySequence(item, range(len(examples)))
 
 
 class Layout(Protocol):
@@ -73,7 +75,7 @@ class Layout(Protocol):
         shape: Sequence[int],
         first_id: int = 0,
         rng: np.random.Generator | None = None,
-        share: Share = WHOLE,
+        share: HostShard = WHOLE,
     ) -> tuple[Any, list[int]]:
         """A share of the encoder's inputs, and each event's context. `rng` marks training."""
 
@@ -83,7 +85,7 @@ class Clips:
     """One row for each clip: its frames, or its cached features."""
 
     items: Sequence[Item]
-    read: Reader
+    read: ItemReader
     noise: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
     decodes: bool = False
 
@@ -99,7 +101,7 @@ class Clips:
         shape: Sequence[int],
         first_id: int = 0,
         rng: np.random.Generator | None = None,
-        share: Share = WHOLE,
+        share: HostShard = WHOLE,
     ) -> tuple[np.ndarray, list[int]]:
         rows = share.rows(shape[0])
         real = [row for row in rows if row < len(items)]
@@ -112,25 +114,12 @@ class Clips:
         return np.stack(clips + [padding] * (len(rows) - len(real))), list(range(len(items)))
 
 
-def empty_lanes(lanes: int, time: int, events: int, width: int) -> Any:
-    """Lanes of nothing but padding, as NumPy arrays to be filled in."""
-    arrays: dict[str, Any] = {
-        "features": np.zeros((lanes, time, width), np.float32),
-        "video_start": np.zeros((lanes, time), bool),
-        "event_start": np.zeros((lanes, time), bool),
-        "valid": np.zeros((lanes, time), bool),
-        "ids": np.zeros((lanes, time), np.int32),
-        "ends": np.zeros((lanes, events), np.int32),
-    }
-    return Lanes(**arrays)
-
-
 @dataclass(frozen=True)
 class Videos:
     """Lanes of time in which videos, and their events, lie end to end."""
 
     items: Sequence[Item]
-    read: Reader
+    read: ItemReader
     width: int
     per_lane: int
     decodes = False
@@ -149,7 +138,7 @@ class Videos:
         shape: Sequence[int],
         first_id: int = 0,
         rng: np.random.Generator | None = None,
-        share: Share = WHOLE,
+        share: HostShard = WHOLE,
     ) -> tuple[Lanes, list[int]]:
         rows, time, events = shape
         steps, own = [item.steps for item in items], share.rows(rows)

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Lazy(Sequence[T]):
+class LazySequence(Sequence[T]):
     """`make(number)` for each number. As objects, a million captions would take gigabytes."""
 
     make: Callable[[int], T]
@@ -21,7 +21,7 @@ class Lazy(Sequence[T]):
 
     def __getitem__(self, place: Any) -> Any:
         if isinstance(place, slice):
-            return Lazy(self.make, self.numbers[place])
+            return LazySequence(self.make, self.numbers[place])
         return self.make(int(self.numbers[place]))
 
     def __iter__(self) -> Iterator[T]:

@@ -3,24 +3,15 @@
 import heapq
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from capera_jax.models.array_types import Int
 from capera_jax.models.decoder import Captions
-from capera_jax.models.localiser import Timelines
+from capera_jax.nn.array_types import Int
 
 Tokens = Sequence[int]  # A caption, from its start token to its end token.
 Rows = list[list[int]]  # The items in each row.
-
-
-class Batch(NamedTuple):
-    """In a step, every array has a leading axis of parts whose gradients are accumulated."""
-
-    inputs: Any
-    captions: Captions
-    timelines: Timelines | None = None  # For a model with a localiser.
 
 
 def balance(lengths: Sequence[int], rows: int, most: int | None = None) -> Rows:

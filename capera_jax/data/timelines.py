@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from capera_jax.annotations.records import Example
-from capera_jax.data.layouts import Item, Reader
-from capera_jax.events.learned import Stretch, lay_out
-from capera_jax.models.localiser import Timelines
-from capera_jax.sharding import Share, round_up
+from capera_jax.data.layouts import Item, ItemReader
+from capera_jax.models.localiser.model import Timelines
+from capera_jax.models.localiser.timelines import VideoSection, make_timelines
+from capera_jax.parallel.sharding import HostShard, round_up
 
 SAMPLED_VIDEOS, SAMPLED_ROWS = 256, 32
 BLUR = 2.0  # In cells.
@@ -23,7 +23,7 @@ BLUR = 2.0  # In cells.
 class WholeVideos:
     examples: Sequence[Example]  # Of the whole split.
     items: Sequence[Item]  # One for each video that can be read.
-    read: Reader
+    read: ItemReader
     cells: int
     width: int
     most_events: int
@@ -37,7 +37,7 @@ class WholeVideos:
         )
 
     def batches(
-        self, steps: grain.MapDataset[list[Item]], seed: int, parts: int, share: Share
+        self, steps: grain.MapDataset[list[Item]], seed: int, parts: int, share: HostShard
     ) -> grain.MapDataset[Timelines]:
         """This host's share of each step's videos, in parts whose gradients are accumulated."""
 
@@ -54,8 +54,8 @@ class WholeVideos:
         self, items: Sequence[Item], places: Sequence[int], rows: int, seed: Sequence[int]
     ) -> Timelines:
         chosen = [items[place] for place in places]
-        videos = [Stretch(self.read(i), 0, self.examples[i.index].duration) for i in chosen]
-        timelines = lay_out(videos, (rows, self.cells, self.width), self.most_events)
+        videos = [VideoSection(self.read(i), 0, self.examples[i.index].duration) for i in chosen]
+        timelines = make_timelines(videos, (rows, self.cells, self.width), self.most_events)
         for row, (place, item) in enumerate(zip(places, chosen, strict=True)):
             rng, cells = np.random.default_rng([*seed, place]), timelines.cells[row]
             exact = np.array([(e.start, e.end) for e in item.events]) / timelines.seconds[row]

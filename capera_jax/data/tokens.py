@@ -2,60 +2,33 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
-from capera_jax import files
 from capera_jax.data.datasets import Dataset, Split
-from capera_jax.data.lazy import Lazy
+from capera_jax.data.lazy import LazySequence
 from capera_jax.data.packing import Tokens
-from capera_jax.errors import InputError, some
-from capera_jax.text import spelling
-from capera_jax.text.vocabulary import WORDS, Vocabulary, read_vocabulary, word_vocabulary
+from capera_jax.errors import first_few
+from capera_jax.families.vocabularies import VocabularySpec
+from capera_jax.storage import files
+from capera_jax.text.vocabulary import WORDS, Vocabulary
 from capera_jax.weights.tensors import TOKENIZER, locate
 
-BERT = "google-bert/bert-base-uncased"  # The default, as in the CapERA paper.
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class VocabularySpec:
-    tokenizer: str  # A hub id, a path or "words".
-    min_word_count: int = 1
-    trim: bool = False
+def vocabulary_for(spec: VocabularySpec, dataset: Dataset) -> Vocabulary:
+    """Returns the vocabulary for this data's training captions, from the cache if it is there."""
+    source = spec.tokenizer != WORDS and files.file_digest(locate(spec.tokenizer, TOKENIZER))
+    affects = source, spec.tokenizer, spec.min_word_count, spec.trim
 
-    def make(self, training_captions: Iterable[str]) -> Vocabulary:
-        """Extends the default tokenizer if it cannot spell the captions, and refuses any other."""
-        if self.tokenizer == WORDS:
-            return word_vocabulary(training_captions, self.min_word_count)
-        whole = read_vocabulary(locate(self.tokenizer, TOKENIZER))
-        # Only trimming reads the captions again, so only then are they all held.
-        captions = list(training_captions) if self.trim else training_captions
-        words = spelling.count_words(captions)
-        if self.tokenizer.partition("@")[0] == BERT:  # It may be pinned to a commit.
-            whole = spelling.fitted(whole, words)
-        elif lost := spelling.misspelt(whole, words):
-            examples = some([f"{word!r} becomes {back!r}" for word, back in lost], 3)
-            raise InputError(
-                f"The tokenizer {self.tokenizer} cannot spell the training captions: {examples}. "
-                f"Use one for their language, or --config.decoder.tokenizer={BERT}, which gains "
-                f"the pieces that it lacks, or --config.decoder.tokenizer={WORDS}."
-            )
-        return whole.trim(captions) if self.trim else whole
+    def make() -> dict[str, Any]:
+        return spec.make(dataset.splits["train"].captions()).to_dict()
 
-    def of(self, dataset: Dataset) -> Vocabulary:
-        source = self.tokenizer != WORDS and files.file_digest(locate(self.tokenizer, TOKENIZER))
-        affects = source, self.tokenizer, self.min_word_count, self.trim
-
-        def make() -> dict[str, Any]:
-            return self.make(dataset.splits["train"].captions()).to_dict()
-
-        return Vocabulary.from_dict(dataset.derived.value("vocabulary", make, *affects))
+    return Vocabulary.from_dict(dataset.derived.value("vocabulary", make, *affects))
 
 
 class TokenTable:
@@ -85,7 +58,7 @@ def tokenize(dataset: Dataset, vocabulary: Vocabulary, limit: int) -> TokenTable
         log.warning(
             "Captions of %s are learnt only up to %d tokens. --config.decoder.max_tokens=%d "
             "would take them whole.",
-            some(Lazy(lambda i: train.examples[i].id, too_long)),
+            first_few(LazySequence(lambda i: train.examples[i].id, too_long)),
             limit,
             tokens.lengths.max(),
         )

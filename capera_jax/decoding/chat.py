@@ -11,19 +11,19 @@ import numpy as np
 from jaxtyping import Int
 
 from capera_jax.decoding.search import Search, beam_search
-from capera_jax.devices import on_cpu
 from capera_jax.errors import refuse_if
-from capera_jax.models.array_types import FROZEN, Variables
-from capera_jax.models.llama import Llama
-from capera_jax.models.llama_decoders import ChatDecoder
-from capera_jax.models.precision import cpu_multiplies_bfloat16
-from capera_jax.sharding import round_up
+from capera_jax.models.llama.decoders import ChatDecoder
+from capera_jax.models.llama.model import Llama
+from capera_jax.models.llama.weights import import_llama, read_sizes
+from capera_jax.nn.array_types import FROZEN, Variables
+from capera_jax.nn.precision import cpu_multiplies_bfloat16
+from capera_jax.parallel.devices import on_cpu
+from capera_jax.parallel.sharding import round_up
 from capera_jax.text.chat import ChatTemplate, Conversation
 from capera_jax.text.vocabulary import read_tokenizer
-from capera_jax.weights.llama import import_llama, read_sizes
-from capera_jax.weights.tensors import TOKENIZER, Kind, beside, locate, read_config
+from capera_jax.weights.tensors import TOKENIZER, FileKind, locate, read_config, repository_of
 
-TEMPLATE = Kind("chat template", ("chat_template.jinja",), (".jinja",))
+TEMPLATE = FileKind("chat template", ("chat_template.jinja",), (".jinja",))
 STEP = 16  # Lengths are multiples of this, since each one costs a compilation.
 
 _greedy = jax.jit(beam_search, static_argnums=(0, 1))
@@ -37,9 +37,11 @@ class Chat:
             dtype = jnp.bfloat16 if has_bfloat16 else jnp.float32
         self.source = source
         self.llama = Llama(read_sizes(read_config(source), source), dtype=dtype)
-        self.tokenizer = read_tokenizer(locate(beside(source), TOKENIZER))
+        self.tokenizer = read_tokenizer(locate(repository_of(source), TOKENIZER))
         config = read_config(source, "tokenizer_config.json")
-        text = config.get("chat_template") or locate(beside(source), TEMPLATE).read_text("utf-8")
+        text = config.get("chat_template") or locate(repository_of(source), TEMPLATE).read_text(
+            "utf-8"
+        )
         self.template = ChatTemplate(self.tokenizer, text, config)
 
     @cached_property

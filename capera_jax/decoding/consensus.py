@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from capera_jax import files
-from capera_jax.derived import Derived
 from capera_jax.errors import damaged, refuse_if
-from capera_jax.metrics.overlap import Cider, Sentence, document_frequencies
+from capera_jax.storage import files
+from capera_jax.storage.derived import Derived
+from capera_jax.text.cider import Cider, Sentence, document_frequencies
 
 
 class Consensus:

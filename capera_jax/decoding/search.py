@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from capera_jax.models.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.models.decoder import Contexts, SearchState
-from capera_jax.models.layers import NEVER
+from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray
+from capera_jax.nn.layers import NEVER
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Search:
         return jnp.where(banned | (position == 0) & ending, NEVER, logits)
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """Each event's best finished captions, the best first."""
 
     tokens: Int[Array, "events keep max_length"]  # Filled up with the end token.
@@ -53,7 +53,7 @@ class Beams(NamedTuple):
     tokens: Int[Array, "events beams max_length"]
     logprob: Float[Array, "events beams"]  # The sum so far; NEVER once a beam has ended.
     state: SearchState
-    found: Found
+    found: SearchResult
 
 
 def pick(tree: Any, index: Int[Array, "events ..."]) -> Any:
@@ -73,7 +73,7 @@ def top_words(
     return top, jnp.take_along_axis(best, places // size, axis=-1) * size + places % size
 
 
-def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) -> Found:
+def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) -> SearchResult:
     """Stops as soon as no live beam could still be among its event's best captions."""
     events, size, longest = len(contexts), search.beam_size, search.max_length
     count = search.keep
@@ -97,7 +97,7 @@ def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) 
         length = beams.position + 1
         ended = search.ends(last) | (length == longest)
         scores = jnp.where(ended, logprob / length**search.length_penalty, -jnp.inf)
-        new = Found(tokens, logprob / length, scores)
+        new = SearchResult(tokens, logprob / length, scores)
         rivals = jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), beams.found, new)
         found = pick(rivals, jax.lax.top_k(rivals.score, count)[1])
         state = SearchState(shared, pick(by_beam, parents))
@@ -110,7 +110,7 @@ def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) 
         tokens=tokens,
         logprob=jnp.full((events, size), NEVER).at[:, 0].set(0),  # All beams begin as one.
         state=SearchState(*model.apply(variables, contexts, size, longest, method="start")),
-        found=Found(
+        found=SearchResult(
             tokens[:, :count], jnp.zeros((events, count)), jnp.full((events, count), -jnp.inf)
         ),
     )

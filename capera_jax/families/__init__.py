@@ -5,11 +5,12 @@ import importlib
 import pkgutil
 from pathlib import Path
 
+from capera_jax.config.provenance import Provenance
+from capera_jax.config.settings import Settings
 from capera_jax.errors import refuse_if
 from capera_jax.families.clips import ClipFamily
+from capera_jax.families.components import Components
 from capera_jax.families.family import Family
-from capera_jax.families.parts import Parts, Provenance
-from capera_jax.settings import Settings
 
 
 @functools.cache
@@ -20,12 +21,6 @@ def by_group() -> dict[str, type[Family]]:
     return {module.FAMILY.group: module.FAMILY for module in modules if hasattr(module, "FAMILY")}
 
 
-def adjustable() -> tuple[str, ...]:
-    """The families' fields that may change after training has begun."""
-    families = by_group().values()
-    return tuple(f"{f.group}.{name}" for f in families for name in f.Options.adjustable)
-
-
 def choose(
     settings: Settings, provenance: Provenance | None = None, saved_backbone: Path | None = None
 ) -> Family:
@@ -34,8 +29,6 @@ def choose(
     flags = " and ".join(f"{group}.enabled" for group in enabled)
     refuse_if(len(enabled) > 1, f"{flags} choose different models. Keep one.")
     chosen = by_group()[enabled[0]] if enabled else ClipFamily
-    family = chosen(Parts(settings, provenance or Provenance(), saved_backbone))
-    if isinstance(family, ClipFamily) and family.first_carry(1) is not None:
-        raise TypeError("A ClipFamily trains on shuffled clips. For a carry, subclass VideoFamily.")
+    family = chosen(Components(settings, provenance or Provenance(), saved_backbone))
     family.check()
     return family

@@ -1,35 +1,27 @@
 """What a kind of model must answer, so that nothing else asks which kind it has."""
 
-from abc import abstractmethod
-from collections.abc import Generator, Sequence, Sized
-from typing import Any, ClassVar, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Sized
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import numpy as np
 from flax import traverse_util
 
-from capera_jax.annotations.segments import Span
-from capera_jax.data.datasets import SOURCES, Dataset
-from capera_jax.data.layouts import Layout
-from capera_jax.data.packing import Batch, pack_captions
-from capera_jax.data.tokens import VocabularySpec
-from capera_jax.events.learned import lay_out
-from capera_jax.families.parts import Parts
+from capera_jax.config.settings import Ignored, Settings, ignored_if
+from capera_jax.families.components import Components
+from capera_jax.families.vocabularies import VocabularySpec
 from capera_jax.models import registry
-from capera_jax.models.array_types import Variables
-from capera_jax.models.caption_model import CaptionModel
-from capera_jax.report.accesses import Story
-from capera_jax.report.paper import Paper
-from capera_jax.report.results import Result
-from capera_jax.settings import FamilyOptions, Ignored, Settings, ignored_if
+from capera_jax.models.caption_model import Batch, CaptionModel
+from capera_jax.models.decoder import Captions
+from capera_jax.models.localiser.timelines import make_timelines
+from capera_jax.models.transformer.gpt2 import import_gpt2
+from capera_jax.nn.array_types import Variables
 from capera_jax.text.vocabulary import Vocabulary
-from capera_jax.training.step import Objective
-from capera_jax.weights.backbones import RANDOM
-from capera_jax.weights.gpt2 import import_gpt2
+from capera_jax.weights.tensors import RANDOM
 
 Flat = dict[str, np.ndarray]  # Variables by their paths, such as "params/decoder/position".
-Stream = Generator[tuple[Any, list[int]], None, None]
-ROW_LENGTH = 32  # Of packed captions, for a decoder that walks along its rows.
+OWN_VALIDATION = ("folder", "synthetic")  # These formats hold no val split out of train.
 # The config's fields that a decoder's module may declare, and its own names for them.
 DECODER_FIELDS = {
     "decoder.width": "width",
@@ -44,21 +36,19 @@ def flatten(variables: Variables) -> dict[str, Any]:
     return traverse_util.flatten_dict(variables, sep="/")
 
 
-class Family(Protocol):
-    """A subclass writes the four abstract methods, or inherits them from a family like it."""
+class Family(ABC):
+    """Builds one kind of model from the settings. Subclass `ClipFamily` or `VideoFamily`."""
 
     group: ClassVar[str] = ""  # The config's name for its options.
-    Options: ClassVar[type[FamilyOptions]] = FamilyOptions
     opens_training_media: ClassVar[bool] = True
     works_untrained: ClassVar[bool] = False  # Whether its config can stand for a model.
-    not_inherited: ClassVar[tuple[str, ...]] = ()  # Paths that `train.start_from` passes over.
 
-    parts: Parts
+    components: Components
     settings: Settings
-    options: Any  # The values of its `Options`.
+    options: Any  # Its group of the settings.
 
-    def __init__(self, parts: Parts) -> None:
-        self.parts, self.settings = parts, parts.settings
+    def __init__(self, components: Components) -> None:
+        self.components, self.settings = components, components.settings
         self.options = getattr(self.settings, self.group, None)
 
     def check(self) -> None:
@@ -84,7 +74,7 @@ class Family(Protocol):
 
     def _ignored_by_the_data(self) -> Ignored:
         data = self.settings.data
-        holds_out = data.name not in SOURCES or SOURCES[data.name].carves_validation
+        holds_out = data.name not in OWN_VALIDATION
         ignored = ignored_if(
             data.name == "activitynet",
             "train.captions",
@@ -104,7 +94,7 @@ class Family(Protocol):
 
     def _ignored_by_the_backbone(self) -> Ignored:
         encoder, only_trained = self.settings.encoder, "train.backbone_learning_rate data.workers"
-        if self.parts.provenance.feature_width:
+        if self.components.provenance.feature_width:
             return ignored_if(
                 True,
                 f"encoder.name encoder.weights encoder.sizes.* {only_trained} train.remat "
@@ -115,14 +105,14 @@ class Family(Protocol):
             cause, remedy = "the backbone is frozen", "set encoder.frozen=False"
             return ignored_if(True, f"{only_trained} train.remat", cause, remedy)
         return ignored_if(
-            "remat" not in registry.defaults(type(self.parts.backbone)),
+            "remat" not in registry.defaults(type(self.components.backbone)),
             "train.remat",
             f"the backbone {encoder.name} has no field remat",
         )
 
     def _ignored_by_the_decoder(self) -> Ignored:
         """A decoder is given only those sizes for which its module has a field."""
-        declared = registry.defaults(self.parts.decoder_class)
+        declared = registry.defaults(self.components.decoder_class)
         ignored: Ignored = {}
         for name, field in DECODER_FIELDS.items():
             cause = f"the decoder {self.settings.decoder.name} has no {field}"
@@ -150,12 +140,12 @@ class Family(Protocol):
 
     def model(self, vocabulary: Sized) -> CaptionModel:
         encoder = self.encoder()
-        decoder = self.parts.decoder(len(vocabulary), encoder, self.blank_batch().inputs)
+        decoder = self.components.decoder(len(vocabulary), encoder, self.blank_inputs())
         return CaptionModel(encoder, decoder)
 
     def whole_model(self, vocabulary: Sized) -> CaptionModel:
         """With any localiser, which is the same in every family."""
-        return self.model(vocabulary).clone(localiser=self.parts.localiser)
+        return self.model(vocabulary).clone(localiser=self.components.localiser)
 
     def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
         """The variables that a new run takes from other people's weights."""
@@ -166,71 +156,20 @@ class Family(Protocol):
         decoder = import_gpt2(source, model.decoder, vocabulary.pieces, size)
         return flatten({"params": {"decoder": decoder}})
 
-    def constants(self, training: Any) -> Flat:
-        """The constants that a new run takes from the layout of its training split."""
-        return {}
-
     def frozen(self) -> Variables:
         """The collection FROZEN, for a model that has one. It is read again at every start."""
         raise NotImplementedError
 
-    def extra_files(self, variables: Variables) -> dict[str, bytes]:
-        """What an export holds for other programs, by name."""
-        return {}
-
-    # What is trained.
-
-    def objective(self, plain: Objective) -> Objective:
-        """What a stage minimises, given cross-entropy or the self-critical loss."""
-        return plain
-
-    # How footage becomes inputs, and how those lie in a batch.
-
     @abstractmethod
-    def layout(self, dataset: Dataset, split: str) -> Layout:
-        """A split's items and their inputs. What the cache lacks is computed first."""
-
-    @abstractmethod
-    def blank_layout(self) -> Layout:
-        """One item of a typical size, whose inputs are zeros and whose captions are empty."""
-
-    @property
-    def row_length(self) -> int:
-        """About how many caption tokens lie in a row. With 0, each event has a row of its own."""
-        return getattr(self.parts.decoder_class, "row_length", ROW_LENGTH)
+    def blank_inputs(self) -> Any:
+        """Returns the encoder's inputs for one event, as zeros."""
 
     def blank_batch(self) -> Batch:
-        """From this the model learns the shapes of its parameters."""
-        layout = self.blank_layout()
-        inputs, _ = layout.fill(layout.items, (1, *layout.need(layout.items, 1)))
-        videos = self.parts.blank_videos()
-        timelines = lay_out([], (1, videos.cells, videos.width)) if videos else None
-        return Batch(inputs, pack_captions([[(0, 0)]], [0], (1, 1, 1)), timelines)
-
-    @abstractmethod
-    def stream(self, footage: Any, spans: Sequence[Span], shards: int) -> Stream:
-        """One file's inputs, a batch at a time, each with the places of the contexts it completes.
-
-        A batch's rows are a multiple of `shards`.
-        """
-
-    @property
-    def batches_across_files(self) -> bool:
-        """Whether `caption` may put the clips of any files in one batch, in place of `stream`."""
-        return False
-
-    # What passes from event to event.
-
-    def first_carry(self, shards: int) -> Any:
-        """The carry before `stream`'s first batch. In training and scoring the carry is None."""
-        return None
-
-    # What a report adds.
-
-    def nearest_paper(self) -> Paper | None:
-        return None
-
-    def memory_figures(
-        self, variables: Variables, layout: Layout, results: Sequence[Result]
-    ) -> list[Story]:
-        return []
+        """Returns a batch of zeros, from which the model learns the shapes of its parameters."""
+        zeros: Any = np.zeros((1, 1), np.int32)
+        captions, timelines = Captions(*[zeros] * len(Captions._fields)), None
+        if self.components.localiser:
+            timelines = make_timelines(
+                [], (1, self.settings.localiser.cells, self.components.row_width)
+            )
+        return Batch(self.blank_inputs(), captions, timelines)

@@ -1,35 +1,17 @@
 """A clip captioner that learns from captions alone, through SigLIP's text tower."""
 
-from dataclasses import replace
-from functools import partial
-
-import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat
-
-from capera_jax.data.datasets import Dataset
-from capera_jax.data.layouts import Clips, Item
+from capera_jax.config.settings import Ignored, Reason
 from capera_jax.errors import refuse_if
-from capera_jax.families.clips import ClipFamily, centre_on
-from capera_jax.families.family import Flat
-from capera_jax.features.sentences import Embedding, embed
-from capera_jax.models.text_only import TextOnlyEncoder
-from capera_jax.settings import FamilyOptions, Ignored, Reason
-from capera_jax.weights.backbones import RANDOM
+from capera_jax.families.clips import ClipFamily
+from capera_jax.models.text_only.model import TextOnlyEncoder
+from capera_jax.weights.tensors import RANDOM
 
 CAPTIONS = "constants/encoder/captions"
 
 
-class TextOnlyOptions(FamilyOptions):
-    adjustable = ("temperature",)
-
-    noise: NonNegativeFloat = 0.5
-    temperature: PositiveFloat = 0.01
-
-
 class TextOnlyFamily(ClipFamily):
-    group, Options = "text_only", TextOnlyOptions
+    group = "text_only"
     opens_training_media = False
-    not_inherited = (CAPTIONS,)
 
     def check(self) -> None:
         encoder = self.settings.encoder
@@ -42,7 +24,7 @@ class TextOnlyFamily(ClipFamily):
             self.settings.localiser.enabled, "text_only sees no video to train a localiser on."
         )
         refuse_if(
-            self.parts.provenance.feature_width,
+            self.components.provenance.feature_width,
             f"{self.settings.data.source} holds features, and text_only is scored on video.",
         )
 
@@ -54,35 +36,7 @@ class TextOnlyFamily(ClipFamily):
         }
 
     def encoder(self) -> TextOnlyEncoder:
-        return TextOnlyEncoder(self.parts.provenance.captions, self.options.temperature)
-
-    def constants(self, training: Clips) -> Flat:
-        embeddings = np.concatenate([training.read(item) for item in training.items])
-        return {CAPTIONS: embeddings} | centre_on(embeddings)
-
-    def layout(self, dataset: Dataset, split: str) -> Clips:
-        """In training each caption is an item, and its own noisy embedding stands for the clip."""
-        if split != "train":
-            return super().layout(dataset, split)
-        items = [
-            Item(index, (replace(event, captions=(caption,)),))
-            for index, example in enumerate(dataset.splits[split].examples)
-            for event in example.events
-            for caption in event.captions
-        ]
-
-        def text(item: Item) -> str:
-            return item.events[0].captions[0]
-
-        parts = self.parts
-        embeddings = embed([text(item) for item in items], parts.spec, parts.dtype, parts.cache_dir)
-        return Clips(items, lambda item: embeddings[text(item)], partial(noisy, self.options.noise))
-
-
-def noisy(length: float, embedding: Embedding, rng: np.random.Generator) -> Embedding:
-    """Adds noise of about this length to an embedding of length 1."""
-    noise = rng.standard_normal(embedding.shape, np.float32)
-    return embedding + length * embedding.size**-0.5 * noise
+        return TextOnlyEncoder(self.components.provenance.captions, self.options.temperature)
 
 
 FAMILY = TextOnlyFamily

@@ -2,42 +2,36 @@
 
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import NonNegativeInt, StringConstraints
-
-from capera_jax.data.tokens import VocabularySpec
-from capera_jax.errors import refuse_if, some
+from capera_jax.config.settings import (
+    INSTRUCTION,
+    Ignored,
+    Reason,
+    ignored_if,
+)
+from capera_jax.errors import first_few, refuse_if
 from capera_jax.families.clips import ClipFamily
 from capera_jax.families.family import Flat, flatten
-from capera_jax.models.array_types import Variables
+from capera_jax.families.vocabularies import VocabularySpec
 from capera_jax.models.caption_model import CaptionModel
-from capera_jax.models.llama import Llama, Sizes
-from capera_jax.models.llama_decoders import VisionDecoder
-from capera_jax.settings import FamilyOptions, Ignored, Limit, Reason, ignored_if
-from capera_jax.text.prompts import MOST_FRAMES, Replies
+from capera_jax.models.llama.decoders import VisionDecoder
+from capera_jax.models.llama.model import Llama, Sizes
+from capera_jax.models.llama.weights import import_llama
+from capera_jax.models.smolvlm.prompt import MOST_FRAMES, Replies
+from capera_jax.models.smolvlm.weights import language_sizes
+from capera_jax.nn.array_types import Variables
 from capera_jax.text.vocabulary import Vocabulary
-from capera_jax.weights.backbones import RANDOM
-from capera_jax.weights.llama import import_llama, peft_files
-from capera_jax.weights.smolvlm import language_sizes
-from capera_jax.weights.tensors import beside
+from capera_jax.weights.tensors import RANDOM, repository_of
 
 # Until it is fine-tuned, the model's reply to this instruction is begun for it, and ends with its
 # first sentence. Left to begin, it tells a story. docs/benchmarks.md compares others.
-INSTRUCTION = "What is visible in this video? Answer in one short sentence."
 OPENING = "This is a view of"
 OWN_DECODER = "the decoder and its tokenizer come from encoder.weights"
 
 
-class VlmOptions(FamilyOptions):
-    adjustable = ("prompt",)
-
-    prompt: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = INSTRUCTION
-    lora_rank: Annotated[NonNegativeInt, Limit(1024)] = 16
-
-
 class VlmFamily(ClipFamily):
-    group, Options = "vlm", VlmOptions
+    group = "vlm"
     works_untrained = True
 
     def check(self) -> None:
@@ -49,14 +43,15 @@ class VlmFamily(ClipFamily):
         changed = decoder.model_dump(exclude_defaults=True, exclude={"max_tokens"})
         refuse_if(
             changed,
-            f"With vlm, {OWN_DECODER}. Take out {some([f'decoder.{name}' for name in changed])}.",
+            f"With vlm, {OWN_DECODER}. Take out "
+            f"{first_few([f'decoder.{name}' for name in changed])}.",
         )
         refuse_if(
             self.settings.data.frames > MOST_FRAMES,
             f"SmolVLM2 takes at most {MOST_FRAMES} frames. Lower data.frames.",
         )
         refuse_if(
-            self.parts.provenance.feature_width,
+            self.components.provenance.feature_width,
             f"{self.settings.data.source} holds features, and vlm reads video.",
         )
 
@@ -73,34 +68,30 @@ class VlmFamily(ClipFamily):
 
     @cached_property
     def sizes(self) -> Sizes:
-        if stored := self.parts.provenance.decoder_sizes:
+        if stored := self.components.provenance.decoder_sizes:
             return replace(Sizes(**stored), frequencies=tuple(stored["frequencies"]))
-        return language_sizes(self.parts.spec.weights)
+        return language_sizes(self.components.spec.weights)
 
     def decoder_sizes(self) -> dict[str, Any]:
         return asdict(self.sizes)
 
     @property
     def rank(self) -> int:
-        return self.options.lora_rank if self.parts.provenance.trained else 0
+        return self.options.lora_rank if self.components.provenance.trained else 0
 
     @property
     def language_is_frozen(self) -> bool:
-        return bool(self.rank) or not self.parts.provenance.trained
-
-    @property
-    def row_length(self) -> int:
-        return 0  # The prefix is most of a row, so an unused slot would be dear.
+        return bool(self.rank) or not self.components.provenance.trained
 
     def vocabulary_spec(self) -> VocabularySpec:
-        return VocabularySpec(beside(self.parts.spec.weights))
+        return VocabularySpec(repository_of(self.components.spec.weights))
 
     def vocabulary(self, stored: Vocabulary) -> Replies:
-        steered = self.options.prompt == INSTRUCTION and not self.parts.provenance.trained
+        steered = self.options.prompt == INSTRUCTION and not self.components.provenance.trained
         return Replies(
             stored.tokenizer,
             frames=self.settings.data.frames,
-            frame_tokens=self.parts.backbone.tokens(1),
+            frame_tokens=self.components.backbone.tokens(1),
             instruction=self.options.prompt,
             opening=OPENING if steered else "",
         )
@@ -113,12 +104,12 @@ class VlmFamily(ClipFamily):
             f"the model knows {self.sizes.positions:,} positions. Shorten the prompt.",
         )
         remat = self.settings.train.remat
-        llama = Llama(self.sizes, self.language_is_frozen, self.rank, self.parts.dtype, remat)
+        llama = Llama(self.sizes, self.language_is_frozen, self.rank, self.components.dtype, remat)
         decoder = VisionDecoder(llama, vocabulary.prompt, vocabulary.image)
         return CaptionModel(self.encoder(), decoder)
 
     def _language(self) -> Variables:
-        weights = import_llama(self.parts.spec.weights, self.sizes, self.language_is_frozen)
+        weights = import_llama(self.components.spec.weights, self.sizes, self.language_is_frozen)
         return {"decoder": {"llama": weights}}
 
     def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
@@ -126,14 +117,8 @@ class VlmFamily(ClipFamily):
         return given if self.language_is_frozen else given | flatten({"params": self._language()})
 
     def frozen(self) -> Variables:
-        self.parts.check_weights()
+        self.components.check_weights()
         return self._language()
-
-    def extra_files(self, variables: Variables) -> dict[str, bytes]:
-        if not self.rank or self.fine_tuned:  # An adapter would lack the changes to the tower.
-            return {}
-        layers = variables["params"]["decoder"]["llama"]["layers"]
-        return peft_files(layers, beside(self.parts.spec.weights))
 
 
 FAMILY = VlmFamily

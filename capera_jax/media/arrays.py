@@ -21,8 +21,10 @@ class ArrayVideo:
             )
         self._frames, self._fps = array.reshape(-1, *array.shape[-3:]), fps
         self.duration = len(array) / fps if array.ndim == 4 else 0.0
+        self.sides = array.shape[-2], array.shape[-3]
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
+        """Yields the frame on screen at each time, in seconds, resized without a crop."""
         for time in times:
             # The margin keeps a time such as 29 / 100, at 100 a second, from rounding down.
             shown = min(int(time * self._fps + 1e-6), len(self._frames) - 1)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from PIL import Image, ImageStat
 
-from capera_jax.media.arrays import ArrayVideo
-from capera_jax.media.video import Frame, Video
+from capera_jax.media.stream import FrameStream
+from capera_jax.media.video import Frame
 
 # In levels of 255. A sensor's noise differs from pixel to pixel, but evens out over a region.
 _PIXEL_RANGE, _REGION_RANGE, _TINT = 24, 5, 16
@@ -28,11 +28,11 @@ def _range(image: Image.Image) -> int:
     return max(high - low for low, high in ImageStat.Stat(image).extrema)
 
 
-class Watched:
+class BlankTracker:
     """Footage that remembers which of the frames that were read from it are blank."""
 
-    def __init__(self, video: Video | ArrayVideo) -> None:
-        self.video, self.duration = video, video.duration
+    def __init__(self, video: FrameStream) -> None:
+        self.video = video
         self._seen: list[tuple[float, bool]] = []  # In order of time.
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:

@@ -20,7 +20,7 @@ _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails | Disposi
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 
 
-class Unreadable(Exception):
+class UnreadableMedia(Exception):
     """Why a file cannot be read, as a phrase to put after its name."""
 
 
@@ -37,10 +37,10 @@ def open_video(file: BinaryIO) -> tuple[InputContainer, av.VideoStream]:
             **_ANY_TAGS,
         )
     except (av.FFmpegError, OSError):
-        raise Unreadable("not a video or photo in a known format, or damaged") from None
+        raise UnreadableMedia("not a video or photo in a known format, or damaged") from None
     try:
         return container, _footage(container)
-    except Unreadable:
+    except UnreadableMedia:
         container.close()
         raise
 
@@ -48,18 +48,18 @@ def open_video(file: BinaryIO) -> tuple[InputContainer, av.VideoStream]:
 def check_resolution(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         limit = f"{MAX_PIXELS // 10**6} megapixels"
-        raise Unreadable(f"{width} x {height} is over the limit of {limit}; scale it down")
+        raise UnreadableMedia(f"{width} x {height} is over the limit of {limit}; scale it down")
 
 
 def check_whole(file: BinaryIO) -> None:
     """Refuses a file that is shorter than it says. FFmpeg would play what is there in silence."""
     size = file.seek(0, io.SEEK_END)
     if size == 0:
-        raise Unreadable("the file is empty")
+        raise UnreadableMedia("the file is empty")
     file.seek(0)
     head = file.read(256).ljust(256, b"\0")
     if head.startswith(b"GIF8") and not _is_whole_gif(file):
-        raise Unreadable("cut off in the middle of a frame; copy it again")
+        raise UnreadableMedia("cut off in the middle of a frame; copy it again")
     if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide"):
         declared = _mp4_size(file, size)
     elif head.startswith(_MATROSKA_START):
@@ -69,16 +69,18 @@ def check_whole(file: BinaryIO) -> None:
     else:
         return
     if declared > size:
-        raise Unreadable(f"cut off at {size:,} of at least {declared:,} bytes; copy it again")
+        raise UnreadableMedia(f"cut off at {size:,} of at least {declared:,} bytes; copy it again")
 
 
 def _footage(container: InputContainer) -> av.VideoStream:
     streams = [s for s in container.streams.video if not s.disposition & _NOT_FOOTAGE]
     if not streams:
-        raise Unreadable("it has sound but no video" if container.streams.audio else "no video")
+        raise UnreadableMedia(
+            "it has sound but no video" if container.streams.audio else "no video"
+        )
     decodable = [stream for stream in streams if stream.codec_context]
     if not decodable:
-        raise Unreadable("its codec is unknown; convert it to H.264")
+        raise UnreadableMedia("its codec is unknown; convert it to H.264")
     stream = max(decodable, key=_rank)
     check_resolution(stream.codec_context.width, stream.codec_context.height)
     return stream
@@ -104,7 +106,7 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
         if kind in (b"mdat", b"moov", b"moof"):
             end = position
     if b"mdat" in kinds and not kinds & {b"moov", b"meta"}:
-        raise Unreadable(
+        raise UnreadableMedia(
             "cut off before its index, as a recorder leaves a file when it loses power. If the "
             "original plays, copy it again; if not, a repair tool such as untrunc may save it"
         )

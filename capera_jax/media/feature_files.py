@@ -4,20 +4,19 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
-from jaxtyping import Float32
+from jaxtyping import Float, Float32
 
 from capera_jax.errors import MediaError
 from capera_jax.media import npy
 
-Features = Float32[np.ndarray, "rows width"]
+FeatureRows = Float32[np.ndarray, "rows width"]
 _USUAL_NAMES = ("features", "feature", "feats", "feat", "embeddings", "embedding")
 
 
-def read_features(path: Path, group: str | None = None) -> Features:
+def read_features(path: Path, group: str | None = None) -> FeatureRows:
     """One video's features, from a NumPy file or from `group` of an HDF5 file."""
     name = f"{path}" if group is None else f"{path}, {group}"
     try:
@@ -39,6 +38,8 @@ def read_features(path: Path, group: str | None = None) -> Features:
 
 
 def hdf5_groups(path: Path) -> list[str]:
+    import h5py  # Captioning does without it.
+
     try:
         with h5py.File(path, "r", locking=False) as file:
             return list(file)
@@ -71,6 +72,8 @@ def _features_among(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def _read_group(path: Path, group: str) -> np.ndarray:
+    import h5py  # Captioning does without it.
+
     # Opened for each read, so that no handle is shared between threads or processes.
     with h5py.File(path, "r", locking=False) as file:
         node: Any = file[group]
@@ -80,3 +83,10 @@ def _read_group(path: Path, group: str) -> np.ndarray:
                 raise ValueError(f"expected one 2-d dataset in the group, found {list(arrays)}")
             [node] = arrays.values()
         return np.asarray(node[()])
+
+
+class TimedFeatures(NamedTuple):
+    """A video's rows of features, which are equal slices of its duration in seconds."""
+
+    rows: Float[np.ndarray, "rows width"]
+    duration: float

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from capera_jax.errors import some
+from capera_jax.errors import first_few
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def _warn_of_raw_photos(files: list[Path], wanted: list[Path]) -> None:
     covered = {file.with_suffix("") for file in wanted}
     raw = (file for file in files if file.suffix.lower() in RAW_SUFFIXES)
     if missed := [file for file in raw if file.with_suffix("") not in covered]:
-        log.warning("Raw photos are passed over: %s. Export them as JPEG.", some(missed, 3))
+        log.warning("Raw photos are passed over: %s. Export them as JPEG.", first_few(missed, 3))
 
 
 def _is_passed_over(folder: str) -> bool:

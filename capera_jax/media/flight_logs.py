@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from capera_jax.media.containers import Unreadable
+from capera_jax.media.containers import UnreadableMedia
 from capera_jax.media.tracks import Fix, Place
 
 # From one fix to the next. The slack is for rounding, and for a receiver that corrects itself.
@@ -75,22 +75,22 @@ def start_of(cues: Iterable[Cue]) -> datetime | None:
 
 
 def track_of(cues: Sequence[Cue]) -> list[Fix]:
-    """Raises `Unreadable` rather than guess."""
+    """Raises `UnreadableMedia` rather than guess."""
     if not cues:
-        raise Unreadable("is empty or broken")
+        raise UnreadableMedia("is empty or broken")
     if any(later.time < earlier.time for earlier, later in itertools.pairwise(cues)):
-        raise Unreadable("has times that run backwards")
+        raise UnreadableMedia("has times that run backwards")
     pairs = [pair for pair in map(_pair, cues) if pair and (pair.first or pair.second)]
     forms = {pair.form for pair in pairs}
     order = {form: _latitude_is_first([p for p in pairs if p.form is form]) for form in forms}
     fixes = [pair.fix(first) for pair in pairs if (first := order[pair.form]) is not None]
     if pairs and not fixes:
-        raise Unreadable("does not say whether latitude or longitude comes first")
+        raise UnreadableMedia("does not say whether latitude or longitude comes first")
     if real := [fix for fix in fixes if fix.place.is_real]:
         return _without_jumps(real)
     if any(_ANY_POSITION.search(cue.text) for cue in cues):
-        raise Unreadable("has no GPS fix")
-    raise Unreadable("records no position")
+        raise UnreadableMedia("has no GPS fix")
+    raise UnreadableMedia("records no position")
 
 
 def _clock(mark: re.Match[str]) -> datetime | None:
@@ -143,7 +143,7 @@ def _without_jumps(fixes: Sequence[Fix]) -> list[Fix]:
         if _can_fly(stretch[-1], track[0]):
             track[:0] = stretch
     if len(track) < LEAST_AGREEING * len(fixes):
-        raise Unreadable("jumps between places that are far apart")
+        raise UnreadableMedia("jumps between places that are far apart")
     return track
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from capera_jax.errors import some
-from capera_jax.media.containers import Unreadable
+from capera_jax.errors import first_few
+from capera_jax.media.containers import UnreadableMedia
 from capera_jax.media.finding import PHOTO_SUFFIXES
 
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)  # By the last number in the name.
@@ -20,12 +20,12 @@ class FrameFolder(NamedTuple):
         return str(self.path)
 
 
-def lasting(path: Path, duration: float) -> Path | FrameFolder:
+def with_duration(path: Path, duration: float) -> Path | FrameFolder:
     """A video knows its own duration, and a folder of frames must be told."""
     return FrameFolder(path, duration) if path.is_dir() else path
 
 
-def at_rate(path: Path, fps: float) -> Path | FrameFolder:
+def with_frame_rate(path: Path, fps: float) -> Path | FrameFolder:
     return FrameFolder(path, seconds_in(path, fps)) if path.is_dir() else path
 
 
@@ -45,14 +45,18 @@ def frames_in(folder: Path) -> list[Path]:
     series: dict[str, dict[int, Path]] = {}
     for path in photos_in(folder):
         if not (match := _NUMBERED.fullmatch(path.stem)):
-            raise Unreadable(f"a folder must hold numbered frames, and {path.name} has no number")
+            raise UnreadableMedia(
+                f"a folder must hold numbered frames, and {path.name} has no number"
+            )
         before, number, after = match.groups()
         frames = series.setdefault(f"{before}#{after}", {})
         if frames.setdefault(int(number), path) != path:
-            raise Unreadable(f"{frames[int(number)].name} and {path.name} are the same frame")
+            raise UnreadableMedia(f"{frames[int(number)].name} and {path.name} are the same frame")
     if len(series) != 1:
-        found = some(list(series), 3) or "no photo"
-        raise Unreadable(f"a folder must hold one series of numbered frames, and this has {found}")
+        found = first_few(list(series), 3) or "no photo"
+        raise UnreadableMedia(
+            f"a folder must hold one series of numbered frames, and this has {found}"
+        )
     [frames] = series.values()
     return [frames[number] for number in sorted(frames)]
 

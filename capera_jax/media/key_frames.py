@@ -1,28 +1,35 @@
-"""Reads a video's key frames alone, which takes a fraction of the time that playing it does."""
+"""Lists a video's key frames and the sizes of its packets, which needs no decoding."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 import av
-import numpy as np
-from jaxtyping import UInt8
 
 from capera_jax.media.containers import open_video
 
-LEAST_GAP = 0.4  # Seconds. In some codecs every frame is a key frame.
+LEAST_GAP = 0.4  # Key frames are listed at least this many seconds apart, since all may be keys.
 
 
 class KeyFrame(NamedTuple):
+    """A frame that is stored whole, and so can be decoded without its neighbours."""
+
     time: float
-    pixels: UInt8[np.ndarray, "size size 3"]
-    packet_size: int  # In bytes.
-    sizes_before: list[int]  # Of each packet since the previous `KeyFrame`, in stored order.
+    packet: av.Packet
+    sizes_before: list[int]  # The bytes in each packet since the previous one, in stored order.
+
+    def decode(self) -> av.VideoFrame | None:
+        """Decodes this frame alone, and returns None if it is damaged."""
+        stream: Any = self.packet.stream
+        try:
+            frames = [*stream.codec_context.decode(self.packet), *stream.codec_context.decode(None)]
+        except av.FFmpegError:
+            frames = []
+        stream.codec_context.flush_buffers()  # It would take the skipped frames for damage.
+        return frames[0] if frames and not frames[0].is_corrupt else None
 
 
-def key_frames(
-    file: BinaryIO, origin: float, to_pixels: Callable[[av.VideoFrame], np.ndarray]
-) -> Iterator[KeyFrame]:
+def key_frames(file: BinaryIO, origin: float) -> Iterator[KeyFrame]:
     """Yields key frames, timed from `origin`, which is in seconds on the file's own clock."""
     container, stream = open_video(file)
     tick, latest = float(stream.time_base or 0), -math.inf
@@ -30,17 +37,8 @@ def key_frames(
     with container:
         for packet in container.demux(stream):
             time = math.nan if packet.pts is None else packet.pts * tick - origin
-            is_wanted = packet.is_keyframe and time >= latest + LEAST_GAP
-            if is_wanted and (frame := _decode_alone(stream, packet)):
-                yield KeyFrame(time, to_pixels(frame), packet.size, sizes)
+            if packet.is_keyframe and time >= latest + LEAST_GAP:
+                yield KeyFrame(time, packet, sizes)
                 latest, sizes = time, []
             else:
                 sizes.append(packet.size)
-
-
-def _decode_alone(stream: av.VideoStream, packet: av.Packet) -> av.VideoFrame | None:
-    """Resets the decoder afterwards, or it would take the frames that are skipped for damage."""
-    codec = stream.codec_context
-    frames = [*codec.decode(packet), *codec.decode(None)]
-    codec.flush_buffers()
-    return frames[0] if frames and not frames[0].is_corrupt else None

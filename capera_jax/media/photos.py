@@ -12,7 +12,7 @@ import numpy as np
 import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from capera_jax.media.containers import MAX_PIXELS, Unreadable, check_resolution
+from capera_jax.media.containers import MAX_PIXELS, UnreadableMedia, check_resolution
 from capera_jax.media.tones import to_bytes
 
 FORMATS = ("AVIF", "BMP", "HEIF", "JPEG", "PNG", "TIFF", "WEBP")
@@ -68,19 +68,19 @@ def decoding() -> Iterator[None]:
     """Explains a decoder's failure."""
     try:
         yield
-    except Unreadable:
+    except UnreadableMedia:
         raise
     except Image.DecompressionBombError:
         limit = f"{MAX_PIXELS // 10**6} megapixels"
-        raise Unreadable(f"over the limit of {limit}; scale it down") from None
+        raise UnreadableMedia(f"over the limit of {limit}; scale it down") from None
     except Exception as error:  # Between them, the libraries raise nearly every type.
         if _lacks_codec(error):
-            raise Unreadable(
+            raise UnreadableMedia(
                 "reading this photo needs the package imagecodecs, which is missing or does not "
                 "load; install it with `pip install imagecodecs`"
             ) from None
         cause = " ".join(str(error).split())
-        raise Unreadable(f"the photo is cut off or damaged ({cause})") from None
+        raise UnreadableMedia(f"the photo is cut off or damaged ({cause})") from None
 
 
 def _lacks_codec(error: Exception) -> bool:

@@ -1,16 +1,19 @@
 """Finds the frame that shows at a time, trusting a file's timestamps only as far as they hold."""
 
+import bisect
 import io
 import itertools
 import logging
 import math
 import statistics
+from collections import deque
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import BinaryIO, Literal, NamedTuple
 
 import av
 
-from capera_jax.media.containers import Unreadable, open_video
+from capera_jax.media.containers import UnreadableMedia, open_video
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ class _OutOfOrder(Exception):
 
 
 class Playback:
-    """A position in a video. It holds two frames, however long the video is."""
+    """A position in a video. Unless it is asked to `hold` more, it holds two frames."""
 
     _now: _Shown
     _next: _Shown | None
@@ -52,6 +55,7 @@ class Playback:
         self._key_spacing = 2.0  # The longest seen so far, for files without an index.
         self._lengths: list[float] = []  # Of each frame, in recordings that were joined.
         self._warned = False
+        self._held: deque[_Shown] = deque(maxlen=0)  # The latest frames before `_now`.
         self._stored_in_order = False  # Whether the packets' timestamps only ever rise.
         try:
             first, end = self._survey()
@@ -72,20 +76,35 @@ class Playback:
         """The first frame's stamp, if packets say truly when they are shown."""
         return self._origin if self._clock == "pts" else None
 
+    def hold(self, seconds: float, most_bytes: int) -> bool:
+        """Keeps every frame of the latest `seconds`, and returns True, if they fit in the bytes."""
+        count = math.ceil(min(seconds, self.duration) / self._step) + 1
+        fits = count * sum(plane.buffer_size for plane in self._now.frame.planes) <= most_bytes
+        self._held = deque(maxlen=count if fits else 0)
+        return fits
+
+    def has_passed(self, time: float) -> bool:
+        """Returns whether the frame at this time could be had only by going back in the video."""
+        return self._stamp(time) < (self._held[0] if self._held else self._now).stamp
+
     def at(self, time: float) -> av.VideoFrame:
-        """The frame on screen `time` seconds after the first."""
-        self._target = self._origin + min(max(time, 0), self.duration) + _ROUNDING
+        """Returns the frame that is on screen `time` seconds after the first."""
+        if self._held and self._held[0].stamp <= (stamp := self._stamp(time)) < self._now.stamp:
+            return self._held[bisect.bisect(self._held, stamp, key=itemgetter(0)) - 1].frame
+        self._target = self._stamp(time)
         try:
             if self._target < self._now.stamp or self._worth_seeking():
                 self._seek()
             while self._next and self._next.stamp <= self._target:
+                self._held.append(self._now)
                 self._now, self._next = self._next, next(self._frames, None)
         except _OutOfOrder:
             frame_count = self._start_counting()
             self._step, self._origin = self.duration / frame_count, 0.0
             self._rewind()
             return self.at(time)
-        except (Unreadable, av.FFmpegError, OSError):
+        except (UnreadableMedia, av.FFmpegError, OSError):
+            self._held.clear()
             self._now = _Shown(math.inf, self._now.frame)  # The next call starts afresh.
             raise
         return self._now.frame
@@ -96,8 +115,13 @@ class Playback:
             self.at(index * self._step)
 
     def close(self) -> None:
+        """Closes the container, and lets go of the frames that are held."""
         self._frames = iter(())
+        self._held.clear()
         self._container.close()
+
+    def _stamp(self, time: float) -> float:
+        return self._origin + min(max(time, 0), self.duration) + _ROUNDING
 
     def _survey(self) -> tuple[float, float]:
         """The first and last times, from packets at both ends: headers are only hints."""
@@ -109,7 +133,7 @@ class Playback:
                 whole = False
                 break
         if not head:
-            raise Unreadable("it has no frames")
+            raise UnreadableMedia("it has no frames")
         self._stored_in_order = len(head) > 2 and head == sorted(head)
         if step := self._usual_step([start for start, _ in head]):
             self._step = step
@@ -192,7 +216,8 @@ class Playback:
 
     def _worth_seeking(self) -> bool:
         """Whether a key frame lies between here and the target, so that frames can be skipped."""
-        if self._clock == "count" or not self._next or self._next.stamp > self._target:
+        must_play = self._clock == "count" or self._held.maxlen
+        if must_play or not self._next or self._next.stamp > self._target:
             return False
         index, target = self._stream.index_entries, int(self._target / self._tick)
         listed = self._container.format.name.startswith(_INDEXED) and len(index)
@@ -215,7 +240,7 @@ class Playback:
         self._reopen()
         try:
             if not self._play():
-                raise Unreadable("none of its frames can be decoded")
+                raise UnreadableMedia("none of its frames can be decoded")
         except _OutOfOrder:
             self._start_counting()
             self._origin = 0.0
@@ -248,6 +273,7 @@ class Playback:
         first = next(self._frames, None)
         if first is None or first.stamp > latest:
             return False
+        self._held.clear()
         self._now, self._next = first, next(self._frames, None)
         return True
 
@@ -264,14 +290,15 @@ class Playback:
             if may_skip and packet is not None:
                 # A frame that is replaced before the target matters only if others refer to it.
                 stamp = self._span(packet)[0]
-                codec.skip_frame = "NONREF" if stamp < newest <= self._target else "DEFAULT"
+                is_replaced = stamp < newest <= self._target and not self._held.maxlen
+                codec.skip_frame = "NONREF" if is_replaced else "DEFAULT"
                 newest = newest if packet.is_discard else max(newest, stamp)
             try:
                 frames = codec.decode(packet)
             except av.FFmpegError:
                 damaged += 1
                 if damaged > _MAX_DAMAGED:
-                    raise Unreadable("damaged: part of it cannot be decoded") from None
+                    raise UnreadableMedia("damaged: part of it cannot be decoded") from None
                 if not self._warned:
                     log.warning("%s has damaged frames; their neighbours stand in.", self._name)
                 self._warned = True

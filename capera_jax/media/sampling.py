@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Int, UInt8
 
-from capera_jax.media.blank import Watched
+from capera_jax.media.blank import BlankTracker
 from capera_jax.media.video import Video, clip_times
 
-Frames = UInt8[np.ndarray, "frames size size 3"]
-Footage = Video | Watched
+ClipFrames = UInt8[np.ndarray, "frames size size 3"]
+FrameSource = Video | BlankTracker
 WINDOWS_AT_ONCE = 32  # A long video is decoded in pieces of this many windows.
 
 
@@ -22,7 +22,7 @@ class Sampling:
     fps: float = 30.0  # This and the stride place the windows of a long video.
     stride: int = 8
 
-    def clip(self, video: Footage, start: float, end: float) -> Frames:
+    def clip(self, video: FrameSource, start: float, end: float) -> ClipFrames:
         """Frames spread evenly over a span (Bashmal et al., 3.1)."""
         times = clip_times(start, end, self.frames)
         return np.stack(list(video.frames(times, self.size, self.resample)))
@@ -31,12 +31,18 @@ class Sampling:
         """How many windows a long video has, each of which becomes one row of features."""
         return max(math.ceil(duration * self.fps / self.stride), 1)
 
-    def windows(self, video: Footage, rows: range) -> UInt8[np.ndarray, "rows frames size size 3"]:
-        """Consecutive frames at `fps`, one window every `stride` frames (Kim et al., Eq. 7)."""
+    def windows(
+        self, video: FrameSource, rows: range
+    ) -> UInt8[np.ndarray, "rows frames size size 3"]:
+        """Returns consecutive frames, in one window every `stride` frames (Kim et al., Eq. 7)."""
+        times, places = self.window_times(rows)
+        return np.stack(list(video.frames(times, self.size, self.resample)))[places]
+
+    def window_times(self, rows: range) -> tuple[list[float], Int[np.ndarray, "rows frames"]]:
+        """Returns the times of these windows' frames, each once, and each frame's place in them."""
         numbers = np.array(rows)[:, None] * self.stride + np.arange(self.frames)
         wanted, places = np.unique(numbers, return_inverse=True)
-        frames = video.frames(((wanted + 0.5) / self.fps).tolist(), self.size, self.resample)
-        return np.stack(list(frames))[places.reshape(numbers.shape)]
+        return ((wanted + 0.5) / self.fps).tolist(), places.reshape(numbers.shape)
 
 
 def event_rows(start: float, end: float, duration: float, rows: int) -> range:
@@ -47,6 +53,6 @@ def event_rows(start: float, end: float, duration: float, rows: int) -> range:
     return range(first, max(stop, first + 1))
 
 
-def pieces(rows: range, size: int) -> list[range]:
+def split_range(rows: range, size: int) -> list[range]:
     """Cuts a range into consecutive ranges of at most `size`."""
     return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -10,7 +10,7 @@ from typing import BinaryIO, Self
 from PIL import Image, ImageSequence
 
 from capera_jax.media import photos
-from capera_jax.media.containers import Unreadable
+from capera_jax.media.containers import UnreadableMedia
 from capera_jax.media.frame_folders import FrameFolder, frames_in
 
 _UNSTATED_MS = 100  # Browsers show a frame for so long if its file gives it no time.
@@ -68,7 +68,7 @@ def _frame(path: Path) -> Image.Image:
     try:
         with path.open("rb") as file:
             if not (image := photos.open_picture(file, str(path))):
-                raise Unreadable("not a photo in a known format, or damaged")
+                raise UnreadableMedia("not a photo in a known format, or damaged")
             return photos.upright(image)
-    except Unreadable as error:
-        raise Unreadable(f"{path.name}: {error}") from None
+    except UnreadableMedia as error:
+        raise UnreadableMedia(f"{path.name}: {error}") from None

@@ -8,7 +8,7 @@ import tifffile
 from PIL import ExifTags, Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from capera_jax.media.containers import Unreadable, check_resolution
+from capera_jax.media.containers import UnreadableMedia, check_resolution
 from capera_jax.media.tones import to_bytes
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def _picture(page: Any, is_rgb: bool) -> Image.Image:
     has_alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
     bands = 3 if is_rgb else page.samplesperpixel - has_alpha
     if bands not in (1, 3):
-        raise Unreadable(
+        raise UnreadableMedia(
             f"it has {bands} bands, and does not say which are red, green and blue; choose three, "
             "or one, as in `gdal_translate -b 3 -b 2 -b 1`"
         )

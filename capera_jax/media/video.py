@@ -3,7 +3,7 @@
 import contextlib
 import io
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -14,7 +14,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from capera_jax.errors import MediaError, printable
-from capera_jax.media.containers import Unreadable, check_whole
+from capera_jax.media.containers import UnreadableMedia, check_whole
 from capera_jax.media.frame_folders import FrameFolder
 from capera_jax.media.hdr import is_hdr, to_sdr
 from capera_jax.media.key_frames import KeyFrame, key_frames
@@ -25,7 +25,7 @@ Media = bytes | Path | FrameFolder
 Frame = UInt8[np.ndarray, "size size 3"]
 
 _DECODE_ALL_SECONDS = 30
-_FAILURES = (Unreadable, av.FFmpegError, OSError)
+_FAILURES = (UnreadableMedia, av.FFmpegError, OSError)
 _EXACT_COLOURS = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
@@ -50,6 +50,29 @@ class _Orientation(NamedTuple):
         return np.flipud(pixels) if self.flip else pixels
 
 
+class _Resizer:
+    """Makes upright RGB squares of one size. It resizes a frame once, however often it is asked."""
+
+    def __init__(self, size: int, resample: str, orientation: _Orientation) -> None:
+        self._size, self._resample, self._orientation = size, resample, orientation
+        self._scaler = VideoReformatter()
+        self._latest: tuple[Image.Image | av.VideoFrame, Frame] | None = None
+
+    def __call__(self, frame: Image.Image | av.VideoFrame) -> Frame:
+        if not self._latest or self._latest[0] is not frame:
+            self._latest = frame, self._resize(frame)
+        return self._latest[1].copy()
+
+    def _resize(self, frame: Image.Image | av.VideoFrame) -> Frame:
+        if isinstance(frame, Image.Image):
+            return resize(frame, self._size, self._resample)
+        size, layout = self._size, "rgb48le" if is_hdr(frame) else "rgb24"
+        how = Interpolation[self._resample.upper()] | _EXACT_COLOURS
+        rgb = self._scaler.reformat(frame, size, size, layout, interpolation=how, threads=1)
+        pixels = to_sdr(rgb.to_ndarray(), frame) if is_hdr(frame) else rgb.to_ndarray()
+        return self._orientation.upright(pixels)
+
+
 class Video:
     """An open video, for one thread at a time. A photo is a video of one frame and no duration."""
 
@@ -60,6 +83,8 @@ class Video:
         """A video that is read `alone` is decoded on all cores; one of many takes one core."""
         self.name = printable(name or ("the clip" if isinstance(media, bytes) else media))
         self._media, self._in_use, self._closed = media, threading.Lock(), False
+        self._resizers: dict[tuple[int, str], _Resizer] = {}
+        self._orientation = _Orientation()
         with self._reading(), contextlib.ExitStack() as stack:
             self._source = self._open_source(media, alone, stack)
             self.duration, first = self._source.duration, self._source.at(0)
@@ -81,39 +106,37 @@ class Video:
         return stack.enter_context(contextlib.closing(Playback(file, self.name, threaded=alone)))
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
-        """The frame on screen at each time, in seconds from the first, resized without a crop."""
-        resized, shown = self._resizer(size, resample), None
+        """Yields the frame on screen at each time, in seconds, resized without a crop."""
         for time in times:
             with self._reading():
-                frame = self._source.at(time)
-                if frame is not shown:
-                    shown, pixels = frame, resized(frame)
-            yield pixels.copy()
+                pixels = self._resizer(size, resample)(self._source.at(time))
+            yield pixels
 
-    def key_frames(self, size: int, resample: str) -> Iterator[KeyFrame]:
-        """Yields the frames that are stored whole, for as long as they can be read.
+    def hold(self, seconds: float, most_bytes: int) -> bool:
+        """Keeps every frame of the latest `seconds`, and returns True, if they fit in the bytes."""
+        return isinstance(self._source, Playback) and self._source.hold(seconds, most_bytes)
 
-        They have a decoder of their own, so `frames` keeps its place. Damage is for it to report.
-        """
+    def has_passed(self, time: float) -> bool:
+        """Returns whether the decoder would have to go back for the frame at this time."""
+        return isinstance(self._source, Playback) and self._source.has_passed(time)
+
+    def key_frames(self) -> Iterator[KeyFrame]:
+        """Yields the key frames for as long as they can be listed. `frames` reports any damage."""
         origin = self._source.origin if isinstance(self._source, Playback) else None
-        if origin is None or isinstance(self._media, FrameFolder):
-            return
-        resized = self._resizer(size, resample)
-        with contextlib.suppress(*_FAILURES), _open(self._media) as file:
-            yield from key_frames(file, origin, resized)
+        if origin is not None and not isinstance(self._media, FrameFolder):
+            with contextlib.suppress(*_FAILURES), _open(self._media) as file:
+                yield from key_frames(file, origin)
 
-    def _resizer(self, size: int, resample: str) -> Callable[[Image.Image | av.VideoFrame], Frame]:
-        scaler, how = VideoReformatter(), Interpolation[resample.upper()] | _EXACT_COLOURS
+    def peek(self, key: KeyFrame, size: int, resample: str) -> Frame | None:
+        """Returns a key frame, or None if it is damaged. `frames` keeps its place meanwhile."""
+        with self._reading():
+            frame = key.decode()
+            return self._resizer(size, resample)(frame) if frame else None
 
-        def resized(frame: Image.Image | av.VideoFrame) -> Frame:
-            if isinstance(frame, Image.Image):
-                return resize(frame, size, resample)
-            layout = "rgb48le" if is_hdr(frame) else "rgb24"
-            rgb = scaler.reformat(frame, size, size, layout, interpolation=how, threads=1)
-            pixels = to_sdr(rgb.to_ndarray(), frame) if is_hdr(frame) else rgb.to_ndarray()
-            return self._orientation.upright(pixels)
-
-        return resized
+    def _resizer(self, size: int, resample: str) -> _Resizer:
+        if (size, resample) not in self._resizers:
+            self._resizers[size, resample] = _Resizer(size, resample, self._orientation)
+        return self._resizers[size, resample]
 
     def check(self, everywhere: bool = False) -> None:
         """Looks for damage: in every frame of a clip, and at a few places in a long video."""
@@ -142,7 +165,7 @@ class Video:
         try:
             with self._in_use:
                 if self._closed:
-                    raise Unreadable("it has been closed")
+                    raise UnreadableMedia("it has been closed")
                 yield
         except _FAILURES as error:
             cause = getattr(error, "strerror", None) or error
@@ -163,5 +186,5 @@ def _open(media: bytes | Path) -> BinaryIO:
         return io.BytesIO(media)
     path = Path(media)
     if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
-        raise Unreadable("not an ordinary file")
+        raise UnreadableMedia("not an ordinary file")
     return path.open("rb")

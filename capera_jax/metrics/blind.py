@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from capera_jax.errors import InputError
-from capera_jax.metrics.overlap import ORDERS
+from capera_jax.text.cider import ORDERS
 from capera_jax.text.ptb import tokenize
 
 

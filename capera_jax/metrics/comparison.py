@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from capera_jax.annotations import readers
-from capera_jax.errors import InputError, refuse_if, some
+from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.metrics.bootstrap import paired
 from capera_jax.metrics.corpus import warn_if_tiny
 from capera_jax.metrics.overlap import METRICS
@@ -14,7 +14,7 @@ from capera_jax.metrics.scoring import Scoring
 from capera_jax.metrics.tallies import metrics_of, tally
 
 
-class Clip(NamedTuple):
+class ComparedClip(NamedTuple):
     """What each run says of one event, and its CIDEr-D for that."""
 
     a: Prediction
@@ -30,7 +30,7 @@ class Clip(NamedTuple):
 @dataclass(frozen=True)
 class Comparison:
     scores: dict[str, Any]
-    clips: Sequence[Clip]
+    clips: Sequence[ComparedClip]
 
 
 def compare(a: Any, b: Any, references: Any, split: str | None) -> Comparison:
@@ -40,7 +40,7 @@ def compare(a: Any, b: Any, references: Any, split: str | None) -> Comparison:
     if odd := sorted(first.predicted.videos.keys() ^ second.predicted.videos.keys()):
         raise InputError(
             f"A paired test needs the same videos in both runs, and {len(odd):,} are in only one: "
-            f"{some(odd)}. Caption the same split with both."
+            f"{first_few(odd)}. Caption the same split with both."
         )
     videos = [pair.id for pair in first.pairs]
     refuse_if(len(set(videos)) < 2, "One video cannot show a difference. Compare a whole split.")
@@ -53,5 +53,5 @@ def compare(a: Any, b: Any, references: Any, split: str | None) -> Comparison:
         scores[key] = {"a": of_a[key], "b": of_b[key], **test}
     scores |= {"count": len(videos), "videos": len(set(videos)), "protocol": "corpus"}
     ciders = ([metrics_of(row)["cider"] for row in run] for run in tallies.tolist())
-    clips = [Clip(*row) for row in zip(first.pairs, second.pairs, *ciders, strict=True)]
+    clips = [ComparedClip(*row) for row in zip(first.pairs, second.pairs, *ciders, strict=True)]
     return Comparison(scores | first.count_left_out(), clips)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from capera_jax.errors import InputError, some
+from capera_jax.errors import InputError, first_few
 from capera_jax.metrics import pairing
 from capera_jax.metrics.meteor import meteor_scores
-from capera_jax.metrics.overlap import METRICS, Cider, Sample, Sentence, Words, bleu, rouge_l
+from capera_jax.metrics.overlap import METRICS, Sample, bleu, rouge_l
+from capera_jax.text.cider import Cider, Sentence, Words
 from capera_jax.text.ptb import tokenize
 from capera_jax.text.scripts import by_characters, lacks_spaces
 
@@ -40,7 +41,9 @@ def corpus_scores(
     if not references:
         raise InputError("There are no captions to score.")
     if bare := [name for name, captions in references.items() if not captions]:
-        raise InputError(f"There is no reference caption for {some(bare)}. Give each at least one.")
+        raise InputError(
+            f"There is no reference caption for {first_few(bare)}. Give each at least one."
+        )
     warn_if_tiny(len(references))
     parse = parser(words, predictions.values(), itertools.chain(*references.values()))
     # Sorted, so that the interval does not depend on the order in which captions were made.

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from capera_jax.annotations.records import Event
-from capera_jax.errors import InputError, some
+from capera_jax.errors import InputError, first_few
 from capera_jax.metrics import pairing, spans
 from capera_jax.metrics.corpus import overlap_scores, parser, percent
 from capera_jax.metrics.meteor import meteor_of_each, meteor_scores, one_process
-from capera_jax.metrics.overlap import METRICS, Sentence
+from capera_jax.metrics.overlap import METRICS
+from capera_jax.text.cider import Sentence
 from capera_jax.text.ptb import tokenize
 
 log = logging.getLogger(__name__)
@@ -24,11 +25,13 @@ log = logging.getLogger(__name__)
 EVENT_METRICS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "soda_c": "SODA_c"}
 _OUTSIDE_ASCII = re.compile(r"[^\x00-\x7f]")
 
-Videos = Mapping[str, Sequence[Event]]
+EventsByVideo = Mapping[str, Sequence[Event]]
 Parse = Callable[[str], Sentence]
 
 
-def activitynet_scores(predictions: Videos, references: Sequence[Videos]) -> dict[str, Any]:
+def activitynet_scores(
+    predictions: EventsByVideo, references: Sequence[EventsByVideo]
+) -> dict[str, Any]:
     """The official scores of 2018, detection and SODA_c. `references` are the reference files.
 
     `count` is the number of their videos, and `events` that of the predictions for those.
@@ -43,7 +46,9 @@ def without_detection(scores: Mapping[str, Any]) -> dict[str, Any]:
     return {key: x for key, x in scores.items() if key not in ("precision", "recall", "f1")}
 
 
-def scores_by_video(predictions: Videos, references: Sequence[Videos]) -> dict[str, dict[str, Any]]:
+def scores_by_video(
+    predictions: EventsByVideo, references: Sequence[EventsByVideo]
+) -> dict[str, dict[str, Any]]:
     """The same for each reference video alone. One without predictions scores 0."""
     rows, videos = {}, _pooled(references)
     parse = _parser(predictions, videos)
@@ -57,7 +62,7 @@ def scores_by_video(predictions: Videos, references: Sequence[Videos]) -> dict[s
     return rows
 
 
-def _pooled(references: Sequence[Videos]) -> Videos:
+def _pooled(references: Sequence[EventsByVideo]) -> EventsByVideo:
     videos: dict[str, list[Event]] = defaultdict(list)
     for file in references:
         for name, events in file.items():
@@ -66,7 +71,10 @@ def _pooled(references: Sequence[Videos]) -> Videos:
 
 
 def _scores(
-    predictions: Videos, references: Sequence[Videos], videos: Videos, parse: Parse
+    predictions: EventsByVideo,
+    references: Sequence[EventsByVideo],
+    videos: EventsByVideo,
+    parse: Parse,
 ) -> dict[str, Any]:
     """`videos` are the references, pooled."""
     with one_process():
@@ -77,7 +85,7 @@ def _scores(
     return percent(scores, METRICS | EVENT_METRICS) | counts
 
 
-def detection(predictions: Videos, references: Sequence[Videos]) -> dict[str, float]:
+def detection(predictions: EventsByVideo, references: Sequence[EventsByVideo]) -> dict[str, float]:
     """Precision and recall each take their own best reference file, at each threshold."""
 
     def of_video(name: str) -> np.ndarray:
@@ -91,7 +99,9 @@ def detection(predictions: Videos, references: Sequence[Videos]) -> dict[str, fl
     return {"precision": precision, "recall": recall, "f1": float(f1)}
 
 
-def _caption_scores(predictions: Videos, videos: Videos, parse: Parse) -> dict[str, float]:
+def _caption_scores(
+    predictions: EventsByVideo, videos: EventsByVideo, parse: Parse
+) -> dict[str, float]:
     """Each video is scored alone, at four IoU thresholds."""
     # Thresholds often give a video the same pairs, which are then scored once.
     corpora = Counter(
@@ -109,7 +119,9 @@ def _caption_scores(predictions: Videos, videos: Videos, parse: Parse) -> dict[s
     return {key: float(weights @ column) for key, column in columns.items()}
 
 
-def _soda_c(predictions: Videos, references: Sequence[Videos], parse: Parse) -> dict[str, float]:
+def _soda_c(
+    predictions: EventsByVideo, references: Sequence[EventsByVideo], parse: Parse
+) -> dict[str, float]:
     """Fujita et al. 2020: the mean over the reference files. Without METEOR there is none."""
     by_file = []
     for file in references:
@@ -140,7 +152,7 @@ def _story(found: Sequence[Event], true: Sequence[Event], parse: Parse) -> float
     return 2 * spans.best_in_order(gains) / max(len(found) + len(true), 1)
 
 
-def _parser(predictions: Videos, references: Videos) -> Parse:
+def _parser(predictions: EventsByVideo, references: EventsByVideo) -> Parse:
     """Returns the function that turns a caption into its tokens.
 
     The official scorer erases every character outside ASCII. That would leave nothing of captions
@@ -152,7 +164,7 @@ def _parser(predictions: Videos, references: Videos) -> Parse:
     return functools.cache(lambda text: Sentence(_OUTSIDE_ASCII.sub(" ", text)))
 
 
-def _texts(videos: Videos) -> list[str]:
+def _texts(videos: EventsByVideo) -> list[str]:
     return [text for events in videos.values() for event in events for text in event.captions]
 
 
@@ -163,7 +175,7 @@ def _check_timed_videos(
         if untimed := [name for name in given if any(math.isinf(e.end) for e in given[name])]:
             raise InputError(
                 f"The activitynet protocol needs timed events, and the {side} give no times for "
-                f"{some(untimed)}. Use --protocol=corpus."
+                f"{first_few(untimed)}. Use --protocol=corpus."
             )
     missing = [name for name in videos if not predictions.get(name)]
     if len(missing) == len(videos):
@@ -174,9 +186,9 @@ def _check_timed_videos(
             "%d of %d videos have no predictions and score 0 under the activitynet protocol: %s.",
             len(missing),
             len(videos),
-            some(missing),
+            first_few(missing),
         )
     if unknown := [name for name in predictions if name not in videos]:
         log.warning(
-            "%d videos have no references and do not count: %s.", len(unknown), some(unknown)
+            "%d videos have no references and do not count: %s.", len(unknown), first_few(unknown)
         )

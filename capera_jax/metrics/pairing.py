@@ -7,8 +7,9 @@ from itertools import compress
 
 from capera_jax.annotations.readers import Predictions
 from capera_jax.annotations.records import Annotation, Annotations, Event
-from capera_jax.errors import InputError, refuse_if, some
-from capera_jax.metrics.spans import THRESHOLDS, iou
+from capera_jax.errors import InputError, first_few, refuse_if
+from capera_jax.media.spans import THRESHOLDS
+from capera_jax.metrics.spans import iou
 
 SPAN_TOLERANCE = 0.051  # Seconds, so that a time rounded to one decimal still finds its event.
 MOST_PREDICTIONS = 1000  # For one video.
@@ -28,10 +29,10 @@ def check_ids(predicted: Collection[str], expected: Collection[str], advice: str
     problems = []
     if missing := [name for name in expected if name not in predicted]:
         problems.append(
-            f"{len(missing):,} of {len(expected):,} have no prediction: {some(missing)}"
+            f"{len(missing):,} of {len(expected):,} have no prediction: {first_few(missing)}"
         )
     if unknown := [name for name in predicted if name not in expected]:
-        problems.append(f"{len(unknown):,} predicted have no reference: {some(unknown)}")
+        problems.append(f"{len(unknown):,} predicted have no reference: {first_few(unknown)}")
     if problems:
         advice = advice or "Check that both are of the same split, with ids spelled alike."
         raise InputError(

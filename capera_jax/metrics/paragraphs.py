@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from capera_jax.annotations.records import Annotation, Annotations, Event
-from capera_jax.errors import some
+from capera_jax.errors import first_few
 from capera_jax.metrics import pairing
 from capera_jax.text.ptb import cleaned
 
@@ -29,7 +29,7 @@ def by_video(
             "%d of %d videos have no predictions, and count as empty paragraphs: %s.",
             len(missing),
             len(truths),
-            some(missing),
+            first_few(missing),
         )
     said = {name: _paragraphs(predictions.get(name, Annotation(())))[0] for name in truths}
     whole = {name: Event(0, math.inf, tuple(texts)) for name, texts in truths.items()}

@@ -9,16 +9,22 @@ from functools import cached_property
 from typing import Any, Self
 
 from capera_jax.annotations import readers
-from capera_jax.annotations.public_names import public_id
 from capera_jax.annotations.records import Annotation, Annotations
-from capera_jax.errors import InputError, refuse_if, some
+from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.metrics import pairing, paragraphs
 from capera_jax.metrics.corpus import corpus_scores
-from capera_jax.metrics.dense import EVENT_METRICS, Videos, activitynet_scores, scores_by_video
+from capera_jax.metrics.dense import (
+    EVENT_METRICS,
+    EventsByVideo,
+    activitynet_scores,
+    scores_by_video,
+)
 from capera_jax.metrics.leaks import seen_in_train
-from capera_jax.metrics.overlap import METRICS, Words
+from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
 from capera_jax.metrics.tallies import metrics_of, tally
+from capera_jax.storage.public_names import public_id
+from capera_jax.text.cider import Words
 from capera_jax.text.ptb import tokenize
 
 log = logging.getLogger(__name__)
@@ -120,7 +126,9 @@ class Scoring:
         left_out = [name for name in videos if name not in self.predicted.videos]
         if self.protocol != "corpus" or not left_out:
             return {}
-        log.warning("%d of %d videos are left out: %s.", len(left_out), len(videos), some(left_out))
+        log.warning(
+            "%d of %d videos are left out: %s.", len(left_out), len(videos), first_few(left_out)
+        )
         return {"left_out": len(left_out)}
 
     def _seen_in_train(self) -> dict[str, float]:
@@ -143,11 +151,11 @@ class Scoring:
         return paragraphs.words if self.protocol == "paragraph" else tokenize
 
     @property
-    def _timed(self) -> tuple[Videos, list[Videos]]:
+    def _timed(self) -> tuple[EventsByVideo, list[EventsByVideo]]:
         return _events(self.predicted.videos), [_events(file.videos) for file in self.references]
 
 
-def _events(videos: Annotations) -> Videos:
+def _events(videos: Annotations) -> EventsByVideo:
     return {name: video.events for name, video in videos.items()}
 
 

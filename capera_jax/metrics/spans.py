@@ -6,18 +6,12 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.annotations.records import Event
-
-THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
+from capera_jax.media.spans import THRESHOLDS, temporal_iou
 
 
 def iou(found: Sequence[Event], true: Sequence[Event]) -> Float[np.ndarray, "found true"]:
-    """Intersection over union, rounded as the official scorers do, which decides ties."""
-    start, end = np.reshape([(e.start, e.end) for e in found], (-1, 2)).T[..., None].astype(float)
-    true_start, true_end = np.reshape([(e.start, e.end) for e in true], (-1, 2)).T
-    intersection = np.minimum(end, true_end) - np.maximum(start, true_start)
-    hull = np.maximum(end, true_end) - np.minimum(start, true_start)
-    union = np.minimum(hull, end - start + true_end - true_start)
-    return np.divide(intersection, union + 1e-8, np.zeros(union.shape), where=intersection > 0)
+    """Returns the intersection over union of each found event with each true one."""
+    return temporal_iou([(e.start, e.end) for e in found], [(e.start, e.end) for e in true])
 
 
 def covered(found: Sequence[Event], true: Sequence[Event]) -> Float[np.ndarray, "2 thresholds"]:

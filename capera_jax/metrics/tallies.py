@@ -11,8 +11,9 @@ from jaxtyping import Float
 
 from capera_jax.metrics.corpus import parser
 from capera_jax.metrics.meteor import meteor_counts, meteor_of, one_process
-from capera_jax.metrics.overlap import ORDERS, Cider, Sample, Words, bleu_counts, bleu_of, rouge_l
+from capera_jax.metrics.overlap import Sample, bleu_counts, bleu_of, rouge_l
 from capera_jax.metrics.pairing import Prediction
+from capera_jax.text.cider import ORDERS, Cider, Words
 from capera_jax.text.ptb import tokenize
 
 Tallies = Float[np.ndarray, "runs captions columns"]

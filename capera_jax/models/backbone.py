@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax.numpy as jnp
 
-from capera_jax.models.array_types import Array, Float, UInt8
+from capera_jax.nn.array_types import Array, Float, UInt8
 
 Frames = UInt8[Array, "clips frames height width 3"]
 Features = Float[Array, "clips tokens width"]

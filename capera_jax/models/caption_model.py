@@ -1,13 +1,21 @@
 """An encoder, a decoder and perhaps a localiser: all that the loop and the search see."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 
-from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray
 from capera_jax.models.decoder import Captions, Contexts, SearchState, subkey
-from capera_jax.models.localiser import BySpan, Timelines, poisson_loss
+from capera_jax.models.localiser.model import BySpan, Timelines, poisson_loss
+from capera_jax.nn.array_types import Array, Float, Int, PRNGKeyArray
+
+
+class Batch(NamedTuple):
+    """In a step, every array has a leading axis of parts whose gradients are accumulated."""
+
+    inputs: Any
+    captions: Captions
+    timelines: Timelines | None = None  # For a model with a localiser.
 
 
 class CaptionModel(nn.Module):

@@ -5,9 +5,9 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 
-from capera_jax.models.array_types import Array, Float, PRNGKeyArray, Shaped
 from capera_jax.models.decoder import Contexts
-from capera_jax.models.layers import Block, dense, exact_gelu, small_normal
+from capera_jax.nn.array_types import Array, Float, PRNGKeyArray, Shaped
+from capera_jax.nn.layers import Block, dense, exact_gelu, small_normal
 
 
 class Centre(nn.Module):

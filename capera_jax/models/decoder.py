@@ -6,10 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from capera_jax.models.array_types import Array, Float, Int, Shaped
-from capera_jax.models.layers import NEVER, small_normal
-from capera_jax.models.precision import widening
-from capera_jax.sharding import round_up
+from capera_jax.nn.array_types import Array, Float, Int, Shaped
+from capera_jax.nn.layers import NEVER, small_normal
+from capera_jax.nn.precision import einsum_float32
+from capera_jax.parallel.sharding import round_up
 
 Contexts = Float[Array, "events prefix width"]
 
@@ -68,7 +68,7 @@ class TiedEmbedding(nn.Module):
 
     def logits(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
         table = self.table.astype(self.dtype)
-        logits = widening("...d,vd->...v", x, table)
+        logits = einsum_float32("...d,vd->...v", x, table)
         return logits + jnp.where(jnp.arange(len(table)) < self.size, 0, NEVER)
 
     def logprobs(

@@ -1,8 +1,10 @@
 """What an encoder of whole videos reads."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from capera_jax.models.array_types import Array, Bool, Float, Int
+import numpy as np
+
+from capera_jax.nn.array_types import Array, Bool, Float, Int
 
 
 class Lanes(NamedTuple):
@@ -14,3 +16,16 @@ class Lanes(NamedTuple):
     valid: Bool[Array, "lanes time"]  # False on padding, which lies only at a lane's end.
     ids: Int[Array, "lanes time"]  # Each step's id for dropout.
     ends: Int[Array, "lanes events"]  # Each event's last step; 0 in unused places.
+
+
+def empty_lanes(lanes: int, time: int, events: int, width: int) -> Any:
+    """Lanes of nothing but padding, as NumPy arrays to be filled in."""
+    arrays: dict[str, Any] = {
+        "features": np.zeros((lanes, time, width), np.float32),
+        "video_start": np.zeros((lanes, time), bool),
+        "event_start": np.zeros((lanes, time), bool),
+        "valid": np.zeros((lanes, time), bool),
+        "ids": np.zeros((lanes, time), np.int32),
+        "ends": np.zeros((lanes, events), np.int32),
+    }
+    return Lanes(**arrays)

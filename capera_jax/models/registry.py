@@ -8,13 +8,13 @@ from typing import Any, Literal
 import flax.linen as nn
 
 from capera_jax.errors import InputError
-from capera_jax.models.c3d import C3D
-from capera_jax.models.lstm import LstmDecoder
-from capera_jax.models.maxvit import MaxViT
-from capera_jax.models.siglip import Siglip
-from capera_jax.models.smolvlm import SmolVlmVision
-from capera_jax.models.timesformer import TimeSformer
-from capera_jax.models.transformer import TransformerDecoder
+from capera_jax.models.c3d.model import C3D
+from capera_jax.models.lstm.model import LstmDecoder
+from capera_jax.models.maxvit.model import MaxViT
+from capera_jax.models.siglip.model import Siglip
+from capera_jax.models.smolvlm.model import SmolVlmVision
+from capera_jax.models.timesformer.model import TimeSformer
+from capera_jax.models.transformer.model import TransformerDecoder
 
 Kind = Literal["backbone", "decoder"]
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from capera_jax import files
 from capera_jax.errors import InputError, damaged
+from capera_jax.storage import files
 from capera_jax.text import ptb, scripts
 
 WORDS = "words"  # As `decoder.tokenizer`, it asks for `word_vocabulary`.
@@ -60,7 +60,7 @@ class Vocabulary:
         return is_wordpiece and cuts_only_at_spaces
 
     @property
-    def unspoken(self) -> tuple[int, ...]:
+    def suppressed_tokens(self) -> tuple[int, ...]:
         """The ids that stand for no text, such as that of an unknown word."""
         added = self.tokenizer.get_added_tokens_decoder()
         special = {self._ids[p] for p, token in added.items() if token.special and p in self._ids}

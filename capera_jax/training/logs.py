@@ -14,7 +14,9 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from capera_jax import files, hosts
+from capera_jax.evaluation.metrics_log import read_rows
+from capera_jax.parallel import hosts
+from capera_jax.storage import files
 
 PUBLISH_SECONDS = 60  # How far a bucket's copy may lag, between checkpoints.
 HIGH_WAIT, STARVED_SECONDS = 0.1, 60
@@ -78,24 +80,6 @@ class InputWatch:
         log.warning("The devices wait for input %.0f%% of the time. %s", 100 * input_wait, remedy)
 
 
-def read_rows(workdir: Path) -> list[dict[str, Any]]:
-    """The rows of metrics.jsonl, without damaged ones or a last one that a crash cut short."""
-    path = workdir / "metrics.jsonl"
-    *lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")
-    rows = [row for row in map(_row, lines) if row]
-    if lost := len(lines) - len(rows):
-        log.warning("%s has %d damaged line(s), which are passed over.", path, lost)
-    return rows
-
-
-def _row(line: bytes) -> dict[str, Any] | None:
-    try:
-        row = json.loads(line)
-    except ValueError:
-        return None
-    return row if isinstance(row, dict) and "step" in row else None
-
-
 class Logs:
     """One row for each logged step. The leader appends on its disk, and copies that to a bucket.
 
@@ -103,7 +87,7 @@ class Logs:
     """
 
     def __init__(self, workdir: Path, step: int) -> None:
-        if not hosts.leads():
+        if not hosts.is_leader():
             return
         self.workdir, self.here = workdir, files.local(workdir)
         self.rows, self.published = self.here / "metrics.jsonl", time.monotonic()
@@ -122,7 +106,7 @@ class Logs:
         self.board.write_event(Event(wall_time=time.time(), step=step, **content))
 
     def write(self, step: int, scalars: dict[str, float], publish: bool = False) -> None:
-        if not hosts.leads():
+        if not hosts.is_leader():
             return
         row = {"step": step, **scalars, "seconds": time.monotonic() - self.started}
         with self.rows.open("a") as file:
@@ -137,5 +121,5 @@ class Logs:
             self.published = time.monotonic()
 
     def close(self) -> None:
-        if hosts.leads():
+        if hosts.is_leader():
             self.board.close()

@@ -15,17 +15,19 @@ from jax.profiler import StepTraceAnnotation, TraceAnnotation
 from jax.sharding import Mesh
 from tqdm import tqdm
 
-from capera_jax import files, hosts
 from capera_jax.data.batches import AT_ONCE
-from capera_jax.data.packing import Batch
+from capera_jax.data.prefetching import prefetch
 from capera_jax.errors import RunStopped, Terminated
-from capera_jax.models.array_types import Variables
-from capera_jax.sharding import put_share
-from capera_jax.threads import prefetch
-from capera_jax.training.checkpoints import Checkpoints
-from capera_jax.training.logs import InputWatch, Logs, Meter, read_rows
-from capera_jax.training.step import Stage, State, Step
+from capera_jax.evaluation.metrics_log import read_rows
+from capera_jax.models.caption_model import Batch
+from capera_jax.nn.array_types import TrainState, Variables
+from capera_jax.parallel import hosts
+from capera_jax.parallel.sharding import put_host_shard
+from capera_jax.storage import files
+from capera_jax.training.logs import InputWatch, Logs, Meter
+from capera_jax.training.step import Stage, Step
 from capera_jax.training.utilisation import peak_flops
+from capera_jax.weights.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,7 @@ class BestScore:
     def __init__(self, workdir: Path, checkpoints: Checkpoints) -> None:
         """The log is read too, since the checkpoint of that step may be gone."""
         self.score, self.step = -math.inf, 0
-        rows = hosts.once(lambda: [row for row in read_rows(workdir) if "val_cider" in row])
+        rows = hosts.on_leader(lambda: [row for row in read_rows(workdir) if "val_cider" in row])
         latest = checkpoints.latest
         logged = {row["step"]: row["val_cider"] for row in rows if row["step"] <= latest}
         for step, score in sorted((logged | checkpoints.ciders()).items()):
@@ -75,7 +77,7 @@ class Loop:
         return waited >= self.patience * self.checkpoint_every
 
     def run(
-        self, stage: Stage, take_step: Step, flops: Callable[[Batch], float], state: State
+        self, stage: Stage, take_step: Step, flops: Callable[[Batch], float], state: TrainState
     ) -> None:
         """Goes from `state` to the stage's end, and leaves the result in the checkpoints."""
         first, previous, peak = int(state.step), None, peak_flops()
@@ -87,7 +89,7 @@ class Loop:
             contextlib.ExitStack() as tracing,
             _progress_bar(stage, first) as bar,
         ):
-            traced = [step for step in self.profile if step > first and hosts.leads()]
+            traced = [step for step in self.profile if step > first and hosts.is_leader()]
             for step in range(first + 1, stage.last + 1):
                 if traced and step == traced[0]:
                     tracing.enter_context(self._trace())
@@ -130,7 +132,7 @@ class Loop:
     def _on_devices(self, first: int, last: int) -> Generator[Batch, None, None]:
         workers = self.workers if self.decodes else 0
         threads = 2 if workers else AT_ONCE
-        send = partial(put_share, mesh=self.mesh, axis=1)
+        send = partial(put_host_shard, mesh=self.mesh, axis=1)
         return prefetch(self.batches[first:last], threads, workers, send)
 
     @contextlib.contextmanager
@@ -158,7 +160,7 @@ class Loop:
 
 
 def _progress_bar(stage: Stage, step: int) -> tqdm:
-    hidden = not hosts.leads()
+    hidden = not hosts.is_leader()
     return tqdm(
         desc=stage.name, total=stage.last, initial=step, unit="step", mininterval=1, disable=hidden
     )

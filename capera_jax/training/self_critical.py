@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from capera_jax.data.packing import Batch
 from capera_jax.decoding.search import Search, sample
-from capera_jax.models.array_types import Array, Bool, Float, Int, PRNGKeyArray, UInt32, Variables
+from capera_jax.models.caption_model import Batch
 from capera_jax.models.decoder import Captions
+from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray, UInt32, Variables
 
 ORDERS, SIGMA = 4, 6.0
 

@@ -10,10 +10,9 @@ import optax
 from flax import traverse_util
 from jax.sharding import Mesh
 
-from capera_jax.data.packing import Batch
-from capera_jax.models.array_types import Variables
-from capera_jax.sharding import place, put, shardings, warn_of_misfits
-from capera_jax.training.step import State
+from capera_jax.models.caption_model import Batch
+from capera_jax.nn.array_types import TrainState, Variables
+from capera_jax.parallel.sharding import place, put, shardings, warn_of_misfits
 
 
 @dataclass(frozen=True)
@@ -28,23 +27,23 @@ class Initialiser:
         batch = jax.tree.map(jnp.asarray, self.batch)
         return dict(self.model.init(jax.random.key(self.seed), *batch, method="all_parts"))
 
-    def _state(self, variables: Variables) -> State:
-        return State(jnp.int32(0), variables, self.optimizer.init(variables["params"]))
+    def _state(self, variables: Variables) -> TrainState:
+        return TrainState(jnp.int32(0), variables, self.optimizer.init(variables["params"]))
 
     @cached_property
-    def abstract(self) -> State:
+    def abstract(self) -> TrainState:
         """Shapes and shardings, with nothing allocated. Adam's moments lie as their parameters."""
         named = jax.eval_shape(lambda: self._state(self._random()))
         warn_of_misfits(named.variables, self.mesh)
         return place(named, self.mesh)
 
-    def __call__(self, imported: Variables) -> State:
+    def __call__(self, imported: Variables) -> TrainState:
         """Random values but for those in `imported`, all created already sharded."""
         wanted = traverse_util.flatten_dict(shardings(self.abstract.variables))
         given = traverse_util.flatten_dict(imported)
         given = {path: put(value, wanted[path]) for path, value in given.items()}
 
-        def create(given: dict[tuple[str, ...], jax.Array]) -> State:
+        def create(given: dict[tuple[str, ...], jax.Array]) -> TrainState:
             drawn = traverse_util.flatten_dict(nn.unbox(self._random()))
             return self._state(traverse_util.unflatten_dict(drawn | given))
 

@@ -3,28 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 
-from capera_jax.data.packing import Batch
-from capera_jax.fsdp import gathered_on_read
-from capera_jax.models.array_types import Array, Float, Int, PRNGKeyArray, Variables
-
-
-class State(NamedTuple):
-    step: Int[Array, ""]
-    variables: Variables
-    optimizer: optax.OptState
-
+from capera_jax.models.caption_model import Batch
+from capera_jax.nn.array_types import Array, Float, Int, PRNGKeyArray, TrainState, Variables
+from capera_jax.parallel.fsdp import gathered_on_read
 
 # For one part of a batch: the loss, summed over tokens, and more to log, summed over events.
 Sums = tuple[Float[Array, ""], dict[str, Array]]
 Objective = Callable[[nn.Module, Variables, Batch, PRNGKeyArray], Sums]
-Step = Callable[[State, Batch], tuple[State, dict[str, Array]]]
+Step = Callable[[TrainState, Batch], tuple[TrainState, dict[str, Array]]]
 
 
 def cross_entropy(model: nn.Module, variables: Variables, batch: Batch, key: PRNGKeyArray) -> Sums:
@@ -96,7 +89,7 @@ def make_step(
     The old state is donated.
     """
 
-    def step(state: State, batch: Batch) -> tuple[State, dict[str, Array]]:
+    def step(state: TrainState, batch: Batch) -> tuple[TrainState, dict[str, Array]]:
         key = jax.random.fold_in(jax.random.key(seed), state.step)
         params = state.variables["params"]
         tokens = (batch.captions.slots >= 0).sum()
@@ -127,6 +120,6 @@ def make_step(
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
         variables = state.variables | {"params": optax.apply_updates(params, updates)}
         measured |= {"gradient_norm": optax.tree.norm(gradients)}
-        return State(state.step + 1, variables, optimizer_state), measured
+        return TrainState(state.step + 1, variables, optimizer_state), measured
 
     return jax.jit(step, donate_argnums=0, out_shardings=(state_shardings, None))

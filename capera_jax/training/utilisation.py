@@ -8,9 +8,9 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from capera_jax import devices
-from capera_jax.data.packing import Batch
-from capera_jax.models.array_types import FROZEN, Variables
+from capera_jax.models.caption_model import Batch
+from capera_jax.nn.array_types import FROZEN, Variables
+from capera_jax.parallel import devices
 from capera_jax.training.peaks import PEAKS, chip
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from capera_jax.errors import some
+from capera_jax.errors import first_few
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 # Where trainers put the weights, beside the optimizer's state and their settings.
@@ -102,7 +102,7 @@ class Unpickler(pickle.Unpickler):
             return {str(name): tensor for name, tensor in saved.items()}
         problem = "it holds something other than named tensors"
         if self.ignored:
-            problem += f", and names code, which is never run ({some(self.ignored)})"
+            problem += f", and names code, which is never run ({first_few(self.ignored)})"
         raise ValueError(problem)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
-from capera_jax import files
 from capera_jax.errors import damaged
+from capera_jax.storage import files
 
 
 def as_safetensors(tree: dict[str, Any]) -> bytes:
@@ -40,7 +40,7 @@ def in_dtype(variables: dict[str, Any], dtype: str) -> dict[str, Any]:
     }
 
 
-def widened(variables: dict[str, Any]) -> dict[str, Any]:
+def to_float32(variables: dict[str, Any]) -> dict[str, Any]:
     """Parameters are float32 in memory, however they were stored."""
     return in_dtype(variables, "float32")
 

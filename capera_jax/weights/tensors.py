@@ -11,14 +11,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import safetensors
 
-from capera_jax.annotations.documents import read_json
-from capera_jax.errors import InputError, refuse_if, some
-from capera_jax.files import file_digest
+from capera_jax.errors import InputError, first_few, refuse_if
+from capera_jax.storage.documents import read_json
+from capera_jax.storage.files import file_digest
 from capera_jax.weights import hub
 from capera_jax.weights.pytorch import read_pytorch
 
+RANDOM = "random"  # A config names this in place of a checkpoint, for random weights.
 
-class Kind(NamedTuple):
+
+class FileKind(NamedTuple):
     """What is being looked for."""
 
     title: str
@@ -28,17 +30,17 @@ class Kind(NamedTuple):
 
 
 INDEX = "model.safetensors.index.json"  # It lists the shards of a large checkpoint.
-WEIGHTS = Kind(
+WEIGHTS = FileKind(
     "weights",
     ("model.safetensors", INDEX, "pytorch_model.bin"),
     (".safetensors", ".bin", ".pt", ".pth", ".pyth", ".pickle", ".pkl", ".ckpt"),
     with_config=True,
 )
-TOKENIZER = Kind("tokenizer files", ("tokenizer.json",), (".json",))
-CONFIG = Kind("weights", ("config.json",), (".json", *WEIGHTS.suffixes))
+TOKENIZER = FileKind("tokenizer files", ("tokenizer.json",), (".json",))
+CONFIG = FileKind("weights", ("config.json",), (".json", *WEIGHTS.suffixes))
 
 
-def locate(source: str, kind: Kind = WEIGHTS) -> Path:
+def locate(source: str, kind: FileKind = WEIGHTS) -> Path:
     """The file that `source` names: a file, a folder or a Hugging Face hub id."""
     path = Path(source).expanduser()
     if source and path.is_dir():
@@ -54,11 +56,11 @@ def locate(source: str, kind: Kind = WEIGHTS) -> Path:
     found = locate_on_hub(source, kind)
     if found.name == INDEX:
         for shard in shards(found):
-            locate_on_hub(hub.at_commit_of(source, found), Kind(kind.title, (shard.name,), ()))
+            locate_on_hub(hub.at_commit_of(source, found), FileKind(kind.title, (shard.name,), ()))
     return found
 
 
-def pinned(source: str, kind: Kind = WEIGHTS) -> str:
+def pinned(source: str, kind: FileKind = WEIGHTS) -> str:
     """Returns a hub id as owner/name@commit, with the commit in use, and a path unchanged.
 
     The files of this kind are downloaded if the local hub cache lacks them.
@@ -66,7 +68,7 @@ def pinned(source: str, kind: Kind = WEIGHTS) -> str:
     return hub.at_commit_of(source, locate(source, kind)) if hub.is_hub_id(source) else source
 
 
-def beside(source: str) -> str:
+def repository_of(source: str) -> str:
     """The folder or hub id that holds the other files of these weights."""
     path = Path(source).expanduser()
     return str(path.parent) if path.is_file() else source
@@ -74,10 +76,10 @@ def beside(source: str) -> str:
 
 def read_config(source: str, name: str = "config.json") -> dict[str, Any]:
     """One of Hugging Face's JSON files that come with these weights; empty if a folder lacks it."""
-    folder = Path(beside(source)).expanduser()
+    folder = Path(repository_of(source)).expanduser()
     if folder.is_dir() and not (folder / name).exists():
         return {}
-    path = locate(beside(source), CONFIG._replace(names=(name,)))
+    path = locate(repository_of(source), CONFIG._replace(names=(name,)))
     config = read_json(path)
     refuse_if(not isinstance(config, dict), f"{path} is not the config of a model.")
     return config
@@ -105,7 +107,7 @@ def _content(path: Path, changed: int) -> str:
     return file_digest(path)
 
 
-def locate_in_folder(folder: Path, kind: Kind) -> Path:
+def locate_in_folder(folder: Path, kind: FileKind) -> Path:
     for name in kind.names:
         if (folder / name).is_file():
             return folder / name
@@ -113,12 +115,12 @@ def locate_in_folder(folder: Path, kind: Kind) -> Path:
     if len(found) != 1:
         raise InputError(
             f"The folder {folder} holds no {' or '.join(kind.names)}, and its other files of that "
-            f"kind are: {some(found) or 'none'}. Give the path of the one file to use."
+            f"kind are: {first_few(found) or 'none'}. Give the path of the one file to use."
         )
     return folder / found[0]
 
 
-def locate_on_hub(source: str, kind: Kind) -> Path:
+def locate_on_hub(source: str, kind: FileKind) -> Path:
     try:
         return hub.fetch(source, kind.names, kind.with_config)
     except hub.DownloadError as error:
@@ -240,7 +242,7 @@ class Tensors:
     def finish(self) -> None:
         """Refuses a checkpoint that holds more than was taken or discarded."""
         if self.left:
-            raise self.error(f"the model has no place for {some(sorted(self.left))}")
+            raise self.error(f"the model has no place for {first_few(sorted(self.left))}")
 
     def error(self, problem: str) -> InputError:
         return InputError(

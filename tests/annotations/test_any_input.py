@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import capera_jax
-from capera_jax.annotations.segments import SegmentsFile
+from capera_jax.inference.segments import SegmentsFile
 from capera_jax.metrics import meteor
 
 TIMED = {"a": {"duration": 9, "timestamps": [[0, 4]], "sentences": ["a boat"]}}

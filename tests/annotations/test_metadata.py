@@ -15,7 +15,7 @@ from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Annotation, Event
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.errors import InputError
-from tests.footage import clip, number_of, sample_frames
+from tests.support.footage import clip, number_of, sample_frames
 
 CLEAN = (
     '{"file_name": "clips/a.mp4", "split": "train", "captions": ["a café", "a roof"]}\n'

@@ -11,9 +11,9 @@ import capera_jax
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.errors import InputError
-from capera_jax.files import file_digest
 from capera_jax.metrics import meteor
-from tests.commands import CLIPS, flags, on_data, read, render, succeed
+from capera_jax.storage.files import file_digest
+from tests.support.commands import CLIPS, flags, on_data, read, render, succeed
 
 COLOURS = ["red", "blue", "green", "white", "yellow", "black", "red"]
 SPLITS = ["train", "train", "val", "val", "test", "test", "test"]  # The last one's media is absent.

@@ -4,10 +4,10 @@ import math
 import pytest
 
 from capera_jax.annotations import activitynet, capera, metadata
-from capera_jax.annotations.documents import read_json
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Annotation, Event
 from capera_jax.errors import InputError
+from capera_jax.storage.documents import read_json
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.errors import InputError
 from capera_jax.metrics import meteor
 from capera_jax.metrics.comparison import compare
-from tests.footage import clip, encode
-from tests.prepared import ids
+from tests.support.footage import clip, encode
+from tests.support.prepared import ids
 
 ALL = range(10_000)
 EDGES = {0: "train", 6512: "train", 6513: "val", 7009: "val", 7010: "test", 9999: "test"}

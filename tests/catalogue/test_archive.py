@@ -12,7 +12,7 @@ import pytest
 from capera_jax.catalogue import database, opening
 from capera_jax.catalogue.models import Models
 from capera_jax.catalogue.ranking import Ranker
-from tests.cards import (
+from tests.support.cards import (
     RGB,
     everything_in,
     failing,
@@ -24,8 +24,8 @@ from tests.cards import (
     table,
     write_card,
 )
-from tests.colour_models import colour_models, killed_at
-from tests.commands import capera, refused
+from tests.support.colour_models import colour_models, killed_at
+from tests.support.commands import capera, refused
 
 FIRST, SECOND, PHOTO = "DCIM/100/DJI_0001.MP4", "DCIM/101/DJI_0001.MP4", "DCIM/101/DJI_0002.JPG"
 CAPTIONS = ["A red field.", "A blue field.", "A yellow field.", "A green field."]

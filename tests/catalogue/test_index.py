@@ -14,13 +14,13 @@ import numpy as np
 import pytest
 import srt
 
-from capera_jax import files, locks
 from capera_jax.catalogue import database, opening, progress
 from capera_jax.catalogue.embedder import Embedder
 from capera_jax.catalogue.update import Update
 from capera_jax.errors import MediaError, printable
 from capera_jax.media.video import Video
-from tests.cards import (
+from capera_jax.storage import files, locks
+from tests.support.cards import (
     everything_in,
     failing,
     features,
@@ -31,7 +31,7 @@ from tests.cards import (
     toy_flags,
     write_card,
 )
-from tests.commands import ROOT, capera, refused, succeed
+from tests.support.commands import ROOT, capera, refused, succeed
 from tests.weights import fake_hub
 
 FIRST, SECOND, PHOTO = "DCIM/100/DJI_0001.MP4", "DCIM/101/DJI_0001.MP4", "DCIM/101/DJI_0002.JPG"

@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from capera_jax import files
+from capera_jax.catalogue.maps import draw
 from capera_jax.media.tracks import Place
-from capera_jax.report.maps import draw
-from tests.cards import everything_in, features, northward, table
-from tests.catalogues import AWKWARD, enter, filling, moment
-from tests.commands import succeed
+from capera_jax.storage import files
+from tests.support.cards import everything_in, features, northward, table
+from tests.support.catalogues import AWKWARD, enter, filling, moment
+from tests.support.commands import succeed
 
 KML = "{http://www.opengis.net/kml/2.2}"
 NAME = "<i>&\x1b" + os.fsdecode(b"\xff") + ".mp4"

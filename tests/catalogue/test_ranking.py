@@ -7,7 +7,7 @@ import pytest
 
 from capera_jax.catalogue import opening, vectors
 from capera_jax.catalogue.ranking import Ranker
-from tests.catalogues import enter, moment
+from tests.support.catalogues import enter, moment
 
 X, Y, Z = np.eye(3, dtype=np.float32)
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.cards import RGB, features, film, flight_log, northward, table
-from tests.colour_models import colour_models, killed_at
-from tests.commands import capera, succeed
+from tests.support.cards import RGB, features, film, flight_log, northward, table
+from tests.support.colour_models import colour_models, killed_at
+from tests.support.commands import capera, succeed
 
 ACTIONS = ["fly", "format", "swap", "unplug", "move", "copy", "rename", "drop_log", "edit", "kill"]
 

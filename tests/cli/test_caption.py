@@ -10,9 +10,18 @@ from PIL import Image
 
 import capera_jax
 from capera_jax.errors import MediaError
-from capera_jax.runs.captioner import Captioner
-from tests.commands import CLIPS, STORIES, capera, edited_record, flags, refused, render, succeed
-from tests.footage import encode, picture
+from capera_jax.inference.captioner import Captioner
+from tests.support.commands import (
+    CLIPS,
+    STORIES,
+    capera,
+    edited_record,
+    flags,
+    refused,
+    render,
+    succeed,
+)
+from tests.support.footage import encode, picture
 
 CUE = "1\n00:00:00,000 --> 00:00:00,033\n{}\n\n"
 LOGS = {

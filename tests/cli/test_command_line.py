@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from capera_jax.cli import flags
-from capera_jax.runs.config_files import CONFIGS
-from tests.commands import ROOT, refused, succeed
+from capera_jax.config.config_files import CONFIGS
+from tests.support.commands import ROOT, refused, succeed
 
 
 @pytest.mark.parametrize(

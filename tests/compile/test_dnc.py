@@ -10,7 +10,7 @@ import pytest
 
 from capera_jax.training.gpus import COMPILER_OPTIONS
 from capera_jax.training.hlo import Instruction, instructions
-from tests.programs import Programs, Target
+from tests.support.programs import Programs, Target
 
 # Each recipe's budget of temporary memory, in GB. Only `dnc_packed` has to replay its states.
 GIGABYTES = {"dnc": 0.7, "dnc_packed": 4.0}

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.commands import flags
+from tests.support.commands import flags
 
 
 def plan(*arguments):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import jax
 import pytest
 
-from capera_jax.sharding import nbytes, nbytes_on_one_device
+from capera_jax.parallel.sharding import nbytes, nbytes_on_one_device
 from capera_jax.training.hlo import traffic
-from tests.programs import Programs, Target
+from tests.support.programs import Programs, Target
 
 ONE, DATA, FSDP, MIXED = (1, 1, 1), (8, 1, 1), (1, 8, 1), (2, 2, 2)
 GB = 1e9

@@ -8,10 +8,10 @@ from PIL import Image
 
 from capera_jax.annotations.records import Event
 from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.feature_cache import Cache
 from capera_jax.errors import InputError
-from capera_jax.features.cache import Cache
-from tests.footage import encode, picture
-from tests.prepared import ids, shown
+from tests.support.footage import encode, picture
+from tests.support.prepared import ids, shown
 
 
 def write_timelines(source):

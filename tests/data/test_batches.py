@@ -13,13 +13,13 @@ from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.batches import Batching, evaluation_batches, training_batches
 from capera_jax.data.layouts import Clips, Videos, clip_items, video_items
-from capera_jax.data.packing import Batch, Shapes, deal_captions, pack_captions
+from capera_jax.data.packing import Shapes, deal_captions, pack_captions
 from capera_jax.media.sampling import event_rows
-from capera_jax.models.caption_model import CaptionModel
-from capera_jax.models.dnc import DncEncoder
-from capera_jax.sharding import Share
+from capera_jax.models.caption_model import Batch, CaptionModel
+from capera_jax.models.dnc.model import DncEncoder
+from capera_jax.parallel.sharding import HostShard
 from capera_jax.training.step import cross_entropy
-from tests.tiny_models import DECODERS, scramble
+from tests.support.tiny_models import DECODERS, scramble
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 caption_lists = st.lists(
@@ -75,7 +75,7 @@ def test_an_event_gets_the_rows_it_touches(span, rows):
 
 
 def whole(shards):
-    return Share(shards, tuple(range(shards)))
+    return HostShard(shards, tuple(range(shards)))
 
 
 def numbered_clips(count, captions=2):

@@ -9,8 +9,8 @@ import pytest
 
 from capera_jax.data.sources import capera
 from capera_jax.errors import InputError
-from tests.footage import clip
-from tests.prepared import ids, shown
+from tests.support.footage import clip
+from tests.support.prepared import ids, shown
 
 ERA = {"train": ("Tra", 0, 10), "test": ("Test", 100, 2)}  # Folder, first number, clips a class.
 

@@ -17,8 +17,8 @@ from capera_jax.data.datasets import SOURCES, DataSpec, Source, prepare
 from capera_jax.data.sources import capera
 from capera_jax.data.sources.listing import Entry, Listing, media_file
 from capera_jax.errors import InputError, RunStopped
-from tests.footage import clip, encode, number_of, picture, sample_frames
-from tests.prepared import shown
+from tests.support.footage import clip, encode, number_of, picture, sample_frames
+from tests.support.prepared import shown
 
 
 def write_folder(source, count=6, extra=()):

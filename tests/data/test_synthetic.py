@@ -8,7 +8,7 @@ import pytest
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.data.sources import synthetic
 from capera_jax.data.sources.rendering import COLOURS, DIRECTIONS, GROUNDS, Shot, draw
-from tests.footage import sample_frames
+from tests.support.footage import sample_frames
 
 COMPASS = {"north": (0, -1), "south": (0, 1), "east": (1, 0), "west": (-1, 0)}
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from capera_jax.annotations.records import Event
 from capera_jax.data.layouts import Item, Videos
-from capera_jax.media.sampling import Sampling, event_rows, pieces
+from capera_jax.media.sampling import Sampling, event_rows, split_range
 from capera_jax.media.video import Video
-from tests.footage import encode, number_of
+from tests.support.footage import encode, number_of
 
 FRAMES, RATE = 60, 10
 seeded = settings(derandomize=True, deadline=None, max_examples=25)
@@ -47,7 +47,9 @@ def test_windows_cover_a_video_alike_in_pieces_of_any_size(video, count, fps, st
     sampling = Sampling(count, 20, "bilinear", fps, stride)
     rows = range(sampling.rows(video.duration))
     assert rows[-1] * stride < video.duration * fps <= len(rows) * stride
-    windows = [window for piece in pieces(rows, size) for window in sampling.windows(video, piece)]
+    windows = [
+        window for piece in split_range(rows, size) for window in sampling.windows(video, piece)
+    ]
     for row, window in zip(rows, windows, strict=True):
         times = (Fraction(2 * (row * stride + n) + 1, 2 * fps) for n in range(count))
         assert list(map(number_of, window)) == list(map(on_screen, times))

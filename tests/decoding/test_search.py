@@ -10,10 +10,10 @@ import pytest
 
 from capera_jax.decoding.consensus import Consensus
 from capera_jax.decoding.search import Search, beam_search, sample, top_words
-from capera_jax.derived import Derived
-from capera_jax.metrics.overlap import Sentence
 from capera_jax.models.decoder import SearchState
-from tests.tiny_models import DECODERS, END, START, alone, contexts, tiny_model
+from capera_jax.storage.derived import Derived
+from capera_jax.text.cider import Sentence
+from tests.support.tiny_models import DECODERS, END, START, alone, contexts, tiny_model
 
 WORDS = (2, 3, 4)  # Piece 5 is banned, and so is the start.
 

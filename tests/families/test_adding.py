@@ -9,10 +9,10 @@ import pytest
 
 import capera_jax
 from capera_jax import families
+from capera_jax.config import reading as config
 from capera_jax.families.text_only import TextOnlyFamily
-from capera_jax.runs import config
-from tests.commands import CLIPS, ROOT, STORIES, flags, refused, render, succeed, without
-from tests.opened import opened
+from tests.support.commands import CLIPS, ROOT, STORIES, flags, refused, render, succeed, without
+from tests.support.opened import opened
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 import capera_jax
 from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
-from tests.commands import (
+from tests.support.commands import (
     STORIES,
     TOY,
     cached,
@@ -22,7 +22,7 @@ from tests.commands import (
     succeed,
     without,
 )
-from tests.opened import opened
+from tests.support.opened import opened
 
 SPANS = [[0, 20], [15, 21], [21, 40]]  # The first and the last are longer than a piece of 32 rows.
 

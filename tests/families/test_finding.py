@@ -9,7 +9,7 @@ import pytest
 import capera_jax
 from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
-from tests.commands import (
+from tests.support.commands import (
     CLIPS,
     STORIES,
     TOY,
@@ -24,7 +24,7 @@ from tests.commands import (
     succeed,
     without,
 )
-from tests.opened import opened
+from tests.support.opened import opened
 
 LOCALISER = {"localiser.enabled": True, "localiser.cells": 12, "localiser.width": 8}
 LOCALISER |= {"localiser.layers": 2, "localiser.density": 4}

@@ -8,11 +8,11 @@ import pytest
 from scipy.special import softmax
 
 import capera_jax
-from capera_jax.families.text_only import noisy
-from capera_jax.models.text_only import TextOnlyEncoder
-from tests.commands import flags, parameters, read, refused, succeed
-from tests.opened import opened
-from tests.siglip_files import COLOURS, write_photos, write_siglip
+from capera_jax.data.family_data import noisy
+from capera_jax.models.text_only.model import TextOnlyEncoder
+from tests.support.commands import flags, parameters, read, refused, succeed
+from tests.support.opened import opened
+from tests.support.siglip_files import COLOURS, write_photos, write_siglip
 
 
 @pytest.fixture(scope="module")

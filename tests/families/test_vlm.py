@@ -11,10 +11,11 @@ from safetensors.numpy import load_file
 
 import capera_jax
 from capera_jax import InputError
-from capera_jax.families.vlm import INSTRUCTION, OPENING
-from capera_jax.runs.assembly import Assembly
-from tests.accelerators import pretend
-from tests.commands import (
+from capera_jax.config.settings import INSTRUCTION
+from capera_jax.families.vlm import OPENING
+from capera_jax.inference.opening import open_model
+from tests.support.accelerators import pretend
+from tests.support.commands import (
     assert_identical,
     cached,
     capera,
@@ -26,8 +27,8 @@ from tests.commands import (
     render,
     succeed,
 )
-from tests.siglip_files import COLOURS, write_photos
-from tests.smolvlm_files import write_smolvlm
+from tests.support.siglip_files import COLOURS, write_photos
+from tests.support.smolvlm_files import write_smolvlm
 
 TRAINING = {"train.steps": 60, "train.batch_size": 4, "train.shapes": 1, "train.log_every": 1}
 TRAINING |= {"train.learning_rate": 1e-2, "train.schedule": "constant", "vlm.lora_rank": 8}
@@ -69,7 +70,7 @@ def texts(model, paths, **overrides):
 
 
 def spelled_prompt(model, overrides):
-    replies = Assembly.open(model, overrides).vocabulary
+    replies = open_model(model, overrides).vocabulary
     return replies.tokenizer.decode([*replies.prompt, replies.start], skip_special_tokens=False)
 
 
@@ -93,8 +94,8 @@ def test_with_no_model_named_it_captions_untrained_and_writes_nothing(toy, tmp_p
 )
 def test_untrained_it_shuns_bfloat16_on_a_cpu_that_lacks_it(toy, capable, given, used):
     fields = {name: value for name, value in toy.items() if name != "dtype"}
-    with mock.patch("capera_jax.runs.assembly.cpu_multiplies_bfloat16", return_value=capable):
-        assert Assembly.open("smolvlm", fields | given).settings.dtype == used
+    with mock.patch("capera_jax.inference.model.cpu_multiplies_bfloat16", return_value=capable):
+        assert open_model("smolvlm", fields | given).settings.dtype == used
 
 
 def test_only_an_untrained_models_own_instruction_has_its_reply_begun(toy, tuned):
@@ -102,13 +103,13 @@ def test_only_an_untrained_models_own_instruction_has_its_reply_begun(toy, tuned
     assert spelled_prompt("smolvlm", toy).endswith(f"{INSTRUCTION}{end} {OPENING}")
     assert spelled_prompt("smolvlm", toy | {"vlm.prompt": "Smoke?"}).endswith(f"Smoke?{end}")
     assert spelled_prompt(tuned, {}).endswith(f"{INSTRUCTION}{end}")
-    assert Assembly.open("smolvlm", toy).search.stops
-    assert not Assembly.open(tuned).search.stops
+    assert open_model("smolvlm", toy).search.stops
+    assert not open_model(tuned).search.stops
 
 
 def test_markers_in_a_prompt_or_a_caption_are_only_text(toy):
     text = "<image> or <end_of_utterance>, {0} é?"
-    replies = Assembly.open("smolvlm", toy | {"vlm.prompt": text, "data.frames": 3}).vocabulary
+    replies = open_model("smolvlm", toy | {"vlm.prompt": text, "data.frames": 3}).vocabulary
     assert (replies.prompt.count(replies.image), replies.prompt.count(replies.end)) == (3 * 4, 1)
     ids = replies.encode([text])[text]
     assert (ids.count(replies.end), replies.decode(ids[1:])) == (1, text)
@@ -117,7 +118,7 @@ def test_markers_in_a_prompt_or_a_caption_are_only_text(toy):
 def test_adapters_learn_the_photos_and_a_checkpoint_holds_nothing_else(tuned, toy, photos, home):
     assert texts(tuned, photos) == FIELDS
     assert read(tuned / "scores/test.json")["settings"]["prompt"] == INSTRUCTION
-    untrained = Assembly.open("smolvlm", toy).restore()[1]
+    untrained = open_model("smolvlm", toy).restore()[1]
     assert_identical(parameters(tuned)["frozen"], jax.device_get(untrained["frozen"]))
     stored = "".join(path.read_text() for path in tuned.glob("checkpoints/*/*/_METADATA"))
     assert "q_proj_lora_A" in stored
@@ -196,7 +197,7 @@ def test_an_untrained_model_is_evaluated_by_its_configs_name(
 
 @pytest.mark.parametrize("shown", [[0, 1, 2], [1, 1, 1]], ids=["video", "photo"])
 def test_frames_taken_apart_have_the_features_of_an_accelerators_batch(toy, shown):
-    frozen = Assembly.open("smolvlm", toy).family.parts.frozen
+    frozen = open_model("smolvlm", toy).family.components.frozen
     clips = np.random.default_rng(0).integers(0, 256, (2, 3, 16, 16, 3), np.uint8)[:, shown]
     with pretend("tpu"):
         batched = list(frozen(clips))

@@ -11,8 +11,8 @@ from pathlib import Path
 import jax
 import pytest
 
-from capera_jax.models.fused import MASKS_SINCE
-from tests.programs import RECIPES, Programs, Target
+from capera_jax.nn.fused import MASKS_SINCE
+from tests.support.programs import RECIPES, Programs, Target
 
 TPU, TPUS, GPUS = Target("tpu"), Target("tpu", (2, 2, 2)), Target("cuda", (2, 2, 2))
 # Another recipe has the structure of each of these, and sizes matter only to cuDNN and to a mesh.

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from capera_jax.media.video import Video
-from tests.footage import encode, number_of, picture, saved
+from tests.support.footage import encode, number_of, picture, saved
 
 OPEN_GROUPS = {"x264-params": "b-adapt=0:scenecut=0:open-gop=1"}
 GRADUAL = {"x264-params": "bframes=0:scenecut=0:intra-refresh=1"}

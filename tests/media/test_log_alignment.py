@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from capera_jax.media.geotags import read_geotags
 from capera_jax.media.log_alignment import agreed_by_all_offsets
 from capera_jax.media.tracks import Fix, Place, place_of_span
-from capera_jax.media.whereabouts import whereabouts
-from tests.cards import LABELLED, film, northward, subtitle_track, timed
+from tests.support.cards import LABELLED, film, northward, subtitle_track, timed
 
 TAKE_OFF = datetime(2025, 6, 1, 9, 30)
 FLIGHT = northward(300)
@@ -39,7 +39,7 @@ def trimmed(tmp_path):
         for path, saved in ((log, log_saved), (video, video_saved)):
             if saved:
                 os.utime(path, (0, datetime.fromisoformat(saved).replace(tzinfo=UTC).timestamp()))
-        return whereabouts(video)
+        return read_geotags(video)
 
     return read
 

@@ -14,11 +14,11 @@ from imagecodecs import png_encode
 from PIL import Image
 
 from capera_jax.errors import MediaError
-from capera_jax.media.blank import Watched, is_blank
+from capera_jax.media.blank import BlankTracker, is_blank
 from capera_jax.media.finding import find_media
-from capera_jax.media.frame_folders import at_rate
+from capera_jax.media.frame_folders import with_frame_rate
 from capera_jax.media.video import Video, clip_times
-from tests.footage import assert_plays, number_of, picture, refusal, sample_frames, saved
+from tests.support.footage import assert_plays, number_of, picture, refusal, sample_frames, saved
 
 SIDE = 40
 COLOURS = np.array([[(220, 30, 30), (30, 180, 60)], [(40, 60, 210), (255, 255, 255)]], np.uint8)
@@ -217,11 +217,11 @@ def test_a_folder_of_frames_plays_in_the_order_of_their_numbers(name, tmp_path):
     for number in range(12):
         Image.fromarray(picture(number)).save(tmp_path / name.format(number + 1))
     (tmp_path / "Thumbs.db").touch()
-    assert_plays(at_rate(tmp_path, 4), 12, rate=4)
+    assert_plays(with_frame_rate(tmp_path, 4), 12, rate=4)
 
 
 def test_a_folder_that_is_not_one_series_of_frames_is_explained(tmp_path):
-    assert "has no photo" in refusal(at_rate(tmp_path, 4))
+    assert "has no photo" in refusal(with_frame_rate(tmp_path, 4))
     Image.fromarray(picture(1)).save(tmp_path / "img_1.png")
     for name, cause in {
         "flow_1.png": "flow_#, img_#",
@@ -230,7 +230,7 @@ def test_a_folder_that_is_not_one_series_of_frames_is_explained(tmp_path):
         "img_2.png": "img_2.png: not a photo",
     }.items():
         (tmp_path / name).touch()
-        assert cause in refusal(at_rate(tmp_path, 4))
+        assert cause in refusal(with_frame_rate(tmp_path, 4))
         (tmp_path / name).unlink()
 
 
@@ -267,7 +267,7 @@ def test_a_span_is_blank_if_all_that_was_read_of_it_is():
     black, shown = Image.new("RGB", (64, 64)), Image.fromarray(picture(5))
     media = saved(black, "PNG", save_all=True, append_images=[shown, black], duration=1000)
     with Video(media) as video:
-        watched = Watched(video)
+        watched = BlankTracker(video)
         list(watched.frames([2.5, 0.25, 0.75, 1.5], 8, "bilinear"))
     spans = {(0, 1): True, (0, 2): False, (2, 3): True, (1.6, 1.7): False, (0, 0): True}
     assert {span: watched.was_blank(*span) for span in spans} == spans

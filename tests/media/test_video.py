@@ -22,7 +22,7 @@ from capera_jax.errors import MediaError
 from capera_jax.media import containers, playback
 from capera_jax.media.finding import find_media
 from capera_jax.media.video import Video, clip_times
-from tests.footage import (
+from tests.support.footage import (
     assert_plays,
     blanked,
     cell_colours,

@@ -14,7 +14,7 @@ from capera_jax.metrics.comparison import compare
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
 from capera_jax.metrics.ranking import against_best
-from tests.commands import refused, render, succeed
+from tests.support.commands import refused, render, succeed
 
 WORDS = [f"word{number}" for number in range(14)]
 WITHOUT_METEOR = [key for key in METRICS if key != "meteor"]

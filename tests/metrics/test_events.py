@@ -12,7 +12,7 @@ from capera_jax.metrics import meteor
 from capera_jax.metrics.dense import detection
 from capera_jax.metrics.scoring import score
 from capera_jax.metrics.spans import best_in_order
-from tests.commands import succeed
+from tests.support.commands import succeed
 
 BOAT, FIRE = "a boat sails up the river", "smoke rises over a field"
 

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from capera_jax.metrics.overlap import Cider, Sentence, bleu, rouge_l
+from capera_jax.metrics.overlap import bleu, rouge_l
+from capera_jax.text.cider import Cider, Sentence
 from capera_jax.text.ptb import tokenize
-from tests.ptb_cases import CASES
+from tests.support.ptb_cases import CASES
 
 words = st.lists(st.sampled_from(["ant", "bee", "cow", "dog"]), min_size=1, max_size=80)
 

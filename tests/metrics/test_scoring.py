@@ -7,12 +7,12 @@ import pytest
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Event
 from capera_jax.errors import InputError
+from capera_jax.evaluation.summary import format_scores
 from capera_jax.metrics import meteor
 from capera_jax.metrics.blind import blind_caption
 from capera_jax.metrics.corpus import corpus_scores
 from capera_jax.metrics.dense import activitynet_scores
 from capera_jax.metrics.scoring import score
-from capera_jax.report.summary import format_scores
 
 BOAT, MEN, FIRE = "a boat crosses the lake", "two men dig one hole", "smoke rises from tall trees"
 PREDICTIONS = {"1": BOAT, "2": FIRE}

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from capera_jax.errors import InputError
-from capera_jax.models.layers import attend, exact_gelu
-from capera_jax.models.maxvit import Depthwise
-from capera_jax.weights.backbones import BackboneSpec, load_variables, make_backbone, weights_digest
+from capera_jax.models.backbones import BackboneSpec, load_variables, make_backbone, weights_digest
+from capera_jax.models.maxvit.model import Depthwise
+from capera_jax.nn.layers import attend, exact_gelu
 
 TINY = {
     "timesformer": {"patch": 8, "layers": 2, "heads": 2, "hidden": 24},

@@ -6,8 +6,16 @@ import pytest
 
 from capera_jax.data.packing import pack_captions
 from capera_jax.models.clips import FrameFusion
-from capera_jax.models.dropout import dropout
-from tests.tiny_models import DECODERS, PIECES, alone, contexts, forward, scramble, tiny_model
+from capera_jax.nn.dropout import dropout
+from tests.support.tiny_models import (
+    DECODERS,
+    PIECES,
+    alone,
+    contexts,
+    forward,
+    scramble,
+    tiny_model,
+)
 
 EVENTS = [[(0, 2, 3, 1), (0, 4, 1)], [(0, 5, 5, 2, 3, 1)], [(0, 3, 1), (0, 2, 1), (0, 4, 2, 1)]]
 

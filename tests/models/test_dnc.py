@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from capera_jax.models import dnc, recurrence, static_unroll
-from capera_jax.models.dnc import DncEncoder, Lanes
-from tests import accelerators, reference_dnc
+from capera_jax.models.dnc import model as dnc
+from capera_jax.models.dnc import recurrence, static_unroll
+from capera_jax.models.dnc.model import DncEncoder, Lanes
+from tests.support import accelerators, reference_dnc
 
 FEATURES, LANES, TIME, EVENTS = 3, 2, 46, 5
 MODEL = DncEncoder(controller=6, slots=7, slot_width=4, read_heads=2, width=5, chunk=8)

@@ -11,12 +11,12 @@ from scipy.special import expit, log_softmax, softmax
 
 from capera_jax.data.packing import pack_captions
 from capera_jax.decoding.search import Search, beam_search, sample
-from capera_jax.models.llama import Llama
-from capera_jax.models.llama_decoders import ChatDecoder, VisionDecoder
-from capera_jax.weights.llama import import_llama, read_sizes
-from tests.accelerators import fusing_without_cudnn
-from tests.smolvlm_files import TEXT, llama_shapes, random_tensors, write_llama
-from tests.tiny_models import forward, scramble
+from capera_jax.models.llama.decoders import ChatDecoder, VisionDecoder
+from capera_jax.models.llama.model import Llama
+from capera_jax.models.llama.weights import import_llama, read_sizes
+from tests.support.accelerators import fusing_without_cudnn
+from tests.support.smolvlm_files import TEXT, llama_shapes, random_tensors, write_llama
+from tests.support.tiny_models import forward, scramble
 
 SIZES, TENSORS = read_sizes(TEXT, "tiny"), random_tensors(llama_shapes(""))
 START, END, IMAGE = 1, 2, 3

@@ -7,7 +7,7 @@ import optax
 import pytest
 from scipy import stats
 
-from capera_jax.models.localiser import RANK, Localiser, Timelines, log_rates, poisson_loss
+from capera_jax.models.localiser.model import RANK, Localiser, Timelines, log_rates, poisson_loss
 
 
 def timelines(features, cells, events):

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 
 from capera_jax.data.packing import pack_captions
-from tests.accelerators import pretend
-from tests.tiny_models import contexts, forward, tiny_model
+from tests.support.accelerators import pretend
+from tests.support.tiny_models import contexts, forward, tiny_model
 
 EVENTS = [[(0, 2, 3, 1), (0, 4, 1)], [(0, 5, 5, 2, 3, 1)]]
 

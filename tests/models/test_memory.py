@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from capera_jax.models import allocation, links, memory, products
-from tests import accelerators, reference_dnc
+from capera_jax.models.dnc import allocation, links, memory, products
+from tests.support import accelerators, reference_dnc
 
 SLOTS, WIDTH, HEADS = 12, 5, 2
 INTERFACE = sum(memory.interface_sizes(WIDTH, HEADS))

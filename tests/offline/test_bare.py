@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import bare
 from benchmarks.offline.bundle import ROOT
-from tests.accelerators import fusing_without_cudnn
+from tests.support.accelerators import fusing_without_cudnn
 
 ABSENT = (
     "array_record av bs4 clu dnc grain h5py huggingface_hub jaxtyping ml_collections PIL pyarrow "

@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.random_weights import randomise
 from benchmarks.workload import random_clips
-from capera_jax.weights.backbones import load_variables, make_backbone
+from capera_jax.models.backbones import load_variables, make_backbone
 
 __all__ = ["assert_close", "our_features", "pixels", "random_clips", "randomise"]
 

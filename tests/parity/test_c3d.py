@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from capera_jax.weights.backbones import BackboneSpec
+from capera_jax.models.backbones import BackboneSpec
 from tests.parity.backbone_peers import assert_close, our_features, random_clips, randomise
 
 CONVOLUTIONS = [f"features.{index}" for index in (0, 3, 6, 8, 11, 13, 16, 18)]

@@ -7,11 +7,11 @@ import torch
 import transformers
 
 from capera_jax.decoding.chat import Chat
-from capera_jax.models.llama import Llama
-from capera_jax.weights.llama import import_llama, read_sizes
+from capera_jax.models.llama.model import Llama
+from capera_jax.models.llama.weights import import_llama, read_sizes
 from capera_jax.weights.tensors import read_config
 from tests.parity.backbone_peers import assert_close, randomise
-from tests.smolvlm_files import TEXT
+from tests.support.smolvlm_files import TEXT
 
 HUB = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SIZES = {name: size for name, size in TEXT.items() if name not in ("model_type", "rope_theta")}

@@ -10,11 +10,11 @@ from flax.traverse_util import unflatten_dict
 import capera_jax
 from capera_jax import families
 from capera_jax.annotations.readers import read_annotations
+from capera_jax.config.reading import read_settings
 from capera_jax.data.packing import pack_captions
 from capera_jax.decoding.search import beam_search
 from capera_jax.errors import InputError
-from capera_jax.runs.assembly import make_search
-from capera_jax.runs.config import read_settings
+from capera_jax.inference.model import make_search
 
 GPT2 = "openai-community/gpt2"
 CAPTIONS = ["A police car chases a white car.", "smoke rises over the forest"]

@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 
 from benchmarks.peer import import_timm
-from capera_jax.weights.backbones import BackboneSpec, load_variables
+from capera_jax.models.backbones import BackboneSpec, load_variables
 from tests.parity.backbone_peers import assert_close, our_features, pixels, random_clips, randomise
 
 timm = import_timm()

@@ -19,7 +19,7 @@ from capera_jax.metrics.pairing import Prediction
 from capera_jax.metrics.scoring import score
 from capera_jax.metrics.tallies import metrics_of, tally
 from capera_jax.text.ptb import tokenize
-from tests.ptb_cases import CASES
+from tests.support.ptb_cases import CASES
 
 pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 

@@ -5,12 +5,14 @@ import jax.numpy as jnp
 from benchmarks.offline import words
 from benchmarks.workload import PAPER
 from capera_jax.catalogue import embedder
-from capera_jax.families.vlm import INSTRUCTION, OPENING
-from capera_jax.runs.config import read_settings
-from capera_jax.runs.config_files import DEFAULT_MODEL
-from capera_jax.text.prompts import prompt_tokens
+from capera_jax.config.config_files import DEFAULT_MODEL
+from capera_jax.config.reading import read_settings
+from capera_jax.config.settings import INSTRUCTION
+from capera_jax.families.vlm import OPENING
+from capera_jax.models.siglip import weights as siglip
+from capera_jax.models.smolvlm import weights as smolvlm
+from capera_jax.models.smolvlm.prompt import prompt_tokens
 from capera_jax.text.vocabulary import read_tokenizer
-from capera_jax.weights import siglip, smolvlm
 from capera_jax.weights.tensors import TOKENIZER, locate
 
 

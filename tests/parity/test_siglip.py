@@ -11,14 +11,14 @@ import transformers
 from PIL import Image
 
 from capera_jax import families
-from capera_jax.families.parts import Provenance
+from capera_jax.config.provenance import Provenance
+from capera_jax.config.reading import read_settings
+from capera_jax.families.resolving import with_weights
 from capera_jax.media.sampling import Sampling
 from capera_jax.media.video import Video
-from capera_jax.models.siglip import Siglip
-from capera_jax.runs.config import read_settings
-from capera_jax.runs.preparation import with_weights
-from capera_jax.weights import siglip
-from capera_jax.weights.backbones import BackboneSpec
+from capera_jax.models.backbones import BackboneSpec
+from capera_jax.models.siglip import weights as siglip
+from capera_jax.models.siglip.model import Siglip
 from tests.parity.backbone_peers import assert_close, our_features, pixels, random_clips, randomise
 
 HUB, SECOND = "google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"

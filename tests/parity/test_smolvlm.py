@@ -11,14 +11,14 @@ from PIL import Image, ImageDraw
 import capera_jax
 from benchmarks import smolvlm_peer
 from capera_jax.data.packing import pack_captions
-from capera_jax.runs.assembly import Assembly
-from capera_jax.runs.captioner import Captioner
-from capera_jax.text.prompts import MOST_FRAMES, Replies
+from capera_jax.inference.captioner import Captioner
+from capera_jax.inference.opening import open_model
+from capera_jax.models.smolvlm.prompt import MOST_FRAMES, Replies
 from capera_jax.text.vocabulary import read_tokenizer
 from capera_jax.weights.tensors import TOKENIZER, locate
 from tests.parity.backbone_peers import random_clips, randomise
-from tests.siglip_files import write_photos
-from tests.smolvlm_files import TEXT, VISION, byte_tokenizer
+from tests.support.siglip_files import write_photos
+from tests.support.smolvlm_files import TEXT, VISION, byte_tokenizer
 
 SMALL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 QUESTION = "What moves in these 2 scenes?"
@@ -33,14 +33,14 @@ def drawn(frames):
     return np.stack(images)
 
 
-def our_logits(assembly, variables, clip, reply):
+def our_logits(loaded, variables, clip, reply):
     """Step by step, through the cache."""
-    model, [context] = assembly.model, assembly.family.parts.frozen([clip])
+    model, [context] = loaded.model, loaded.family.components.frozen([clip])
     state = jax.jit(lambda v: model.apply(v, context[None], 1, len(reply), method="start"))(
         variables
     )
     step, found = jax.jit(lambda *x: model.apply(*x, method="step")), []
-    for position, token in enumerate([assembly.vocabulary.start, *reply[:-1]]):
+    for position, token in enumerate([loaded.vocabulary.start, *reply[:-1]]):
         logits, state = step(variables, state, np.array([[token]]), position)
         found.append(logits[0, 0])
     return np.stack(found)
@@ -51,11 +51,11 @@ def our_logits(assembly, variables, clip, reply):
 )
 def test_the_same_tokens_give_the_same_logits_and_text(config, frames):
     fields = {"data.frames": frames, "dtype": "float32", "decode.max_length": 16}
-    assembly = Assembly.open(config, fields | {"vlm.prompt": QUESTION})
-    source, clip = assembly.settings.encoder.weights, drawn(frames)
+    loaded = open_model(config, fields | {"vlm.prompt": QUESTION})
+    source, clip = loaded.settings.encoder.weights, drawn(frames)
     processor = smolvlm_peer.Processor(source)
     prompt = processor.prompt(frames, QUESTION)
-    assert prompt == [*assembly.vocabulary.prompt, assembly.vocabulary.start]
+    assert prompt == [*loaded.vocabulary.prompt, loaded.vocabulary.start]
 
     theirs = smolvlm_peer.load(source).generate(
         input_ids=torch.tensor([prompt]),
@@ -66,10 +66,10 @@ def test_the_same_tokens_give_the_same_logits_and_text(config, frames):
         return_dict_in_generate=True,
     )
     reply, logits = theirs.sequences[0, len(prompt) :].tolist(), torch.cat(theirs.logits).numpy()
-    ours = our_logits(assembly, assembly.restore()[1], clip, reply)
+    ours = our_logits(loaded, loaded.restore()[1], clip, reply)
     print(f"largest difference {np.abs(ours - logits).max():.1e} over {len(reply)} tokens")
     np.testing.assert_allclose(ours, logits, rtol=0, atol=1e-3)
-    [said] = Captioner(assembly, "best").caption(clip, window=0)
+    [said] = Captioner(loaded, "best").caption(clip, window=0)
     assert said.caption == processor.tokenizer.decode(reply, skip_special_tokens=True).strip()
 
 
@@ -102,10 +102,10 @@ def test_peft_loads_the_adapter_of_a_checkpoint_in_shards_and_agrees(tmp_path):
     capera_jax.train("uavic", tmp_path / "run", overrides=fields)
     capera_jax.export(tmp_path / "run", tmp_path / "model")
 
-    ours, clips = Assembly.open(tmp_path / "model"), random_clips(1, 1, 26)
+    ours, clips = open_model(tmp_path / "model"), random_clips(1, 1, 26)
     [caption] = ours.vocabulary.stream(["a red field"])
     contexts, packed = (
-        np.stack([*ours.family.parts.frozen(clips)]),
+        np.stack([*ours.family.components.frozen(clips)]),
         pack_captions([[caption]], [0], (1, 1, len(caption) - 1)),
     )
     found = jax.jit(ours.model.apply)(ours.restore()[1], contexts, packed)[0]

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from capera_jax.errors import InputError
-from capera_jax.weights.backbones import BackboneSpec
+from capera_jax.models.backbones import BackboneSpec
 from capera_jax.weights.tensors import read_tensors
 from tests.parity.backbone_peers import assert_close, our_features, pixels, random_clips, randomise
 

@@ -10,12 +10,13 @@ from unittest import mock
 
 import pytest
 
-from capera_jax.catalogue import database, geotags
+from capera_jax.catalogue import database, geotag_history
 from capera_jax.catalogue.models import Models
 from capera_jax.catalogue.records import Geotags
+from capera_jax.media.geotags import FileGeotags
 from capera_jax.media.tracks import Fix, Place, place_of_span
-from capera_jax.media.whereabouts import Whereabouts
-from tests.cards import (
+from tests.release.checkouts import carry_out, check_out
+from tests.support.cards import (
     everything_in,
     features,
     film,
@@ -25,9 +26,8 @@ from tests.cards import (
     toy_flags,
     write_card,
 )
-from tests.colour_models import colour_models, killed_at
-from tests.commands import capera, succeed
-from tests.release.checkouts import carry_out, check_out
+from tests.support.colour_models import colour_models, killed_at
+from tests.support.commands import capera, succeed
 
 SUBTITLE = "subtitles/100/DJI_0001.captions.srt"
 
@@ -175,7 +175,9 @@ def test_places_outlast_their_log_and_a_change_of_events(release, stored, remnan
 
 def test_a_place_that_has_no_timed_track_goes_to_the_new_moment_that_holds_it():
     stored = Geotags("", [Fix(12, Place(52, 4))], [Place(52, 4)], version=1)
-    fixes = geotags.updated(stored, Whereabouts(), [(0, 8), (8, 24)], log_changed=False).fixes
+    fixes = geotag_history.updated(
+        stored, FileGeotags(), [(0, 8), (8, 24)], log_changed=False
+    ).fixes
     assert [place_of_span(fixes, 0, 8), place_of_span(fixes, 8, 24)] == [None, (52, 4)]
 
 

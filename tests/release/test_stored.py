@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from capera_jax.runs.result_files import ResultFiles
-from tests.commands import CLIPS, STORIES, flags, logged, read, render, succeed, write_vit
+from capera_jax.evaluation.result_files import ResultFiles
 from tests.release.checkouts import carry_out, check_out
-from tests.siglip_files import write_photos, write_siglip
+from tests.support.commands import CLIPS, STORIES, flags, logged, read, render, succeed, write_vit
+from tests.support.siglip_files import write_photos, write_siglip
 
 RELEASES = ["a9af83e", "bd4c606"]
 KINDS = ["fine-tuned", "frozen", "dnc", "text-only"]

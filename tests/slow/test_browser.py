@@ -5,10 +5,10 @@ import json
 import re
 import subprocess
 
-from capera_jax.report.flight import flight_page
-from capera_jax.report.transcripts import Caption
-from tests.chromium import CHROMIUM, FLAGS, needs_chromium
-from tests.report.test_pages import MARKUP, clip_report, dnc_report, flight_video
+from capera_jax.inference.captions import Caption
+from capera_jax.inference.flight_page import flight_page
+from tests.evaluation.test_pages import MARKUP, clip_report, dnc_report, flight_video
+from tests.support.chromium import CHROMIUM, FLAGS, needs_chromium
 
 SCREENS = [(340, "dark"), (1200, "light")]
 # The pages may run no script, so one that holds them in frames measures them.

@@ -4,10 +4,10 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from capera_jax.report.page import encoded
-from tests.cards import film, northward, photograph
-from tests.catalogues import AWKWARD, enter, filling, moment
-from tests.chromium import CHROMIUM, FLAGS, needs_chromium
+from capera_jax.pages.rendering import encoded
+from tests.support.cards import film, northward, photograph
+from tests.support.catalogues import AWKWARD, enter, filling, moment
+from tests.support.chromium import CHROMIUM, FLAGS, needs_chromium
 
 pytestmark = needs_chromium
 NAME = "a #1 100%? <b>é.webm"

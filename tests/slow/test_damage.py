@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.commands import (
+from tests.support.commands import (
     CLIPS,
     ROOT,
     capera,

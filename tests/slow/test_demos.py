@@ -6,7 +6,7 @@ import pytest
 
 import capera_jax
 from capera_jax.data.datasets import DataSpec, prepare
-from tests.commands import read
+from tests.support.commands import read
 
 DIRECTIONS = {"north", "south", "east", "west"}
 # Long enough for a leak to show: with the evidence, so many steps get 64% of the directions right

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from capera_jax.models.dnc import DncEncoder, Lanes
+from capera_jax.models.dnc.model import DncEncoder, Lanes
 
 BATCH = 32
 

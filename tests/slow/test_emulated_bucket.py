@@ -14,8 +14,8 @@ from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 from gcp_storage_emulator.storage import Storage
 
-from capera_jax import files
-from tests.commands import (
+from capera_jax.storage import files
+from tests.support.commands import (
     CLIPS,
     ROOT,
     assert_identical,

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from tests.commands import ROOT, render
+from tests.support.commands import ROOT, render
 
 SHORT = ["--config.train.steps=4", "--config.data.examples=16", "--config.cache_dir=cache"]
 

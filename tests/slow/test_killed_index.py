@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from tests.cards import RGB, everything_in, film, toy_flags, write_card
-from tests.commands import finish, wait_for
-from tests.forks import Fork
+from tests.support.cards import RGB, everything_in, film, toy_flags, write_card
+from tests.support.commands import finish, wait_for
+from tests.support.forks import Fork
 
 FILES = 24
 

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.commands import (
+from tests.support.commands import (
     assert_identical,
     finish,
     flags,
@@ -26,9 +26,9 @@ from tests.commands import (
     succeed,
     wait_for,
 )
-from tests.forks import Fork
-from tests.siglip_files import write_photos
-from tests.smolvlm_files import write_smolvlm
+from tests.support.forks import Fork
+from tests.support.siglip_files import write_photos
+from tests.support.smolvlm_files import write_smolvlm
 
 SHORT = {"data.examples": 56, "decoder.dropout": 0.1}
 SHORT |= {"train.steps": 20, "train.batch_size": 10, "train.log_every": 1}
@@ -115,7 +115,7 @@ def test_the_localiser_has_the_losses_of_one_device_and_finds_the_same_events(tm
 
 
 def test_one_step_of_the_dnc_has_the_same_gradients_on_every_mesh():
-    run_on_devices("tests.dnc_on_meshes", 8)
+    run_on_devices("tests.support.dnc_on_meshes", 8)
 
 
 @both_demos

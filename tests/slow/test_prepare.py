@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.prepare_memory import write_activitynet, write_era
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.datasets import DataSpec, prepare
-from tests.footage import clip
+from tests.support.footage import clip
 
 PREPARE = """
 import logging, sys

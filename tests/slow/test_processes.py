@@ -7,7 +7,7 @@ import signal
 import numpy as np
 import pytest
 
-from tests.commands import (
+from tests.support.commands import (
     CLIPS,
     MAXVIT,
     TOY,
@@ -20,7 +20,7 @@ from tests.commands import (
     succeed,
     wait_for,
 )
-from tests.forks import Fork
+from tests.support.forks import Fork
 
 MODELS = {
     "frozen": ("timesformer", CLIPS),

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import capera_jax
-from tests.commands import (
+from tests.support.commands import (
     MAXVIT,
     STORIES,
     TIMESFORMER,
@@ -19,7 +19,7 @@ from tests.commands import (
     succeed,
     wait_for,
 )
-from tests.forks import Fork
+from tests.support.forks import Fork
 
 SMALL = TOY | {"train.steps": 2}
 TOYS = {

@@ -11,9 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from capera_jax import files
-from capera_jax.runs.table_files import DIGESTS
-from tests.commands import (
+from capera_jax.storage import files
+from capera_jax.training.table_files import DIGESTS
+from tests.slow.test_damage import TABLE
+from tests.support.commands import (
     CLIPS,
     ROOT,
     capera,
@@ -24,8 +25,7 @@ from tests.commands import (
     succeed,
     wait_for,
 )
-from tests.forks import Fork
-from tests.slow.test_damage import TABLE
+from tests.support.forks import Fork
 
 COMMANDS = ["train", "prepare", "evaluate", "caption", "export", "sweep"]
 

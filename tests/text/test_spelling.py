@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from capera_jax.config.settings import DecoderSettings
 from capera_jax.data import tokens
-from capera_jax.data.tokens import BERT, VocabularySpec
 from capera_jax.errors import InputError
-from capera_jax.settings import DecoderSettings
+from capera_jax.families.vocabularies import BERT, VocabularySpec
 from capera_jax.text.vocabulary import Vocabulary, word_vocabulary
 from tests.text.test_scripts import UNSPACED, WORDS
 from tests.text.test_vocabulary import BYTES, round_trip, wordpiece
@@ -65,7 +65,10 @@ def test_english_keeps_berts_vocabulary_and_other_text_keeps_its_pieces():
     bert = wordpiece()
     assert VocabularySpec(BERT).make(["A man's red car-parks"]).digest == bert.digest
     extended = VocabularySpec(BERT).make(["a red car", "लाल गाड़ी", "लाल नाव"])
-    assert extended.spellings[: len(bert)] == bert.spellings and extended.unspoken == bert.unspoken
+    assert (
+        extended.spellings[: len(bert)] == bert.spellings
+        and extended.suppressed_tokens == bert.suppressed_tokens
+    )
     assert len(extended.encode(["लाल car"])["लाल car"]) == 2 + 2  # A frequent word is one piece.
 
 

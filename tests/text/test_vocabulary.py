@@ -78,8 +78,8 @@ def test_wordpiece_rejoins_what_it_cut():
 def test_words_come_from_training_and_rare_ones_are_never_spoken():
     vocabulary = word_vocabulary(["The man's car.", "the man's bus, the car"], min_count=2)
     assert round_trip(vocabulary, "THE man's car!") == "the man's car"
-    assert vocabulary.encode(["bus"])["bus"][1] in vocabulary.unspoken
-    assert vocabulary.end not in vocabulary.unspoken
+    assert vocabulary.encode(["bus"])["bus"][1] in vocabulary.suppressed_tokens
+    assert vocabulary.end not in vocabulary.suppressed_tokens
 
 
 def test_a_trimmed_vocabulary_is_stored_and_read_back(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from capera_jax.annotations.records import Event
 from capera_jax.data.batches import Batching, training_batches
 from capera_jax.data.layouts import Clips, Item
-from capera_jax.sharding import Share
+from capera_jax.parallel.sharding import HostShard
 from capera_jax.training.augment import Augmented, augment
 
 RAMP = np.broadcast_to(np.arange(90, 154, 2, dtype=np.uint8)[:, None], (3, 32, 32, 3))
@@ -58,5 +58,7 @@ def test_a_clips_draw_follows_the_key_and_not_the_parts_or_shards():
 
     plain = seen(0)
     assert len(np.unique(plain.mean(axis=(1, 2, 3, 4)))) == 6
-    np.testing.assert_allclose(seen(0, microbatches=2, share=Share(4, (0, 1, 2, 3))), plain, 1e-5)
+    np.testing.assert_allclose(
+        seen(0, microbatches=2, share=HostShard(4, (0, 1, 2, 3))), plain, 1e-5
+    )
     assert np.abs(seen(1) - plain).max() > 5

@@ -8,12 +8,14 @@ import numpy as np
 import optax
 import pytest
 
-from capera_jax.data.packing import Batch, pack_captions
+from capera_jax.data.packing import pack_captions
 from capera_jax.decoding.search import Search, beam_search
-from capera_jax.metrics.overlap import Cider
+from capera_jax.models.caption_model import Batch
+from capera_jax.nn.array_types import TrainState
+from capera_jax.text.cider import Cider
 from capera_jax.training.self_critical import Reward, SelfCritical
-from capera_jax.training.step import State, make_step
-from tests.tiny_models import DECODERS, END, START, contexts, tiny_model
+from capera_jax.training.step import make_step
+from tests.support.tiny_models import DECODERS, END, START, contexts, tiny_model
 
 
 def sentence(ids):
@@ -68,7 +70,7 @@ def test_the_reward_alone_teaches_each_event_its_caption(name):
     batch = Batch(contexts(2), pack_captions(events, [0, 1], (1, 2, 8)))
     optimizer = optax.adam(3e-3)
     step = make_step(model, optimizer, 0, objective=SelfCritical(Reward.of(events), search))
-    state, history = State(np.int32(0), variables, optimizer.init(variables["params"])), []
+    state, history = TrainState(np.int32(0), variables, optimizer.init(variables["params"])), []
     for _ in range(150):
         state, measured = step(state, jax.tree.map(lambda x: x[None], batch))
         history.append(float(measured["reward"]))

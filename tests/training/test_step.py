@@ -9,8 +9,9 @@ from capera_jax.annotations.records import Event
 from capera_jax.data.batches import Batching, training_batches
 from capera_jax.data.layouts import Clips, Item
 from capera_jax.decoding.search import Search, beam_search
-from capera_jax.training.step import Recipe, State, make_step
-from tests.tiny_models import DECODERS, alone, contexts, tiny_model
+from capera_jax.nn.array_types import TrainState
+from capera_jax.training.step import Recipe, make_step
+from tests.support.tiny_models import DECODERS, alone, contexts, tiny_model
 
 TOKENS = {str(i): [0, *[2 + i % 4] * (i + 1), 1] for i in range(6)}
 
@@ -25,7 +26,7 @@ def batch(microbatches):
 
 def take_step(model, variables, microbatches):
     sgd = optax.sgd(1.0)  # Adam would hide a wrong scale.
-    state = State(np.int32(0), variables, sgd.init(variables["params"]))
+    state = TrainState(np.int32(0), variables, sgd.init(variables["params"]))
     state, measured = make_step(model, sgd, seed=0)(state, batch(microbatches))
     return jax.device_get((state.variables, measured))
 

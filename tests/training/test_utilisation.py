@@ -9,11 +9,11 @@ import pytest
 from jax.sharding import AbstractMesh
 
 from benchmarks.encoder import flops_per_clip
-from capera_jax.models.layers import attend
-from capera_jax.models.timesformer import TimeSformer
-from capera_jax.sharding import by_rows
+from capera_jax.models.timesformer.model import TimeSformer
+from capera_jax.nn.layers import attend
+from capera_jax.parallel.sharding import batch_sharding
 from capera_jax.training.utilisation import count_flops, peak_flops
-from tests.accelerators import Device, pretend
+from tests.support.accelerators import Device, pretend
 
 
 def count(function, *arguments):
@@ -91,7 +91,7 @@ def test_a_device_has_the_peak_of_its_own_kind_or_none(kinds, teraflops, monkeyp
 
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (2, 2, 2), (1, 1, 8)], ids=str)
 def test_fused_attention_counts_as_much_as_the_plain_one_on_any_mesh(sizes):
-    rows = by_rows(AbstractMesh(sizes, ("data", "fsdp", "tensor")))
+    rows = batch_sharding(AbstractMesh(sizes, ("data", "fsdp", "tensor")))
     heads = [jax.ShapeDtypeStruct((4, 64, 6, 8), jnp.bfloat16, sharding=rows)] * 3
     with pretend("cuda"):
         fused = jax.make_jaxpr(lambda *x: attend(*x))(*heads)

@@ -11,10 +11,10 @@ import pytest
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import file_download
 
-from capera_jax.errors import InputError, RunStopped, own_errors
+from capera_jax.errors import InputError, RunStopped, translate_errors
+from capera_jax.models.llama.weights import HOMES, peft_files
 from capera_jax.weights.hub import COMMITS
 from capera_jax.weights.licences import licence
-from capera_jax.weights.llama import HOMES, peft_files
 from capera_jax.weights.tensors import INDEX, TOKENIZER, Tensors, locate, pinned
 from tests.weights import fake_hub
 
@@ -132,7 +132,7 @@ def test_a_transfer_that_breaks_off_is_explained_and_can_be_repeated(kind, hub, 
 )
 def test_a_full_disk_is_not_blamed_on_the_hub(error, hub, monkeypatch):
     fail_transfers(monkeypatch, error)
-    with pytest.raises(RunStopped, match="is full"), own_errors():
+    with pytest.raises(RunStopped, match="is full"), translate_errors():
         locate("a/both")
 
 

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from capera_jax.errors import InputError
 from capera_jax.weights.tensors import Tensors, locate, read_tensors
-from tests import torch_files
+from tests.support import torch_files
 
 WEIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
 both_containers = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "legacy"])

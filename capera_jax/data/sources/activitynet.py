@@ -9,8 +9,8 @@ from capera_jax.annotations.copies import Location, find_copies
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Annotation
 from capera_jax.data.sources.listing import Entry, Link, Listing, Missing, link_to
-from capera_jax.derived import Derived
 from capera_jax.errors import InputError
+from capera_jax.storage.derived import Derived
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from capera_jax import checksums
 from capera_jax.annotations import capera, dealing
 from capera_jax.annotations.copies import equal_groups
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file
 from capera_jax.errors import InputError, MediaError
-from capera_jax.files import bytes_digest, write_bytes
 from capera_jax.media.finding import find_media
+from capera_jax.storage import checksums
+from capera_jax.storage.files import bytes_digest, write_bytes
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from capera_jax import files
 from capera_jax.annotations import metadata
 from capera_jax.annotations.caption_sets import CaptionSet
 from capera_jax.annotations.readers import read_annotations
@@ -23,11 +22,12 @@ from capera_jax.data.sources.listing import (
     stamp,
     without_duration,
 )
-from capera_jax.derived import Derived
-from capera_jax.errors import InputError, MediaError, refuse_if, some
+from capera_jax.errors import InputError, MediaError, first_few, refuse_if
 from capera_jax.media.finding import FEATURE_SUFFIXES
 from capera_jax.media.frame_folders import seconds_in
 from capera_jax.media.video import Video
+from capera_jax.storage import files
+from capera_jax.storage.derived import Derived
 
 _JUDGED_FILES = 50
 _SLACK_SECONDS = 2.0  # A clip that is cut at key frames is a little longer than was asked for.
@@ -81,8 +81,9 @@ def _holds_features(source: Path, names: list[str]) -> bool:
     footage = [name for name in names if not name.lower().endswith(endings)]
     if features and footage:
         raise InputError(
-            f"The metadata of {source} names both features ({some(features, 2)}) and videos or "
-            f"photos ({some(footage, 2)}). A model reads one kind, so list only one."
+            f"The metadata of {source} names both features ({first_few(features, 2)}) and "
+            f"videos or "
+            f"photos ({first_few(footage, 2)}). A model reads one kind, so list only one."
         )
     return bool(features)
 

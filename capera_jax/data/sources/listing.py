@@ -10,8 +10,8 @@ from pathlib import Path
 from capera_jax.annotations.copies import Location
 from capera_jax.annotations.records import Event
 from capera_jax.errors import MediaError
-from capera_jax.files import digest, file_digest
 from capera_jax.media.frame_folders import photos_in
+from capera_jax.storage.files import digest, file_digest
 
 MAX_CLIP_BYTES = 32 << 20  # A larger file stays where it is.
 

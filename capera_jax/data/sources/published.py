@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from capera_jax import files
 from capera_jax.annotations import dealing, values
 from capera_jax.annotations.by_id import SUFFIXES, locate
 from capera_jax.annotations.copies import find_copies
@@ -26,6 +25,7 @@ from capera_jax.data.sources.listing import (
 )
 from capera_jax.media.finding import walk
 from capera_jax.media.frame_folders import seconds_in
+from capera_jax.storage import files
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,67 @@
+"""Decides which geotags footage has, so that no log that is lost, cut short or stray costs any."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+from capera_jax.catalogue.records import GEOTAGS_VERSION, Geotags
+from capera_jax.media.geotags import FileGeotags
+from capera_jax.media.log_alignment import AGREEMENT
+from capera_jax.media.spans import Span
+from capera_jax.media.tracks import Fix, Track, every_second, fix_at, outline, place_of_span
+
+log = logging.getLogger(__name__)
+
+
+def updated(
+    stored: Geotags | None, found: FileGeotags, spans: Sequence[Span], log_changed: bool
+) -> Geotags:
+    """Returns the geotags to use, given the stored ones and what one copy of the footage shows.
+
+    `log_changed` says that this copy was known before, with another log or none.
+    """
+    filmed = found.filmed.isoformat(timespec="seconds") if found.filmed else ""
+    middles = [fix_at(found.track, (start + end) / 2) for start, end in spans]
+    fixes = sorted({*every_second(found.track), *filter(None, middles)})
+    fresh = Geotags(filmed, fixes, outline(found.track) if found.is_aligned else [])
+    if stored is None or (found.source and _is_better(fresh, stored, found, log_changed)):
+        return fresh
+    return _carried_over(stored._replace(filmed=stored.filmed or filmed), spans)
+
+
+def _is_better(fresh: Geotags, stored: Geotags, found: FileGeotags, log_changed: bool) -> bool:
+    if found.outlasts_video and stored.version < GEOTAGS_VERSION:  # It was then used whole.
+        return True
+    if stored.track and not found.is_aligned:
+        return False
+    if _agree(fresh.fixes, stored.fixes):
+        is_shorter = len(fresh.track) < len(stored.track)
+        return not is_shorter and _count_seconds(fresh.fixes) >= _count_seconds(stored.fixes)
+    # Cameras reuse names, so a video is easily copied to lie beside another flight's log.
+    outcome = "It replaces them" if log_changed else "They stay, unless that log is saved again"
+    log.warning("%s contradicts the places in the catalogue. %s.", found.source, outcome)
+    return log_changed
+
+
+def _agree(first: Track, second: Track) -> bool:
+    """Returns whether two tracks are close at each time for which both have a fix."""
+    pairs = ((fix_at(first, fix.time), fix) for fix in second)
+    return all(
+        math.hypot(*one.place.offset(other.place)) <= AGREEMENT for one, other in pairs if one
+    )
+
+
+def _count_seconds(track: Track) -> int:
+    return len({math.floor(fix.time) for fix in track})
+
+
+def _carried_over(stored: Geotags, spans: Sequence[Span]) -> Geotags:
+    """Version 1 has a fix only for each moment of its day. A new span takes one that it holds."""
+    if stored.version > 1:
+        return stored
+    fixes = list(stored.fixes)
+    for start, end in spans:
+        held = [fix for fix in stored.fixes if start <= fix.time <= end]
+        if held and not place_of_span(stored.fixes, start, end):
+            fixes.append(Fix((start + end) / 2, held[len(held) // 2].place))
+    return stored._replace(fixes=sorted(fixes))

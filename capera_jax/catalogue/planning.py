@@ -1,0 +1,145 @@
+"""Works out what a catalogue lacks of some footage, and has the pipeline make only that."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+from capera_jax.catalogue.models import Models
+from capera_jax.catalogue.picture_reader import PictureReader, joined
+from capera_jax.catalogue.records import EVENTS_VERSION, Copy, EventResult, Method, Pictures
+from capera_jax.catalogue.store import Store
+from capera_jax.inference import events
+from capera_jax.inference.pipeline import AnalysedEvent, Job
+from capera_jax.media.spans import Span, rounded
+from capera_jax.media.stream import FrameStream
+from capera_jax.media.video import Video
+
+
+class Analysis(NamedTuple):
+    """What is to be stored of some footage. `pictures` has only those that were missing."""
+
+    duration: float
+    method: Method
+    events: list[EventResult]
+    pictures: dict[Span, Pictures]
+
+
+class RoundedSpans(frozenset[Span]):
+    """Stored spans, among which a span that has just been found counts to the millisecond."""
+
+    def __contains__(self, span: Span) -> bool:  # type: ignore[override]
+        return super().__contains__(span) or super().__contains__(rounded(span))
+
+
+@dataclass
+class Plan:
+    """The job for one file, and the events that the pipeline has given for it so far."""
+
+    copy: Copy
+    method: Method
+    job: Job
+    listed: Sequence[Span] = ()  # These identify stored moments, so they are kept exactly.
+    stored: Sequence[
+        Sequence[EventResult]
+    ] = ()  # Any of these may be reused, if the spans are its own.
+    merges_windows: bool = False
+    results: list[AnalysedEvent] = field(default_factory=list)
+
+    def analysis(self, duration: float) -> Analysis | None:
+        """Puts the results together. It returns None if stored captions turned out not to fit."""
+        parts = [self._parts(result) for result in self.results]
+        if self.merges_windows:
+            runs = itertools.groupby(parts, lambda pair: pair[0].text)
+            parts = [_merged(list(run)) for _, run in runs]
+        found = [event for event, _ in parts]
+        pictures = {event.span: own for event, own in parts if own}
+        for earlier in self.stored:
+            if [event.span for event in earlier] == [event.span for event in found]:
+                return Analysis(duration, self.method, list(earlier), pictures)
+        return None if self.stored else Analysis(duration, self.method, found, pictures)
+
+    def _parts(self, result: AnalysedEvent) -> tuple[EventResult, Pictures | None]:
+        span = result.span if self.listed else rounded(result.span)
+        event, pictures = EventResult(*span), None
+        for reader, output in result.results.items():
+            if isinstance(reader, PictureReader):
+                pictures = output
+            else:
+                event = EventResult(*span, *output[0])
+        return event, pictures
+
+
+def _merged(windows: Sequence[tuple[EventResult, Pictures | None]]) -> tuple[EventResult, Pictures]:
+    """Makes one event of neighbouring windows that have the same caption."""
+    first, last = windows[0][0], windows[-1][0]
+    logprob = statistics.fmean(event.logprob or 0 for event, _ in windows)
+    pictures = joined([own for _, own in windows if own])
+    return EventResult(first.start, last.end, first.text, logprob), pictures
+
+
+class Planner:
+    """Compares what a catalogue has with what this run's models are to make."""
+
+    def __init__(self, catalogue: Store, models: Models) -> None:
+        self._catalogue, self._models = catalogue, models
+
+    def is_analysed(self, digest: str) -> bool:
+        """Returns whether the catalogue has all that this run wants of some footage."""
+        shown = self._catalogue.shown_method(digest)
+        spans = set(self.spans(digest, shown))
+        if not shown or spans - self._catalogue.intact_spans(digest):
+            return False
+        if self._models.method.kind == "answers":
+            return spans <= set(self.spans(digest, self._models.method))
+        return shown == self._method_for(shown)
+
+    def spans(self, digest: str, method: Method | None) -> list[Span]:
+        """Returns the spans of the events that this method gave."""
+        return [event.span for event in self._catalogue.events(digest, method)] if method else []
+
+    def plan(self, copy: Copy, may_reuse: bool) -> Plan:
+        """Plans a file's job. `may_reuse` lets it try the captions of an earlier version."""
+        plan = self._plan_events(copy, may_reuse)
+        intact = RoundedSpans(self._catalogue.intact_spans(copy.digest))
+        job = replace(plan.job, file_bytes=copy.path.stat().st_size)
+        if not plan.listed or not all(span in intact for span in plan.listed):
+            reader = self._models.pictures
+            skipped = () if plan.merges_windows else intact  # A window may become part of an event.
+            job = replace(job, readers=[*job.readers, reader], skipped={reader: skipped})
+        return replace(plan, job=job)
+
+    def _plan_events(self, copy: Copy, may_reuse: bool) -> Plan:
+        shown = self._catalogue.shown_method(copy.digest)
+        method = self._method_for(shown)
+        stored = self._catalogue.events(copy.digest, method)
+        spans = [event.span for event in stored]
+        if method.kind == "answers" and shown:
+            spans = self.spans(copy.digest, shown)
+            stored = [event for event in stored if event.span in spans]
+            if len(stored) < len(spans):
+                return Plan(copy, method, self._models.caption_job(copy.path, spans), spans)
+        open_video = partial(FrameStream, partial(Video, copy.path))
+        if stored:
+            job = Job(copy.path, open_video, events.listed(spans), [])
+            return Plan(copy, method, job, spans, [stored])
+        earlier = self._earlier_versions(copy, method) if may_reuse else []
+        if method.kind == "events" or earlier:
+            return Plan(
+                copy, method, Job(copy.path, open_video, self._models.shots, []), (), earlier
+            )
+        job = self._models.caption_job(copy.path, ())
+        return Plan(copy, method, job, merges_windows=self._models.takes_windows)
+
+    def _method_for(self, shown: Method | None) -> Method:
+        """A run without captions keeps those that there are."""
+        wanted = self._models.method
+        return shown if shown and shown.kind != "events" and wanted.kind == "events" else wanted
+
+    def _earlier_versions(self, copy: Copy, method: Method) -> list[list[EventResult]]:
+        """Returns the captions that the same model gave to events that older code had found."""
+        methods = self._catalogue.methods(copy.digest) if method.kind != "events" else []
+        same = [one for one in methods if one._replace(version=EVENTS_VERSION) == method]
+        return [self._catalogue.events(copy.digest, one) for one in same]

@@ -1,0 +1,76 @@
+"""Opens the data and finds the weights that the settings name: the `prepare` command."""
+
+import logging
+from functools import partial
+
+import jax
+
+from capera_jax import families
+from capera_jax.annotations.records import SPLITS
+from capera_jax.config.config_files import Config
+from capera_jax.config.provenance import Provenance
+from capera_jax.config.reading import Overrides
+from capera_jax.config.settings import Settings
+from capera_jax.data import datasets
+from capera_jax.data.datasets import Dataset, DataSpec
+from capera_jax.data.family_data import localiser_videos, split_layout
+from capera_jax.data.retry import retry_on_corrupt_cache
+from capera_jax.families.family import Family
+from capera_jax.families.resolving import with_absolute_paths, with_weights
+from capera_jax.inference.ignored_fields import UserFields
+from capera_jax.parallel import hosts
+
+log = logging.getLogger(__name__)
+
+
+@retry_on_corrupt_cache
+def prepare(config: Config, overrides: Overrides = None) -> Dataset:
+    """Builds the data set and fills the cache of its features or frames."""
+    user_fields = UserFields.of(config, overrides)
+    user_fields.refuse_ignored()
+    family, dataset = open_experiment(user_fields.settings)
+    user_fields.refuse_ignored(family.components.provenance)
+    for split in SPLITS:
+        split_layout(family, dataset, split)
+        localiser_videos(family, dataset, split)
+    return dataset
+
+
+def open_experiment(settings: Settings, begun: Provenance | None = None) -> tuple[Family, Dataset]:
+    """Opens the data, and then the weights, so that missing data is reported before any download.
+
+    `begun` is what an earlier run recorded. Its hub commits and its splits are used again.
+    """
+    unresolved = families.choose(settings)
+    unresolved.encoder()  # Finds a mistake in the sizes before the long work.
+    dataset = open_dataset(unresolved, begun)
+    captions = int(dataset.splits["train"].caption_counts.sum())
+    provenance = Provenance(
+        data_digest=dataset.digest,
+        feature_width=dataset.feature_width,
+        captions=captions,
+        split_rules=dataset.split_rules,
+        commits=begun.commits if begun else {},
+    )
+    if dataset.feature_width:
+        return families.choose(with_absolute_paths(settings), provenance), dataset
+    return with_weights(unresolved, provenance), dataset
+
+
+def open_dataset(family: Family, begun: Provenance | None = None) -> Dataset:
+    """Opens the data with the splits that `begun`, or else the family's own run, was given."""
+    data, begun = family.settings.data, begun or family.components.provenance
+    spec = DataSpec(
+        name=data.name,
+        source=data.source,
+        skip_bad=data.skip_bad,
+        validation=data.validation,
+        scene=data.scene,
+        examples=data.examples,
+        fps=data.fps,
+        captions_only=not family.opens_training_media,
+        earlier_digest=begun.data_digest if begun.split_rules < datasets.SPLIT_RULES else "",
+    )
+    open_set = partial(datasets.prepare, spec, family.components.cache_dir)
+    leaders_key = hosts.on_leader(lambda: open_set().key) if jax.process_count() > 1 else ""
+    return open_set(leaders_key)

@@ -1,0 +1,149 @@
+"""Scores a trained model again, on any split, data or devices."""
+
+import functools
+import itertools
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from capera_jax.annotations.records import SPLITS
+from capera_jax.config.config_files import is_config
+from capera_jax.config.privacy import WITHHELD
+from capera_jax.config.reading import Overrides
+from capera_jax.data.preparation import open_dataset
+from capera_jax.data.retry import retry_on_corrupt_cache
+from capera_jax.errors import DamagedCheckpoint, InputError, refuse_if, translate_errors
+from capera_jax.evaluation.result_files import ResultFiles
+from capera_jax.evaluation.scorer import Scorer, Scores
+from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.opening import open_model
+from capera_jax.inference.workdir import Workdir
+from capera_jax.nn.array_types import Variables
+from capera_jax.parallel import hosts
+from capera_jax.storage import files
+from capera_jax.weights.checkpoints import saved_steps
+
+POLL_SECONDS = 5.0
+log = logging.getLogger(__name__)
+
+
+@translate_errors()
+def evaluate(
+    model: str | Path,
+    *,
+    checkpoint: str | int = "best",
+    split: str = "test",
+    output: str | Path | None = None,
+    overrides: Overrides = None,
+) -> Scores:
+    """Captions a split with a trained model, and returns its scores.
+
+    Args:
+        model: A workdir, an export, or the config of a model that needs no training.
+        checkpoint: "best", "latest" or a step.
+        split: "train", "val" or "test".
+        output: Gets the predictions, scores and report. By default a new folder in the model's
+            `evaluations/`.
+        overrides: Fields to set, such as `{"decode.beam_size": 4}`.
+    """
+    loaded = open_model(model, overrides, "evaluate")
+    folder = _checked(files.location(output), split) if output else None
+    home = loaded.workdir.path if loaded.workdir else Path(f"runs/{Path(model).stem}_untrained")
+    return _evaluate(loaded, split, *loaded.restore(checkpoint), folder, home)
+
+
+def evaluate_each_new(
+    model: str | Path, split: str, output: str | Path | None, overrides: Overrides
+) -> Iterator[Scores]:
+    """Follows a running job, and gives each evaluation a folder of its own."""
+    refuse_if(is_config(model), f"{model} is a config. Give --follow the workdir of a run.")
+    loaded = open_model(model, overrides, "evaluate")
+    workdir, parent = Workdir(model), files.location(output) if output else None
+    refuse_if(
+        workdir.exported.exists(),
+        f"{workdir.path} is an export. Give --follow the workdir of a run.",
+    )
+    retry_on_corrupt_cache(_scorer)(loaded, split)  # A mistake shows before the wait.
+    for step, variables in _new_checkpoints(loaded, workdir):
+        folder = _checked(parent / f"{split}-step{step}", split) if parent else None
+        yield _evaluate(loaded, split, step, variables, folder, workdir.path)
+
+
+def _checked(folder: Path, split: str) -> Path:
+    hosts.on_leader(ResultFiles(folder, split).check)
+    return folder
+
+
+def _evaluate(
+    loaded: LoadedModel,
+    split: str,
+    step: int,
+    variables: Variables,
+    folder: Path | None,
+    home: Path,
+) -> Scores:
+    output = functools.cache(lambda: folder or _new_folder(home, f"{split}-step{step}"))
+
+    @retry_on_corrupt_cache
+    def score() -> Scores:
+        return _scorer(loaded, split).evaluate(step, variables, output(), report=True)
+
+    return score()
+
+
+def _scorer(loaded: LoadedModel, split: str) -> Scorer:
+    family, data = loaded.family, loaded.settings.data
+    refuse_if(
+        data.source == WITHHELD and data.name != "synthetic",
+        f"This model is an export, which does not record where its data lies. Give "
+        f"a data set in the {data.name} format: --config.data.source=DIR",
+    )
+    dataset = open_dataset(family)
+    filled = [name for name in SPLITS if dataset.splits[name].examples]
+    refuse_if(
+        split not in filled,
+        f"The data has no {split} split. Choose from {', '.join(filled)} with --split.",
+    )
+    refuse_if(
+        split == "train" and not family.opens_training_media,
+        "This model opens no training video. Choose another --split.",
+    )
+    wanted, found = (
+        f"features of width {width}" if width else "video"
+        for width in (family.components.provenance.feature_width, dataset.feature_width)
+    )
+    refuse_if(wanted != found, f"This model reads {wanted}, and {data.source} holds {found}.")
+    return Scorer.of(loaded, dataset, split)
+
+
+def _new_checkpoints(loaded: LoadedModel, workdir: Workdir) -> Iterator[tuple[int, Variables]]:
+    """The newest one each time there is a newer one, until the run has finished."""
+    last = 0
+    while True:
+        finished = hosts.on_leader(workdir.finished.exists)
+        newest = hosts.on_leader(lambda: max(saved_steps(workdir.checkpoints), default=0))
+        if newest > last:
+            last = newest
+            try:
+                yield loaded.restore(newest)
+            except (DamagedCheckpoint, InputError):  # The run may just have deleted it.
+                log.warning("Step %d is not scored, since its checkpoint cannot be read.", newest)
+        elif finished:
+            return
+        else:
+            time.sleep(POLL_SECONDS)
+
+
+def _new_folder(home: Path, name: str) -> Path:
+    parent = home / "evaluations"
+
+    def reserve() -> str:
+        taken = files.names(parent)
+        numbered = (f"{number:03}-{name}" for number in itertools.count(len(taken) + 1))
+        free = next(folder for folder in numbered if folder not in taken)
+        if not files.in_bucket(parent):
+            (parent / free).mkdir(parents=True)
+        return free
+
+    return parent / hosts.on_leader(reserve)

@@ -1,1 +1,0 @@
-"""Finds where events start and end."""

@@ -1,0 +1,145 @@
+"""What families build with: the backbone, inputs, decoder and localiser of the settings."""
+
+import logging
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from capera_jax.config.provenance import Provenance
+from capera_jax.config.settings import Settings
+from capera_jax.errors import InputError
+from capera_jax.families.inputs import FeatureInputs, Inputs, VideoInputs
+from capera_jax.media.sampling import Sampling
+from capera_jax.models import backbones, registry
+from capera_jax.models.backbone import Backbone
+from capera_jax.models.backbones import BackboneSpec
+from capera_jax.models.clips import ClipEncoder
+from capera_jax.models.frozen import FrozenBackbone
+from capera_jax.models.localiser.model import Localiser
+from capera_jax.nn.array_types import Variables
+from capera_jax.parallel.devices import on_cpu
+from capera_jax.storage import files
+from capera_jax.weights.saved import read_arrays, to_float32
+from capera_jax.weights.tensors import RANDOM
+
+log = logging.getLogger(__name__)
+
+
+def backbone_spec(settings: Settings) -> BackboneSpec:
+    encoder = settings.encoder
+    # Runs that differ only in their seed share a frozen backbone's features, even a random one's.
+    seed = 0 if encoder.frozen else settings.seed
+    return BackboneSpec(encoder.name, encoder.weights, settings.data.frames, encoder.sizes, seed)
+
+
+class Components:
+    def __init__(
+        self, settings: Settings, provenance: Provenance, saved_backbone: Path | None
+    ) -> None:
+        """`saved_backbone` is where a workdir or an export may hold the frozen weights."""
+        self.settings, self.provenance, self._saved = settings, provenance, saved_backbone
+        weights = provenance.source(settings.encoder.weights)
+        self.spec = replace(backbone_spec(settings), weights=weights)
+        self.cache_dir = files.location(settings.cache_dir)
+        self.decoder_class = registry.find("decoder", settings.decoder.name)
+
+    @property
+    def dtype(self) -> Any:
+        """The type to compute in. Parameters are always float32."""
+        if self.settings.dtype == "auto":
+            return jnp.float32 if on_cpu() else jnp.bfloat16
+        return getattr(jnp, self.settings.dtype)
+
+    @cached_property
+    def backbone(self) -> Any:
+        remat = self.settings.train.remat and not self.settings.encoder.frozen
+        return backbones.make_backbone(self.spec, self.dtype, remat)
+
+    @cached_property
+    def frozen(self) -> FrozenBackbone | None:
+        """None where the backbone is trained, or the features are supplied."""
+        if self.provenance.feature_width or not self.settings.encoder.frozen:
+            return None
+        return FrozenBackbone(self.backbone, self._frozen_variables)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        data = self.settings.data
+        if width := self.provenance.feature_width:
+            return FeatureInputs(width, data.frames, data.fps, data.stride)
+        size = self.backbone.image_size
+        resample = self.provenance.resample or getattr(self.backbone, "resample", "bilinear")
+        tokens, width = backbones.output_shape(self.spec)
+        if self.frozen:
+            blank_clip = np.zeros((tokens, width), np.float32)
+        else:
+            blank_clip = np.zeros((data.frames, size, size, 3), np.uint8)
+        return VideoInputs(
+            sampling=Sampling(data.frames, size, resample, data.fps, data.stride),
+            backbone=self.frozen,
+            blank_clip=blank_clip,
+            per_frame=getattr(self.backbone, "per_frame", False),
+        )
+
+    @property
+    def localiser(self) -> Localiser | None:
+        fields = self.settings.localiser
+        if not fields.enabled:
+            return None
+        return Localiser(
+            fields.width, fields.layers, fields.dropout, fields.feature_dropout, self.dtype
+        )
+
+    @property
+    def row_width(self) -> int:
+        return self.inputs.blank_clip.shape[-1]
+
+    def decoder(self, vocabulary_size: int, encoder: nn.Module, inputs: Any) -> nn.Module:
+        """Behind an encoder that takes such inputs."""
+        fields = self.settings.decoder
+        offered = {
+            "vocabulary": vocabulary_size,
+            "width": fields.width,
+            "layers": fields.layers,
+            "heads": fields.heads,
+            "embedding_width": fields.embedding,
+            "dropout": fields.dropout,
+            "dtype": self.dtype,
+        }
+        if "positions" in registry.defaults(self.decoder_class):
+            offered["positions"] = self._longest_context(encoder, inputs) + fields.max_tokens
+        return registry.construct(self.decoder_class, offered)
+
+    def _longest_context(self, encoder: nn.Module, inputs: Any) -> int:
+        of_ours = self.settings.data.frames + 1
+        if isinstance(encoder, ClipEncoder) and isinstance(encoder.backbone, Backbone):
+            return of_ours  # Tracing it would take seconds.
+        (contexts, _), _ = jax.eval_shape(encoder.init_with_output, jax.random.key(0), inputs, None)
+        return max(contexts.shape[1], of_ours)
+
+    def check_weights(self) -> None:
+        if backbones.weights_digest(self.spec) != self.provenance.weights_digest:
+            raise InputError(
+                f"{self.spec.weights} are not the weights that this model was trained on.\n"
+                "Say where those lie with --config.encoder.weights=PATH, or name their commit on "
+                "the hub, as in --config.encoder.weights=owner/name@commit"
+            )
+
+    def _frozen_variables(self) -> Variables:
+        if self._saved and self._saved.exists():
+            if self.spec.weights == RANDOM:
+                log.warning("This model's backbone has RANDOM weights, not pretrained ones.")
+            return to_float32(read_arrays(self._saved))
+        self.check_weights()
+        return backbones.load_variables(self.spec)
+
+    @property
+    def has_rounded_backbone(self) -> bool:
+        """Whether the frozen weights come from an export that stored them in bfloat16."""
+        return self.provenance.rounded and self._saved is not None and self._saved.exists()

@@ -1,1 +1,0 @@
-"""Footage to a model's inputs, and their caches."""

@@ -1,0 +1,1 @@
+"""A loaded model, and the pipeline that takes files to captions."""

@@ -1,0 +1,151 @@
+"""A captioning model as a reader of the pipeline."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from capera_jax.families.inputs import VideoInputs
+from capera_jax.families.videos import VideoFamily
+from capera_jax.inference import events
+from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.pipeline import EventFinder, Job
+from capera_jax.inference.predictor import Hypothesis
+from capera_jax.inference.sources import FeatureSource, VideoSource
+from capera_jax.media.feature_files import FeatureRows
+from capera_jax.media.sampling import WINDOWS_AT_ONCE, event_rows, split_range
+from capera_jax.media.spans import Span
+from capera_jax.media.stream import FrameRequest
+from capera_jax.models.lanes import empty_lanes
+from capera_jax.models.localiser.timelines import VideoSection
+from capera_jax.nn.array_types import Variables
+from capera_jax.parallel.batching import clips_per_device, fixed_batches, window_sizes
+
+BLANK = Hypothesis("[blank footage]", 0.0)  # This takes the place of what the model would invent.
+Context = Float[np.ndarray, "tokens width"]
+
+
+class CaptionSample(NamedTuple):
+    """An event's clip, or its context if the encoder goes through whole videos."""
+
+    array: np.ndarray
+    is_blank: bool
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds."""
+        return self.array.nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class CaptionReader:
+    """Gives each event its `count` best captions, or with a count of 0 the encoder's context."""
+
+    loaded: LoadedModel
+    variables: Variables
+    count: int = 1
+
+    @cached_property
+    def source(self) -> Any:
+        """The `VideoSource` or `FeatureSource` that opens this model's files."""
+        inputs = self.loaded.family.components.inputs
+        if isinstance(inputs, VideoInputs):
+            return VideoSource(inputs, self.loaded.settings.decode.frame_folders)
+        return FeatureSource(inputs)
+
+    @property
+    def batch_sizes(self) -> tuple[int, int]:
+        """How many events it wants in its first batch, and in each later one."""
+        return window_sizes(self.loaded.predictor.shards)
+
+    @property
+    def found_events(self) -> EventFinder:
+        """The model's own way to find events: its localiser, or else changes in the footage."""
+        if self.loaded.finder:
+            return self._localise
+        return self.source.at_changes(self.loaded.settings.decode.longest_event)
+
+    def job(
+        self,
+        path: Path,
+        finder: EventFinder,
+        array: np.ndarray | None = None,
+        fps: float = 30.0,
+        duration: float | None = None,
+    ) -> Job:
+        """Returns the job of captioning a file, or an array that `path` only names."""
+        runs_models = self._reads_rows or finder == self._localise
+        open_footage = partial(self.source.open, path, array, fps, duration)
+        return Job(path, open_footage, finder, [self], {}, runs_models, is_array=array is not None)
+
+    def frames(self, footage: Any, span: Span) -> Iterable[FrameRequest]:
+        """Returns the frames that `sample` will ask for."""
+        if not self._reads_rows:
+            return self.source.clip_frames(span)
+        is_computed = VideoSection in footage.state
+        return () if is_computed else self.source.row_frames(self._pieces(footage, span))
+
+    def sample(self, footage: Any, span: Span) -> CaptionSample:
+        """Reads an event's clip. A model with a memory must encode its events here, in order."""
+        read = self._encode_rows if self._reads_rows else self.source.clip
+        return CaptionSample(read(footage, span), self.source.is_blank(footage, span))
+
+    def analyse(self, samples: Sequence[CaptionSample]) -> Sequence[list[Hypothesis] | Context]:
+        """Returns each event's captions, the best first."""
+        arrays = [sample.array for sample in samples]
+        contexts = arrays if self._reads_rows else list(self._encode_clips(arrays))
+        if not self.count:
+            return contexts
+        ranked = self.loaded.predictor.describe(self.variables, contexts, self.count)
+        return [[BLANK] if s.is_blank else best for s, best in zip(samples, ranked, strict=True)]
+
+    @property
+    def _reads_rows(self) -> bool:
+        return isinstance(self.loaded.family, VideoFamily)
+
+    def _encode_clips(self, clips: Iterable[np.ndarray]) -> Iterator[Context]:
+        predictor, features = self.loaded.predictor, self.source.encode_clips(clips)
+        for inputs, places in fixed_batches(features, clips_per_device(), predictor.shards):
+            contexts, _ = predictor.encode(self.variables, inputs)
+            yield from contexts[places]
+
+    def _pieces(self, footage: Any, span: Span) -> list[range]:
+        rows = event_rows(*span, footage.duration, self.source.count_rows(footage))
+        return split_range(rows, WINDOWS_AT_ONCE)
+
+    def _encode_rows(self, footage: Any, span: Span) -> Context:
+        """Encodes an event a piece at a time in the first lane, so that memory use stays level."""
+        family: Any = self.loaded.family
+        predictor, state = self.loaded.predictor, footage.state
+        if self not in state:
+            state[self] = family.first_carry(predictor.shards)
+        for number, features in enumerate(self._rows(footage, self._pieces(footage, span))):
+            lanes = empty_lanes(predictor.shards, WINDOWS_AT_ONCE, 1, family.feature_width)
+            lanes.features[0, : len(features)] = features
+            lanes.valid[0, : len(features)] = True
+            lanes.event_start[0, 0] = number == 0
+            lanes.ends[0, 0] = len(features) - 1
+            contexts, state[self] = predictor.encode(self.variables, lanes, state[self])
+        return contexts[0]
+
+    def _rows(self, footage: Any, wanted: Sequence[range]) -> Iterator[FeatureRows]:
+        """Takes the rows from those that the localiser has just read, where it can."""
+        known, features = footage.state.get(VideoSection, (range(0), None))
+        if wanted[0][0] in known and wanted[-1][-1] in known:
+            return (features[np.array(piece) - known.start] for piece in wanted)
+        return self.source.rows(footage, wanted)
+
+    def _localise(self, footage: Any, foresee: events.Foresee) -> Iterator[Span]:
+        finder, count = self.loaded.finder, self.source.count_rows(footage)
+        assert finder
+        for rows, span in finder.divide(self.variables, count, footage.duration):
+            parts = split_range(rows, WINDOWS_AT_ONCE)
+            footage.expect(self.source.row_frames(parts))
+            features = np.concatenate(list(self.source.rows(footage, parts)))
+            footage.state[VideoSection] = rows, features
+            [spans] = finder.events(self.variables, [VideoSection(features, *span)])
+            yield from events.in_turn(spans, foresee)

@@ -1,0 +1,253 @@
+"""The public captioner, which turns its arguments into jobs for the pipeline."""
+
+import contextlib
+import functools
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from capera_jax.config.config_files import DEFAULT_MODEL
+from capera_jax.config.reading import Overrides, flat_overrides
+from capera_jax.config.settings import LEAST_FPS, MOST_BEAMS, DecodeSettings, check_window
+from capera_jax.errors import InputError, MediaError, refuse_if, translate_errors
+from capera_jax.inference import events, pipeline
+from capera_jax.inference.caption_reader import CaptionReader
+from capera_jax.inference.captions import Caption, merge_repeats, placed
+from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.opening import open_model
+from capera_jax.inference.pipeline import Job
+from capera_jax.inference.predictor import Hypothesis
+from capera_jax.inference.segments import SegmentsFile
+from capera_jax.media.geotags import read_geotags
+from capera_jax.media.spans import Span, rounded
+
+Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
+AUTO = "auto"
+
+
+@translate_errors()
+def load(
+    model: str | Path | None = None, *, checkpoint: str | int = "best", overrides: Overrides = None
+) -> "Captioner":
+    """Returns a model that is ready to caption.
+
+    Args:
+        model: An export, a workdir, or the config of a model that needs no training, such as
+            "smolvlm". By default SmolVLM2, which is downloaded once.
+        checkpoint: "best", "latest" or a step.
+        overrides: Fields to set, such as `{"decode.beam_size": 4}`.
+    """
+    loaded = open_model(DEFAULT_MODEL if model is None else model, overrides, "caption")
+    return Captioner(loaded, checkpoint, _finds_events(loaded, overrides))
+
+
+def _finds_events(loaded: LoadedModel, overrides: Overrides) -> bool:
+    """Returns whether a call that names no window and no segments has its events found.
+
+    A model that was trained on clips knows motion only at their length, so it takes windows.
+    """
+    if "decode.window" in flat_overrides(overrides):
+        return False
+    is_untrained = not loaded.family.components.provenance.trained
+    has_usual_window = loaded.settings.decode.window == DecodeSettings().window
+    return bool(loaded.finder) or (is_untrained and has_usual_window)
+
+
+class Captioner:
+    """A loaded model. `capera_jax.load` makes one."""
+
+    def __init__(self, loaded: LoadedModel, checkpoint: str | int, auto: bool = False) -> None:
+        """`auto` says whether events are found when a call names no window and no segments."""
+        _, variables = loaded.restore(checkpoint)
+        self._reader, self._finds_events = CaptionReader(loaded, variables), auto
+
+    def caption(
+        self,
+        paths: Sources,
+        *,
+        window: float | None = None,
+        segments: Any = None,
+        fps: float = 30.0,
+    ) -> list[Caption]:
+        """Captions videos, photos and folders, or features for a model that was trained on them.
+
+        Args:
+            paths: One path or array, or several. An array holds RGB frames as uint8, in the shape
+                (frames, height, width, 3) or for a photo (height, width, 3); or rows of features.
+            window: About how many seconds each caption covers; 0 for the whole file. Neighbours
+                with the same caption are merged.
+            segments: Events to caption instead: `[(start, end), ...]`, a JSON file of them, or
+                "auto" to find them. With neither argument, a model that needs no training or has
+                a localiser finds the events, and any other takes its `decode.window`.
+            fps: The frame rate of arrays.
+        """
+        return list(self.stream(paths, window=window, segments=segments, fps=fps))
+
+    def stream(
+        self,
+        paths: Sources,
+        *,
+        window: float | None = None,
+        segments: Any = None,
+        fps: float = 30.0,
+        on_error: Callable[[InputError], object] | None = None,
+    ) -> Iterator[Caption]:
+        """Does what `caption` does, but yields each caption as soon as it is known.
+
+        `on_error` takes the error of a file that cannot be read, and the other files go on.
+        """
+        with translate_errors():
+            are_windows = segments is None and not (self._finds_events and window is None)
+            for job, outcomes in self._analyse(self._reader, paths, window, segments, fps):
+                captions = (_caption(job, span, best) for span, (best, *_) in outcomes)
+                merged = merge_repeats(captions) if are_windows else captions
+                try:
+                    yield from map(_placer(job), merged)
+                except MediaError as error:
+                    if not on_error:
+                        raise
+                    on_error(error)
+
+    @translate_errors()
+    def candidates(
+        self,
+        paths: Sources,
+        *,
+        count: int = 5,
+        window: float | None = None,
+        segments: Any = None,
+        fps: float = 30.0,
+    ) -> list[list[Caption]]:
+        """Returns up to `count` different captions for each window or segment, the best first.
+
+        They are the best of a beam search with at least `count` beams, or with `decode.consensus`
+        the samples that agree most with the others. The other arguments are those of `caption`.
+        """
+        whole = isinstance(count, Integral)
+        refuse_if(not whole or count < 1, f"count must be 1 or more, not {count!r}.")
+        refuse_if(count > MOST_BEAMS, f"count is {count:,}, and the limit is {MOST_BEAMS:,}.")
+        reader, found = replace(self._reader, count=int(count)), []
+        for job, outcomes in self._analyse(reader, paths, window, segments, fps):
+            place = _placer(job)
+            found += [[place(_caption(job, span, one)) for one in best] for span, best in outcomes]
+        return found
+
+    @translate_errors()
+    def features(
+        self,
+        paths: Sources,
+        *,
+        window: float | None = None,
+        segments: Any = None,
+        fps: float = 30.0,
+    ) -> Float[np.ndarray, "spans tokens width"]:
+        """Returns, for each window or segment, the vectors that the encoder hands to the decoder.
+
+        The arguments are those of `caption`.
+        """
+        files = self._analyse(replace(self._reader, count=0), paths, window, segments, fps)
+        contexts = [context for _, outcomes in files for _, context in outcomes]
+        return np.stack(contexts).astype(np.float32)
+
+    @translate_errors()
+    def find(self, paths: str | Path | Sequence[str | Path]) -> list[Path]:
+        """Returns the files that `caption` would read. A folder gives those under it."""
+        return self._reader.source.find([Path(path).expanduser() for path in _as_list(paths)])
+
+    def _analyse(
+        self, reader: CaptionReader, paths: Sources, window: float | None, segments: Any, fps: float
+    ) -> Iterator[tuple[Job, Iterator[tuple[Span, Any]]]]:
+        """Yields each file's job with its events. They end with the file's error, if any."""
+        is_auto = isinstance(segments, str) and segments == AUTO
+        is_auto |= self._finds_events and window is None and segments is None
+        window = reader.loaded.settings.decode.window if window is None else window
+        are_numbers = isinstance(window, Real) and isinstance(fps, Real)
+        refuse_if(not are_numbers, f"window and fps must be numbers, not {window!r} and {fps!r}.")
+        check_window(window)
+        refuse_if(not LEAST_FPS <= fps < math.inf, f"fps must be at least {LEAST_FPS}, not {fps}.")
+        listed = None if is_auto or segments is None else SegmentsFile(segments)
+        finder = reader.found_events if is_auto else events.in_windows(window)
+        jobs = (
+            _listed_job(reader, listed, path, array, fps)
+            if listed
+            else reader.job(path, finder, array, fps)
+            for path, array in self._inputs(paths)
+        )
+        with contextlib.closing(pipeline.analyse(jobs)) as items:
+            for job, own in itertools.groupby(items, lambda item: item.job):
+                yield job, _outcomes(own, reader)
+
+    def _inputs(self, paths: Sources) -> list[tuple[Path, np.ndarray | None]]:
+        sources = _as_list(paths)
+        if not any(map(_is_array, sources)):  # Then one folder of several may be empty.
+            return [(path, None) for path in self.find(sources)]
+        found: list[tuple[Path, np.ndarray | None]] = []
+        for number, source in enumerate(sources):
+            if _is_array(source):
+                found.append((Path(f"array {number}"), np.asarray(source)))
+            else:
+                found += [(path, None) for path in self.find(source)]
+        return found
+
+
+def _listed_job(
+    reader: CaptionReader, listed: SegmentsFile, path: Path, array: np.ndarray | None, fps: float
+) -> Job:
+    """Returns the job for a file's listed segments. A mistake in them waits for the file's turn."""
+    try:
+        segments = listed.of(path)
+    except InputError as error:
+        return pipeline.failed_job(path, error)
+
+    def within(footage: pipeline.Footage, foresee: events.Foresee) -> Iterator[Span]:
+        return events.in_turn(segments.within(footage.duration, path), foresee)
+
+    finder = within if segments.spans else reader.found_events
+    return reader.job(path, finder, array, fps, segments.duration)
+
+
+def _outcomes(
+    items: Iterable[pipeline.AnalysedEvent | pipeline.EndOfFile], reader: CaptionReader
+) -> Iterator[tuple[Span, Any]]:
+    for item in items:
+        if isinstance(item, pipeline.AnalysedEvent):
+            yield item.span, item.results[reader]
+        elif item.error:
+            raise item.error
+
+
+def _caption(job: Job, span: Span, hypothesis: Hypothesis) -> Caption:
+    return Caption(str(job.path), *rounded(span), *hypothesis)
+
+
+def _placer(job: Job) -> Callable[[Caption], Caption]:
+    """Returns a function that adds its place to a caption. The file's geotags are read once."""
+    geotags = functools.cache(lambda: read_geotags(job.path))
+
+    def place(caption: Caption) -> Caption:
+        if job.is_array:
+            return caption
+        return placed(caption, geotags().place(caption.start, caption.end))
+
+    return place
+
+
+def _as_list(paths: Any) -> list[Any]:
+    several = isinstance(paths, Iterable) and not isinstance(paths, str) and not _is_array(paths)
+    sources = list(paths) if several else [paths]
+    for source in sources:
+        if not (isinstance(source, str | os.PathLike) or _is_array(source)):
+            raise InputError(f"Give paths or NumPy arrays to caption, not {type(source).__name__}.")
+    return sources
+
+
+def _is_array(source: object) -> bool:
+    return hasattr(source, "__array__") or hasattr(source, "__array_interface__")

@@ -1,0 +1,105 @@
+"""A model on today's devices, as `caption`, `train`, `evaluate` and `export` all use it."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from capera_jax.config.settings import DecodeSettings
+from capera_jax.decoding.consensus import Consensus
+from capera_jax.decoding.search import Search
+from capera_jax.errors import InputError, refuse_if
+from capera_jax.families.family import Family
+from capera_jax.inference.localising import EventLocaliser
+from capera_jax.inference.predictor import Predictor
+from capera_jax.inference.workdir import Workdir
+from capera_jax.nn.array_types import FROZEN, Variables, without_frozen
+from capera_jax.parallel.sharding import make_mesh, place, put
+from capera_jax.storage.derived import Derived
+from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.weights.saved import read_arrays, read_bits, to_float32
+
+
+class LoadedModel:
+    """A family's model for one vocabulary, with its search, on today's devices."""
+
+    def __init__(self, family: Family, vocabulary: Vocabulary, workdir: Workdir | None) -> None:
+        """A model that is used as it comes, without training, has no workdir."""
+        self.family, self.workdir = family, workdir
+        self.vocabulary = vocabulary = family.vocabulary(vocabulary)
+        self.settings = settings = family.settings
+        self.mesh = make_mesh(**dict(settings.mesh))
+        self.model = family.whole_model(vocabulary)
+        refuse_if(
+            settings.decode.consensus and not family.components.provenance.trained,
+            "decode.consensus needs a model's training captions, and this one is not fine-tuned.",
+        )
+        self.search = make_search(settings.decode, vocabulary)
+        derived = Derived.within(family.components.cache_dir)
+        self.consensus = Consensus(workdir.captions, derived) if workdir else None
+        batch_size = settings.decode.batch_size
+        self.predictor = Predictor(
+            self.model, vocabulary, self.search, self.mesh, batch_size, self.consensus
+        )
+        self.finder = None
+        if self.model.localiser:
+            cells, density = settings.localiser.cells, settings.localiser.density
+            self.finder = EventLocaliser(self.model, self.mesh, batch_size, cells, density)
+
+    def frozen(self, abstract: Variables) -> Variables:
+        """The collection FROZEN on the devices, if the model has one."""
+        if FROZEN not in abstract:
+            return {}
+        if self.workdir and self.workdir.frozen.exists():
+            return _put({FROZEN: read_bits(self.workdir.frozen)}, abstract)
+        return _put({FROZEN: self.family.frozen()}, abstract)
+
+    def restore(self, checkpoint: str | int = "best") -> tuple[int, Variables]:
+        """The step and the variables of "best", "latest" or a step."""
+        init = partial(self.model.init, method="all_parts")
+        shapes = jax.eval_shape(init, jax.random.key(0), *self.family.blank_batch())
+        abstract = place(shapes, self.mesh)
+        step, variables = self._stored(str(checkpoint), without_frozen(abstract))
+        return step, variables | self.frozen(abstract)
+
+    def _stored(self, checkpoint: str, abstract: Variables) -> tuple[int, Variables]:
+        workdir = self.workdir
+        if not (workdir and self.family.components.provenance.trained):
+            refuse_if(checkpoint not in ("best", "latest", "0"), "This model has no checkpoints.")
+            return 0, {}
+        if not workdir.exported.exists():
+            from capera_jax.weights.checkpoints import Checkpoints  # Orbax is slow to import.
+
+            return Checkpoints(workdir.checkpoints).variables(checkpoint, abstract)
+        stored = to_float32(read_arrays(workdir.exported))
+        step = int(stored.pop("step"))
+        if checkpoint not in ("best", "latest", str(step)):
+            raise InputError(f"{workdir.path} is an export of step {step}, and has no other.")
+        if jax.tree.map(np.shape, stored) != jax.tree.map(np.shape, abstract):
+            raise InputError(
+                f"The variables in {workdir.exported} do not fit the model that its config names. "
+                "If a backbone or a decoder was registered, use the version that was trained."
+            )
+        return step, _put(stored, abstract)
+
+
+def _put(variables: Variables, abstract: Variables) -> Variables:
+    wanted = {name: abstract[name] for name in variables}
+    return jax.tree.map(lambda x, like: put(x, like.sharding), variables, wanted)
+
+
+def make_search(decode: DecodeSettings, vocabulary: Vocabulary) -> Search:
+    spoken = len(vocabulary) - len(vocabulary.suppressed_tokens)
+    if decode.beam_size > spoken:
+        raise InputError(f"decode.beam_size must not exceed the vocabulary's {spoken} pieces.")
+    return Search(
+        start=vocabulary.start,
+        end=vocabulary.end,
+        beam_size=decode.beam_size,
+        max_length=decode.max_length,
+        length_penalty=decode.length_penalty,
+        banned=vocabulary.suppressed_tokens,
+        stops=vocabulary.stops,
+        samples=decode.consensus,
+        temperature=decode.temperature,
+    )

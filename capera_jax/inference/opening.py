@@ -1,0 +1,118 @@
+"""Opens a workdir, an export, or the config of a model that needs no training."""
+
+from pathlib import Path
+
+from capera_jax import families
+from capera_jax.config.config_files import is_config
+from capera_jax.config.privacy import WITHHELD, withheld_fields
+from capera_jax.config.provenance import Provenance
+from capera_jax.config.reading import (
+    Overrides,
+    check_limits,
+    flat_fields,
+    read_settings,
+    with_overrides,
+)
+from capera_jax.config.settings import Settings, adjustable
+from capera_jax.errors import InputError, refuse_if
+from capera_jax.families.resolving import with_weights
+from capera_jax.inference.ignored_fields import (
+    Command,
+    refuse_ignored_overrides,
+    refuse_ignored_without_training,
+)
+from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.workdir import Workdir
+from capera_jax.nn.precision import cpu_multiplies_bfloat16
+from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.weights.tensors import RANDOM
+
+# All else is part of a trained model. `encoder.weights` may only say where the same weights lie.
+MAY_OVERRIDE = (
+    "data.",
+    "decode.",
+    "mesh.",
+    "cache_dir",
+    "dtype",
+    "encoder.weights",
+    "localiser.density",
+)
+FIXED = ("data.frames", "data.validation")  # Another validation rule would score training clips.
+PLAIN_MESH = {"mesh.data": -1, "mesh.fsdp": 1, "mesh.tensor": 1}
+UNTRAINED = {"encoder.frozen": True, "data.augment": False, "localiser.enabled": False}
+
+
+def open_model(
+    path: str | Path,
+    overrides: Overrides = None,
+    command: Command | None = None,
+    remembered: Overrides = None,
+) -> LoadedModel:
+    """Opens a workdir, an export, or the config of a model that needs no training.
+
+    An override that the model or the `command` would ignore is refused. `remembered` holds
+    the overrides of an earlier command, which are applied without that check.
+    """
+    asked, overrides = overrides, {**(remembered or {}), **(overrides or {})}
+    if is_config(path):
+        return _untrained(path, overrides, asked, command)
+    workdir = Workdir(path)
+    stored, provenance = workdir.read()
+    settings = with_overrides(stored, PLAIN_MESH | overrides)
+    check_limits(settings, overrides)
+    allowed = MAY_OVERRIDE + adjustable()
+    settable = allowed + withheld_fields(stored)  # A path that an export lacks may be given.
+    refused = [name for name in overrides if not name.startswith(settable)]
+    refused += [name for name in FIXED if flat_fields(settings)[name] != flat_fields(stored)[name]]
+    if refused:
+        listed = ", ".join(allowed).replace(".,", ".*,")
+        raise InputError(
+            f"{refused[0]} is part of the trained model and cannot change now. "
+            f"You may set {listed}, but not {' or '.join(FIXED)}."
+        )
+    refuse_if(
+        "vlm.prompt" in overrides and not flat_fields(stored)["vlm.enabled"],
+        f"{workdir.path} is not a video-language model, so it takes no prompt.",
+    )
+    # People take these out of a model that they share. Pretrained weights can be found again.
+    is_random = stored.encoder.weights == RANDOM
+    workdir.check_files(may_lack=[workdir.captions, *([] if is_random else [workdir.backbone])])
+    family = families.choose(settings, provenance, workdir.backbone)
+    refuse_if(
+        settings.encoder.weights == WITHHELD
+        and family.components.frozen
+        and not workdir.backbone.exists(),
+        f"{workdir.backbone} is missing. Restore it from a copy, or say where the weights "
+        "that this model was trained on lie: --config.encoder.weights=PATH",
+    )
+    refuse_ignored_overrides(family, asked, command)
+    if "encoder.weights" in overrides:
+        family.components.check_weights()
+    loaded = LoadedModel(family, Vocabulary.load(workdir.vocabulary), workdir)
+    if loaded.consensus and settings.decode.consensus and not stored.decode.consensus:
+        loaded.consensus.check_captions()  # The mistake shows before any video is read.
+    return loaded
+
+
+def _untrained(
+    config: str | Path, overrides: Overrides, asked: Overrides, command: Command | None
+) -> LoadedModel:
+    overrides = PLAIN_MESH | dict(overrides or {}) | UNTRAINED
+    settings = read_settings(config, overrides)
+    if settings.dtype == "bfloat16" and not ("dtype" in overrides or cpu_multiplies_bfloat16()):
+        settings = with_overrides(settings, {"dtype": "auto"})
+    unresolved = families.choose(settings)
+    name = Path(config).stem
+    refuse_if(
+        not unresolved.works_untrained,
+        f"{config} is the config of a model that must be trained first. Give the workdir that "
+        f"`train` wrote, such as runs/{name}.",
+    )
+    refuse_ignored_without_training(unresolved, config, asked, command)
+    family = with_weights(unresolved, Provenance(trained=False))
+    return LoadedModel(family, family.vocabulary_spec().make([]), None)
+
+
+def model_settings(model: str | Path) -> Settings:
+    """Without opening the model."""
+    return read_settings(model) if is_config(model) else Workdir(model).read()[0]

@@ -1,0 +1,165 @@
+"""From a backbone's name, sizes and source to its module and its variables."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from capera_jax.errors import InputError, refuse_if
+from capera_jax.models import registry
+from capera_jax.models.c3d.weights import import_c3d
+from capera_jax.models.maxvit.weights import import_maxvit
+from capera_jax.models.siglip import weights as siglip
+from capera_jax.models.smolvlm import weights as smolvlm
+from capera_jax.models.timesformer.weights import import_timesformer
+from capera_jax.storage.files import bytes_digest, digest
+from capera_jax.weights.tensors import RANDOM, Tensors, checkpoint_digest
+from capera_jax.weights.trees import Tree
+
+_MOST_SIZES = {"image_size": 4096, "width": 32_768, "hidden": 131_072, "layers": 256, "depths": 256}
+IMPORTERS: dict[str, Callable[[Tensors, Any], Tree]] = {
+    "timesformer": import_timesformer,
+    "maxvit": import_maxvit,
+    "c3d": import_c3d,
+    "siglip": siglip.import_siglip,
+    "smolvlm": smolvlm.import_smolvlm,
+}
+SIZE_READERS = {"siglip": siglip.configured_sizes, "smolvlm": smolvlm.configured_sizes}
+
+
+@dataclasses.dataclass(frozen=True)
+class BackboneSpec:
+    """All that decides a backbone's features, apart from the dtype of its arithmetic."""
+
+    name: str
+    weights: str  # A hub id, a path or "random".
+    frames: int
+    sizes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Overrides module fields.
+    seed: int = 0  # Of random weights.
+
+
+def stated_sizes(name: str, weights: str) -> dict[str, int]:
+    """The sizes that come with the weights."""
+    return SIZE_READERS[name](weights) if name in SIZE_READERS and weights != RANDOM else {}
+
+
+def stated_resample(name: str, weights: str) -> str | None:
+    """How frames are resized for these weights, where that is not as for the rest of their kind."""
+    second = name == "siglip" and weights != RANDOM and siglip.is_second_version(weights)
+    return "bilinear" if second else None
+
+
+def make_backbone(spec: BackboneSpec, dtype: Any, remat: bool = False) -> Any:
+    """The module alone; no file is read."""
+    module = registry.find("backbone", spec.name)
+    offered = {"dtype": dtype, "remat": remat, "frames": spec.frames}
+    defaults = {name: x for name, x in registry.defaults(module).items() if name not in offered}
+    if unknown := sorted(spec.sizes.keys() - defaults.keys()):
+        raise InputError(
+            f"The backbone {spec.name} has no size {', '.join(unknown)}. "
+            f"Its sizes are {', '.join(sorted(defaults))}. Take the others out of encoder.sizes."
+        )
+    sizes = {name: _checked(name, size, defaults[name]) for name, size in spec.sizes.items()}
+    return registry.construct(module, offered | sizes)
+
+
+def _checked(name: str, size: Any, default: Any) -> Any:
+    size = tuple(size) if isinstance(size, list) else size
+    if type(default) in (int, tuple):
+        numbers = size if isinstance(size, tuple) else (size,)
+        positive = numbers and all(type(number) is int and number > 0 for number in numbers)
+        if type(size) is not type(default) or not positive:
+            raise InputError(
+                f"encoder.sizes.{name} must be positive and whole, in the form of {default}."
+            )
+        most = _MOST_SIZES.get(name, math.inf)
+        refuse_if(
+            max(numbers) > most, f"encoder.sizes.{name} is {size}, and the limit is {most:,}."
+        )
+    return size
+
+
+def _one_clip(spec: BackboneSpec, model: Any, key: PRNGKeyArray) -> tuple[jax.Array, Tree]:
+    """The features of a black clip, and the random variables that give them."""
+    frames = jnp.zeros((1, spec.frames, model.image_size, model.image_size, 3), jnp.uint8)
+    features, variables = model.init_with_output(key, frames)
+    return features, nn.unbox(variables)
+
+
+def output_shape(spec: BackboneSpec) -> tuple[int, int]:
+    """The tokens of one clip, and their width."""
+    model = make_backbone(spec, jnp.float32)
+    if spec.name in IMPORTERS:  # Ours are too slow to trace at every start.
+        return model.tokens(spec.frames), model.width
+    features, _ = jax.eval_shape(functools.partial(_one_clip, spec, model), jax.random.key(0))
+    if features.ndim != 3:
+        raise InputError(
+            f"The backbone {spec.name} must give [clips, tokens, width], not {features.shape}."
+        )
+    return features.shape[1:]
+
+
+def registered_identity(spec: BackboneSpec, load: Callable[[], Tree]) -> dict[str, str]:
+    """Returns digests of a registered backbone's program and imported variables, for a cache's key.
+
+    Its code may be edited anywhere, and it must not get its old features then.
+    """
+    if spec.name in IMPORTERS:
+        return {}
+    program = jax.jit(functools.partial(_one_clip, spec, make_backbone(spec, jnp.float32)))
+    identity = {"program": digest(program.lower(jax.random.key(0)).as_text())}
+    if spec.weights != RANDOM:
+        arrays = jax.tree.leaves(load())
+        identity["variables"] = digest([bytes_digest(array.tobytes()) for array in arrays])
+    return identity
+
+
+def load_variables(spec: BackboneSpec) -> Tree:
+    """The collections "params" and "constants", as plain trees of float32 NumPy arrays."""
+    model, key = make_backbone(spec, jnp.float32), jax.random.key(spec.seed)
+
+    def initialise(key: PRNGKeyArray) -> Tree:
+        return _one_clip(spec, model, key)[1]
+
+    if spec.weights == RANDOM:
+        # This runs once, and optimising the code that draws each tensor takes far longer than it.
+        hasty = jax.jit(initialise, compiler_options={"xla_backend_optimization_level": 1})
+        return jax.device_get(hasty(key))
+    tensors = Tensors.open(spec.weights)
+    tensors.unwrap("module.")  # Left by PyTorch's data-parallel wrappers.
+    variables = IMPORTERS.get(spec.name, _import_registered)(tensors, model)
+    tensors.finish()
+
+    def check(where: Any, wanted: jax.ShapeDtypeStruct, found: np.ndarray) -> np.ndarray:
+        if found.shape != wanted.shape:
+            name = jax.tree_util.keystr(where, simple=True, separator="/")
+            raise tensors.error(f"{name} comes out as {found.shape}, not {wanted.shape}")
+        return np.ascontiguousarray(found, np.float32)
+
+    return jax.tree.map_with_path(check, jax.eval_shape(initialise, key), variables)
+
+
+def _import_registered(tensors: Tensors, model: Any) -> Tree:
+    if not hasattr(model, "import_weights"):
+        raise InputError(
+            f"{type(model).__name__} has no import_weights. Write it or set encoder.weights=random."
+        )
+    by_name = {name: np.asarray(tensor) for name, tensor in tensors.left.items()}
+    tensors.discard(".*")
+    try:
+        return model.import_weights(by_name)
+    except KeyError as error:
+        raise tensors.error(f"the tensor {error} is missing") from error
+
+
+def weights_digest(spec: BackboneSpec) -> str:
+    """A short name for what `load_variables` gives. It follows a file's content, not its path."""
+    source = spec.seed if spec.weights == RANDOM else checkpoint_digest(spec.weights)
+    return digest([spec.name, spec.frames, dict(spec.sizes), source])

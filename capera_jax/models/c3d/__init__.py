@@ -1,0 +1,1 @@
+"""C3D, the convolutional backbone of the DNC paper."""

@@ -1,0 +1,1 @@
+"""The consecutive differentiable neural computer."""

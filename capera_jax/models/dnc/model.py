@@ -1,0 +1,196 @@
+"""The consecutive DNC (Kim et al. 2020, section 3), as one scan over packed time."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from capera_jax.models.dnc import memory
+from capera_jax.models.dnc.products import settled
+from capera_jax.models.dnc.recurrence import Named, Recurrence, Tape
+from capera_jax.models.dnc.static_unroll import chunk_that_fits, static_unroll
+from capera_jax.models.dnc.unroll import Sequences, map_chunks, unroll
+from capera_jax.models.lanes import Lanes
+from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray
+from capera_jax.nn.dropout import Kept, drop, kept
+from capera_jax.nn.precision import einsum_float32
+from capera_jax.parallel.devices import on_cpu
+
+FORGET_BIAS = 1.0  # The LSTM starts out remembering.
+
+Weights = tuple[Array, Array, Array]  # The features' kernel, and the two biases.
+Key = PRNGKeyArray | None  # Without a key there is no dropout.
+
+
+class Carry(NamedTuple):
+    """The state of each lane: its memory, and its controller's LSTM."""
+
+    memory: memory.Memory
+    cell: Float[Array, "lanes controller"]
+    hidden: Float[Array, "lanes controller"]
+
+
+class Flags(NamedTuple):
+    """All that the steps read beside their features."""
+
+    video_start: Bool[Array, "lanes time"]
+    event_start: Bool[Array, "lanes time"]
+    valid: Bool[Array, "lanes time"]
+    kept_inputs: Bool[Array, "lanes time features"] | None  # By dropout.
+    kept_outputs: Bool[Array, "lanes time controller"] | None
+
+
+@jax.custom_jvp
+def scaled(x: Array, value: Float[Array, ""], gradient: Float[Array, ""]) -> Array:
+    """`x` times `value`, whose gradient is multiplied by `gradient` instead."""
+    return x * value
+
+
+scaled.defjvp(lambda primals, tangents: (scaled(*primals), tangents[0] * primals[2]))
+
+
+class DncEncoder(nn.Module):
+    """Turns each event into the vector that starts its sentence (Eqs. 8-9 and 13)."""
+
+    controller: int = 256
+    slots: int = 256
+    slot_width: int = 64
+    read_heads: int = 4
+    width: int = 1024
+    dropout: float = 0.3
+    context: bool = True
+    cross_gradients: bool = False
+    normalise: bool = False  # Scales each row of features to a root mean square of 1.
+    chunk: int | None = None  # Steps that the backward pass replays at once; None fits the shape.
+    dtype: Any = jnp.float32
+
+    @nn.nowrap
+    def initial_carry(self, lanes: int) -> Carry:
+        """The all-zero state."""
+        cell, hidden = jnp.zeros((2, lanes, self.controller), jnp.float32)
+        return Carry(
+            memory.empty(lanes, self.slots, self.slot_width, self.read_heads), cell, hidden
+        )
+
+    @nn.compact
+    def __call__(
+        self, inputs: Lanes, carry: Carry | None = None, key: PRNGKeyArray | None = None
+    ) -> tuple[Float[Array, "lanes*events 1 width"], Carry]:
+        """Each event's vector, and each lane's state after its last valid step."""
+        lanes, _, features = inputs.features.shape
+        gates = 4 * self.controller
+        reads_and_hidden = self.read_heads * self.slot_width + self.controller
+        interface = sum(memory.interface_sizes(self.slot_width, self.read_heads))
+
+        def kernel(name: str, rows: int, columns: int, axis: str | None = None) -> Any:
+            init = nn.with_logical_partitioning(nn.initializers.lecun_normal(), ("embed", axis))
+            return self.param(f"{name}_kernel", init, (rows, columns))
+
+        # The controller has no tensor axis. That would cost a collective at every time step, and
+        # together with fsdp, XLA partitions the backward loop wrongly.
+        weights = (
+            kernel("input", features, gates),
+            self.param("gates_bias", nn.initializers.zeros, (gates,)),
+            self.param("interface_bias", nn.initializers.zeros, (interface,)),
+        )
+        kernels = {
+            "gates": kernel("gates", reads_and_hidden, gates).astype(self.dtype),
+            "interface": kernel("interface", self.controller, interface).astype(self.dtype),
+        }
+        carry = self.initial_carry(lanes) if carry is None else carry
+        run = self.run_on_cpu if on_cpu() else self.run_on_accelerator
+        carry, outputs = run(weights, kernels, carry, inputs, key)
+        last = jnp.take_along_axis(outputs.swapaxes(0, 1), inputs.ends[..., None], 1)
+        last = last.reshape(-1, 1, reads_and_hidden).astype(self.dtype)
+        output_kernel = kernel("output", reads_and_hidden, self.width, "mlp").astype(self.dtype)
+        return last @ output_kernel, carry  # Eq. 9.
+
+    @nn.nowrap
+    def run_on_cpu(
+        self, weights: Weights, kernels: Named, carry: Carry, inputs: Lanes, key: Key
+    ) -> tuple[Carry, Float[Array, "time lanes outputs"]]:
+        """Returns the last state and each step's output, from loops that stop with the data."""
+        lanes, time, features = inputs.features.shape
+        # A square root needs the least memory. Under 128 rows, the features' product is slow.
+        chunk = min(self.chunk or max(math.isqrt(time), 128 // lanes), time)
+        length = inputs.valid.sum(1).max()
+        # Drawn at once, the masks would have a CPU hold every word of the hash in memory.
+        masks = map_chunks(partial(self.masks, features, key), inputs.ids, chunk, length)
+        flags = Flags(inputs.video_start, inputs.event_start, inputs.valid, *masks)
+        model = Recurrence(self.feed, self.step, chunk)
+        return unroll(model, weights, kernels, carry, Sequences(inputs.features, flags, length))
+
+    @nn.nowrap
+    def run_on_accelerator(
+        self, weights: Weights, kernels: Named, carry: Carry, inputs: Lanes, key: Key
+    ) -> tuple[Carry, Float[Array, "time lanes outputs"]]:
+        """Returns the last state and each step's output, from loops of a fixed length."""
+        _, time, features = inputs.features.shape
+        # cuBLAS needs a multiple of 8 columns. XLA would pad the kernel again at every step.
+        kernel, gates_bias, interface_bias = weights
+        padding = (0, -len(interface_bias) % 8)
+        weights = (kernel, gates_bias, jnp.pad(interface_bias, padding))
+        kernels = kernels | {"interface": jnp.pad(kernels["interface"], ((0, 0), padding))}
+        masks = self.masks(features, key, inputs.ids)
+        flags = Flags(inputs.video_start, inputs.event_start, inputs.valid, *masks)
+        model = Recurrence(self.feed, self.step, self.chunk or chunk_that_fits(carry, time))
+        return static_unroll(model, weights, kernels, carry, inputs.features, flags)
+
+    @nn.nowrap
+    def masks(
+        self, features: int, key: PRNGKeyArray | None, ids: Int[Array, "lanes time"]
+    ) -> tuple[Kept | None, Kept | None]:
+        """What dropout keeps of these steps' features, and of the controller's outputs."""
+        input_key, output_key = (None, None) if key is None else jax.random.split(key)
+        return (
+            kept(self.dropout, input_key, ids, features),
+            kept(self.dropout, output_key, ids, self.controller),
+        )
+
+    @nn.nowrap
+    def feed(
+        self,
+        weights: Weights,
+        features: Float[Array, "lanes chunk features"],
+        flags: Flags,
+    ) -> tuple[Named, tuple[Array, ...]]:
+        """What needs no state, for a whole chunk: the features' share of Eq. 8, and dropout."""
+        kernel, gates_bias, interface_bias = weights
+        video_start, event_start, valid, kept_inputs, kept_outputs = flags
+        features = jnp.where(valid[..., None], features.astype(self.dtype), 0)
+        if self.normalise:
+            features *= jax.lax.rsqrt(jnp.mean(features**2, axis=-1, keepdims=True) + 1e-12)
+        features = drop(features, self.dropout, kept_inputs)
+        gates = einsum_float32("ltf,fg->ltg", features, kernel.astype(self.dtype))
+        offsets = {
+            "gates": gates + gates_bias,
+            "interface": jnp.broadcast_to(interface_bias, (*valid.shape, len(interface_bias))),
+        }
+        mask = drop(jnp.ones((*valid.shape, self.controller)), self.dropout, kept_outputs)
+        return offsets, (mask, video_start & valid, event_start & valid, valid)
+
+    @nn.nowrap
+    def step(self, tape: Tape, old: Carry, inputs: tuple[Array, ...]) -> tuple[Carry, Array]:
+        """One step of one lane."""
+        mask, video_start, event_start, valid = inputs
+        forget = video_start if self.context else event_start  # Empties the memory.
+        cut = forget if self.cross_gradients else event_start  # Stops the gradient.
+        # Factors fuse into the passes over the memory; `where` would slow those down.
+        keep, flow = settled((1.0 - forget, 1.0 - cut))
+        state = jax.tree.map(lambda x: scaled(x, keep, flow), old.memory)
+        cell, hidden = (jnp.where(event_start, 0, x) for x in (old.cell, old.hidden))
+
+        i, f, g, o = jnp.split(tape.linear("gates", jnp.append(state.reads, hidden)), 4)  # Eq. 8.
+        cell = nn.sigmoid(f + FORGET_BIAS) * cell + nn.sigmoid(i) * jnp.tanh(g)
+        hidden = nn.sigmoid(o) * jnp.tanh(cell)
+        output = hidden * mask
+        orders = memory.parse(tape.linear("interface", output), self.slot_width, self.read_heads)
+        state = memory.step(state, orders._replace(write_gate=orders.write_gate * valid), tape.note)
+
+        # On padding the closed write gate has left the two large arrays as they were.
+        new = jax.tree.map(partial(jnp.where, valid), Carry(state, cell, hidden), old)
+        new = new._replace(memory=new.memory._replace(matrix=state.matrix, links=state.links))
+        return new, jnp.append(state.reads, output) * valid

@@ -1,0 +1,93 @@
+"""A backbone that is not trained, which turns frames into features."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from capera_jax.media.sampling import ClipFrames
+from capera_jax.models.backbone import Backbone
+from capera_jax.nn.array_types import Variables
+from capera_jax.parallel.batching import fixed_batches, is_one_cpu
+from capera_jax.parallel.sharding import batch_sharding, batch_shards, host_mesh, replicated
+
+ONE_SHAPE = (32,)  # For a whole data set: no feature then depends on the size of its batch.
+
+
+class FrozenBackbone:
+    """Runs a backbone on this host's devices. The weights are loaded when first needed."""
+
+    def __init__(self, module: Any, load: Callable[[], Variables]) -> None:
+        self.load, self.mesh = load, host_mesh()
+        self._frames_apart = getattr(module, "frames_apart", False)
+        # Of ours alone: a registered module is promised whole clips.
+        self._per_frame = isinstance(module, Backbone) and module.per_frame
+
+        def frozen_backbone(variables: Variables, clips: jax.Array) -> jax.Array:
+            return module.apply(variables, clips).astype(jnp.float32)
+
+        self._apply = jax.jit(frozen_backbone)
+
+    @cached_property
+    def variables(self) -> Variables:
+        return jax.device_put(self.load(), replicated(self.mesh))
+
+    def __call__(
+        self, clips: Iterable[ClipFrames], per_device: Sequence[int] = ONE_SHAPE
+    ) -> Iterator[Float[np.ndarray, "tokens width"]]:
+        """Yields each clip's features. A device takes up to one of `per_device` clips at a time.
+
+        The module is compiled at most once for each of those counts.
+        """
+        if self._frames_apart and is_one_cpu(self.mesh):
+            return map(self._frame_by_frame, clips)
+        if self._frames_apart or self._per_frame:
+            return self._each_frame_once(clips, per_device)
+        return self._in_batches(clips, per_device)
+
+    def _frame_by_frame(self, clip: ClipFrames) -> Float[np.ndarray, "tokens width"]:
+        """Two at a time, so that one's products fill the cores while the other's norms cannot."""
+        variables = self.variables
+
+        def encode(frame: np.ndarray) -> np.ndarray:
+            return np.asarray(self._apply(variables, frame[None, None]))[0]
+
+        if (clip == clip[0]).all():  # As a photo's are.
+            return np.concatenate([encode(clip[0])] * len(clip))
+        with ThreadPoolExecutor(2) as pool:
+            return np.concatenate(list(pool.map(encode, clip)))
+
+    def _each_frame_once(
+        self, clips: Iterable[ClipFrames], per_device: Sequence[int]
+    ) -> Iterator[np.ndarray]:
+        """A photo repeats its frame, as does a clip with fewer than are sampled."""
+        stream = iter(clips)
+        if (first := next(stream, None)) is None:
+            return
+        waiting: deque[np.ndarray] = deque()  # For each clip, its frames' places among its own.
+
+        def distinct_frames() -> Iterator[ClipFrames]:
+            for clip in itertools.chain([first], stream):
+                is_new = np.array([True, *(clip[1:] != clip[:-1]).any(axis=(1, 2, 3))])
+                waiting.append(is_new.cumsum() - 1)
+                yield from clip[is_new, None]
+
+        encoded = self._in_batches(distinct_frames(), [count * len(first) for count in per_device])
+        for tokens in encoded:
+            places = waiting.popleft()
+            distinct = [tokens, *itertools.islice(encoded, places[-1])]
+            yield np.concatenate([distinct[place] for place in places])
+
+    def _in_batches(
+        self, clips: Iterable[ClipFrames], per_device: Sequence[int]
+    ) -> Iterator[np.ndarray]:
+        for batch, places in fixed_batches(clips, per_device, batch_shards(self.mesh)):
+            frames = jax.device_put(batch, batch_sharding(self.mesh))
+            yield from jax.device_get(self._apply(self.variables, frames))[places]

@@ -1,0 +1,1 @@
+"""The model that finds the events of a long video."""

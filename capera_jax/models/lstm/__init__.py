@@ -1,0 +1,1 @@
+"""The LSTM decoder of the DNC paper."""

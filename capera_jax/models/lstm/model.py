@@ -1,0 +1,89 @@
+"""The LSTM decoder (Kim et al., Eqs. 9-11)."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from capera_jax.models.decoder import Captions, Contexts, SearchState, TiedEmbedding, subkey
+from capera_jax.nn.array_types import Array, Float, Int, PRNGKeyArray
+from capera_jax.nn.dropout import dropout
+from capera_jax.parallel.devices import on_cpu
+
+Hidden = Float[Array, "*batch width"]
+
+
+def advance(cell: Hidden, gates: Float[Array, "*batch 4*width"]) -> tuple[Hidden, Hidden]:
+    """The next cell and hidden state (Eq. 10). The forget gate starts open."""
+    keep, admit, show, candidate = jnp.split(gates, 4, axis=-1)
+    cell = nn.sigmoid(keep + 1) * cell + nn.sigmoid(admit) * jnp.tanh(candidate)
+    return cell, nn.sigmoid(show) * jnp.tanh(cell)
+
+
+class LstmDecoder(nn.Module):
+    vocabulary: int
+    width: int = 1024
+    embedding_width: int = 300
+    dropout: float = 0.3
+    dtype: Any = jnp.float32
+
+    def setup(self) -> None:
+        def init(*axes: str | None) -> Any:
+            return nn.with_logical_partitioning(nn.initializers.lecun_normal(), axes)
+
+        def linear(width: int, *axes: str | None) -> nn.Dense:
+            return nn.Dense(width, dtype=self.dtype, kernel_init=init(*axes))
+
+        self.embedding = TiedEmbedding(self.vocabulary, self.embedding_width, self.dtype)
+        self.bridge = linear(self.width, None, "embed")
+        self.input = linear(4 * self.width, "embed", "mlp")
+        self.recurrent = self.param("recurrent", init("embed", "mlp"), (self.width, 4 * self.width))
+        self.output = linear(self.embedding_width, "mlp", "embed")
+
+    def _initial(self, contexts: Contexts) -> Float[Array, "events width"]:
+        """Eq. 9's vector, which starts both the cell and the hidden state."""
+        context = contexts.mean(axis=1).astype(self.dtype)
+        return context if context.shape[-1] == self.width else self.bridge(context)
+
+    def _words(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch embedding"]:
+        # The table is small in scale, as its use for the output asks; an LSTM wants unit inputs.
+        return self.embedding(tokens) * self.embedding_width**0.5
+
+    def __call__(
+        self, contexts: Contexts, captions: Captions, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "rows length"]:
+        """The log-probability of each target (the terms of Eq. 12)."""
+        initial = self._initial(contexts)[captions.owners]
+        words = dropout(self._words(captions.tokens), self.dropout, subkey(key, 0), captions.ids)
+        recurrent = self.recurrent.astype(self.dtype)
+
+        def step(state: tuple[Hidden, Hidden], inputs: tuple[Array, ...]) -> tuple[Any, Hidden]:
+            gates, first, starts = inputs
+            cell, hidden = (jnp.where(starts[:, None], first, part) for part in state)
+            cell, hidden = advance(cell, gates + hidden @ recurrent)
+            return (cell, hidden), hidden
+
+        if not on_cpu():
+            # Each array that a step keeps for the backward pass costs a kernel. This keeps three.
+            policy = jax.checkpoint_policies.dots_saveable
+            step = jax.checkpoint(step, prevent_cse=False, policy=policy)
+        inputs = (self.input(words), initial, captions.positions == 0)
+        by_time = tuple(array.swapaxes(0, 1) for array in inputs)
+        _, hidden = jax.lax.scan(step, (initial[:, 0], initial[:, 0]), by_time)
+        hidden = dropout(hidden.swapaxes(0, 1), self.dropout, subkey(key, 1), captions.ids)
+        return self.embedding.logprobs(self.output(hidden), captions)
+
+    def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
+        """The state before the first word."""
+        initial = self._initial(contexts)[:, None].repeat(beams, axis=1)
+        return SearchState(shared=(), beams=(initial, initial))
+
+    def step(
+        self, state: SearchState, tokens: Int[Array, "events beams"], position: Int[Array, ""]
+    ) -> tuple[Float[Array, "events beams vocab"], SearchState]:
+        """The logits of the word after `tokens` (Eq. 11)."""
+        _, (cell, hidden) = state
+        gates = self.input(self._words(tokens)) + hidden @ self.recurrent.astype(self.dtype)
+        cell, hidden = advance(cell, gates)
+        return self.embedding.logits(self.output(hidden)), SearchState((), (cell, hidden))

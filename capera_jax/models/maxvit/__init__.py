@@ -1,0 +1,1 @@
+"""MaxViT, an image backbone that reads each frame alone."""

@@ -1,0 +1,1 @@
+"""SigLIP's image and text towers."""

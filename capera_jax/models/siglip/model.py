@@ -1,0 +1,94 @@
+"""SigLIP's two towers (Zhai et al. 2023), which map images and sentences into one space."""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from capera_jax.models.backbone import Backbone, Features, Frames, scanned
+from capera_jax.nn.array_types import Array, Float, Int
+from capera_jax.nn.layers import Attention, Block, Mlp, attend, dense, small_normal
+
+Tokens = Float[Array, "batch tokens width"]
+norm = partial(nn.LayerNorm, epsilon=1e-6)
+
+
+class Layer(nn.Module):
+    heads: int
+    hidden: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Tokens) -> tuple[Tokens, None]:
+        return Block(self.heads, self.hidden, nn.gelu, dtype=self.dtype, name="block")(x), None
+
+
+def encode_patches(tower: Any, frames: Frames, width: int) -> Tokens:
+    """The image tower up to its head: for each frame, a token for each patch, row by row."""
+    grid, patch = tower.image_size // tower.patch, tower.patch
+    x = tower.normalise(frames)[:, :, : grid * patch, : grid * patch]
+    x = x.reshape(-1, grid, patch, grid, patch * 3).swapaxes(2, 3)
+    x = x.reshape(len(x), grid * grid, -1)
+    x = dense(width, (None, "embed"), "patches", tower.dtype)(x)
+    x += tower.param("positions", small_normal, x.shape[1:])
+    stack = scanned(nn.remat(Layer, prevent_cse=False) if tower.remat else Layer, tower.layers)
+    x, _ = stack(tower.heads, tower.hidden, tower.dtype, name="layers")(x.astype(tower.dtype))
+    return norm(dtype=tower.dtype, name="norm")(x)
+
+
+class Siglip(Backbone):
+    """Gives each frame's embedding. The defaults are those of the base model at 224 pixels."""
+
+    resample = "bicubic"
+    per_frame = True
+
+    layers: int = 12
+    heads: int = 12
+    hidden: int = 3072
+    patch: int = 16
+
+    def __post_init__(self) -> None:
+        if self.image_size < self.patch or self.width % self.heads:
+            raise ValueError("patch must not exceed image_size, and heads must divide width")
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, frames: Frames) -> Features:
+        x = encode_patches(self, frames, self.width)
+
+        # A learnt probe is the one query that pools the patches.
+        probe = self.param("probe", small_normal, (1, 1, self.width)).astype(self.dtype)
+        x = Attention(self.heads, self.dtype, name="pool")(
+            jnp.concatenate([probe.repeat(len(x), axis=0), x], axis=1),
+            lambda query, key, value: attend(query[:, :1], key[:, 1:], value[:, 1:]),
+        )
+        mlp = Mlp(self.hidden, nn.gelu, self.dtype, name="mlp")
+        x += mlp(norm(dtype=self.dtype, name="mlp_norm")(x))
+        return x.reshape(*frames.shape[:2], self.width)
+
+
+class SiglipText(nn.Module):
+    """Gives each sentence's embedding. Padding is not masked, so it must be to `length`."""
+
+    vocabulary: int = 32000
+    length: int = 64
+    width: int = 768
+    layers: int = 12
+    heads: int = 12
+    hidden: int = 3072
+    output: int = 768
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self, tokens: Int[Array, "sentences length"]
+    ) -> Float[Array, "sentences 1 output"]:
+        table = self.param("table", small_normal, (self.vocabulary, self.width))
+        positions = self.param("positions", small_normal, (self.length, self.width))
+        x = (jnp.asarray(table)[tokens] + positions).astype(self.dtype)
+        # No scan, whose copy of each layer's weights would take a fifth of one query's time.
+        for number in range(self.layers):
+            x, _ = Layer(self.heads, self.hidden, self.dtype, name=f"layer_{number}")(x)
+        last = norm(dtype=self.dtype, name="norm")(x[:, -1:])
+        return dense(self.output, ("embed", None), "head", self.dtype)(last)

@@ -1,0 +1,155 @@
+"""SigLIP's towers and tokenizer, from Hugging Face's files."""
+
+import re
+import string
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from capera_jax.errors import InputError
+from capera_jax.models.siglip.model import Siglip, SiglipText
+from capera_jax.text.vocabulary import read_tokenizer
+from capera_jax.weights.tensors import TOKENIZER, Tensors, locate, read_config, repository_of
+from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, stack
+
+NOT_IMAGE = r"text_model\..*|logit_(scale|bias)"
+NOT_TEXT = r"vision_model\..*|logit_(scale|bias)"
+POSITIONS = "embeddings.position_embedding.weight"
+# Our fields, by their names in config.json. It leaves out those that have the base model's value.
+SHARED = {
+    "hidden_size": "width",
+    "num_hidden_layers": "layers",
+    "num_attention_heads": "heads",
+    "intermediate_size": "hidden",
+}
+VISION = {"image_size": "image_size", "patch_size": "patch"}
+TEXT = {
+    "vocab_size": "vocabulary",
+    "max_position_embeddings": "length",
+    "projection_size": "output",
+}
+FIELDS = {"vision_config": SHARED | VISION, "text_config": SHARED | TEXT}
+
+
+def configured_sizes(source: str, tower: str = "vision_config") -> dict[str, int]:
+    """The sizes in the config.json that comes with the weights; none if they come alone."""
+    config = read_config(source)
+    if config and config.get("model_type") != "siglip":
+        raise InputError(
+            f"The config.json of {source} is not that of a SigLIP with both towers and a fixed "
+            "resolution. Give one such as google/siglip-base-patch16-224."
+        )
+    given = config.get(tower) or {}
+    return {ours: given[theirs] for theirs, ours in FIELDS[tower].items() if given.get(theirs)}
+
+
+def is_second_version(source: str) -> bool:
+    """SigLIP 2 calls itself SigLIP. What tells it apart is the size of Gemma's vocabulary."""
+    return configured_sizes(source, "text_config").get("vocabulary") == 256_000
+
+
+def _blocks(tensors: Tensors, tower: Any, width: int) -> list[Tree]:
+    def layer(at: str) -> Tree:
+        *qkv, out = (
+            tensors.linear(f"{at}.self_attn.{name}_proj", width, width)
+            for name in ("q", "k", "v", "out")
+        )
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *qkv)
+        return {
+            "attention_norm": tensors.norm(f"{at}.layer_norm1", width),
+            "attention": attention(joined, out, tower.heads),
+            "mlp_norm": tensors.norm(f"{at}.layer_norm2", width),
+            "mlp": mlp(tensors, f"{at}.mlp.fc1", f"{at}.mlp.fc2", width, tower.hidden),
+        }
+
+    return [layer(f"encoder.layers.{i}") for i in range(tower.layers)]
+
+
+def patch_encoder(tensors: Tensors, tower: Any, width: int) -> Tree:
+    """The parameters of `encode_patches`."""
+    patch, count = tower.patch, (tower.image_size // tower.patch) ** 2
+    patches = tensors.convolution("embeddings.patch_embedding", patch, patch, 3, width)
+    return {
+        "patches": patches | {"kernel": patches["kernel"].reshape(-1, width)},
+        "positions": tensors.take(POSITIONS, (count, width)),
+        "layers": {"block": stack(_blocks(tensors, tower, width))},
+        "norm": tensors.norm("post_layernorm", width),
+    }
+
+
+def import_siglip(tensors: Tensors, model: Siglip) -> Tree:
+    tensors.discard(NOT_IMAGE)
+    tensors.unwrap("vision_model.")
+    width = model.width
+    qkv = {
+        "kernel": tensors.take("head.attention.in_proj_weight", (3 * width, width)).T,
+        "bias": tensors.take("head.attention.in_proj_bias", (3 * width,)),
+    }
+    params = patch_encoder(tensors, model, width) | {
+        "probe": tensors.take("head.probe", (1, 1, width)),
+        "pool": attention(
+            qkv, tensors.linear("head.attention.out_proj", width, width), model.heads
+        ),
+        "mlp_norm": tensors.norm("head.layernorm", width),
+        "mlp": mlp(tensors, "head.mlp.fc1", "head.mlp.fc2", width, model.hidden),
+    }
+    if vision := tensors.config().get("vision_config"):
+        stated = vision.get("num_attention_heads", Siglip.heads)
+        tensors.check_heads(stated, model.heads, "encoder.sizes.heads")
+    return {"params": params, "constants": pixel_statistics(127.5, 127.5)}
+
+
+def text_tower(source: str, dtype: Any) -> SiglipText:
+    sizes: dict[str, Any] = configured_sizes(source, "text_config")
+    sizes.setdefault("output", sizes.get("width", SiglipText.width))
+    return SiglipText(**sizes, dtype=dtype)
+
+
+def text_variables(source: str, model: SiglipText) -> Tree:
+    tensors = Tensors.open(source)
+    tensors.discard(NOT_TEXT)
+    tensors.unwrap("text_model.")
+    blocks = _blocks(tensors, model, model.width)
+    params = {f"layer_{number}": {"block": block} for number, block in enumerate(blocks)} | {
+        "positions": tensors.take(POSITIONS, (model.length, model.width)),
+        "norm": tensors.norm("final_layer_norm", model.width),
+        "table": tensors.take("embeddings.token_embedding.weight", (model.vocabulary, model.width)),
+        "head": tensors.linear("head", model.width, model.output),
+    }
+    tensors.finish()
+    return {"params": params}
+
+
+def fetch_tokenizer(source: str) -> Path:
+    """Returns the tokenizer's file, which is downloaded if need be but not read."""
+    return locate(repository_of(source), TOKENIZER)
+
+
+class TextTokenizer:
+    """As it was trained: in lower case, and for the first SigLIP without punctuation."""
+
+    def __init__(self, source: str, length: int) -> None:
+        self._tokenizer = read_tokenizer(fetch_tokenizer(source))
+        self._is_second = is_second_version(source)
+        filler = "<pad>" if self._is_second else "</s>"
+        if (pad := self._tokenizer.token_to_id(filler)) is None:
+            raise InputError(f"The tokenizer of {source} has no {filler}, so it is not SigLIP's.")
+        self._tokenizer.enable_truncation(length)
+        self._tokenizer.enable_padding(pad_id=pad, length=length)
+
+    def __call__(self, texts: Sequence[str]) -> Int[np.ndarray, "texts length"]:
+        encodings = self._tokenizer.encode_batch_fast([*map(self._plain, texts)])
+        return np.array([encoding.ids for encoding in encodings], np.int32)
+
+    def cuts_short(self, text: str) -> bool:
+        return bool(self._tokenizer.encode(self._plain(text)).overflowing)
+
+    def _plain(self, text: str) -> str:
+        if self._is_second:
+            return text.lower()
+        # The file's own rule misses "/", "<" and ">".
+        return re.sub(f"[{re.escape(string.punctuation)}]", "", text)

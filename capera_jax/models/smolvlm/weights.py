@@ -1,0 +1,54 @@
+"""SmolVLM2's sizes, its tower and its connector, from Hugging Face's files."""
+
+from typing import Any
+
+from capera_jax.errors import refuse_if
+from capera_jax.models.llama.model import Sizes
+from capera_jax.models.llama.weights import read_sizes
+from capera_jax.models.siglip.weights import patch_encoder
+from capera_jax.models.smolvlm.model import SmolVlmVision
+from capera_jax.weights.tensors import Tensors, read_config
+from capera_jax.weights.trees import Tree, pixel_statistics
+
+# Our fields: their names in config.json, and the values that it means by leaving them out.
+TOWER = {
+    "tower_width": ("hidden_size", 1152),
+    "layers": ("num_hidden_layers", 12),
+    "heads": ("num_attention_heads", 16),
+    "hidden": ("intermediate_size", 3072),
+    "image_size": ("image_size", 224),
+    "patch": ("patch_size", 32),
+}
+
+
+def _read_config(source: str) -> dict[str, Any]:
+    config = read_config(source)
+    refuse_if(
+        config.get("model_type") != "smolvlm",
+        f"{source} does not come with the config.json of a SmolVLM2. "
+        "Give one such as HuggingFaceTB/SmolVLM2-256M-Video-Instruct.",
+    )
+    return config
+
+
+def configured_sizes(source: str) -> dict[str, int]:
+    config = _read_config(source)
+    vision, text = config.get("vision_config", {}), config.get("text_config", {})
+    tower = {ours: vision.get(*theirs) for ours, theirs in TOWER.items()}
+    return tower | {"shuffle": config.get("scale_factor", 2), "width": text.get("hidden_size")}
+
+
+def language_sizes(source: str) -> Sizes:
+    config = _read_config(source)
+    tying = {"tie_word_embeddings": config.get("tie_word_embeddings", False)}
+    return read_sizes(config.get("text_config", {}) | tying, source)
+
+
+def import_smolvlm(tensors: Tensors, model: SmolVlmVision) -> Tree:
+    tensors.discard(r"model\.text_model\..*|lm_head\.weight")
+    tensors.unwrap("model.vision_model.")
+    shape = (model.width, model.tower_width * model.shuffle**2)
+    connector = tensors.take("model.connector.modality_projection.proj.weight", shape)
+    params = patch_encoder(tensors, model, model.tower_width)
+    params["connector"] = {"kernel": connector.T}
+    return {"params": params, "constants": pixel_statistics(127.5, 127.5)}

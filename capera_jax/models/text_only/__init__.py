@@ -1,0 +1,1 @@
+"""The encoder of a captioner that is trained on captions alone."""

@@ -1,0 +1,1 @@
+"""TimeSformer, a video transformer with divided space-time attention."""

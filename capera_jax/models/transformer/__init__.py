@@ -1,0 +1,1 @@
+"""CapERA's GPT-like decoder."""

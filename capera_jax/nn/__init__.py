@@ -1,0 +1,1 @@
+"""Layers that the architectures share, and the policy on precision."""

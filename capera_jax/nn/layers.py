@@ -1,0 +1,147 @@
+"""The transformer layers that every model shares, with their logical axis names."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.nn.initializers import Initializer
+
+from capera_jax.nn.array_types import Array, Float
+from capera_jax.nn.fused import Heads, Visible, attend_fused, fusable
+from capera_jax.nn.precision import dot_general
+from capera_jax.parallel.devices import on_cpu
+
+Attend = Callable[[Heads, Heads, Heads], Heads]
+Axes = tuple[str | None, ...]
+
+NEVER = -1e9  # The logit of what cannot happen; finite, so that sums of it stay numbers.
+MANY_TOKENS = 512  # From here on, the logits of all heads overflow a CPU's caches.
+small_normal = nn.initializers.normal(0.02)
+
+
+def exact_gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """GELU by erf. JAX's own goes through erfc, which takes three times as long on a CPU."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
+def dense(
+    features: int | tuple[int, ...],
+    axes: Axes,
+    name: str,
+    dtype: Any,
+    inputs: int = 1,
+    bias: bool = True,
+    init: Initializer = small_normal,
+) -> nn.DenseGeneral:
+    """A linear layer over the last `inputs` axes, whose kernel has the logical `axes`."""
+    return nn.DenseGeneral(
+        features,
+        axis=tuple(range(-inputs, 0)),
+        use_bias=bias,
+        dtype=dtype,
+        kernel_init=nn.with_logical_partitioning(init, axes),
+        dot_general=dot_general,
+        name=name,
+    )
+
+
+def attend(
+    query: Heads,
+    key: Heads,
+    value: Heads,
+    bias: Float[Array, "..."] | None = None,
+    visible: Visible | None = None,
+) -> Heads:
+    """Scaled dot-product attention (Bashmal et al., Eq. 6, scaled by the head size)."""
+    if bias is None and fusable(query, key, masked=visible is not None):
+        return attend_fused(query, key, value, visible)
+    plain = bias is None and visible is None
+    if plain and query.shape[-3] >= MANY_TOKENS and on_cpu():
+        return attend_head_by_head(query, key, value)
+    # Written with the heads first and the softmax's division last, which XLA runs several
+    # times faster on a CPU than the usual pair of einsums.
+    query, key, value = (x.swapaxes(-2, -3) for x in (query, key, value))
+    logits = (query * query.shape[-1] ** -0.5 @ key.mT).astype(jnp.float32)
+    logits = logits if bias is None else logits + bias
+    logits = logits if visible is None else logits + jnp.where(visible, 0.0, NEVER)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    mixed = weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)
+    return mixed.astype(value.dtype).swapaxes(-2, -3)
+
+
+def attend_head_by_head(query: Heads, key: Heads, value: Heads) -> Heads:
+    """One head's logits stay in a CPU's cache, which is three times as fast at 1,024 tokens."""
+    matmul = partial(jnp.matmul, preferred_element_type=jnp.float32)
+
+    def one_head(head: list[Float[Array, "tokens size"]]) -> Float[Array, "tokens size"]:
+        q, k, v = (x.astype(value.dtype) for x in head)
+        logits = matmul(q * q.shape[-1] ** -0.5, k.T)
+        weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+        # A column of ones sums the weights within the product, which spares a pass over them.
+        sums = matmul(weights.astype(v.dtype), jnp.pad(v, ((0, 0), (0, 1)), constant_values=1))
+        return sums[:, :-1] / sums[:, -1:]
+
+    # A CPU cannot slice bfloat16 without widening all of it, so that is done before the loop.
+    heads_first = [x.swapaxes(-2, -3).astype(jnp.float32) for x in (query, key, value)]
+    mixed = jax.lax.map(one_head, [x.reshape(-1, *x.shape[-2:]) for x in heads_first])
+    return mixed.reshape(heads_first[0].shape).swapaxes(-2, -3).astype(value.dtype)
+
+
+class Attention(nn.Module):
+    """Multi-head self-attention. The caller's `attend` brings any mask, bias or cache."""
+
+    heads: int
+    dtype: Any = jnp.float32
+    kernel_init: Initializer = small_normal
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "*batch tokens width"], attend: Attend = attend
+    ) -> Float[Array, "*batch tokens width"]:
+        linear, width = partial(dense, dtype=self.dtype, init=self.kernel_init), x.shape[-1]
+        shape = (3, self.heads, width // self.heads)
+        qkv = linear(shape, ("embed", None, "heads", None), "qkv")(x)
+        mixed = attend(*jnp.moveaxis(qkv, -3, 0))
+        return linear(width, ("heads", None, "embed"), "out", inputs=2)(mixed)
+
+
+class Mlp(nn.Module):
+    """Two linear layers with an activation between them."""
+
+    hidden: int
+    activation: Callable[[Array], Array] = exact_gelu
+    dtype: Any = jnp.float32
+    kernel_init: Initializer = small_normal
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        linear = partial(dense, dtype=self.dtype, init=self.kernel_init)
+        hidden = self.activation(linear(self.hidden, ("embed", "mlp"), "up")(x))
+        return linear(x.shape[-1], ("mlp", "embed"), "down")(hidden)
+
+
+class Block(nn.Module):
+    """A pre-norm transformer layer (Bashmal et al., Eqs. 4-5)."""
+
+    heads: int
+    hidden: int
+    activation: Callable[[Array], Array] = exact_gelu
+    epsilon: float = 1e-6
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "*batch tokens width"],
+        attend: Attend = attend,
+        drop: Callable[[Array], Array] = lambda x: x,
+    ) -> Float[Array, "*batch tokens width"]:
+        norm = partial(nn.LayerNorm, epsilon=self.epsilon, dtype=self.dtype)
+        attention = Attention(self.heads, self.dtype, name="attention")
+        mlp = Mlp(self.hidden, self.activation, self.dtype, name="mlp")
+        x = x + drop(attention(norm(name="attention_norm")(x), attend))
+        return x + drop(mlp(norm(name="mlp_norm")(x)))

@@ -1,0 +1,1 @@
+"""What the HTML pages of captions, catalogues and reports have in common."""

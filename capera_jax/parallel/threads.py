@@ -1,0 +1,38 @@
+"""Reading on the host's cores, beside the work of the devices."""
+
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+MOST_THREADS = 64  # Each holds a decoder's frames, and all share one interpreter.
+
+
+def cores() -> int:
+    """Those that this process may use, which under Slurm are not all of the host's."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, MOST_THREADS)
+
+
+@functools.cache
+def decoders() -> ThreadPoolExecutor:
+    """The threads that decode the clips of a batch side by side."""
+    return ThreadPoolExecutor(cores())
+
+
+def read_ahead(
+    read: Callable[[Any], Any], jobs: Iterable[Any], threads: int
+) -> Generator[Any, None, None]:
+    """Yields `read(job)` for each job in order, while threads work on the jobs that follow."""
+    pool, waiting = ThreadPoolExecutor(threads), deque[Future]()
+    try:
+        for job in jobs:
+            waiting.append(pool.submit(read, job))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

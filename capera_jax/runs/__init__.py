@@ -1,1 +1,0 @@
-"""Workdirs, and what is done in them. The only reader of a ConfigDict."""

@@ -1,0 +1,1 @@
+"""Files on a disk or in a bucket: atomic writes, checksums, locks and the cache."""

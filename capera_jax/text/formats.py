@@ -1,0 +1,47 @@
+"""Writes users' text into JSON, CSV and subtitles in such a way that it stays text."""
+
+import csv
+import io
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from capera_jax.errors import UNPRINTABLE, printable
+
+
+def timestamp(seconds: float) -> str:
+    """As 01:02:05.250."""
+    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}.{milliseconds:03}"
+
+
+def as_json(value: Any) -> str:
+    """On one line, and safe for a terminal."""
+    text = json.dumps(value, ensure_ascii=False)
+    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def escape_formula(text: str) -> str:
+    """Spreadsheets run a cell that starts with one of these."""
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def without_markup(text: str, *markups: str) -> str:
+    """For where there are no escapes. A word joiner shows as nothing, and breaks markup."""
+    line = printable(text)
+    for markup in markups:
+        line = line.replace(markup, f"{markup}\N{WORD JOINER}")
+    return line
+
+
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Under all the keys that any row has. Text stays text in a spreadsheet."""
+
+    def cell(value: Any) -> Any:
+        return escape_formula(printable(value)) if isinstance(value, str) else value
+
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows({key: cell(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()

@@ -1,0 +1,130 @@
+"""A model folder that needs nothing else."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capera_jax import families
+from capera_jax.config.privacy import without_private_paths
+from capera_jax.config.reading import Overrides, with_overrides
+from capera_jax.config.settings import Settings
+from capera_jax.errors import first_few, refuse_if, translate_errors
+from capera_jax.evaluation.result_files import ResultFiles
+from capera_jax.families.family import Family, flatten
+from capera_jax.families.text_only import CAPTIONS
+from capera_jax.families.vlm import VlmFamily
+from capera_jax.inference.opening import open_model
+from capera_jax.inference.workdir import Workdir, as_record
+from capera_jax.models.llama.weights import peft_files
+from capera_jax.nn.array_types import FROZEN, Variables, without_frozen
+from capera_jax.parallel.sharding import to_host
+from capera_jax.storage import files
+from capera_jax.text.vocabulary import WORDS
+from capera_jax.training.model_card import model_card
+from capera_jax.weights.saved import as_safetensors, bits_as_safetensors, in_dtype
+from capera_jax.weights.tensors import repository_of
+
+DTYPES = ("float32", "bfloat16")
+
+
+@translate_errors()
+def export(
+    model: str | Path,
+    output: str | Path,
+    *,
+    checkpoint: str | int = "best",
+    dtype: str = "float32",
+    overrides: Overrides = None,
+) -> int:
+    """Writes a model folder that needs no workdir, cache or network, and returns its step.
+
+    The folder is made to be shared. It holds no path of this machine, and it holds the training
+    captions only if its search is consensus decoding, which needs them.
+
+    Args:
+        model: A workdir, an export, or the config of a model that needs no training.
+        output: A new or empty folder.
+        checkpoint: "best", "latest" or a step.
+        dtype: Of the stored weights. "bfloat16" halves their size, and rounds them.
+        overrides: Fields that the export keeps, such as `{"decode.beam_size": 4}`.
+    """
+    refuse_if(dtype not in DTYPES, f"An export's dtype is {' or '.join(DTYPES)}, not {dtype!r}.")
+    loaded, target = open_model(model, overrides, "export"), Workdir(output)
+    _check_empty(target)
+    source, components = loaded.workdir, loaded.family.components
+    consensus = loaded.consensus if loaded.search.samples else None
+    if consensus:
+        consensus.check_captions()
+    step, variables = loaded.restore(checkpoint)
+    variables = to_host(variables)
+    trained = in_dtype(without_frozen(variables), dtype)
+    provenance = replace(
+        components.provenance, rounded=components.provenance.rounded or dtype != "float32"
+    )
+    contents = {
+        target.vocabulary: loaded.vocabulary.to_bytes(),
+        target.exported: as_safetensors(trained | {"step": np.int32(step)}),
+    }
+    if consensus:
+        contents[target.captions] = consensus.path.read_bytes()
+    if FROZEN in variables:
+        contents[target.frozen] = bits_as_safetensors(variables[FROZEN])
+    if components.frozen:
+        contents[target.backbone] = as_safetensors(in_dtype(components.frozen.load(), dtype))
+    digests = {path.name: files.bytes_digest(content) for path, content in contents.items()}
+    settings = without_private_paths(
+        with_overrides(loaded.settings, {"cache_dir": Settings().cache_dir})
+    )
+    # The family that writes files for other programs is never given the paths.
+    public_family = families.choose(settings, components.provenance)
+    for name, content in _adapter_files(public_family, variables).items():
+        contents[target.path / name] = content  # Not ours to read, so users may edit or move it.
+    scores = _scores(source) if source else []
+    vocabulary = loaded.vocabulary
+    has_own_words = settings.decoder.tokenizer == WORDS or vocabulary.is_extended
+    card = model_card(
+        loaded.settings,
+        provenance,
+        step,
+        [split for split in scores if split["settings"]["step"] == step],
+        data=_data_set_name(scores),
+        holds_captions=target.captions in contents,
+        holds_words=has_own_words or vocabulary.trimmed,
+        holds_embeddings=CAPTIONS in flatten(trained),
+    )
+    contents[target.card] = card.encode()
+    contents[target.record] = as_record(settings, provenance, digests)
+    _check_empty(target)  # Again, since loading took a while.
+    files.write_together(contents)
+    return step
+
+
+def _adapter_files(family: Family, variables: Variables) -> dict[str, bytes]:
+    """Returns a LoRA adapter in PEFT's files, unless it would lack changes to the vision tower."""
+    if not isinstance(family, VlmFamily) or not family.rank or family.fine_tuned:
+        return {}
+    layers = variables["params"]["decoder"]["llama"]["layers"]
+    return peft_files(layers, repository_of(family.components.spec.weights))
+
+
+def _scores(source: Workdir) -> list[dict[str, Any]]:
+    """Returns the run's own scores, for each split that has any."""
+    stored = (ResultFiles(source.path, split).read_scores() for split in ("val", "test"))
+    return [scores for scores in stored if scores]
+
+
+def _data_set_name(scores: list[dict[str, Any]]) -> str:
+    """Returns the name in a run's scores. Earlier releases stored the data's format there."""
+    settings = scores[0]["settings"] if scores else {}
+    return settings["data"] if "data_format" in settings else ""
+
+
+def _check_empty(target: Workdir) -> None:
+    found = sorted(name for name in files.names(target.path) if not name.startswith("."))
+    way_out = "Choose another --output."
+    refuse_if(target.path.is_file(), f"{target.path} is a file, not an empty folder. {way_out}")
+    refuse_if(
+        found, f"{target.path} is not an empty folder: it holds {first_few(found)}. {way_out}"
+    )

@@ -1,0 +1,123 @@
+"""What a run trains on, and in which stages: cross-entropy, then perhaps self-critical training."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import singledispatch
+
+import numpy as np
+import pyarrow as pa
+
+from capera_jax.config.settings import Settings, TrainSettings
+from capera_jax.data.batches import Batching, Tokenized
+from capera_jax.data.datasets import Dataset
+from capera_jax.data.layouts import Item
+from capera_jax.families.family import Family
+from capera_jax.families.vlm import VlmFamily
+from capera_jax.inference.model import LoadedModel
+from capera_jax.parallel import hosts
+from capera_jax.parallel.sharding import HostShard
+from capera_jax.training.augment import Augmented
+from capera_jax.training.self_critical import Reward, SelfCritical
+from capera_jax.training.step import Objective, Recipe, Stage
+
+LEAST_CHECKPOINTS = 6
+log = logging.getLogger(__name__)
+
+ROW_LENGTH = 32  # Packed captions aim at this many tokens in a row.
+
+
+def batching(family: Family, share: HostShard) -> Batching:
+    train = family.settings.train
+    return Batching(
+        seed=family.settings.seed,
+        size=train.batch_size,
+        row_length=row_length(family),
+        captions=train.captions,
+        microbatches=train.accumulate,
+        share=share,
+        shapes=train.shapes,
+    )
+
+
+def recipe(settings: Settings, items: int) -> Recipe:
+    """Of the first stage, for a training split of so many items."""
+    train = settings.train
+    in_an_epoch = max(items, train.min_epoch_steps * train.batch_size)
+    return Recipe(
+        steps=train.steps or math.ceil(train.epochs * in_an_epoch / train.batch_size),
+        learning_rate=train.learning_rate,
+        backbone_learning_rate=train.backbone_learning_rate,
+        warmup_steps=train.warmup_steps,
+        cosine=train.schedule == "cosine",
+        weight_decay=train.weight_decay,
+        clip_norm=train.clip_norm,
+    )
+
+
+def checkpoint_every(settings: Settings, items: int) -> int:
+    """A stretched run goes through its small set many times, and its best may come early."""
+    every = settings.train.checkpoint_every
+    if not _is_stretched(settings.train, items):
+        return every
+    return min(every, math.ceil(recipe(settings, items).steps / LEAST_CHECKPOINTS))
+
+
+def _is_stretched(train: TrainSettings, items: int) -> bool:
+    return not train.steps and items < train.min_epoch_steps * train.batch_size
+
+
+def plan_stages(
+    loaded: LoadedModel, dataset: Dataset, items: Sequence[Item], tokens: Tokenized
+) -> list[Stage]:
+    first, fields = recipe(loaded.settings, len(items)), loaded.settings.self_critical
+    if _is_stretched(loaded.settings.train, len(items)):
+        log.info(
+            f"The training set is small, so train.min_epoch_steps makes {first.steps:,} steps."
+        )
+    if first.steps <= first.warmup_steps:
+        log.warning(
+            f"All {first.steps:,} steps lie within the warm-up of {first.warmup_steps:,}, so the "
+            "model will learn little. Raise train.steps, or lower train.warmup_steps."
+        )
+    stages = [Stage("training", 0, first)]
+    if fields.steps:
+        slower = fields.learning_rate / first.learning_rate
+        second = replace(
+            first,
+            steps=fields.steps,
+            learning_rate=fields.learning_rate,
+            backbone_learning_rate=first.backbone_learning_rate * slower,
+        )
+        reward = hosts.leader_first(lambda: _reward(loaded, dataset, items, tokens))
+        search = replace(loaded.search, samples=fields.samples, temperature=1.0)
+        stages.append(Stage("self-critical", first.steps, second, SelfCritical(reward, search)))
+    return stages
+
+
+def _reward(
+    loaded: LoadedModel, dataset: Dataset, items: Sequence[Item], tokens: Tokenized
+) -> Reward:
+    def make() -> pa.Table:
+        events = (event for item in items for event in item.events)
+        reward = Reward.of([tokens[caption] for caption in event.captions] for event in events)
+        return pa.table(vars(reward) | {"rarest": np.full(len(reward.hashes), reward.rarest)})
+
+    limit, left_out = loaded.settings.decoder.max_tokens, dataset.left_out["train"]
+    table = dataset.derived.table("reward", make, loaded.vocabulary.digest, limit, left_out)
+    hashes, weights, rarest = map(np.asarray, table.columns)
+    return Reward(hashes, weights, float(rarest[0]))
+
+
+def row_length(family: Family) -> int:
+    """Returns about how many caption tokens lie in a row. With 0, each event has its own row."""
+    if isinstance(family, VlmFamily):
+        return 0  # The prefix is most of a row, so an unused slot would be costly.
+    return getattr(family.components.decoder_class, "row_length", ROW_LENGTH)
+
+
+@singledispatch
+def family_objective(family: Family, plain: Objective) -> Objective:
+    """Returns what a stage minimises, given cross-entropy or the self-critical loss."""
+    return Augmented(plain) if family.settings.data.augment else plain

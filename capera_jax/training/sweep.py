@@ -1,0 +1,201 @@
+"""Runs a table's rows one after another, each in a workdir of its own."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from capera_jax import families
+from capera_jax.annotations.readers import read_predictions
+from capera_jax.annotations.records import Annotation
+from capera_jax.annotations.values import video_id
+from capera_jax.config.privacy import public_value
+from capera_jax.config.provenance import Provenance
+from capera_jax.config.reading import read_settings, with_overrides
+from capera_jax.config.settings import Settings
+from capera_jax.data.datasets import Dataset
+from capera_jax.data.family_data import split_reader
+from capera_jax.data.naming import data_set_name
+from capera_jax.data.preparation import open_experiment
+from capera_jax.data.retry import retry_on_corrupt_cache
+from capera_jax.errors import refuse_if
+from capera_jax.evaluation import claims
+from capera_jax.evaluation.metrics_log import read_rows
+from capera_jax.evaluation.result_files import ResultFiles
+from capera_jax.evaluation.scorer import Scores
+from capera_jax.families.family import Family
+from capera_jax.inference.ignored_fields import UserFields, refuse_ignored_in_sweep
+from capera_jax.inference.workdir import Workdir
+from capera_jax.metrics.pairing import Prediction, by_span
+from capera_jax.metrics.ranking import Seeds, against_best
+from capera_jax.parallel import hosts
+from capera_jax.training import tables
+from capera_jax.training.caption_lengths import fit_lengths, with_fitted_lengths
+from capera_jax.training.commits import open_for_training
+from capera_jax.training.experiment import run_experiment
+from capera_jax.training.resuming import CIRCUMSTANCES, differences
+from capera_jax.training.revisions import as_begun
+from capera_jax.training.table_files import check_tables, write_tables
+
+log = logging.getLogger(__name__)
+
+
+class Finished(NamedTuple):
+    """A row's run for one seed."""
+
+    scores: Scores
+    predictions: Sequence[Prediction]  # Only the leader reads them.
+
+
+@retry_on_corrupt_cache
+def sweep(
+    table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any], seeds: Sequence[Any] = ()
+) -> str:
+    """Trains the rows that are not done, writes the tables, and returns the Markdown one."""
+    refuse_if("seed" in overrides, "A sweep's seeds are set with --seeds=0,1,2")
+    rows = table["rows"]
+    names = [re.sub(r"\W+", "-", row["name"].lower()).strip("-") for row in rows]
+    refuse_if(len(set(names)) < len(names), "Each row of a sweep needs a name of its own.")
+    hosts.on_leader(lambda: check_tables(folder))
+    for_all_rows = []
+    if fixed := sorted({name for row in rows for name in row["fields"] if name in overrides}):
+        note = f"The rows were to differ in {', '.join(fixed)}, which is now the same in all."
+        log.warning(note)
+        for_all_rows.append(note)  # Without it, the rows' names would mislead the table's reader.
+
+    # Every mistake in a row, and any missing data or weights, shows before the first one trains.
+    experiments = [read_settings(table["base"], {**row["fields"], **overrides}) for row in rows]
+    asked = seeds or table.get("seeds", [0])
+    seeds = list(
+        dict.fromkeys(with_overrides(experiments[0], {"seed": seed}).seed for seed in asked)
+    )
+    for settings in experiments:
+        families.choose(settings).encoder()
+    first_runs = [Workdir(folder / name / f"seed{seeds[0]}") for name in names]
+    user_fields = [
+        UserFields.of(table["base"], overrides, workdir, row["fields"])
+        for row, workdir in zip(rows, first_runs, strict=True)
+    ]
+    refuse_ignored_in_sweep(user_fields)
+    opened = [open_experiment(settings) for settings in experiments]
+    refuse_ignored_in_sweep(user_fields, [family.components.provenance for family, _ in opened])
+    tested_on = [_test_set(family.settings, dataset) for family, dataset in opened]
+    del opened  # Each row opens its data again when its turn comes.
+
+    with Workdir(folder).lock():
+        results, predictions = [], []
+        for row, name, settings, test_set in zip(rows, names, experiments, tested_on, strict=True):
+            runs, fields = [], {**row["fields"], **overrides}
+            chosen = [*fields, *UserFields.of(table["base"], fields).names]
+            for seed in seeds:
+                log.info("Row %r, seed %d.", row["name"], seed)
+                workdir = Workdir(folder / name / f"seed{seed}")
+                own = as_begun(with_overrides(settings, {"seed": seed}), fields, workdir)
+                runs.append(_run_once(own, chosen, workdir))
+            scores = [run.scores for run in runs]
+            comparable = "paper" in row and test_set == tuple(table.get("paper_data", ()))
+            notes = departures(table, row, settings, overrides) if comparable else []
+            if scores[0]["settings"]["encoder_weights"] == "random":
+                notes.append("The backbone began with RANDOM weights.")
+            notes += for_all_rows + claims.leaks(scores[0])
+            results.append(
+                tables.Row(row["name"], scores, row["paper"] if comparable else {}, notes)
+            )
+            predictions.append([run.predictions for run in runs])
+        title = table.get("title", "Results")
+        return hosts.on_leader(lambda: write_tables(folder, title, _marked(results, predictions)))
+
+
+def _marked(rows: Sequence[tables.Row], predictions: Sequence[Seeds]) -> Sequence[tables.Row]:
+    if p_values := against_best(predictions):
+        pairs = zip(rows, p_values, strict=True)
+        return [replace(row, is_best=p is None, p_value=p) for row, p in pairs]
+    if len(rows) > 1:
+        log.warning(
+            "No row is marked as the best: a test needs the same two or more videos in all."
+        )
+    return rows
+
+
+def _reported_split(settings: Settings) -> str:
+    return "test" if settings.train.score_test else "val"
+
+
+def _test_set(settings: Settings, dataset: Dataset) -> tuple[str, int]:
+    """Returns the data set's name, and how many videos the reported split lists."""
+    split = _reported_split(settings)
+    usable = len(dataset.splits[split])
+    refuse_if(not usable, f"A sweep reports on the {split} split, and this data has none.")
+    return data_set_name(dataset, settings.data.source), usable + len(dataset.left_out[split])
+
+
+def _run_once(settings: Settings, chosen: Sequence[str], workdir: Workdir) -> Finished:
+    """`chosen` names the fields that the row or the user set."""
+    family, dataset = open_for_training(with_fitted_lengths(settings, chosen, workdir), workdir)
+    family = fit_lengths(family, dataset, chosen, workdir)
+    if hosts.on_leader(lambda: _is_done(workdir, family.settings, family.components.provenance)):
+        log.info("Already done.")
+    else:
+        run_experiment(family, dataset, workdir)
+        jax.clear_caches()  # Or every row's compiled programs would stay in memory.
+
+    def line() -> Scores:
+        val, reported = (_scores(workdir, split) for split in ("val", _reported_split(settings)))
+        rows = read_rows(workdir.path)
+        # A row that an earlier release finished has the data's format in place of its name.
+        data = data_set_name(dataset, settings.data.source)
+        return reported | {
+            "settings": reported["settings"] | {"data": data},
+            "val_cider": val.get("cider"),
+            "train_seconds": rows[-1].get("seconds") if rows else None,
+        }
+
+    results = ResultFiles(workdir.path, _reported_split(settings))
+    predictions = _predictions(results, family, dataset) if hosts.is_leader() else []
+    return Finished(hosts.on_leader(line), predictions)
+
+
+def _predictions(results: ResultFiles, family: Family, dataset: Dataset) -> list[Prediction]:
+    said = read_predictions(results.read_predictions())
+    examples = split_reader(family).examples(dataset, results.split)
+    videos = {video_id(e.id, ""): Annotation(e.events, may_be_absent=True) for e in examples}
+    return by_span(said, videos)
+
+
+def _scores(workdir: Workdir, split: str) -> Scores:
+    return ResultFiles(workdir.path, split).read_scores() or {}
+
+
+def _is_done(workdir: Workdir, settings: Settings, provenance: Provenance) -> bool:
+    ignored = (*CIRCUMSTANCES, "encoder.weights")  # Their content is compared.
+    results = ResultFiles(workdir.path, _reported_split(settings))
+    scored = workdir.is_finished() and bool(results.read_scores()) and results.predictions.exists()
+    return scored and not differences(workdir, settings, provenance, ignored)
+
+
+def departures(
+    table: Mapping[str, Any],
+    row: Mapping[str, Any],
+    settings: Settings,
+    overrides: Mapping[str, Any],
+) -> list[str]:
+    """How this row differs from the paper's."""
+    notes = [*table.get("notes", ()), *row.get("notes", ())]
+    theirs = row.get("paper_weights", table.get("paper_weights"))
+    if theirs and theirs.lower() not in settings.encoder.weights.lower():
+        ours = public_value("encoder.weights", settings.encoder.weights)
+        notes.append(f"The paper's backbone has {theirs} weights; ours has {ours}.")
+    if settings.data.validation:
+        notes.append(
+            "Part of train is held out to choose the checkpoint; the paper trains on all of it and "
+            "keeps the last (data.validation=False)."
+        )
+    said = (*CIRCUMSTANCES, "data.validation", "encoder.weights")
+    unsaid = {name: value for name, value in overrides.items() if not name.startswith(said)}
+    if others := [f"{name}={public_value(name, value)}" for name, value in unsaid.items()]:
+        notes.append(f"Set for every row: {', '.join(others)}.")
+    return notes

@@ -1,0 +1,213 @@
+"""A sweep's results as Markdown, CSV and LaTeX."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from capera_jax.errors import printable
+from capera_jax.metrics.bootstrap import LEVEL
+from capera_jax.metrics.dense import EVENT_METRICS
+from capera_jax.metrics.overlap import METRICS
+from capera_jax.pages.rendering import plain
+from capera_jax.text.formats import as_csv
+
+COLUMNS = METRICS | {
+    "val_cider": "Val CIDEr-D",
+    "train_seconds": "Train time",
+    "seconds": "Test time",
+}
+FOUND = EVENT_METRICS | {key: METRICS[key] for key in ("bleu_4", "meteor", "cider")}
+FOUND |= {"events": "Events"}
+FOUND_TITLE = "On found events, by the activitynet protocol:"
+TIMES = ("train_seconds", "seconds")
+IN_OUR_TABLES = {"table.md": "Corpus protocol. Mean of seeds", "table.csv": "row,seed,bleu_1,"}
+IN_OUR_LATEX = "% Written by `capera sweep`. It needs \\usepackage{booktabs, graphicx}."
+TIED = "\N{DAGGER}"
+_LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # This and the next would be read as part of the line break before them.
+    "*": "{*}",
+    TIED: r"\dag{}",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    runs: Sequence[Mapping[str, Any]]  # The scores of each seed.
+    paper: Mapping[str, float]  # Empty where the data is not the paper's.
+    notes: Sequence[str]
+    is_best: bool = False  # No row is, unless the rows could be tested against each other.
+    p_value: float | None = None  # Against the best.
+
+    @property
+    def is_tied(self) -> bool:
+        return self.p_value is not None and self.p_value >= LEVEL
+
+
+class Line(NamedTuple):
+    """Of a printed table. Without a row it is an aside, such as the paper's figures."""
+
+    label: str
+    cells: list[str]
+    row: Row | None = None
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 2400 else f"{seconds / 3600:.2f} h"
+
+
+def cells(runs: Sequence[Mapping[str, Any]], columns: Iterable[str] = COLUMNS) -> list[str]:
+    """Each column's mean over the runs, and for CIDEr-D and F1 their range too."""
+    texts = []
+    for key in columns:
+        values = [run[key] for run in runs if run.get(key) is not None]
+        if len(values) < len(runs):
+            texts.append("-")
+        elif key in TIMES:
+            texts.append(duration(statistics.fmean(values)))
+        else:
+            ranged = len(values) > 1 and key.endswith(("cider", "f1"))
+            spread = f" ({min(values):.2f} to {max(values):.2f})" if ranged else ""
+            texts.append(f"{statistics.fmean(values):.2f}{spread}")
+    return texts
+
+
+def markdown(title: str, rows: Sequence[Row]) -> str:
+    notes = _notes(rows)
+
+    def table(columns: Mapping[str, str], lines: Iterable[Line]) -> str:
+        heading = [["", *columns.values()], ["---", *["---:"] * len(columns)]]
+        body = [[label(line), *line.cells] for line in lines]
+        return "\n".join(f"| {' | '.join(line)} |" for line in [*heading, *body])
+
+    def label(line: Line) -> str:
+        if not line.row:
+            return f"*{line.label}*"
+        name = f"**{plain(line.label)}**" if line.row.is_best else plain(line.label)
+        marks = "".join(f"[^{notes.index(note) + 1}]" for note in line.row.notes)
+        return name + f" {TIED}" * line.row.is_tied + marks
+
+    paragraphs = [f"## {plain(title)}", table(COLUMNS, _lines(rows)), plain(_method(rows))]
+    if found := _found_lines(rows):
+        paragraphs += [FOUND_TITLE, table(FOUND, found)]
+    paragraphs.append("\n".join(f"[^{n}]: {plain(note)}" for n, note in enumerate(notes, 1)))
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def latex(title: str, rows: Sequence[Row]) -> str:
+    notes = _notes(rows)
+
+    def escaped(text: str) -> str:
+        return printable(" ".join(text.split())).translate(str.maketrans(_LATEX))
+
+    def table(columns: Mapping[str, str], lines: Iterable[Line]) -> list[str]:
+        return [
+            r"\resizebox{\linewidth}{!}{%",
+            rf"\begin{{tabular}}{{l{'r' * len(columns)}}}",
+            r"\toprule",
+            " & ".join(["", *map(escaped, columns.values())]) + r" \\",
+            r"\midrule",
+            *(" & ".join([label(line), *line.cells]) + r" \\" for line in lines),
+            r"\bottomrule",
+            r"\end{tabular}}",
+        ]
+
+    def label(line: Line) -> str:
+        if not line.row:
+            return rf"\emph{{{escaped(line.label)}}}"
+        name = rf"\textbf{{{escaped(line.label)}}}" if line.row.is_best else escaped(line.label)
+        marks = [escaped(TIED)] * line.row.is_tied + [
+            str(notes.index(n) + 1) for n in line.row.notes
+        ]
+        return name + (rf"\textsuperscript{{{','.join(marks)}}}" if marks else "")
+
+    caption = rf"\caption{{{escaped(title)}. {escaped(_method(rows))}}}"
+    text = [IN_OUR_LATEX, r"\begin{table}", caption, *table(COLUMNS, _lines(rows))]
+    if found := _found_lines(rows):
+        text += [rf"\par\medskip {FOUND_TITLE}\par", *table(FOUND, found)]
+    for number, note in enumerate(notes, 1):
+        text.append(rf"\par{{\footnotesize\textsuperscript{{{number}}}{escaped(note)}}}")
+    return "\n".join([*text, r"\end{table}", ""])
+
+
+def _notes(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(note for row in rows for note in row.notes))
+
+
+def _lines(rows: Sequence[Row]) -> Iterator[Line]:
+    for row in rows:
+        yield Line(row.name, cells(row.runs), row)
+        if "activitynet" in row.runs[0]:
+            official = [run["activitynet"] for run in row.runs]
+            yield Line("by the activitynet protocol", cells(official))
+        if row.paper:
+            yield Line("in the paper", cells([row.paper]))
+    if blind := rows[0].runs[0].get("blind"):
+        yield Line("blind baseline, one fixed sentence", cells([blind]))
+        if "activitynet" in blind:
+            yield Line("by the activitynet protocol", cells([blind["activitynet"]]))
+
+
+def _found_lines(rows: Sequence[Row]) -> list[Line]:
+    """Of a second table, for the rows that have a localiser. The first has their marks."""
+    finding = [Row(row.name, row.runs, {}, []) for row in rows if "dense" in row.runs[0]]
+    lines = [Line(r.name, cells([run["dense"] for run in r.runs], FOUND), r) for r in finding]
+    if finding and (blind := finding[0].runs[0].get("blind")):
+        lines.append(Line("blind baseline, equal windows", cells([blind["dense"]], FOUND)))
+    return lines
+
+
+def _scored_data(row: Row) -> str:
+    scores = row.runs[0]
+    return (
+        f"{scores['settings']['data']}, {scores['settings']['split']} split, "
+        f"{scores['count']:,} captions, {scores['left_out']:,} videos left out"
+    )
+
+
+def _method(rows: Sequence[Row]) -> str:
+    seeds = ", ".join(str(run["settings"]["seed"]) for run in rows[0].runs)
+    data = _scored_data(rows[0])
+    if any(_scored_data(row) != data for row in rows):
+        data = "; ".join(f"for {row.name}, {_scored_data(row)}" for row in rows)
+    method = (
+        f"Data: {data}. Corpus protocol. Mean of seeds {seeds}. Our times leave out the filling "
+        "of the feature cache."
+    )
+    if not any(row.is_best for row in rows):
+        return method
+    over = "videos and seeds" if len(rows[0].runs) > 1 else "videos; another seed may differ"
+    return (
+        f"{method} The row in bold has the best CIDEr-D. One marked {TIED} cannot be told from it, "
+        f"at the 5% level over {over}."
+    )
+
+
+def spreadsheet(rows: Sequence[Row]) -> str:
+    """One line for each row and seed."""
+    lines = []
+    for row in rows:
+        for run in row.runs:
+            line = {"row": row.name, "seed": run["settings"]["seed"]}
+            line |= {"test_seconds" if key == "seconds" else key: run[key] for key in COLUMNS}
+            for protocol in ("activitynet", "dense"):
+                line |= {f"{protocol}_{k}": v for k, v in run.get(protocol, {}).items()}
+            line |= {f"paper_{k}": v for k, v in row.paper.items() if k in METRICS}
+            line["notes"] = " ".join(row.notes)
+            lines.append(line | {"standing": _standing(row), "p_value": row.p_value})
+    return as_csv(lines)
+
+
+def _standing(row: Row) -> str:
+    if row.p_value is None:
+        return "best" if row.is_best else ""
+    return "tied" if row.is_tied else "worse"

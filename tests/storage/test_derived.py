@@ -1,0 +1,103 @@
+"""What follows from a data set is worked out once, and again when it must be."""
+
+import json
+import os
+
+import pytest
+
+from capera_jax.data import datasets, index, tokens
+from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.evaluation import scorer
+from capera_jax.storage import derived
+from capera_jax.storage.derived import Derived
+from capera_jax.text.vocabulary import Vocabulary
+from capera_jax.training import self_critical
+from tests.support.commands import CLIPS, flags, logged, on_data, read, succeed
+from tests.support.footage import clip
+
+
+def forbid(monkeypatch, *places):
+    for owner, name in places:
+        monkeypatch.setattr(owner, name, lambda *_, name=name: pytest.fail(f"{name} ran again"))
+
+
+def test_a_result_is_kept_under_what_affects_it_and_the_code_that_made_it(tmp_path, monkeypatch):
+    kept = Derived(tmp_path)
+    assert kept.value("name", lambda: {"é\udc80": [0, 0.0]}, 1) == {"é\udc80": [0, 0.0]}
+    assert json.dumps(kept.value("name", pytest.fail, 1)["é\udc80"]) == "[0, 0.0]"
+    assert kept.value("name", lambda: "other", 2) == "other"
+    monkeypatch.setattr(derived, "code_digest", lambda: b"upgraded")
+    assert kept.value("name", lambda: "new", 1) == "new"
+    assert len(list(tmp_path.glob("*.parquet"))) == 2
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda data: data[:-9], lambda data: data.replace(b"right", b"wrong")]
+)
+def test_a_damaged_result_is_made_again(tmp_path, damage):
+    Derived(tmp_path).value("name", lambda: "right")
+    (path,) = tmp_path.glob("*.parquet")
+    path.write_bytes(damage(path.read_bytes()))
+    assert Derived(tmp_path).value("name", lambda: "again") == "again"
+    assert Derived(tmp_path).value("name", pytest.fail) == "again"
+
+
+def test_a_folder_that_cannot_be_written_in_still_gives_results(tmp_path):
+    (tmp_path / "file").touch()
+    assert Derived(tmp_path / "file").value("name", lambda: 3) == 3
+
+
+@pytest.fixture
+def source(tmp_path):
+    (folder := tmp_path / "source").mkdir()
+    splits = ["train"] * 4 + ["val", "test"]
+    rows = [f"{n}.mp4,{split},clip {'of ' * n}number {n}" for n, split in enumerate(splits)]
+    (folder / "metadata.csv").write_text("\n".join(["file_name,split,caption", *rows]))
+    for n in range(len(splits)):
+        (folder / f"{n}.mp4").write_bytes(clip(n))
+    return folder
+
+
+def test_a_second_run_lists_parses_tokenizes_and_counts_nothing(source, tmp_path, monkeypatch):
+    fields = on_data(CLIPS, source) | {"cache_dir": tmp_path / "cache"}
+    fields |= {"train.steps": 2, "self_critical.steps": 1, "decode.consensus": 2}
+    command = ["--config=timesformer", *flags(fields)]
+    succeed(*command, f"--workdir={tmp_path / 'cold'}")
+    forbid(
+        monkeypatch,
+        *((datasets, "list_folder"), (index.Index, "read"), (Vocabulary, "stream")),
+        *((tokens.VocabularySpec, "make"), (scorer, "blind_caption"), (self_critical.Reward, "of")),
+    )
+    monkeypatch.delattr("capera_jax.decoding.consensus.document_frequencies")
+    succeed(*command, f"--workdir={tmp_path / 'warm'}")
+    assert logged(tmp_path / "warm") == logged(tmp_path / "cold")
+    cold, warm = (read(tmp_path / run / "scores/test.json") for run in ("cold", "warm"))
+    assert warm | {"seconds": 0} == cold | {"seconds": 0}
+    assert read(tmp_path / "warm/training_captions.json")[1] == ["clip of number 1"]
+
+
+def test_a_folder_is_listed_again_whenever_it_has_changed(source, tmp_path):
+    def train():
+        spec = DataSpec("folder", str(source), skip_bad=True)
+        return list(prepare(spec, tmp_path / "cache").splits["train"].examples)
+
+    first, metadata = train(), source / "metadata.csv"
+    dates = metadata.stat()
+    metadata.write_text(metadata.read_text().replace("clip number", "film number"))
+    os.utime(metadata, ns=(dates.st_atime_ns, dates.st_mtime_ns))
+    assert train()[0].events[0].captions == ("film number 0",)
+    (source / "0.mp4").unlink()
+    assert train() == first[1:]
+    (source / "0.mp4").write_bytes(clip(3))
+    assert train()[0].digest == first[3].digest
+
+
+def test_the_table_gives_each_caption_its_own_tokens(source, tmp_path, caplog):
+    dataset = prepare(DataSpec("folder", str(source)), tmp_path / "cache")
+    vocabulary = tokens.VocabularySpec("words").of(dataset)
+    table = tokens.tokenize(dataset, vocabulary, 5)
+    for caption, ids in vocabulary.encode(dataset.splits["train"].captions()).items():
+        assert table[caption] == ids[:6]
+    assert "Captions of 2.mp4, 3.mp4 are" in caplog.text
+    assert "max_tokens=7" in caplog.text
+    assert len(tokens.VocabularySpec("words", min_word_count=2).of(dataset)) == len(vocabulary) - 4
