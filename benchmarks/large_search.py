@@ -16,7 +16,7 @@ from benchmarks.data import DATA
 from benchmarks.timing import peak_memory_gb, seconds
 from capera_jax.catalogue import database, opening, outputs
 from capera_jax.catalogue.embedder import DEFAULT, Embedder
-from capera_jax.catalogue.ranking import Ranker
+from capera_jax.catalogue.search import Ranker
 from capera_jax.catalogue.store import Store
 from capera_jax.media.tracks import Place
 from capera_jax.media.video import Video

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.command import capera
 from benchmarks.data import DATA
-from capera_jax.catalogue import opening, ranking
+from capera_jax.catalogue import opening, search
 from capera_jax.catalogue.embedder import Embedder
 
 CLIPS = DATA / "msrvtt"
@@ -30,7 +30,7 @@ def questions(split: str) -> list[tuple[str, str]]:
     return [(r["file_name"], c) for r in rows if r["split"] == split for c in r["captions"][::2]]
 
 
-def recall(ranker: ranking.Ranker, asked: list[tuple[str, str]], vectors: list) -> dict[str, float]:
+def recall(ranker: search.Ranker, asked: list[tuple[str, str]], vectors: list) -> dict[str, float]:
     ranks = []
     for (file, query), vector in zip(asked, vectors, strict=True):
         hits = ranker.best(query, vector, TOP)
@@ -47,13 +47,13 @@ def main() -> None:
     print(json.dumps(capera("index", CLIPS / given.split, f"--output={given.folder}", *flags)))
     asked = questions(given.split)
     with opening.for_reading(given.folder) as catalogue:
-        embedder, ranker = Embedder.of(catalogue, None), ranking.Ranker(catalogue)
+        embedder, ranker = Embedder.of(catalogue, None), search.Ranker(catalogue)
         vectors = [embedder.text(query) for _, query in asked]
         counts = {"queries": len(asked), "moments": catalogue.count_moments()}
         print(json.dumps(counts | recall(ranker, asked, vectors)), flush=True)
         for name, values in VARIED.items() if given.split == "val" else ():
             for value in values:
-                with mock.patch.object(ranking, name, value):
+                with mock.patch.object(search, name, value):
                     print(json.dumps({name: value} | recall(ranker, asked, vectors)), flush=True)
 
 

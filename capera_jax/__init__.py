@@ -7,7 +7,7 @@ from capera_jax.errors import CaperaError, InputError
 
 if TYPE_CHECKING:
     from capera_jax.config.config_files import get_config
-    from capera_jax.evaluation.evaluating import evaluate
+    from capera_jax.evaluation.evaluate import evaluate
     from capera_jax.inference.captioner import load
     from capera_jax.inference.captions import Caption
     from capera_jax.metrics.scoring import score
@@ -31,7 +31,7 @@ __all__ = [
 # Imported on first use, so that `--help` and `score` need not wait for JAX.
 _HOMES = {
     "Caption": "inference.captions",
-    "evaluate": "evaluation.evaluating",
+    "evaluate": "evaluation.evaluate",
     "export": "training.export",
     "get_config": "config.config_files",
     "load": "inference.captioner",

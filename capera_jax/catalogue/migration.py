@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capera_jax.catalogue import database, outputs
-from capera_jax.catalogue.recipe import PROMPT, CaptionerChoice
+from capera_jax.catalogue.captioner_choice import PROMPT, CaptionerChoice
 from capera_jax.catalogue.records import (
     EVENTS_VERSION,
     Copy,

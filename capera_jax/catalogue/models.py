@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from capera_jax.catalogue.captioner_choice import MACHINE, PROMPT, CaptionerChoice
 from capera_jax.catalogue.picture_reader import PictureReader
-from capera_jax.catalogue.recipe import MACHINE, PROMPT, CaptionerChoice
 from capera_jax.catalogue.records import Method
 from capera_jax.catalogue.store import Store
 from capera_jax.config.config_files import DEFAULT_MODEL

@@ -46,7 +46,9 @@ def write(catalogue: Store, folder: Path) -> Contents:
     texts: dict[str, Iterable[str]] = {}
     if contents.has_places:
         texts[GEOJSON] = _geojson(contents)
-        texts[KML] = pieces("captions.kml", contents=contents, without_markup=without_markup)
+        texts[KML] = pieces(
+            __package__, "captions.kml", contents=contents, without_markup=without_markup
+        )
     texts |= {TABLE: _table(contents), PAGE: page(contents, folder)}
     for name, video in _subtitle_names(contents).items():
         cues = ((moment.start, moment.end, moment.caption) for moment in contents.moments(video))

@@ -274,7 +274,9 @@ class Store:
             text = "\n".join([moment.caption, *moment.answers.values()])
             self._run("INSERT INTO words (rowid, text) VALUES (?, ?)", moment.id, text)
 
-    def gists(self) -> tuple[Int[np.ndarray, " moments"], Float[np.ndarray, "moments width"]]:
+    def pooled_embeddings(
+        self,
+    ) -> tuple[Int[np.ndarray, " moments"], Float[np.ndarray, "moments width"]]:
         """Returns the ids of the shown moments, in rising order, and their vectors."""
         ids, content = [], bytearray()
         for id, gist in self._connection.execute("SELECT id, gist FROM gists ORDER BY id"):

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from capera_jax.catalogue import geotag_history
-from capera_jax.catalogue.card import READER, Card, decodes, stamps_of
 from capera_jax.catalogue.models import Models
 from capera_jax.catalogue.planning import Analysis, Plan, Planner
 from capera_jax.catalogue.progress import Progress
@@ -17,6 +16,7 @@ from capera_jax.catalogue.records import (
     has_stamp,
     stamp_of,
 )
+from capera_jax.catalogue.scan import LOG_STAMP_PREFIX, FootageScan, decodes, stamps_of
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import InputError, printable
 from capera_jax.inference import pipeline
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 class Update:
     """One run of `index` over a card. Each file is stored in a transaction of its own."""
 
-    def __init__(self, catalogue: Store, models: Models, card: Card) -> None:
+    def __init__(self, catalogue: Store, models: Models, card: FootageScan) -> None:
         self._catalogue, self._models, self._card = catalogue, models, card
         self._planner, self._outcomes = Planner(catalogue, models), Counter[str]()
         self._known = {(copy.path, copy.stamp): copy for copy in catalogue.copies()}
@@ -124,7 +124,9 @@ class Update:
     def _reread_outdated_geotags(self) -> None:
         """It takes no model, so it is done for all that is online, under the paths or not."""
         for copy in self._catalogue.copies():
-            is_outdated = not copy.log_stamp.startswith(READER) and not self._card.covers(copy.path)
+            is_outdated = not copy.log_stamp.startswith(LOG_STAMP_PREFIX) and not self._card.covers(
+                copy.path
+            )
             if is_outdated and copy.is_online():
                 self._save(copy._replace(log_stamp=stamps_of(copy.path)[1]), None)
 

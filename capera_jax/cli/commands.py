@@ -72,7 +72,7 @@ def evaluate(
     > capera evaluate --model=runs/demo --split=val
     """
     from capera_jax.cli import compilation
-    from capera_jax.evaluation.evaluating import evaluate_each_new
+    from capera_jax.evaluation.evaluate import evaluate_each_new
     from capera_jax.evaluation.summary import summary
 
     refuse_if(follow and checkpoint, "Give --follow or --checkpoint: following takes each new one.")
@@ -201,7 +201,7 @@ def search(
     """Finds the moments in a catalogue that best match each query.
     > capera search --index=flights "smoke over a forest"
     """
-    from capera_jax.catalogue import searching
+    from capera_jax.catalogue import search as searching
 
     checks.refuse_urls("search", index)
     checks.text_or("jsonl", "search", format)
@@ -253,8 +253,7 @@ def compare(
     """Tests whether B beats A. --output gets a page of the clips where they differ most.
     > capera compare --predictions=a.json --predictions=b.json --references=clips --split=test
     """
-    from capera_jax.evaluation.comparison import write_page
-    from capera_jax.evaluation.comparison_page import IN_OUR_PAGES
+    from capera_jax.evaluation.comparison_page import IN_OUR_PAGES, write_page
     from capera_jax.evaluation.summary import format_comparison
     from capera_jax.metrics import comparison
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from capera_jax.annotations.records import Event
 from capera_jax.evaluation.results import Result
 from capera_jax.metrics.dense import EventsByVideo, detection
-from capera_jax.pages.timeline import Timeline, timeline
+from capera_jax.pages.axes import Timeline, timeline
 
 SHOWN = 5
 

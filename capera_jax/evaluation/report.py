@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from capera_jax.evaluation import claims
-from capera_jax.evaluation.accesses import Story
-from capera_jax.evaluation.curves import curves
 from capera_jax.evaluation.found_timelines import Comparison
-from capera_jax.evaluation.paper import Paper
+from capera_jax.evaluation.learning_curves import curves
+from capera_jax.evaluation.memory_maps import Story
+from capera_jax.evaluation.paper_scores import Paper
 from capera_jax.evaluation.results import Result, by_class, showcase
+from capera_jax.evaluation.summary import cautions, facts
 from capera_jax.media.video import Media
 from capera_jax.metrics.corpus import TINY_SET
 from capera_jax.metrics.dense import EVENT_METRICS
@@ -36,14 +36,15 @@ def evaluation_page(
         return strips(media(result.item.index), result.example.id, [span])[0]
 
     return render(
+        __package__,
         "evaluation.html",
         metrics=METRICS,
         event_metrics=EVENT_METRICS,
         tiny_set=TINY_SET,
         scores=scores,
         blind=scores.get("blind", {}),
-        facts=claims.facts(scores),
-        cautions=claims.cautions(scores),
+        facts=facts(scores),
+        cautions=cautions(scores),
         paper=paper,
         curves=curves(history, scores["settings"]["step"]),
         classes=by_class(results),

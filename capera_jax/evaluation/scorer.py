@@ -21,15 +21,15 @@ from capera_jax.data.layouts import Layout
 from capera_jax.data.naming import data_set_name
 from capera_jax.data.timelines import WholeVideos
 from capera_jax.errors import first_few
-from capera_jax.evaluation import claims, paper
-from capera_jax.evaluation.accesses import memory_figures
-from capera_jax.evaluation.found import find, fit_windows, with_events
+from capera_jax.evaluation import paper_scores
 from capera_jax.evaluation.found_timelines import compare
-from capera_jax.evaluation.metrics_log import read_rows
+from capera_jax.evaluation.learning_curves import read_rows
+from capera_jax.evaluation.memory_maps import memory_figures
+from capera_jax.evaluation.proposals import find, fit_windows, with_events
 from capera_jax.evaluation.report import evaluation_page
 from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.evaluation.results import results_of
-from capera_jax.evaluation.summary import format_samples
+from capera_jax.evaluation.summary import cautions, format_samples
 from capera_jax.inference.model import LoadedModel
 from capera_jax.metrics import meteor
 from capera_jax.metrics.blind import blind_caption
@@ -107,7 +107,7 @@ class Scorer:
 
         scores = hosts.on_leader(score)
         if report:
-            for caution in claims.cautions(scores):
+            for caution in cautions(scores):
                 log.warning("%s", caution)
             log.info("Scores, predictions and report.html are in %s.", output)
         return scores
@@ -254,7 +254,9 @@ class Scorer:
             media=None if self.dataset.feature_width else split.media,
             history=read_rows(workdir.path) if (workdir := self.loaded.workdir) else [],
             fields=flat_fields(without_private_paths(self.loaded.settings)),
-            paper=paper.comparable(paper.nearest_paper(family), data, self.split, listed),
+            paper=paper_scores.comparable(
+                paper_scores.nearest_paper(family), data, self.split, listed
+            ),
             stories=memory_figures(family, variables, self.layout, results),
             comparisons=compare(found, results),
         )

@@ -4,9 +4,71 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from capera_jax.errors import printable
-from capera_jax.evaluation import claims
+from capera_jax.metrics.bootstrap import LEVEL
 from capera_jax.metrics.dense import EVENT_METRICS
 from capera_jax.metrics.overlap import METRICS
+
+_TO_TRY = (
+    "Check that the captions belong to their files; then try more clips or more captions for "
+    "each, more steps (train.steps), or --config=siglip or smolvlm. See docs/your_clips.md."
+)
+
+
+def chance(p_value: float) -> str:
+    return "< 0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def margin(test: Mapping[str, Any]) -> str:
+    """A paired test, as "+3.20 (95% interval +1.10 to +5.30, p 0.003)"."""
+    low, high = test["interval"]
+    interval = f"95% interval {low:+.2f} to {high:+.2f}"
+    return f"{test['difference']:+.2f} ({interval}, p {chance(test['p_value'])})"
+
+
+def verdict(cider: Mapping[str, Any]) -> str:
+    """Of `compare`. It is on CIDEr-D alone, since among seven metrics chance often favours one."""
+    if cider["p_value"] >= LEVEL:
+        return f"By CIDEr-D, B cannot be told from A: {margin(cider)}."
+    return f"By CIDEr-D, B is {'better' if cider['difference'] > 0 else 'worse'}: {margin(cider)}."
+
+
+def facts(scores: Mapping[str, Any]) -> list[str]:
+    found = []
+    if "over_blind" in scores:
+        found.append(f"CIDEr-D over the blind baseline: {margin(scores['over_blind'])}")
+    if "seen_in_train" in scores:
+        found.append(f"References that also occur in train: {scores['seen_in_train']:.1%}")
+    return found
+
+
+def leak_cautions(scores: Mapping[str, Any]) -> list[str]:
+    """Returns a caution if some of the scored footage also lies in another split."""
+    if not (shared := scores.get("shared_media")):
+        return []
+    return [
+        f"The media of {shared:,} of these videos also lies in another split, so they are no "
+        "test of unseen footage."
+    ]
+
+
+def cautions(scores: Mapping[str, Any]) -> list[str]:
+    """Why a model's scores should not be taken as they stand."""
+    found = leak_cautions(scores)
+    if "blind" not in scores:
+        return found
+    ours, blind = scores["cider"], scores["blind"]["cider"]
+    if ours <= blind:
+        found.append(
+            f"This model does not beat the blind baseline, which sees no video: its CIDEr-D is "
+            f"{ours:.1f} against {blind:.1f}. {_TO_TRY}"
+        )
+    elif "over_blind" in scores and scores["over_blind"]["p_value"] >= LEVEL:
+        found.append(
+            "This model's lead over the blind baseline is within chance. More clips in this split "
+            "would tell."
+        )
+    return found
+
 
 COUNTS = ("count", "events")
 
@@ -17,7 +79,7 @@ def summary(scores: Mapping[str, Any]) -> str:
     lines = ["{data}, {split} split, step {step}, ".format_map(settings) + search_of(settings)]
     if settings["encoder_weights"] == "random":
         lines.append("The backbone began with RANDOM weights, not pretrained ones.")
-    return "\n".join([*lines, format_scores(scores), *claims.cautions(scores)])
+    return "\n".join([*lines, format_scores(scores), *cautions(scores)])
 
 
 def search_of(decode: Mapping[str, Any]) -> str:
@@ -65,7 +127,7 @@ def format_scores(scores: Mapping[str, Any]) -> str:
         lines.append(f"Videos left out: {scores['left_out']:,}")
     if blind := scores.get("blind"):
         lines.append(f'Blind baseline, for every video: "{blind["caption"]}"')
-    return "\n".join([*lines, *claims.facts(scores)])
+    return "\n".join([*lines, *facts(scores)])
 
 
 def format_comparison(scores: Mapping[str, Any], names: Sequence[str]) -> str:
@@ -75,11 +137,11 @@ def format_comparison(scores: Mapping[str, Any], names: Sequence[str]) -> str:
         if test := scores[key]:
             figures = "{a:9.2f}{b:9.2f}{difference:+9.2f}".format_map(test)
             interval = "{:+.2f} to {:+.2f}".format(*test["interval"])
-            lines.append(f"{name:8}{figures}{interval:>22}{claims.chance(test['p_value']):>9}")
+            lines.append(f"{name:8}{figures}{interval:>22}{chance(test['p_value']):>9}")
     lines.append("Corpus protocol, {count:,} captions of {videos:,} videos.".format_map(scores))
     if "left_out" in scores:
         lines.append(f"Videos left out: {scores['left_out']:,}")
-    return "\n".join([*lines, claims.verdict(scores["cider"])])
+    return "\n".join([*lines, verdict(scores["cider"])])
 
 
 def _table(rows: Sequence[tuple[str, Mapping[str, Any]]], columns: Mapping[str, str]) -> list[str]:

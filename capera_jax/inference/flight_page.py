@@ -10,9 +10,9 @@ import numpy as np
 from capera_jax.inference.captions import Caption
 from capera_jax.media.finding import FEATURE_SUFFIXES
 from capera_jax.media.frame_folders import with_frame_rate
+from capera_jax.pages.axes import Timeline, timeline
 from capera_jax.pages.rendering import render
 from capera_jax.pages.strips import FRAMES, Strip, strips
-from capera_jax.pages.timeline import Timeline, timeline
 
 MAX_FRAMES = 240  # On the whole page.
 
@@ -50,6 +50,7 @@ def flight_page(captions: Sequence[Caption], fps: float = 30.0) -> str:
             photos += rows
     names = list(dict.fromkeys(Path(caption.file) for caption in captions))
     return render(
+        __package__,
         "flight.html",
         title=names[0].name if len(names) == 1 else f"{len(names):,} files",
         total=len(captions),

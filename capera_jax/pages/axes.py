@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from capera_jax.pages.rendering import clock
+
 CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)  # Seconds.
 TICKS = 5  # The most intervals on an axis.
 SLACK = 1e-9  # So that rounding neither loses a tick at an end nor widens the step.
@@ -55,3 +57,27 @@ class Axis(NamedTuple):
         first, last = math.ceil(self.low / step - SLACK), math.floor(self.high / step + SLACK)
         values = [count * step for count in range(first, last + 1)]
         return [Tick(self.place(value), label(value)) for value in values]
+
+
+class Bar(NamedTuple):
+    left: float
+    width: float
+    lane: int = 0
+
+
+class Timeline(NamedTuple):
+    bars: list[Bar]
+    ticks: list[Tick]
+
+
+def timeline(spans: Sequence[tuple[float, float]], duration: float = 0) -> Timeline:
+    """Each span takes the first lane that is free at its start."""
+    axis = Axis(0, max(duration, *(end for _, end in spans)) or 1)
+    bars = []
+    busy_until: dict[int, float] = {}
+    for start, end in spans:
+        free = [lane for lane, until in busy_until.items() if until <= start]
+        lane = free[0] if free else len(busy_until)
+        busy_until[lane] = end
+        bars.append(Bar(axis.place(start), axis.place(end - start), lane))
+    return Timeline(bars, axis.ticks(clock_step, clock))

@@ -49,14 +49,16 @@ def data_uri(image: Image.Image, format: str, **options: Any) -> str:
     return inline(encoded(image, format, **options), format)
 
 
-def render(template: str, **values: Any) -> str:
-    return "".join(pieces(template, **values))
+def render(package: str, template: str, **values: Any) -> str:
+    return "".join(pieces(package, template, **values))
 
 
-def pieces(template: str, **values: Any) -> Iterator[str]:
+def pieces(package: str, template: str, **values: Any) -> Iterator[str]:
     """The page bit by bit, so that a long one is never held whole."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(package), jinja2.PackageLoader(__package__)]
+        ),
         autoescape=template.endswith((".html", ".kml")),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

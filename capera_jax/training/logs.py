@@ -14,7 +14,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from capera_jax.evaluation.metrics_log import read_rows
+from capera_jax.evaluation.learning_curves import read_rows
 from capera_jax.parallel import hosts
 from capera_jax.storage import files
 

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from capera_jax.data.batches import AT_ONCE
 from capera_jax.data.prefetching import prefetch
 from capera_jax.errors import RunStopped, Terminated
-from capera_jax.evaluation.metrics_log import read_rows
+from capera_jax.evaluation.learning_curves import read_rows
 from capera_jax.models.caption_model import Batch
 from capera_jax.nn.array_types import TrainState, Variables
 from capera_jax.parallel import hosts

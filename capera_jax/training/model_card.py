@@ -6,8 +6,14 @@ from typing import Any
 from capera_jax.config.privacy import WITHHELD, public_value
 from capera_jax.config.provenance import Provenance
 from capera_jax.config.settings import Settings
-from capera_jax.evaluation import claims
-from capera_jax.evaluation.summary import event_columns, event_rows, scored_rows, search_of
+from capera_jax.evaluation.summary import (
+    cautions,
+    event_columns,
+    event_rows,
+    facts,
+    scored_rows,
+    search_of,
+)
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.pages.rendering import render
 from capera_jax.text.vocabulary import WORDS
@@ -39,6 +45,7 @@ def model_card(
         holds_embeddings: Whether its variables hold an embedding of each of them.
     """
     return render(
+        __package__,
         "model_card.md",
         settings=settings,
         provenance=provenance,
@@ -55,7 +62,8 @@ def model_card(
         scored_rows=scored_rows,
         event_rows=event_rows,
         search_of=search_of,
-        claims=claims,
+        facts=facts,
+        cautions=cautions,
     )
 
 

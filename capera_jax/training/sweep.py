@@ -23,10 +23,10 @@ from capera_jax.data.naming import data_set_name
 from capera_jax.data.preparation import open_experiment
 from capera_jax.data.retry import retry_on_corrupt_cache
 from capera_jax.errors import refuse_if
-from capera_jax.evaluation import claims
-from capera_jax.evaluation.metrics_log import read_rows
+from capera_jax.evaluation.learning_curves import read_rows
 from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.evaluation.scorer import Scores
+from capera_jax.evaluation.summary import leak_cautions
 from capera_jax.families.family import Family
 from capera_jax.inference.ignored_fields import UserFields, refuse_ignored_in_sweep
 from capera_jax.inference.workdir import Workdir
@@ -101,7 +101,7 @@ def sweep(
             notes = departures(table, row, settings, overrides) if comparable else []
             if scores[0]["settings"]["encoder_weights"] == "random":
                 notes.append("The backbone began with RANDOM weights.")
-            notes += for_all_rows + claims.leaks(scores[0])
+            notes += for_all_rows + leak_cautions(scores[0])
             results.append(
                 tables.Row(row["name"], scores, row["paper"] if comparable else {}, notes)
             )

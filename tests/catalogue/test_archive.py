@@ -11,7 +11,7 @@ import pytest
 
 from capera_jax.catalogue import database, opening
 from capera_jax.catalogue.models import Models
-from capera_jax.catalogue.ranking import Ranker
+from capera_jax.catalogue.search import Ranker
 from tests.support.cards import (
     RGB,
     everything_in,
@@ -305,7 +305,7 @@ def test_changed_vectors_are_not_searched_and_the_next_run_mends_them(index, out
     whole, (name, field) = everything_in(out), value.split(".")
     with closing(sqlite3.connect(out / database.NAME)) as connection, connection:
         connection.execute(f"UPDATE {name} SET {field} = zeroblob(length({field})) WHERE id = 1")
-    with mock.patch("capera_jax.catalogue.ranking.log") as log:
+    with mock.patch("capera_jax.catalogue.search.log") as log:
         assert len(hits(out, "red")) == 3 and log.warning.call_count == 1
     assert index().embedded == 1 and len(hits(out, "red")) == 4
     assert everything_in(out)["index.html"] == whole["index.html"]

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from capera_jax.catalogue.maps import draw
+from capera_jax.catalogue.page import draw_map
 from capera_jax.media.tracks import Place
 from capera_jax.storage import files
 from tests.support.cards import everything_in, features, northward, table
@@ -87,7 +87,7 @@ def test_each_video_has_subtitles_of_its_own_and_only_ours_are_removed(tmp_path)
 
 def test_a_map_is_to_scale_with_north_up():
     corner, north, east = Place(60, 179.999), Place(60.001, 179.999), Place(60, -179.999)
-    drawn = draw([corner, north], [None, east])
+    drawn = draw_map([corner, north], [None, east])
     (x, y), above, beside = *drawn.line, drawn.marks[2]
     assert (above[0], beside[1]) == (x, y)
     assert y - above[1] == pytest.approx(beside[0] - x, abs=0.2)  # Both are 111 metres away.
@@ -95,4 +95,4 @@ def test_a_map_is_to_scale_with_north_up():
         "20 m",
         pytest.approx((beside[0] - x) * 20 / 111.2, 0.01),
     )
-    assert draw([], [None]) is None
+    assert draw_map([], [None]) is None

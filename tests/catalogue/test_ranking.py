@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from capera_jax.catalogue import opening, vectors
-from capera_jax.catalogue.ranking import Ranker
+from capera_jax.catalogue.search import Ranker
 from tests.support.catalogues import enter, moment
 
 X, Y, Z = np.eye(3, dtype=np.float32)

@@ -18,7 +18,7 @@ from capera_jax import families
 from capera_jax.annotations.records import Event, Example
 from capera_jax.config.reading import read_settings
 from capera_jax.data.layouts import Clips, Videos, clip_items, video_items
-from capera_jax.evaluation import accesses, curves, paper
+from capera_jax.evaluation import learning_curves, memory_maps, paper_scores
 from capera_jax.evaluation.summary import summary
 from capera_jax.inference.captions import Caption
 from capera_jax.inference.flight_page import MAX_FRAMES, flight_page
@@ -231,10 +231,10 @@ def test_the_paper_is_quoted_only_on_its_own_test_set(tmp_path):
     maxvit, dnc = (
         families.choose(read_settings(name)).nearest_paper() for name in ("maxvit", "dnc")
     )
-    assert paper.comparable(maxvit, "capera", "test", 1391).scores["cider"] == 53.43
-    assert paper.comparable(dnc, "activitynet", "test", 4917).scores["cider"] == 28.08
-    assert paper.comparable(maxvit, "capera", "val", 1391) is None
-    assert paper.comparable(maxvit, "folder", "test", 1391) is None
+    assert paper_scores.comparable(maxvit, "capera", "test", 1391).scores["cider"] == 53.43
+    assert paper_scores.comparable(dnc, "activitynet", "test", 4917).scores["cider"] == 28.08
+    assert paper_scores.comparable(maxvit, "capera", "val", 1391) is None
+    assert paper_scores.comparable(maxvit, "folder", "test", 1391) is None
 
 
 def test_a_reference_that_several_people_wrote_is_listed_once(tmp_path):
@@ -259,14 +259,14 @@ def test_a_long_history_is_drawn_small_and_true_to_its_axes(tmp_path):
         return steps, y / rule.style("bottom") * float(rule.text)
 
     (steps, losses), validation, reward = map(read_off, figures)
-    assert len(steps) == curves.MAX_POINTS
+    assert len(steps) == learning_curves.MAX_POINTS
     np.testing.assert_allclose(losses, 7 - steps / 20_000, atol=1e-3)
     np.testing.assert_allclose([validation, reward], [[[50_000], [42]], [[100_001], [80]]], 1e-4)
 
 
 def test_flat_and_absent_histories_are_no_trouble(tmp_path):
     assert not parse(clip_report(tmp_path)[1]).all(id="curves")
-    [curve] = curves.curves([{"step": 1, "loss": 0.0, "val_cider": None}], 1)
+    [curve] = learning_curves.curves([{"step": 1, "loss": 0.0, "val_cider": None}], 1)
     assert curve.points == [[100, 0]]
 
 
@@ -282,7 +282,7 @@ def reference_accesses(encoder, params, events):
 
 @pytest.mark.parametrize(("context", "most"), [(True, 1024), (False, 7)])
 def test_the_memory_pictures_are_the_reference_dncs_weights(context, most, tmp_path, monkeypatch):
-    monkeypatch.setattr(accesses, "MAX_STEPS", most)
+    monkeypatch.setattr(memory_maps, "MAX_STEPS", most)
     scores, page, given = dnc_report(tmp_path, context)
     page = parse(page)
     section = page.one(id="memory")

@@ -7,7 +7,7 @@ from capera_jax.annotations.records import Event, Example
 from capera_jax.data.batches import Batching, item_batches
 from capera_jax.data.layouts import WHOLE, Item
 from capera_jax.data.timelines import WholeVideos
-from capera_jax.evaluation.found import fit_windows
+from capera_jax.evaluation.proposals import fit_windows
 from capera_jax.inference.localising import EventLocaliser
 from capera_jax.models.localiser.choosing import choose
 from capera_jax.models.localiser.timelines import VideoSection, make_timelines

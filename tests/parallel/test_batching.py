@@ -178,7 +178,7 @@ def test_four_devices_share_a_trained_models_backbone(kind, mixed_files, tmp_pat
 
 def embeddings(folder):
     with opening.for_reading(folder) as catalogue:
-        ids, _ = catalogue.gists()
+        ids, _ = catalogue.pooled_embeddings()
         return np.concatenate([catalogue.embeddings(id)[1].frames for id in ids.tolist()])
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 import capera_jax
 from capera_jax.data.shards import Shards, write_shards
-from capera_jax.evaluation import evaluating
+from capera_jax.evaluation import evaluate
 from capera_jax.evaluation.scorer import Scorer
 from capera_jax.inference.workdir import Workdir
 from capera_jax.models.frozen import FrozenBackbone
@@ -424,7 +424,7 @@ def test_follow_scores_each_new_checkpoint_until_the_run_has_finished(copy, tmp_
     ]
     places = iter([copy / "checkpoints/4", copy / "finished"])
     clock = SimpleNamespace(sleep=lambda _: to_come.pop(0).rename(next(places)))
-    monkeypatch.setattr(evaluating, "time", clock)
+    monkeypatch.setattr(evaluate, "time", clock)
     succeed("evaluate", f"--model={copy}", "--follow")
     scores = [read(path) for path in sorted(copy.glob("evaluations/*/scores/val.json"))]
     assert [score["settings"]["step"] for score in scores] == [2, 4]

@@ -9,7 +9,7 @@ import pytest
 import capera_jax
 from capera_jax.config.config_files import CONFIGS
 from capera_jax.config.reading import flat_fields, read_settings
-from capera_jax.evaluation import claims
+from capera_jax.evaluation.summary import cautions
 from capera_jax.inference.workdir import Workdir
 from capera_jax.metrics import meteor
 from capera_jax.training.revisions import REVISED
@@ -72,7 +72,7 @@ def test_a_small_set_is_learnt_with_no_setting_of_its_schedule(command, tmp_path
     assert scores["over_blind"]["difference"] == pytest.approx(
         scores["cider"] - scores["blind"]["cider"]
     )
-    assert scores["over_blind"]["interval"][0] > 0 and not claims.cautions(scores)
+    assert scores["over_blind"]["interval"][0] > 0 and not cautions(scores)
     assert (scores["seen_in_train"], scores["shared_media"]) == (0.5, 0)
     assert "References that also occur in train: 50.0%" in result.out
 
@@ -86,8 +86,8 @@ def test_a_model_that_has_learnt_nothing_says_so(command, tmp_path):
 
 def test_a_lead_within_chance_is_not_called_a_win():
     scores = {"cider": 30, "blind": {"cider": 20}, "over_blind": {"p_value": 0.2}}
-    assert ["within chance" in caution for caution in claims.cautions(scores)] == [True]
-    assert not claims.cautions({"cider": 30, "blind": {"cider": 20}})  # As earlier runs stored it.
+    assert ["within chance" in caution for caution in cautions(scores)] == [True]
+    assert not cautions({"cider": 30, "blind": {"cider": 20}})  # As earlier runs stored it.
 
 
 def test_the_same_media_in_two_splits_is_named(command, clips, tmp_path):

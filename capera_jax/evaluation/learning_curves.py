@@ -1,12 +1,36 @@
 """Learning curves from the rows of metrics.jsonl."""
 
+import json
+import logging
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from capera_jax.pages.axes import Axis, Tick, whole_step
+
+log = logging.getLogger(__name__)
+
+
+def read_rows(workdir: Path) -> list[dict[str, Any]]:
+    """The rows of metrics.jsonl, without damaged ones or a last one that a crash cut short."""
+    path = workdir / "metrics.jsonl"
+    *lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")
+    rows = [row for row in map(_row, lines) if row]
+    if lost := len(lines) - len(rows):
+        log.warning("%s has %d damaged line(s), which are passed over.", path, lost)
+    return rows
+
+
+def _row(line: bytes) -> dict[str, Any] | None:
+    try:
+        row = json.loads(line)
+    except ValueError:
+        return None
+    return row if isinstance(row, dict) and "step" in row else None
+
 
 TITLES = {
     "loss": "Training loss",

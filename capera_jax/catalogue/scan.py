@@ -12,11 +12,13 @@ from capera_jax.media.video import Video
 
 # What cameras save beside their footage, and a shell's `*` names with it: logs, proxies, previews.
 COMPANIONS = RAW_SUFFIXES | {".srt", ".lrf", ".lrv", ".thm", ".scr", ".xmp"}
-READER = f"v{GEOTAGS_VERSION} "  # The stamp of a log that today's code has read begins so.
+LOG_STAMP_PREFIX = (
+    f"v{GEOTAGS_VERSION} "  # The stamp of a log that today's code has read begins so.
+)
 log = logging.getLogger(__name__)
 
 
-class Card:
+class FootageScan:
     """The footage under some paths."""
 
     def __init__(self, paths: Sequence[Path], may_be_empty: bool = False) -> None:
@@ -76,6 +78,6 @@ def stamps_of(path: Path) -> tuple[str, str]:
     """Returns the stamps of a file and of its flight log. Both are empty if the disk fails."""
     try:
         beside = log_beside(path)
-        return stamp_of(path), READER + (stamp_of(beside) if beside else "no log")
+        return stamp_of(path), LOG_STAMP_PREFIX + (stamp_of(beside) if beside else "no log")
     except OSError:
         return "", ""
