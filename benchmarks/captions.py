@@ -11,7 +11,7 @@ from capera_jax import families
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.config.reading import read_settings
 from capera_jax.models.caption_model import CaptionModel
-from capera_jax.nn.array_types import TrainState
+from capera_jax.nn.variables import TrainState
 from capera_jax.parallel.sharding import make_mesh
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training.stages import recipe

@@ -16,7 +16,7 @@ from capera_jax.models.siglip.model import Siglip, SiglipText
 from capera_jax.models.smolvlm.model import SmolVlmVision
 from capera_jax.models.timesformer.model import TimeSformer
 from capera_jax.models.transformer.model import TransformerDecoder
-from capera_jax.nn.array_types import TrainState
+from capera_jax.nn.variables import TrainState
 from capera_jax.parallel.sharding import BATCH_AXES, round_up
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Recipe

@@ -19,7 +19,8 @@ from capera_jax.models import backbones
 from capera_jax.models.backbones import BackboneSpec
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.models.siglip import weights as siglip
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.precision import PORTABLE_DTYPE
+from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import clips_per_device, is_one_cpu, window_sizes
 from capera_jax.parallel.devices import on_cpu
 from capera_jax.weights.tensors import checkpoint_digest, pinned
@@ -36,15 +37,14 @@ class Embedder:
         self.digest = checkpoint_digest(self.weights)
         spec = BackboneSpec("siglip", self.weights, frames=1)
         spec = replace(spec, sizes=backbones.stated_sizes(spec.name, spec.weights))
-        # Also on an accelerator, since one catalogue may be made and searched on several machines.
-        module = backbones.make_backbone(spec, jnp.float32)
+        module = backbones.make_backbone(spec, PORTABLE_DTYPE)
         self.size = module.image_size
         self.resample = backbones.stated_resample(spec.name, spec.weights) or module.resample
         self._image_encoder = FrozenBackbone(module, partial(backbones.load_variables, spec))
         mesh = self._image_encoder.mesh
         # One CPU gains nothing from a batch, and each file is then stored as soon as it is done.
         self.batch_sizes = (1, 1) if is_one_cpu(mesh) else window_sizes(mesh.size)
-        self._text_tower = siglip.text_tower(self.weights, jnp.float32)
+        self._text_tower = siglip.text_tower(self.weights, PORTABLE_DTYPE)
         self._read = jax.jit(self._unit_text)
 
     @classmethod

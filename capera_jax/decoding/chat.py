@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
@@ -15,9 +14,8 @@ from capera_jax.errors import refuse_if
 from capera_jax.models.llama.decoders import ChatDecoder
 from capera_jax.models.llama.model import Llama
 from capera_jax.models.llama.weights import import_llama, read_sizes
-from capera_jax.nn.array_types import FROZEN, Variables
-from capera_jax.nn.precision import cpu_multiplies_bfloat16
-from capera_jax.parallel.devices import on_cpu
+from capera_jax.nn.precision import avoiding_slow_bfloat16, compute_dtype
+from capera_jax.nn.variables import FROZEN, Variables
 from capera_jax.parallel.sharding import round_up
 from capera_jax.text.chat import ChatTemplate, Conversation
 from capera_jax.text.vocabulary import read_tokenizer
@@ -32,9 +30,7 @@ _greedy = jax.jit(beam_search, static_argnums=(0, 1))
 class Chat:
     def __init__(self, source: str, dtype: Any = None) -> None:
         """`source` is a hub id or a folder. `dtype` defaults to the device's faster one."""
-        if dtype is None:
-            has_bfloat16 = not on_cpu() or cpu_multiplies_bfloat16()
-            dtype = jnp.bfloat16 if has_bfloat16 else jnp.float32
+        dtype = dtype or compute_dtype(avoiding_slow_bfloat16("bfloat16"))
         self.source = source
         self.llama = Llama(read_sizes(read_config(source), source), dtype=dtype)
         self.tokenizer = read_tokenizer(locate(repository_of(source), TOKENIZER))

@@ -19,7 +19,7 @@ from capera_jax.evaluation.scorer import Scorer, Scores
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.opening import open_model
 from capera_jax.inference.workdir import Workdir
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.parallel import hosts
 from capera_jax.storage import files
 from capera_jax.weights.checkpoints import saved_steps

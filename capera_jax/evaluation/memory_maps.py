@@ -17,7 +17,7 @@ from capera_jax.families.dnc import DncFamily
 from capera_jax.families.family import Family
 from capera_jax.models.dnc.model import Carry, DncEncoder
 from capera_jax.models.lanes import Lanes
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.pages.axes import Axis, Bar, Timeline, timeline, whole_step
 from capera_jax.pages.rendering import data_uri
 

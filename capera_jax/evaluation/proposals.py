@@ -12,7 +12,7 @@ from capera_jax.data.timelines import WholeVideos
 from capera_jax.inference.localising import EventLocaliser
 from capera_jax.media.spans import Span, equal_parts
 from capera_jax.models.localiser.timelines import VideoSection
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.storage import files
 
 FoundEvents = Mapping[int, Sequence[Span]]  # By the example's place in its split.

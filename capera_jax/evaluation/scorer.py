@@ -40,7 +40,7 @@ from capera_jax.metrics.leaks import seen_in_train
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
 from capera_jax.metrics.tallies import ciders
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import host_shard, put_host_shard, to_host
 from capera_jax.storage.public_names import public_id

@@ -11,7 +11,7 @@ from capera_jax.families.family import Family, Flat, flatten
 from capera_jax.models import registry
 from capera_jax.models.backbones import load_variables
 from capera_jax.models.clips import Centre, ClipEncoder, FrameFusion
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import RANDOM
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from capera_jax.config.provenance import Provenance
@@ -22,8 +21,8 @@ from capera_jax.models.backbones import BackboneSpec
 from capera_jax.models.clips import ClipEncoder
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.models.localiser.model import Localiser
-from capera_jax.nn.array_types import Variables
-from capera_jax.parallel.devices import on_cpu
+from capera_jax.nn.precision import compute_dtype
+from capera_jax.nn.variables import Variables
 from capera_jax.storage import files
 from capera_jax.weights.saved import read_arrays, to_float32
 from capera_jax.weights.tensors import RANDOM
@@ -52,9 +51,7 @@ class Components:
     @property
     def dtype(self) -> Any:
         """The type to compute in. Parameters are always float32."""
-        if self.settings.dtype == "auto":
-            return jnp.float32 if on_cpu() else jnp.bfloat16
-        return getattr(jnp, self.settings.dtype)
+        return compute_dtype(self.settings.dtype)
 
     @cached_property
     def backbone(self) -> Any:

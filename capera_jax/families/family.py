@@ -16,7 +16,7 @@ from capera_jax.models.caption_model import Batch, CaptionModel
 from capera_jax.models.decoder import Captions
 from capera_jax.models.localiser.timelines import make_timelines
 from capera_jax.models.transformer.gpt2 import import_gpt2
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import RANDOM
 

@@ -20,7 +20,7 @@ from capera_jax.models.llama.model import Llama, Sizes
 from capera_jax.models.llama.weights import import_llama
 from capera_jax.models.smolvlm.prompt import MOST_FRAMES, Replies
 from capera_jax.models.smolvlm.weights import language_sizes
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import RANDOM, repository_of
 

@@ -22,7 +22,7 @@ from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameRequest
 from capera_jax.models.lanes import empty_lanes
 from capera_jax.models.localiser.timelines import VideoSection
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import clips_per_device, fixed_batches, window_sizes
 
 BLANK = Hypothesis("[blank footage]", 0.0)  # This takes the place of what the model would invent.

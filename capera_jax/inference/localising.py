@@ -12,7 +12,7 @@ from capera_jax.media.spans import Span
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.models.localiser.choosing import choose
 from capera_jax.models.localiser.timelines import LEAST_SECONDS, VideoSection, make_timelines
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.parallel.sharding import (
     batch_sharding,
     batch_shards,

@@ -13,7 +13,7 @@ from capera_jax.families.family import Family
 from capera_jax.inference.localising import EventLocaliser
 from capera_jax.inference.predictor import Predictor
 from capera_jax.inference.workdir import Workdir
-from capera_jax.nn.array_types import FROZEN, Variables, without_frozen
+from capera_jax.nn.variables import FROZEN, Variables, checkpointed
 from capera_jax.parallel.sharding import make_mesh, place, put
 from capera_jax.storage.derived import Derived
 from capera_jax.text.vocabulary import Vocabulary
@@ -59,7 +59,7 @@ class LoadedModel:
         init = partial(self.model.init, method="all_parts")
         shapes = jax.eval_shape(init, jax.random.key(0), *self.family.blank_batch())
         abstract = place(shapes, self.mesh)
-        step, variables = self._stored(str(checkpoint), without_frozen(abstract))
+        step, variables = self._stored(str(checkpoint), checkpointed(abstract))
         return step, variables | self.frozen(abstract)
 
     def _stored(self, checkpoint: str, abstract: Variables) -> tuple[int, Variables]:

@@ -23,7 +23,7 @@ from capera_jax.inference.ignored_fields import (
 )
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.workdir import Workdir
-from capera_jax.nn.precision import cpu_multiplies_bfloat16
+from capera_jax.nn.precision import avoiding_slow_bfloat16
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import RANDOM
 
@@ -99,8 +99,8 @@ def _untrained(
 ) -> LoadedModel:
     overrides = PLAIN_MESH | dict(overrides or {}) | UNTRAINED
     settings = read_settings(config, overrides)
-    if settings.dtype == "bfloat16" and not ("dtype" in overrides or cpu_multiplies_bfloat16()):
-        settings = with_overrides(settings, {"dtype": "auto"})
+    if "dtype" not in overrides:
+        settings = with_overrides(settings, {"dtype": avoiding_slow_bfloat16(settings.dtype)})
     unresolved = families.choose(settings)
     name = Path(config).stem
     refuse_if(

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from capera_jax.decoding.consensus import Consensus
 from capera_jax.decoding.search import Samples, Search, SearchResult, beam_search, sample
 from capera_jax.models.caption_model import CaptionModel
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import is_one_cpu, spread, window_sizes
 from capera_jax.parallel.fsdp import gathered_on_read
 from capera_jax.parallel.sharding import (

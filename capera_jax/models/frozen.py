@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from capera_jax.media.sampling import ClipFrames
 from capera_jax.models.backbone import Backbone
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import fixed_batches, is_one_cpu
 from capera_jax.parallel.sharding import batch_sharding, batch_shards, host_mesh, replicated
 

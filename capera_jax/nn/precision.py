@@ -11,6 +11,10 @@ from capera_jax.nn.array_types import Array, Float, Shaped
 from capera_jax.parallel.devices import on_cpu
 from capera_jax.parallel.fsdp import gathered_after_cast
 
+# Embeddings are computed in this type on every device, since one catalogue may be made and searched
+# on several machines.
+PORTABLE_DTYPE = jnp.float32
+
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def einsum_float32(subscripts: str, x: Float[Array, "..."], y: Float[Array, "..."]) -> Array:
@@ -54,7 +58,22 @@ def from_bits(x: Shaped[Array, "..."]) -> Float[Array, "..."]:
     return jax.lax.bitcast_convert_type(x, jnp.bfloat16) if x.dtype == jnp.uint16 else x
 
 
+def compute_dtype(setting: str) -> Any:
+    """Returns the type in which to multiply, for a value of the config's `dtype`."""
+    if setting == "auto":
+        return jnp.float32 if on_cpu() else jnp.bfloat16
+    return getattr(jnp, setting)
+
+
+def avoiding_slow_bfloat16(setting: str) -> str:
+    """Replaces "bfloat16" with "auto" if this CPU would multiply it more slowly than float32.
+
+    This is for a pretrained model that is used as it comes. A trained model keeps its run's type.
+    """
+    return "auto" if setting == "bfloat16" and not cpu_multiplies_bfloat16() else setting
+
+
 def cpu_multiplies_bfloat16() -> bool:
-    """Without instructions for it, bfloat16 is slower than float32. Only Linux tells."""
+    """Returns whether the CPU has instructions for bfloat16. Only Linux tells us."""
     processors = Path("/proc/cpuinfo")
     return processors.exists() and "bf16" in processors.read_text()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from capera_jax.models.caption_model import Batch
-from capera_jax.nn.array_types import Variables
+from capera_jax.nn.variables import Variables
 from capera_jax.training.step import Objective, Sums
 
 STREAM = 2**31 - 1  # Objectives fold smaller numbers into the step's key.

@@ -21,7 +21,7 @@ from capera_jax.families.family import Family
 from capera_jax.inference.ignored_fields import UserFields
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.workdir import Workdir
-from capera_jax.nn.array_types import TrainState, Variables
+from capera_jax.nn.variables import TrainState, Variables
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import host_shard, make_mesh, put, shardings
 from capera_jax.storage import files

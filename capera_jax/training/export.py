@@ -18,7 +18,7 @@ from capera_jax.families.vlm import VlmFamily
 from capera_jax.inference.opening import open_model
 from capera_jax.inference.workdir import Workdir, as_record
 from capera_jax.models.llama.weights import peft_files
-from capera_jax.nn.array_types import FROZEN, Variables, without_frozen
+from capera_jax.nn.variables import FROZEN, Variables, checkpointed
 from capera_jax.parallel.sharding import to_host
 from capera_jax.storage import files
 from capera_jax.text.vocabulary import WORDS
@@ -59,7 +59,7 @@ def export(
         consensus.check_captions()
     step, variables = loaded.restore(checkpoint)
     variables = to_host(variables)
-    trained = in_dtype(without_frozen(variables), dtype)
+    trained = in_dtype(checkpointed(variables), dtype)
     provenance = replace(
         components.provenance, rounded=components.provenance.rounded or dtype != "float32"
     )

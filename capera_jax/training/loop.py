@@ -20,7 +20,7 @@ from capera_jax.data.prefetching import prefetch
 from capera_jax.errors import RunStopped, Terminated
 from capera_jax.evaluation.learning_curves import read_rows
 from capera_jax.models.caption_model import Batch
-from capera_jax.nn.array_types import TrainState, Variables
+from capera_jax.nn.variables import TrainState, Variables
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import put_host_shard
 from capera_jax.storage import files

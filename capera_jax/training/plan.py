@@ -17,7 +17,7 @@ from capera_jax.families.family import Family
 from capera_jax.families.resolving import with_stated_sizes
 from capera_jax.inference.ignored_fields import UserFields
 from capera_jax.models.caption_model import Batch
-from capera_jax.nn.array_types import TrainState
+from capera_jax.nn.variables import TrainState
 from capera_jax.parallel.devices import tracing_for
 from capera_jax.parallel.sharding import (
     HostShard,

@@ -15,7 +15,8 @@ import numpy as np
 from capera_jax.decoding.search import Search, sample
 from capera_jax.models.caption_model import Batch
 from capera_jax.models.decoder import Captions
-from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray, UInt32, Variables
+from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from capera_jax.nn.variables import Variables
 
 ORDERS, SIGMA = 4, 6.0
 

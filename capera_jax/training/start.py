@@ -16,7 +16,7 @@ from capera_jax.families.family import Family, Flat, flatten
 from capera_jax.families.text_only import CAPTIONS, TextOnlyFamily
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.opening import open_model
-from capera_jax.nn.array_types import FROZEN, Variables, without_frozen
+from capera_jax.nn.variables import FROZEN, Variables, checkpointed
 from capera_jax.parallel.sharding import to_host
 from capera_jax.text.vocabulary import Vocabulary
 
@@ -33,7 +33,7 @@ def starting_variables(
         given |= centre_on(videos.sample(), "localiser")
         given[LONGEST] = np.array(max(video.duration for video in videos.examples), np.float32)
     if loaded.settings.train.start_from:
-        given |= _inherited(loaded, flatten(without_frozen(abstract)))
+        given |= _inherited(loaded, flatten(checkpointed(abstract)))
     else:
         given |= family.pretrained(loaded.model, loaded.vocabulary)
     return traverse_util.unflatten_dict(given, sep="/") | loaded.frozen(abstract)
@@ -64,7 +64,7 @@ def _inherited(loaded: LoadedModel, wanted: Flat) -> Flat:
     source = loaded.settings.train.start_from
     earlier = open_model(source)
     _, variables = earlier.restore()
-    given = flatten(to_host(without_frozen(variables)))
+    given = flatten(to_host(checkpointed(variables)))
     then, now, problems = earlier.family.components, loaded.family.components, []
     trains_backbone = any("/encoder/backbone/" in path for path in wanted)
     same_weights = then.provenance.weights_digest == now.provenance.weights_digest

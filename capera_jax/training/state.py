@@ -11,7 +11,7 @@ from flax import traverse_util
 from jax.sharding import Mesh
 
 from capera_jax.models.caption_model import Batch
-from capera_jax.nn.array_types import TrainState, Variables
+from capera_jax.nn.variables import TrainState, Variables
 from capera_jax.parallel.sharding import place, put, shardings, warn_of_misfits
 
 

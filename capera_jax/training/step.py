@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import optax
 
 from capera_jax.models.caption_model import Batch
-from capera_jax.nn.array_types import Array, Float, Int, PRNGKeyArray, TrainState, Variables
+from capera_jax.nn.array_types import Array, Float, Int, PRNGKeyArray
+from capera_jax.nn.variables import TrainState, Variables
 from capera_jax.parallel.fsdp import gathered_on_read
 
 # For one part of a batch: the loss, summed over tokens, and more to log, summed over events.

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 
 from capera_jax.models.caption_model import Batch
-from capera_jax.nn.array_types import FROZEN, Variables
+from capera_jax.nn.variables import FROZEN, Variables
 from capera_jax.parallel import devices
 from capera_jax.training.peaks import PEAKS, chip
 

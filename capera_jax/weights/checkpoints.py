@@ -19,7 +19,7 @@ import orbax.checkpoint as ocp
 from jaxtyping import Array, UInt32
 
 from capera_jax.errors import DamagedCheckpoint, InputError, refuse_if
-from capera_jax.nn.array_types import TrainState, Variables, without_frozen
+from capera_jax.nn.variables import TrainState, Variables, checkpointed
 from capera_jax.parallel import hosts
 from capera_jax.storage import checksums, files
 
@@ -86,7 +86,7 @@ class Checkpoints:
         elif which != "latest":
             choices = ", ".join(["best", "latest", *map(str, sorted(steps))])
             raise InputError(f"{self.folder} has no checkpoint {which}. Choose one of: {choices}.")
-        step, items = self._first_sound(steps, {"variables": without_frozen(abstract)})
+        step, items = self._first_sound(steps, {"variables": checkpointed(abstract)})
         return step, items["variables"]
 
     def resume(self, abstract: TrainState) -> TrainState | None:
@@ -180,7 +180,7 @@ class Checkpoints:
 def _items(state: TrainState) -> dict[str, Any]:
     """The variables lie apart, so that captioning need not read the optimizer's state."""
     training = {"step": state.step, "optimizer": state.optimizer}
-    return {"variables": without_frozen(state.variables), "training": training}
+    return {"variables": checkpointed(state.variables), "training": training}
 
 
 def _open_writer(folder: Path) -> Writer:

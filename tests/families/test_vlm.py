@@ -94,7 +94,7 @@ def test_with_no_model_named_it_captions_untrained_and_writes_nothing(toy, tmp_p
 )
 def test_untrained_it_shuns_bfloat16_on_a_cpu_that_lacks_it(toy, capable, given, used):
     fields = {name: value for name, value in toy.items() if name != "dtype"}
-    with mock.patch("capera_jax.inference.model.cpu_multiplies_bfloat16", return_value=capable):
+    with mock.patch("capera_jax.nn.precision.cpu_multiplies_bfloat16", return_value=capable):
         assert open_model("smolvlm", fields | given).settings.dtype == used
 
 

@@ -24,7 +24,7 @@ from capera_jax.inference.model import make_search
 from capera_jax.inference.predictor import Predictor
 from capera_jax.models.frozen import ONE_SHAPE, FrozenBackbone
 from capera_jax.models.llama.decoders import ChatDecoder
-from capera_jax.nn.array_types import FROZEN, TrainState
+from capera_jax.nn.variables import FROZEN, TrainState
 from capera_jax.parallel import devices
 from capera_jax.parallel.batching import LATER_WINDOWS
 from capera_jax.parallel.sharding import (

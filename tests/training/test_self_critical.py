@@ -11,7 +11,7 @@ import pytest
 from capera_jax.data.packing import pack_captions
 from capera_jax.decoding.search import Search, beam_search
 from capera_jax.models.caption_model import Batch
-from capera_jax.nn.array_types import TrainState
+from capera_jax.nn.variables import TrainState
 from capera_jax.text.cider import Cider
 from capera_jax.training.self_critical import Reward, SelfCritical
 from capera_jax.training.step import make_step

@@ -9,7 +9,7 @@ from capera_jax.annotations.records import Event
 from capera_jax.data.batches import Batching, training_batches
 from capera_jax.data.layouts import Clips, Item
 from capera_jax.decoding.search import Search, beam_search
-from capera_jax.nn.array_types import TrainState
+from capera_jax.nn.variables import TrainState
 from capera_jax.training.step import Recipe, make_step
 from tests.support.tiny_models import DECODERS, alone, contexts, tiny_model
 

@@ -11,7 +11,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 from capera_jax.errors import InputError, RunStopped, translate_errors
-from capera_jax.nn.array_types import TrainState
+from capera_jax.nn.variables import TrainState
 from capera_jax.weights.checkpoints import Checkpoints
 
 

@@ -13,9 +13,10 @@ import jax
 import jax.numpy as jnp
 
 from capera_jax.models.decoder import look_up
-from capera_jax.nn.array_types import FROZEN, Array, Bool, Float, Int, Shaped
+from capera_jax.nn.array_types import Array, Bool, Float, Int, Shaped
 from capera_jax.nn.layers import NEVER, Axes, Heads, attend, small_normal
 from capera_jax.nn.precision import as_bits, einsum_float32, from_bits
+from capera_jax.nn.variables import FROZEN
 from capera_jax.parallel.fsdp import gathered_after_cast
 
 Tokens = Float[Array, "batch tokens width"]
