@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from capera_jax.training.experiment import train
     from capera_jax.training.export import export
 
+__version__ = "0.2.0"  # pyproject.toml reads it from here.
 __all__ = [
     "CaperaError",
     "Caption",
@@ -28,8 +29,8 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `--help` and `score` need not wait for JAX.
-_HOMES = {
+# These are imported on first use, so that `--help` and `score` need not wait for JAX.
+_MODULES = {
     "Caption": "inference.captions",
     "evaluate": "evaluation.evaluate",
     "export": "training.export",
@@ -42,11 +43,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'capera_jax' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"capera_jax.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"capera_jax.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    """So that a notebook completes the names that are not yet imported."""
+    """Lists the names that are not imported yet, so that a notebook can complete them."""
     return __all__

@@ -1,100 +1,112 @@
-"""From a command line to one command, and from errors to an exit status."""
+"""Runs the command that a command line names, and turns its errors into an exit status."""
 
-import contextlib
-import difflib
-import inspect
 import io
 import logging
 import os
 import signal
 import sys
-import textwrap
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Sequence
 
-from capera_jax.cli import flags, messages
-from capera_jax.cli.commands import COMMANDS, ON_MANY_HOSTS
+import click
+
+from capera_jax import __version__
+from capera_jax.cli import captioning, catalogue, messages, scoring, training
+from capera_jax.cli.options import FIELD_FLAG
 from capera_jax.errors import CaperaError, InputError, Terminated, translate_errors
 
-HOST_FLAGS = ("coordinator", "num_processes", "process_id")
-SPELLINGS = {"paths": "PATH...", "queries": "QUERY...", "overrides": "--config.FIELD"}
+COMMANDS = [captioning.caption, *catalogue.COMMANDS, *training.COMMANDS, *scoring.COMMANDS]
+GLOBAL_FLAGS = {"--help", "-h", "--version"}
+SWITCHES = {
+    name
+    for command in COMMANDS
+    for flag in command.params
+    if isinstance(flag, click.Option) and flag.is_flag
+    for name in (*flag.opts, *flag.secondary_opts)
+}
+# Giving one of these twice looks as if it added a second file, so it gets a warning.
+NAME_ONE_FILE = (
+    "--config",
+    "--index",
+    "--model",
+    "--output",
+    "--per_clip",
+    "--segments",
+    "--split",
+)
 log = logging.getLogger(__name__)
 
 
-def spelled(name: str) -> str:
-    return SPELLINGS.get(name, f"--{name}")
+@click.group(
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(__version__, message="capera_jax %(version)s")
+def capera() -> None:
+    """Captions and searches drone footage, and trains and scores video captioners.
+
+    Without a command, `train` runs. `capera COMMAND --help` lists a command's flags.
+    `python -m capera_jax.main` is the same as `capera`.
+    """
 
 
-def takes(command: Callable[..., Any]) -> dict[str, bool]:
-    """A command's parameters are its flags. Each is given with whether it is needed."""
-    parameters = inspect.signature(command).parameters
-    return {name: p.default is inspect.Parameter.empty for name, p in parameters.items()}
+def standard_form(arguments: Sequence[str]) -> list[str]:
+    """Rewrites a command line for click, which wants the command first and knows no fields."""
+    flags: list[str] = []
+    words: list[str] = []
+    pending = deque(arguments)
+    while pending and (word := pending.popleft()) != "--":
+        if word.startswith("-") and word != "-":
+            flags.append(_with_value(word, pending))
+        else:
+            words.append(word)
+    words += pending
+    if words[:1] == ["help"]:
+        return [*words[1:2], "--help"]
+    if not words and GLOBAL_FLAGS.issuperset(flags):
+        return flags
+    for name in NAME_ONE_FILE:
+        if len(given := [flag for flag in flags if flag.startswith(f"{name}=")]) > 1:
+            log.warning("%s is given more than once; only %s counts.", name, given[-1])
+    command, *operands = words or ["train"]
+    return [command, *flags, *(["--", *operands] if operands else [])]
 
 
-def usage() -> str:
-    parts = ["usage: capera [COMMAND] [FLAGS]      (or: python -m capera_jax.main ...)"]
-    for name, command in COMMANDS.items():
-        shown = [
-            spelled(f) if needed else f"[{spelled(f)}]" for f, needed in takes(command).items()
-        ]
-        description = textwrap.indent(inspect.getdoc(command) or "", " " * 10)
-        parts.append(f"{name:<10}{' '.join(shown)}\n{description}")
-    defined = flags.define()
-    parts.append(
-        "\n".join(f"--{name:<15}{' '.join(defined[name].help.split())}" for name in defined)
-    )
-    parts.append(
-        "--config.a.b=VALUE sets any field of the config. The last three flags are for "
-        f"{', '.join(ON_MANY_HOSTS)}."
-    )
-    return "\n\n".join(parts)
-
-
-def check_flags(name: str, given: Mapping[str, Any]) -> None:
-    wanted = takes(COMMANDS[name])
-    problems = [f"takes no {spelled(flag)}" for flag in given if flag not in wanted]
-    problems += [
-        f"needs {spelled(flag)}" for flag in wanted if wanted[flag] and not given.get(flag)
-    ]
-    if problems:
-        raise InputError(f"`{name}` {problems[0]}. `capera --help` has examples.")
-
-
-def dispatch(arguments: Sequence[str]) -> int:
-    words, given = flags.parse(arguments)
-    name, *rest = words or ["train"]
-    if name not in COMMANDS:
-        close = difflib.get_close_matches(name, COMMANDS, n=1) or COMMANDS
-        raise InputError(f"There is no command {name!r}. Did you mean {' or '.join(close)}?")
-    if rest:
-        given["queries" if "queries" in takes(COMMANDS[name]) else "paths"] = rest
-    address = [given.pop(flag, None) for flag in HOST_FLAGS if name in ON_MANY_HOSTS]
-    check_flags(name, given)
-    with contextlib.ExitStack() as stack:
-        if address:
-            from capera_jax.parallel import hosts
-
-            if hosts.join(*address) and not hosts.is_leader():
-                logging.getLogger("capera_jax").setLevel(logging.ERROR)
-                stack.enter_context(contextlib.redirect_stdout(None))
-        return COMMANDS[name](**given) or 0
+def _with_value(flag: str, following: deque[str]) -> str:
+    """Returns a flag as one word, and takes its value from the following words if it is there."""
+    name, has_value, value = flag.partition("=")
+    if name in SWITCHES and has_value:  # As in --places=false.
+        return name if click.BOOL(value) else f"--no{name[2:]}"
+    if name.startswith("--config."):
+        if not has_value:  # A field that no value follows is true.
+            is_bare = not following or following[0].startswith("--")
+            value = "true" if is_bare else following.popleft()
+        return f"{FIELD_FLAG}={name.removeprefix('--config.')}={value}"
+    if has_value or name in SWITCHES | GLOBAL_FLAGS:
+        return flag
+    if not following:
+        raise click.UsageError(f"{flag} is not a switch, and no value follows it.")
+    return f"{flag}={following.popleft()}"
 
 
 def main(arguments: Sequence[str]) -> int:
     """Runs one command line and returns its exit status."""
-    if not arguments:
-        print(usage(), file=sys.stderr)
-        return InputError.exit_status
-    if {"--help", "-h"} & set(arguments) or arguments[0] == "help":
-        print(usage())
-        return 0
     messages.show_log()
     try:
-        with translate_errors():
-            status = dispatch(arguments)
+        with translate_errors(), capera.make_context("capera", standard_form(arguments)) as context:
+            status = capera.invoke(context) or 0
             sys.stdout.flush()  # It may be a file on a full disk.
             return status
+    except click.exceptions.Exit as done:  # The help or the version has been printed.
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as usage:
+        usage.show()
+        return InputError.exit_status
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "capera"
+        log.error("%s\nSee `%s --help`.", error.format_message(), command)
+        return InputError.exit_status
     except CaperaError as error:
         log.log(logging.INFO if isinstance(error, Terminated) else logging.ERROR, "%s", error)
         return error.exit_status
@@ -105,10 +117,12 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Captions and names are in any script.
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    """Runs this process's command line, and exits."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Captions and names may be in any script.
+        # Windows would otherwise add a second carriage return to each line of a CSV.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     messages.quieten_orbax()
-    # As Ctrl-C does, so that no half-written file is left. The training loop saves first.
+    # SIGTERM unwinds the stack as Ctrl-C does, so that no half-written file is left.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(Terminated.exit_status))
     try:
         status = main(sys.argv[1:])

@@ -1,10 +1,13 @@
 import os
+import shlex
 import subprocess
 import sys
 
+import click
 import pytest
 
-from capera_jax.cli import flags
+import capera_jax
+from capera_jax.cli import program
 from capera_jax.config.config_files import CONFIGS
 from tests.support.commands import ROOT, refused, succeed
 
@@ -12,11 +15,15 @@ from tests.support.commands import ROOT, refused, succeed
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["trian", "--config=demo"], "Did you mean train?"),
-        (["--confg=demo"], "Did you mean: config"),
-        (["train"], "needs --config"),
-        (["caption", "--model=x"], "needs PATH"),
-        (["prepare", "--config=demo", "--split=val"], "takes no --split"),
+        (["trian", "--config=demo"], "Did you mean 'train'?"),
+        (["--confg=demo"], "Did you mean one of: '--config'"),
+        (["train"], "Missing option '--config'"),
+        (["index", "--output="], "Missing option '--output'"),
+        (["caption", "a.mp4", "--model"], "no value follows"),
+        (["index", "--output=a", "--places=perhaps"], "not a valid boolean"),
+        (["score", "--config.seed=1"], "See `capera score --help`"),
+        (["caption", "--model=x"], "Missing argument 'PATH...'"),
+        (["prepare", "--config=demo", "--split=val"], "No such option '--split'"),
         (["--config=nothing"], "timesformer"),
         (["--config=table3"], "capera sweep"),
         (["sweep", "--config=demo"], "Use `train`"),
@@ -38,7 +45,7 @@ from tests.support.commands import ROOT, refused, succeed
         (["--config=dnc", "--config.text_only.enabled"], "choose different models"),
         (["--config=demo", "--config.decoder.name=gru"], "Choose from transformer, lstm"),
         (["evaluate", "--model=nowhere"], "is not a workdir"),
-        (["caption", "--model=x", "a.mp4", "--format=doc"], "text, jsonl, srt, vtt"),
+        (["caption", "--model=x", "a.mp4", "--format=doc"], "'text', 'jsonl', 'srt', 'vtt'"),
         (["caption", "--model=x", "a.mp4", "--output=gs://b/a.vtt"], "files on this machine"),
         (["score", "--predictions=a", "--predictions=b", "--references=c"], "takes one file"),
         (["caption", "--model=x", "a.mp4", "--window=0.001"], "at least 0.01 seconds"),
@@ -51,7 +58,7 @@ from tests.support.commands import ROOT, refused, succeed
         (["--config=demo", "--num_processes=2"], "need all of --coordinator"),
         (
             ["plan", "--config=demo", "--devices=-1"],
-            "--devices=-1: -1 is not an integer in the range [1,",
+            "-1 is not in the range 1<=x<=2048",
         ),
     ],
 )
@@ -72,46 +79,112 @@ def test_without_data_the_message_says_what_to_fetch(config, file, tmp_path, mon
     assert not list(tmp_path.iterdir())
 
 
+def parsed(line):
+    """Returns the command that a line names, and the arguments that it would be called with."""
+    name, *rest = program.standard_form(shlex.split(line))
+    group = click.Context(program.capera, **program.capera.context_settings)
+    return name, program.capera.commands[name].make_context(name, rest, group).params
+
+
 SPELLINGS = {
     "plain": "caption --model=m a b --overwrite --config.x.y=-1 --config.z=true",
     "spaces": "caption --model m a b --config.x.y -1 --config.z true --overwrite",
-    "one dash": "caption -model=m a b -overwrite --config.x.y=-1 --config.z",
     "any order": "--model m --config.z --overwrite caption a --config.x.y=-1 b",
-    "values of booleans": "caption --model=m a b --overwrite=T --config.x.y=-1 --config.z=true",
+    "values of switches": "caption --model=m a b --overwrite=T --config.x.y=-1 --config.z",
     "the last wins": "caption --model=n --model=m --nooverwrite --overwrite=1 --config.x.y=0 "
     "--config.x.y=-1 --config.z -- a b",
     "mixed repeats": "caption --model=m a b --config.x.y 3 --config.x.y=-1 --config.z "
     "--config.z true --overwrite",
-    "a flag file": "caption --flagfile={} a b --config.x.y=-1 --config.z",
-    "excused": "caption --model=m a b --undefok=c --c=1 --overwrite --config.x.y=-1 --config.z",
 }
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_every_spelling_of_a_command_line_means_the_same(spelling, tmp_path):
-    (tmp_path / "flags").write_text("--model=m\n--overwrite\n")
-    words, given = flags.parse(SPELLINGS[spelling].format(tmp_path / "flags").split())
-    assert words == ["caption", "a", "b"]
-    assert given == {"model": "m", "overwrite": True, "overrides": {"x.y": "-1", "z": "true"}}
+def test_every_spelling_of_a_command_line_means_the_same(spelling):
+    name, given = parsed(SPELLINGS[spelling])
+    assert name == "caption"
+    assert {flag: value for flag, value in given.items() if value is not None} == {
+        "paths": ("a", "b"),
+        "model": "m",
+        "overwrite": True,
+        "overrides": {"x.y": "-1", "z": "true"},
+    }
 
 
-def test_help_names_each_command_and_neither_it_nor_a_config_imports_jax():
-    from capera_jax.cli.commands import COMMANDS
+@pytest.mark.parametrize(
+    ("line", "command", "expected"),
+    [
+        ("--config demo --workdir caption", "train", {"workdir": "caption"}),
+        ("--config=a --num_processes 2 --process_id=0", "train", {"num_processes": 2}),
+        ("--config=a '--config.vlm.prompt=a = b'", "train", {"overrides": {"vlm.prompt": "a = b"}}),
+        ("--config=a --config.data.source=", "train", {"overrides": {"data.source": ""}}),
+        ("index --output=o", "index", {"captions": True, "places": None, "prune": False}),
+        ("index --output=o --nocaptions --noplaces", "index", {"captions": False, "places": False}),
+        (
+            "index --output=o --places --captions=false",
+            "index",
+            {"captions": False, "places": True},
+        ),
+        ("search --index=i -- --help --config.a", "search", {"queries": ("--help", "--config.a")}),
+        ("caption a --prompt --help", "caption", {"prompt": "--help"}),
+        (
+            "score --predictions=p --references=a --references b --per_clip=c",
+            "score",
+            {"references": ("a", "b"), "per_clip": "c"},
+        ),
+    ],
+)
+def test_flags_reach_their_command(line, command, expected):
+    name, given = parsed(line)
+    assert (name, {flag: given[flag] for flag in expected}) == (command, expected)
 
-    assert all(f"\n{name} " in succeed("--help").out for name in COMMANDS)
-    program = "import sys, capera_jax.main; capera_jax.get_config('demo_dnc'); "
-    program += "sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
+
+def test_naming_a_file_twice_gets_a_warning():
+    assert "only --model=b counts" in refused("caption", "--model=a", "--model", "b")
+
+
+@pytest.mark.parametrize("name", program.capera.commands)
+def test_each_command_has_its_own_help_with_an_example_that_parses(name):
+    command = program.capera.commands[name]
+    summary = command.help.splitlines()[0]
+    assert summary in succeed("--help").out
+    own = succeed(name, "--help").out
+    assert own == succeed("help", name).out == succeed("-h", name).out
+    others = [other for other in program.COMMANDS if other is not command]
+    assert summary in own
+    assert not any(other.help.splitlines()[0] in own for other in others)
+    assert all(flag.help for flag in command.params if isinstance(flag, click.Option))
+    assert parsed(command.epilog.removeprefix("Example: capera"))[0] == name
+
+
+def test_no_arguments_get_the_help_as_an_error():
+    assert refused() == succeed("--help").out
+
+
+def test_the_version_is_the_packages():
+    assert succeed("--version").out == f"capera_jax {capera_jax.__version__}\n"
+
+
+def test_neither_help_nor_score_nor_a_config_imports_jax(tmp_path):
+    (tmp_path / "a.json").write_text('{"1": "a boat", "2": "a car"}')
+    script = f"""
+import sys, capera_jax.main
+capera_jax.get_config("demo_dnc")
+assert capera_jax.main.main(["caption", "--help"]) == 0
+assert capera_jax.main.main(["score", "--predictions={tmp_path}/a.json",
+                             "--references={tmp_path}/a.json"]) == 0
+assert "jax" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 
 
 def test_importing_starts_no_backend_so_grain_workers_take_no_gpu_memory():
-    program = (
+    script = (
         "import importlib, pkgutil, capera_jax\n"
         "for module in pkgutil.walk_packages(capera_jax.__path__, 'capera_jax.'):\n"
         "    importlib.import_module(module.name)"
     )
     environment = os.environ | {"JAX_PLATFORMS": "none"}  # Making any array would fail.
-    subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, check=True)
 
 
 def test_make_caption_trains_only_if_given_captions_and_passes_any_name_on(tmp_path):
