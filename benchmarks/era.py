@@ -9,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from capera_jax.annotations.capera import label
+from capera_jax.annotations.clip_formats import capera_label
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.sources.capera import ARCHIVE, FOLDERS
 
@@ -41,5 +41,5 @@ def write_archive(folder: Path, clip: Callable[[str, str], bytes]) -> None:
     with zipfile.ZipFile(folder / ARCHIVE, "w") as archive:
         for split, name in FOLDERS.items():
             for key in read_annotations(captions_file(folder, split)):
-                path = f"Videos/{name}/{label(key)}/{key.replace('.mp4', ' .mp4')}"
+                path = f"Videos/{name}/{capera_label(key)}/{key.replace('.mp4', ' .mp4')}"
                 archive.writestr(path, clip(split, key))

@@ -14,7 +14,7 @@ from capera_jax.media.finding import (
     FEATURE_SUFFIXES,
     PHOTO_SUFFIXES,
     VIDEO_SUFFIXES,
-    shortened,
+    name_prefixes,
     walk,
 )
 
@@ -48,7 +48,7 @@ def _best(name: str, video: Annotation, found: Sequence[Location]) -> tuple[Fit,
         return (
             f"/{path}".endswith(f"/{stated}"),
             path.stem in (stated.stem, stated.name),
-            video.split in map(splits.in_name, path.parent.parts),
+            video.split in map(splits.split_in_name, path.parent.parts),
         )
 
     best = max(found, key=fit)
@@ -115,7 +115,7 @@ def find_by_name(root: Path, names: set[str]) -> tuple[dict[str, list[Location]]
 def _is_among(path: Path, names: set[str]) -> bool:
     if path.suffix.lower() in HDF5_SUFFIXES:
         return not names.isdisjoint(hdf5_groups(path))
-    return not names.isdisjoint([path.name, *shortened(path.name)])
+    return not names.isdisjoint([path.name, *name_prefixes(path.name)])
 
 
 def _added_ending(stems: list[str], names: set[str], root: Path) -> str:
@@ -124,7 +124,7 @@ def _added_ending(stems: list[str], names: set[str], root: Path) -> str:
         return ""
     endings: Counter[str] = Counter()
     for stem in stems:
-        if name := next((short for short in shortened(stem) if short in names), None):
+        if name := next((short for short in name_prefixes(stem) if short in names), None):
             endings[stem.removeprefix(name)] += 1
     usual = [ending for ending, count in endings.items() if 2 * count > max(endings.values())]
     if len(usual) > 1:

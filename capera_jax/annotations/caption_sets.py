@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from capera_jax.annotations import dealing, metadata, published, splits, values
+from capera_jax.annotations import metadata, published, split_assignment, splits, values
 from capera_jax.annotations.copies import Location, find_copies
 from capera_jax.annotations.records import Annotation, Annotations
 from capera_jax.errors import InputError
@@ -15,18 +15,18 @@ from capera_jax.errors import InputError
 log = logging.getLogger(__name__)
 
 
-def no_copies(videos: Annotations) -> dealing.Groups:
+def no_copies(videos: Annotations) -> split_assignment.Groups:
     return []
 
 
-def copies_by_path(source: Path, videos: Annotations) -> dealing.Groups:
+def copies_by_path(source: Path, videos: Annotations) -> split_assignment.Groups:
     """Returns the groups of identical media that a metadata file names."""
     root = metadata.root(source)
     media = {name: Location(metadata.spelled_on_disk(root, name)) for name in videos}
     return find_copies(root, media)
 
 
-def copies_by_id(source: Path, videos: Annotations) -> dealing.Groups:
+def copies_by_id(source: Path, videos: Annotations) -> split_assignment.Groups:
     """Returns the groups of identical media that lie anywhere beside a benchmark's captions."""
     from capera_jax.annotations.by_id import locate  # It imports h5py, which is slow.
 
@@ -39,14 +39,14 @@ def copies_by_id(source: Path, videos: Annotations) -> dealing.Groups:
 
 def with_splits(videos: Annotations, path: Path) -> Annotations:
     """Gives each video its own split, or its caption file's, or its folder's, or else a hash."""
-    of_file = splits.of_caption_file(path)
+    of_file = splits.split_of_caption_file(path)
     media = {name: video.file or name for name, video in videos.items()}
     of_media, implied = splits.by_folder(media.values()), splits.implied_by_folders(media.values())
 
     def placed(name: str, video: Annotation) -> Annotation:
         if stated := video.split or of_file or of_media.get(media[name]):
             return replace(video, split=stated, may_be_absent=True)
-        video = replace(video, split=splits.hashed(name), split_is_ours=True)
+        video = replace(video, split=splits.hashed_split(name), split_is_assigned=True)
         return replace(video, implied_split=implied.get(media[name]), may_be_absent=True)
 
     return {name: placed(name, video) for name, video in videos.items()}
@@ -59,7 +59,7 @@ class CaptionSet:
     videos: Annotations
     path: Path
     caption_files: Sequence[Path]
-    copies: Callable[[Annotations], dealing.Groups] = no_copies
+    copies: Callable[[Annotations], split_assignment.Groups] = no_copies
     # This is given for a training file out of which runs carve their val split.
     carve: Callable[[Iterable[str]], dict[str, str]] | None = None
 
@@ -73,27 +73,29 @@ class CaptionSet:
         """Whether the reader gave any, be they stated or hashed."""
         return any(video.split for video in self.videos.values())
 
-    def unsettled(self) -> Annotations:
+    def initial_splits(self) -> Annotations:
         """Returns the videos in the splits of a run that an earlier release began."""
         if self.carve:
             sides = self.carve(self.videos)
             return {
-                name: replace(video, split=sides[name], split_is_ours=True)
+                name: replace(video, split=sides[name], split_is_assigned=True)
                 for name, video in self.videos.items()
             }
         if all(video.split for video in self.videos.values()):
             return self.videos
         return with_splits(self.videos, self.path)
 
-    def settled(self) -> Annotations:
+    def final_splits(self) -> Annotations:
         """Returns the videos in the splits of a new run."""
-        return dealing.settled(self.unsettled(), self.caption_files, self.copies)
+        return split_assignment.assign_splits(
+            self.initial_splits(), self.caption_files, self.copies
+        )
 
-    def settled_by_names(self) -> Annotations:
-        """As `settled`, but without looking at any media."""
-        return dealing.settled(self.unsettled(), self.caption_files, no_copies)
+    def final_splits_by_names(self) -> Annotations:
+        """As `final_splits`, but without looking at any media."""
+        return split_assignment.assign_splits(self.initial_splits(), self.caption_files, no_copies)
 
-    def divided_as_predicted(self, split: str, predicted: Set[str]) -> tuple[Annotations, str]:
+    def splits_for_predictions(self, split: str, predicted: Set[str]) -> tuple[Annotations, str]:
         """Returns the videos in the splits that the predictions fit, and advice for a mismatch.
 
         Where the file leaves its splits open, the predictions may be those of a new run, of a run
@@ -101,7 +103,9 @@ class CaptionSet:
         """
         ids = {name: values.video_id(name, str(self.path)) for name in self.videos}
         wanted = splits.SPLIT_NAMES.get(split.lower())
-        is_undivided = all(video.split_is_ours or not video.split for video in self.videos.values())
+        is_undivided = all(
+            video.split_is_assigned or not video.split for video in self.videos.values()
+        )
 
         def members(videos: Annotations) -> set[str]:
             return {ids[name] for name, video in videos.items() if video.split == wanted}
@@ -110,9 +114,9 @@ class CaptionSet:
             return {name: replace(video, split=None) for name, video in self.videos.items()}
 
         all_predicted = is_undivided and predicted >= set(ids.values())
-        if all_predicted and _count_dealt(self.settled_by_names()):
+        if all_predicted and _count_dealt(self.final_splits_by_names()):
             return whole(), ""
-        videos, earlier = self.settled(), self.unsettled()
+        videos, earlier = self.final_splits(), self.initial_splits()
         now, then = members(videos), members(earlier)
         fits_earlier = predicted == then or (predicted <= then and not predicted <= now)
         if _count_dealt(earlier) and predicted != now and fits_earlier:
@@ -131,4 +135,4 @@ class CaptionSet:
 
 
 def _count_dealt(videos: Annotations) -> int:
-    return sum(video.split_is_ours for video in videos.values())
+    return sum(video.split_is_assigned for video in videos.values())

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from capera_jax.annotations import spreadsheets
-from capera_jax.annotations.splits import SPLIT_NAMES, divides
+from capera_jax.annotations.splits import SPLIT_NAMES, has_held_out_split
 from capera_jax.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ class _Table:
         """Whether most of its values name splits, and those are train and at least one more."""
         values = self.values(key)
         splits = [SPLIT_NAMES[str(value).lower()] for value in values if _names_a_split(value)]
-        return 2 * len(splits) > len(values) and divides(splits)
+        return 2 * len(splits) > len(values) and has_held_out_split(splits)
 
     def count_distinct(self, keys: Sequence[str]) -> int:
         return len({str([row.get(key) for key in keys]) for row in self.rows})

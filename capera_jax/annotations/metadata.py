@@ -20,8 +20,14 @@ from capera_jax.annotations.columns import (
     is_proper,
     key_of,
 )
-from capera_jax.annotations.records import Annotation, Annotations, Event
-from capera_jax.annotations.splits import SPLIT_NAMES, by_folder, hashed, implied_by_folders, named
+from capera_jax.annotations.records import Annotation, Annotations, Event, Format
+from capera_jax.annotations.splits import (
+    SPLIT_NAMES,
+    by_folder,
+    hashed_split,
+    implied_by_folders,
+    parse_split,
+)
 from capera_jax.errors import InputError, first_few
 from capera_jax.storage.documents import Document, NotJson
 
@@ -66,7 +72,7 @@ def read(document: Document) -> Annotations:
         decimal_comma = any(map(spreadsheets.shows_decimal_comma, times))
         for where, fields in rows:
             name = _file_name(fields, columns, folder, where)
-            split = named(fields.get(columns.split), where)
+            split = parse_split(fields.get(columns.split), where)
             if split and splits.setdefault(name, split) != split:
                 raise InputError(
                     f"{where}: {name} is in both {splits[name]} and {split}. Choose one."
@@ -91,7 +97,10 @@ def read(document: Document) -> Annotations:
         video = Annotation(events, split=splits.get(name), unused_span=unused_spans[name])
         if not video.split:
             video = replace(
-                video, split=hashed(name), split_is_ours=True, implied_split=implied.get(name)
+                video,
+                split=hashed_split(name),
+                split_is_assigned=True,
+                implied_split=implied.get(name),
             )
         videos[name] = video
     return videos
@@ -283,3 +292,6 @@ def _span(first: Any, second: Any, is_length: bool, decimal_comma: bool, where: 
     if not 0 <= start <= end:
         raise InputError(f"{where}: an event cannot run from {start:g} s to {end:g} s.")
     return start, end
+
+
+FORMAT = Format(recognises, read)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from capera_jax.annotations import values
-from capera_jax.annotations.records import Annotations, whole_clip
+from capera_jax.annotations.records import Annotations, Format, whole_clip
 from capera_jax.errors import InputError
 from capera_jax.storage.documents import Document
 
@@ -34,7 +34,7 @@ def read(document: Document) -> Annotations:
     header = _CORPUS.match(document.text)
     rows = _english_rows(document, header["separator"]) if header else _lines(document)
     for name, text, where in rows:
-        captions[name] += values.any_captions(text, where)
+        captions[name] += values.optional_captions(text, where)
     numbers, files = document.path.with_name(_NUMBERS), {}
     if numbers.is_file():
         files = {number: name for name, number, _ in _lines(Document(numbers))}
@@ -73,3 +73,6 @@ def usual_split(name: str) -> str:
     if number := re.fullmatch(r"vid(\d{1,9})", name):
         return "train" if int(number[1]) <= 1200 else "val" if int(number[1]) <= 1300 else "test"
     return "train" if name < _FIRST_OF_VAL else "val" if name < _FIRST_OF_TEST else "test"
+
+
+FORMAT = Format(recognises, read)

@@ -2,30 +2,18 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from capera_jax.annotations import (
-    activitynet,
-    capera,
-    coco,
-    karpathy,
-    mapping,
-    metadata,
-    msrvtt,
-    msvd,
-    published,
-    splits,
-    submission,
-    values,
-    vatex,
-    youcook2,
-)
+from capera_jax.annotations import clip_formats, event_formats, metadata, msvd, published, splits
 from capera_jax.annotations.caption_sets import CaptionSet, copies_by_id, no_copies, with_splits
-from capera_jax.annotations.records import Annotation, Annotations
+from capera_jax.annotations.clip_formats import CAPERA, COCO, KARPATHY, MAPPING, MSRVTT, VATEX
+from capera_jax.annotations.event_formats import ACTIVITYNET, SUBMISSION, YOUCOOK2
+from capera_jax.annotations.records import Annotation, Annotations, Format
+from capera_jax.annotations.values import video_id
 from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.storage.documents import Document, NotJson
 
@@ -34,35 +22,20 @@ log = logging.getLogger(__name__)
 Source = str | os.PathLike[str] | Mapping[Any, Any]  # A file, or captions by id.
 
 
-class Form(Protocol):
-    """A module that knows one form of caption file."""
-
-    def recognises(self, document: Document) -> bool: ...
-
-    def read(self, document: Document) -> Annotations: ...
-
-
-# The first to recognise a file reads it. `metadata` takes all that is not one JSON value, so any
-# other such form goes before it; the last two take almost any object, so the rest go before them.
-JSON_FORMS: Sequence[Form] = (
-    vatex,  # A list, as COCO's may be.
-    capera,
-    coco,
-    msrvtt,
-    karpathy,
-    youcook2,
-    submission,
-    activitynet,
-    mapping,
-)
-FORMS: Sequence[Form] = (msvd, metadata, *JSON_FORMS)
-BENCHMARKS: Sequence[Form] = (msrvtt, msvd, vatex, youcook2, karpathy)
-_CARVED: Mapping[Form, Callable[[Iterable[str]], dict[str, str]]] = {
-    capera: capera.carve_validation,
-    activitynet: activitynet.carve_validation,
+# The first format to recognise a file reads it, so the order matters. VATEX is a list, as COCO may
+# be. ACTIVITYNET and MAPPING accept almost any object, and metadata all that is not one JSON value.
+JSON_FORMATS = (VATEX, CAPERA, COCO, MSRVTT, KARPATHY, YOUCOOK2, SUBMISSION, ACTIVITYNET, MAPPING)
+FORMATS = (msvd.FORMAT, metadata.FORMAT, *JSON_FORMATS)
+PREDICTION_FORMATS = (SUBMISSION, COCO, MAPPING)
+BENCHMARKS = (MSRVTT, msvd.FORMAT, VATEX, YOUCOOK2, KARPATHY)  # Most copies lack some videos.
+_VALIDATION_SPLITS = {
+    CAPERA: clip_formats.capera_validation_split,
+    ACTIVITYNET: event_formats.activitynet_validation_split,
 }
-PREDICTION_FORMS: Sequence[Form] = (submission, coco, mapping)
-_PREDICTIONS = f"Predictions are one JSON value: {coco.EXAMPLE} or {submission.EXAMPLE}."
+_PREDICTIONS = (
+    f"Predictions are one JSON value: {clip_formats.COCO_EXAMPLE} or "
+    f"{event_formats.SUBMISSION_EXAMPLE}."
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +51,7 @@ class Predictions:
     left_out: frozenset[str]  # Videos that the author says could not be captioned.
 
 
-def read_annotations(path: Path, form: Form | None = None) -> Annotations:
+def read_annotations(path: Path, form: Format | None = None) -> Annotations:
     """What a file says of each video. Its form is recognised, unless the caller requires one."""
     document = Document(path)
     return (form or _form_of(document)).read(document)
@@ -90,14 +63,14 @@ def read_references(
     """The true captions of one split, or of all. `repair` is for ActivityNet's events."""
     if isinstance(source, Mapping):
         document = Document.loaded(source, "The references")
-        videos = _captioned(document, _form_of(document, JSON_FORMS), repair)
+        videos = _captioned(document, _form_of(document, JSON_FORMATS), repair)
         read = CaptionSet(_by_matching_id(videos, document.path), document.path, [document.path])
     else:
         read = _all_in(_open(source), repair)
     if split:
-        videos, advice = read.divided_as_predicted(split, predicted)
+        videos, advice = read.splits_for_predictions(split, predicted)
     else:
-        videos, advice = read.settled_by_names() if read.has_splits else read.videos, ""
+        videos, advice = read.final_splits_by_names() if read.has_splits else read.videos, ""
     scored = _of_split(videos, split, read.path) if split else videos
     training = [video for video in videos.values() if video.split == "train"]
     return References(_by_matching_id(scored, read.path), training, advice)
@@ -107,7 +80,7 @@ def read_captioned(path: Path) -> Annotations:
     """As references of all splits, but each video keeps its name as the file spells it."""
     read = _all_in(_open(path), repair=True)
     refuse_if(not read.videos, f"{read.path} holds no captions.")
-    return read.settled() if read.has_splits else read.videos
+    return read.final_splits() if read.has_splits else read.videos
 
 
 def read_published(paths: Sequence[Path], repair: bool = True) -> Annotations:
@@ -122,8 +95,10 @@ def read_published(paths: Sequence[Path], repair: bool = True) -> Annotations:
                 f"Keep the files "
                 "of one set there, or give the path of the one to use."
             )
-        if form is msvd and len(paths) > 1:  # Its reader goes by the ids, whatever file has them.
-            of_file = splits.in_name(document.path.stem)
+        if (
+            form is msvd.FORMAT and len(paths) > 1
+        ):  # Its reader goes by the ids, whatever file has them.
+            of_file = splits.split_in_name(document.path.stem)
             read = {name: replace(video, implied_split=of_file) for name, video in read.items()}
         videos |= with_splits(read, document.path)
     refuse_if(not videos, f"There are no captions in {first_few(paths)}.")
@@ -136,20 +111,22 @@ def _all_in(source: Document, repair: bool) -> CaptionSet:
         return CaptionSet(read_published(paths, repair), path, paths, partial(copies_by_id, path))
     form = _form_of(source)
     videos = _captioned(source, form, repair)
-    if form is metadata:
+    if form is metadata.FORMAT:
         return CaptionSet.of_metadata(videos, path)
     # CapERA's ids do not tell its training clips from its test clips of the same names.
-    copies = no_copies if form is capera else partial(copies_by_id, path)
-    is_training_file = splits.in_name(path.stem) == "train"
-    return CaptionSet(videos, path, [path], copies, _CARVED.get(form) if is_training_file else None)
+    copies = no_copies if form is CAPERA else partial(copies_by_id, path)
+    is_training_file = splits.split_in_name(path.stem) == "train"
+    return CaptionSet(
+        videos, path, [path], copies, _VALIDATION_SPLITS.get(form) if is_training_file else None
+    )
 
 
-def _captioned(document: Document, form: Form, repair: bool) -> Annotations:
-    if form is submission:
+def _captioned(document: Document, form: Format, repair: bool) -> Annotations:
+    if form is SUBMISSION:
         raise InputError(f"{document.path} holds predictions. Are the two sides swapped?")
     videos = form.read(document)
-    if repair and form in (activitynet, youcook2):
-        videos, _ = activitynet.repaired(videos)
+    if repair and form in (ACTIVITYNET, YOUCOOK2):
+        videos, _ = event_formats.repair_events(videos)
     if form in BENCHMARKS:
         videos = {name: replace(video, may_be_absent=True) for name, video in videos.items()}
     for name, video in videos.items():
@@ -163,7 +140,7 @@ def read_predictions(source: Source | list[Any]) -> Predictions:
     is_loaded = isinstance(source, Mapping | list)
     document = Document.loaded(source, "The predictions") if is_loaded else _open(source)
     try:
-        form = next((form for form in PREDICTION_FORMS if form.recognises(document)), None)
+        form = next((form for form in PREDICTION_FORMATS if form.recognises(document)), None)
     except NotJson as error:
         raise InputError(f"{error} {_PREDICTIONS}") from None
     if not form:
@@ -174,7 +151,7 @@ def read_predictions(source: Source | list[Any]) -> Predictions:
             raise InputError(
                 f"{document.path}: {name} must have one caption, not {counts[0]}. {_PREDICTIONS}"
             )
-    left_out = submission.left_out(document) if form is submission else frozenset()
+    left_out = event_formats.left_out(document) if form is SUBMISSION else frozenset()
     return Predictions(_by_matching_id(videos, document.path), left_out)
 
 
@@ -184,7 +161,7 @@ def _open(source: Any) -> Document:
     return Document(Path(source).expanduser())
 
 
-def _form_of(document: Document, forms: Sequence[Form] = FORMS) -> Form:
+def _form_of(document: Document, forms: Sequence[Format] = FORMATS) -> Format:
     for form in forms:
         if form.recognises(document):
             return form
@@ -206,7 +183,7 @@ def _by_matching_id(videos: Annotations, path: Path) -> Annotations:
     """Under the spelling of each id by which predictions and references find each other."""
     respelled = {}
     for name, video in videos.items():
-        if (key := values.video_id(name, str(path))) in respelled:
+        if (key := video_id(name, str(path))) in respelled:
             raise InputError(f"{path}: {name} occurs more than once. Keep one entry for each id.")
         respelled[key] = video
     if not respelled:

@@ -1,9 +1,11 @@
 """What every data set is made of, whatever files it came from."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from capera_jax.storage.files import digest
+from capera_jax.storage.documents import Document
 
 SPLITS = ("train", "val", "test")
 
@@ -26,12 +28,19 @@ class Annotation:
     split: str | None = None
     file: str = ""  # The name of its media, where that is not its id.
     may_be_absent: bool = False  # As in the benchmarks, of which most copies lack some videos.
-    split_is_ours: bool = False  # Whether we dealt out `split`, which the file leaves open.
+    split_is_assigned: bool = False  # Whether we dealt out `split`, which the file leaves open.
     implied_split: str | None = None  # As the file spells it. New runs take it for `split`.
     unused_span: tuple[float, float] | None = None  # It may be where the clip was cut from.
 
 
 Annotations = dict[str, Annotation]  # By video id, in the order of the file.
+
+
+class Format(NamedTuple):
+    """A format of caption file: a function that recognises such a file, and one that reads it."""
+
+    recognises: Callable[[Document], bool]
+    read: Callable[[Document], Annotations]
 
 
 @dataclass(frozen=True)
@@ -47,8 +56,3 @@ class Example:
 
 def whole_clip(captions: tuple[str, ...], split: str | None = None, file: str = "") -> Annotation:
     return Annotation((Event(0, math.inf, captions),), split=split, file=file)
-
-
-def stable_fraction(name: str) -> float:
-    """A number in [0, 1) that depends on the name alone, so adding files moves no other."""
-    return int(digest(name), 16) / 16**16

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from capera_jax.annotations.records import stable_fraction
 from capera_jax.errors import InputError
+from capera_jax.storage.files import digest
 
 SPLIT_NAMES = {
     "train": "train",
@@ -21,7 +21,7 @@ SPLIT_NAMES = {
 }
 
 
-def named(name: Any, where: str) -> str | None:
+def parse_split(name: Any, where: str) -> str | None:
     if name is None:
         return None
     if str(name).lower() not in SPLIT_NAMES:
@@ -29,16 +29,16 @@ def named(name: Any, where: str) -> str | None:
     return SPLIT_NAMES[name.lower()]
 
 
-def in_name(name: str) -> str | None:
+def split_in_name(name: str) -> str | None:
     """The one that a name such as captions_val2017 gives, if it gives just one."""
     words = re.findall("[a-z]+", name.lower())
     found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
     return found.pop() if len(found) == 1 else None
 
 
-def of_caption_file(path: Path) -> str | None:
+def split_of_caption_file(path: Path) -> str | None:
     """Returns the split that a caption file's name gives, or else the folder that holds it."""
-    return in_name(path.stem) or SPLIT_NAMES.get(path.parent.name.lower())
+    return split_in_name(path.stem) or SPLIT_NAMES.get(path.parent.name.lower())
 
 
 def by_folder(paths: Iterable[str]) -> dict[str, str]:
@@ -59,17 +59,22 @@ def implied_by_folders(paths: Iterable[str]) -> dict[str, str]:
     """
     splits = {}
     for path in paths:
-        if not (split := in_name(posixpath.dirname(path))):
+        if not (split := split_in_name(posixpath.dirname(path))):
             return {}
         splits[path] = split
-    return splits if divides(splits.values()) else {}
+    return splits if has_held_out_split(splits.values()) else {}
 
 
-def divides(splits: Iterable[str]) -> bool:
+def has_held_out_split(splits: Iterable[str]) -> bool:
     """Whether these splits are train and at least one more."""
     return set(splits) > {"train"}
 
 
-def hashed(video: str) -> str:
+def stable_fraction(name: str) -> float:
+    """A number in [0, 1) that depends on the name alone, so adding files moves no other."""
+    return int(digest(name), 16) / 16**16
+
+
+def hashed_split(video: str) -> str:
     fraction = stable_fraction(video)
     return "train" if fraction < 0.8 else "val" if fraction < 0.9 else "test"

@@ -52,12 +52,12 @@ def strings(value: Any, where: str) -> tuple[str, ...]:
 
 def captions(value: Any, where: str) -> tuple[str, ...]:
     """One or more tidy captions, from a string or a list."""
-    if not (tidied := any_captions(value, where)):
+    if not (tidied := optional_captions(value, where)):
         raise InputError(f"{where}: the caption is empty. Write one, or remove the entry.")
     return tidied
 
 
-def any_captions(value: Any, where: str) -> tuple[str, ...]:
+def optional_captions(value: Any, where: str) -> tuple[str, ...]:
     """The same, but there may be none: published files have blank ones."""
     texts = strings(value, where)
     for text in texts:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from capera_jax.catalogue.records import GEOTAGS_VERSION, Geotags
 from capera_jax.media.geotags import FileGeotags
-from capera_jax.media.log_alignment import AGREEMENT
+from capera_jax.media.log_alignment import AGREEMENT_METRES
 from capera_jax.media.spans import Span
 from capera_jax.media.tracks import Fix, Track, every_second, fix_at, outline, place_of_span
 
@@ -47,7 +47,9 @@ def _agree(first: Track, second: Track) -> bool:
     """Returns whether two tracks are close at each time for which both have a fix."""
     pairs = ((fix_at(first, fix.time), fix) for fix in second)
     return all(
-        math.hypot(*one.place.offset(other.place)) <= AGREEMENT for one, other in pairs if one
+        math.hypot(*one.place.offset(other.place)) <= AGREEMENT_METRES
+        for one, other in pairs
+        if one
     )
 
 

@@ -33,7 +33,7 @@ from capera_jax.catalogue.store import Store
 from capera_jax.catalogue.vectors import VECTOR
 from capera_jax.errors import CaperaError, printable
 from capera_jax.inference.transcripts import PLACE
-from capera_jax.media.log_alignment import AGREEMENT, MOST_SURPLUS
+from capera_jax.media.log_alignment import AGREEMENT_METRES, MAX_SURPLUS_SECONDS
 from capera_jax.media.tracks import Fix, Place
 from capera_jax.media.video import clip_times
 from capera_jax.storage import files
@@ -178,9 +178,9 @@ def _enter_geotags(file: OldFile, moments: list[OldMoment], catalogue: Store) ->
     geotags = Geotags(file.filmed, fixes, track, version=1)
     catalogue.add_geotags(file.digest, geotags)
     # A track has at most a point for each second, one for its start and one for its end.
-    if len(track) > file.duration + MOST_SURPLUS + 2:
+    if len(track) > file.duration + MAX_SURPLUS_SECONDS + 2:
         extent = np.ptp([place.offset(track[0]) for place in track], axis=0)
-        agreed = fixes if math.hypot(*extent) <= AGREEMENT else []
+        agreed = fixes if math.hypot(*extent) <= AGREEMENT_METRES else []
         catalogue.add_geotags(file.digest, geotags._replace(fixes=agreed, track=[]))
         log.warning(
             "The log of %s outlasts the video, so its track and its doubtful places are hidden.",

@@ -113,7 +113,7 @@ def _line(name: str, video: Annotation, event: Event, added: Sequence[str]) -> s
     row = {
         "file_name": name,
         # A hashed split is left to training, which sees the media and keeps copies together.
-        "split": None if video.split_is_ours else video.split,
+        "split": None if video.split_is_assigned else video.split,
         "start": event.start if event.start or event.end < math.inf else None,
         "end": event.end if event.end < math.inf else None,
         "captions": [*event.captions, *added],

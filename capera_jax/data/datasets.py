@@ -44,7 +44,7 @@ from capera_jax.storage.derived import Derived
 
 log = logging.getLogger(__name__)
 
-SPLIT_RULES = 2  # Version 1 took each split as the readers give it; see annotations/dealing.py.
+SPLIT_RULES = 2  # Version 1 took each split as the readers give it, without `assign_splits`.
 _EARLIER = "earlier:"  # It begins the key of a set that is divided by version 1.
 _KEEPS_ITS_SPLIT = (
     "This run keeps the split that an earlier release gave its data. A new run would put %s in "

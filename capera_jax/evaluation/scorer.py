@@ -32,14 +32,12 @@ from capera_jax.evaluation.results import results_of
 from capera_jax.evaluation.summary import cautions, format_samples
 from capera_jax.inference.model import LoadedModel
 from capera_jax.metrics import meteor
-from capera_jax.metrics.blind import blind_caption
-from capera_jax.metrics.bootstrap import paired_means
-from capera_jax.metrics.corpus import corpus_scores
+from capera_jax.metrics.baselines import blind_caption, seen_in_train
+from capera_jax.metrics.corpus import cider_per_caption, corpus_scores
 from capera_jax.metrics.dense import EventsByVideo, activitynet_scores, without_detection
-from capera_jax.metrics.leaks import seen_in_train
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
-from capera_jax.metrics.tallies import ciders
+from capera_jax.metrics.significance import paired_mean_test
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import host_shard, put_host_shard, to_host
@@ -96,7 +94,7 @@ class Scorer:
             results, submission = ResultFiles(output, self.split), self._submission(predictions)
             results.keep_unscored(submission)
             blind = self._blind(predictions)
-            each = ciders([predictions, blind] if blind else [predictions])
+            each = cider_per_caption([predictions, blind] if blind else [predictions])
             scores = self._scores(predictions, blind, found) | _over_blind(each, predictions)
             scores |= self._leaks() | {"seconds": seconds, "settings": self._settings(step)}
             page = self._report(on_host, scores, predictions, each, found) if report else None
@@ -277,7 +275,7 @@ def _over_blind(each: EachCider, predictions: Sequence[Prediction]) -> Scores:
     videos = [prediction.id for prediction in predictions]
     if len(each) < 2 or len(set(videos)) < 2:
         return {}
-    return {"over_blind": paired_means(each[::-1], videos)}
+    return {"over_blind": paired_mean_test(each[::-1], videos)}
 
 
 def _samples(predictions: Sequence[Prediction], count: int) -> list[dict[str, str]]:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from capera_jax.errors import printable
-from capera_jax.metrics.bootstrap import LEVEL
 from capera_jax.metrics.dense import EVENT_METRICS
 from capera_jax.metrics.overlap import METRICS
+from capera_jax.metrics.significance import LEVEL
 
 _TO_TRY = (
     "Check that the captions belong to their files; then try more clips or more captions for "

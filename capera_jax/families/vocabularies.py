@@ -26,7 +26,7 @@ class VocabularySpec:
         captions = list(training_captions) if self.trim else training_captions
         words = spelling.count_words(captions)
         if self.tokenizer.partition("@")[0] == BERT:  # It may be pinned to a commit.
-            whole = spelling.fitted(whole, words)
+            whole = spelling.extend_if_needed(whole, words)
         elif lost := spelling.misspelt(whole, words):
             examples = first_few([f"{word!r} becomes {back!r}" for word, back in lost], 3)
             raise InputError(

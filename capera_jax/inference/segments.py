@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from capera_jax.errors import InputError, MediaError
-from capera_jax.media.finding import FEATURE_SUFFIXES, shortened
+from capera_jax.media.finding import FEATURE_SUFFIXES, name_prefixes
 from capera_jax.media.spans import Span
 from capera_jax.storage.documents import read_json
 
@@ -58,7 +58,7 @@ def _names_of(path: Path) -> list[str]:
     """Extractors add to a video's name, as in v_a_rgb.npy. But v_a_2.npy is of another video."""
     names = [str(path), path.name, path.stem, f"v_{path.stem}"]
     if path.suffix.lower() in FEATURE_SUFFIXES:
-        for name in shortened(path.stem):
+        for name in name_prefixes(path.stem):
             if not path.stem.removeprefix(name)[1:2].isdigit():
                 names.append(name)
     return names

@@ -58,7 +58,7 @@ def walk(root: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
-def shortened(stem: str) -> list[str]:
+def name_prefixes(stem: str) -> list[str]:
     """What a name may be without an ending that a tool added: v_a_rgb gives v_a, then v."""
     return [stem[: mark.start()] for mark in re.finditer(r"(?<=.)[_.\- ]", stem)][::-1]
 

@@ -56,7 +56,7 @@ class _Pair(NamedTuple):
         return Fix(self.time, Place(*numbers))
 
 
-def cues_of(text: str) -> list[Cue]:
+def parse_cues(text: str) -> list[Cue]:
     """By their time lines, or in a log without those by the drone's clock."""
     if marks := list(_TIME_LINE.finditer(text)):
         times = [int(m[1]) * 3600 + int(m[2]) * 60 + float(m[3].replace(",", ".")) for m in marks]
@@ -68,13 +68,13 @@ def cues_of(text: str) -> list[Cue]:
     return [Cue(time, text[start:end]) for time, (start, end) in zip(times, spans, strict=True)]
 
 
-def start_of(cues: Iterable[Cue]) -> datetime | None:
+def start_time(cues: Iterable[Cue]) -> datetime | None:
     """On the drone's clock."""
     marks = (mark for cue in cues for mark in _CLOCK.finditer(cue.text))
     return next(filter(None, map(_clock, marks)), None)
 
 
-def track_of(cues: Sequence[Cue]) -> list[Fix]:
+def parse_track(cues: Sequence[Cue]) -> list[Fix]:
     """Raises `UnreadableMedia` rather than guess."""
     if not cues:
         raise UnreadableMedia("is empty or broken")

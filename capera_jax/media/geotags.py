@@ -22,6 +22,7 @@ from capera_jax.media.finding import PHOTO_SUFFIXES, VIDEO_SUFFIXES
 from capera_jax.media.flight_logs import Cue
 from capera_jax.media.tracks import Fix, Place, Track, place_of_span
 from capera_jax.media.video import Video
+from capera_jax.storage.documents import decode_text
 
 MOST_LOG_BYTES = 500_000_000  # An hour at 120 frames a second has half as many.
 GPS = ExifTags.GPS
@@ -68,7 +69,7 @@ def read_geotags(path: Path) -> FileGeotags:
         try:
             cues = _read_log(origin) if origin is beside else inside
             if cues is not None:
-                filmed = flight_logs.start_of(cues) or filmed
+                filmed = flight_logs.start_time(cues) or filmed
                 found = replace(_aligned(cues, origin, path, created), source=source)
                 found.filmed = found.filmed or filmed
                 if found.is_aligned:
@@ -86,7 +87,7 @@ def read_geotags(path: Path) -> FileGeotags:
             "%s outlasts its video, and the clocks do not show which part was cut. So the video "
             "gets no track, and a place only where the drone stayed within %.0f m.",
             unaligned.source,
-            log_alignment.AGREEMENT,
+            log_alignment.AGREEMENT_METRES,
         )
         return unaligned
     if complaints:
@@ -96,13 +97,13 @@ def read_geotags(path: Path) -> FileGeotags:
 
 def _aligned(cues: list[Cue], origin: Path, path: Path, created: datetime | None) -> FileGeotags:
     """Returns the part of a log that the video at `path` shows. `origin` holds the log."""
-    track, began = flight_logs.track_of(cues), flight_logs.start_of(cues)
+    track, began = flight_logs.parse_track(cues), flight_logs.start_time(cues)
     with Video(path) as video:
         duration = video.duration
     surplus = cues[-1].time - duration
-    offset = 0.0 if origin == path or surplus <= log_alignment.MOST_SURPLUS else None
+    offset = 0.0 if origin == path or surplus <= log_alignment.MAX_SURPLUS_SECONDS else None
     if offset is None and began and created:
-        clock = began, flight_logs.start_of(reversed(cues)) or began
+        clock = began, flight_logs.start_time(reversed(cues)) or began
         offset = log_alignment.offset_by_clocks(
             clock, _saved(origin), created, _saved(path), surplus
         )
@@ -110,7 +111,7 @@ def _aligned(cues: list[Cue], origin: Path, path: Path, created: datetime | None
         agreed = log_alignment.agreed_by_all_offsets(track, surplus, duration)
         return FileGeotags(agreed, began, is_aligned=False, outlasts_video=True)
     filmed = began and began + timedelta(seconds=offset)
-    own = log_alignment.within(track, offset, duration)
+    own = log_alignment.trim_track(track, offset, duration)
     return FileGeotags(own, filmed, outlasts_video=surplus > 0)
 
 
@@ -119,14 +120,10 @@ def _saved(path: Path) -> datetime:
 
 
 def _read_log(path: Path) -> list[Cue] | None:
-    """None if it holds ordinary subtitles."""
-    from bs4 import UnicodeDammit  # Slow to import.
-
+    """Returns the cues of a flight log, or None if the file holds ordinary subtitles."""
     if path.stat().st_size > MOST_LOG_BYTES:
         raise UnreadableMedia(f"is over the limit of {MOST_LOG_BYTES // 10**6} MB")
-    content = path.read_bytes() or b" "  # The library complains of nothing at all.
-    text = UnicodeDammit(content, user_encodings=["utf-8", "latin-1"]).unicode_markup or ""
-    cues = flight_logs.cues_of("\n".join(text.splitlines()))
+    cues = flight_logs.parse_cues("\n".join(decode_text(path.read_bytes()).splitlines()))
     return cues if not cues or _is_log(cues) else None
 
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from capera_jax.media.tracks import REACH, Fix, Track, every_second, fix_at
 
-MOST_SURPLUS = 3.0  # A log that outlasts its video by no more seconds than this began with it.
-AGREEMENT = 100.0  # Metres between the places that different offsets would give.
+MAX_SURPLUS_SECONDS = (
+    3.0  # A log that outlasts its video by no more seconds than this began with it.
+)
+AGREEMENT_METRES = 100.0  # Metres between the places that different offsets would give.
 ZONE_STEP, WIDEST_ZONE = timedelta(minutes=15), timedelta(hours=14)
 CLOSING_DELAY = timedelta(seconds=30)  # A camera closes its log this soon after the last entry.
 EXPORT_TIME = timedelta(minutes=10)  # An editor finishes a file this soon after stamping it.
@@ -42,9 +44,13 @@ def offset_by_clocks(
     if zone is None or zone < timedelta(0):
         readings.add(created.replace(tzinfo=None))
     offsets = [(reading - first).total_seconds() for reading in readings]
-    possible = [offset for offset in offsets if -MOST_SURPLUS <= offset <= surplus + MOST_SURPLUS]
+    possible = [
+        offset
+        for offset in offsets
+        if -MAX_SURPLUS_SECONDS <= offset <= surplus + MAX_SURPLUS_SECONDS
+    ]
     # Equal clocks prove nothing, since editors copy the tag whichever end they cut.
-    return possible[0] if len(possible) == 1 and possible[0] > MOST_SURPLUS else None
+    return possible[0] if len(possible) == 1 and possible[0] > MAX_SURPLUS_SECONDS else None
 
 
 def _zone(last_entry: datetime, saved: datetime) -> timedelta | None:
@@ -54,7 +60,7 @@ def _zone(last_entry: datetime, saved: datetime) -> timedelta | None:
     return zone if abs(zone) <= WIDEST_ZONE and abs(ahead - zone) <= CLOSING_DELAY else None
 
 
-def within(track: Track, offset: float, duration: float) -> list[Fix]:
+def trim_track(track: Track, offset: float, duration: float) -> list[Fix]:
     """Returns the fixes of a video that begins `offset` seconds into its log, on its own clock."""
     shifted = (Fix(fix.time - offset, fix.place) for fix in track)
     return [fix for fix in shifted if 0 <= fix.time <= duration]
@@ -83,7 +89,7 @@ def _leaving_times(fixes: Sequence[Fix]) -> list[float]:
         if number + 1 < len(fixes) and times[number + 1] - times[number] > 2 * REACH:
             limit = times[number] + REACH  # The drone may have been anywhere during a gap.
         later = slice(number, np.searchsorted(times, limit))
-        is_far = np.linalg.norm(metres[later] - metres[number], axis=1) > AGREEMENT
+        is_far = np.linalg.norm(metres[later] - metres[number], axis=1) > AGREEMENT_METRES
         limit = times[later][is_far].min(initial=limit)
         leaving.append(float(limit))
     return leaving[::-1]

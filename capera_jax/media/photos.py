@@ -13,7 +13,7 @@ import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from capera_jax.media.containers import MAX_PIXELS, UnreadableMedia, check_resolution
-from capera_jax.media.tones import to_bytes
+from capera_jax.media.tone_mapping import to_8_bits
 
 FORMATS = ("AVIF", "BMP", "HEIF", "JPEG", "PNG", "TIFF", "WEBP")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -118,7 +118,7 @@ def _deep_png(file: BinaryIO, opened: Image.Image) -> Image.Image:
     file.seek(0)
     samples: Any = np.atleast_3d(imagecodecs.png_decode(file.read()))
     pixels = samples[..., : 3 if samples.shape[-1] >= 3 else 1]
-    levels = to_bytes(pixels, np.ones(pixels.shape[:2], bool))
+    levels = to_8_bits(pixels, np.ones(pixels.shape[:2], bool))
     image = Image.fromarray(levels if levels.shape[-1] == 3 else levels[..., 0])
     image.getexif().update(opened.getexif())
     return image

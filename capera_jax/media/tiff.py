@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from capera_jax.media.containers import UnreadableMedia, check_resolution
-from capera_jax.media.tones import to_bytes
+from capera_jax.media.tone_mapping import to_8_bits
 
 log = logging.getLogger(__name__)
 # It logs each oddity of a file's tags, and then either reads the file or raises.
@@ -53,7 +53,7 @@ def _picture(page: Any, is_rgb: bool) -> Image.Image:
         shown &= samples[..., -1] > 0
     if no_data := page.tags.valueof("GDAL_NODATA"):  # As text, in which a float may be rounded.
         shown &= ~np.isclose(pixels, np.float64(no_data), rtol=1e-5, atol=0).all(axis=-1)
-    levels = to_bytes(pixels, shown)
+    levels = to_8_bits(pixels, shown)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         levels = 255 - levels
     return Image.fromarray(levels if bands == 3 else levels[..., 0])

@@ -16,10 +16,10 @@ from PIL import Image
 from capera_jax.errors import MediaError, printable
 from capera_jax.media.containers import UnreadableMedia, check_whole
 from capera_jax.media.frame_folders import FrameFolder
-from capera_jax.media.hdr import is_hdr, to_sdr
 from capera_jax.media.key_frames import KeyFrame, key_frames
+from capera_jax.media.picture_sequences import PictureSequence
 from capera_jax.media.playback import Playback
-from capera_jax.media.slides import Slides
+from capera_jax.media.tone_mapping import is_hdr, to_sdr
 
 Media = bytes | Path | FrameFolder
 Frame = UInt8[np.ndarray, "size size 3"]
@@ -96,12 +96,12 @@ class Video:
 
     def _open_source(
         self, media: Media, alone: bool, stack: contextlib.ExitStack
-    ) -> Slides | Playback:
+    ) -> PictureSequence | Playback:
         if isinstance(media, FrameFolder):
-            return Slides.of_folder(media)
+            return PictureSequence.of_folder(media)
         file = stack.enter_context(_open(media))
         check_whole(file)
-        if slides := Slides.of_file(file, self.name):
+        if slides := PictureSequence.of_file(file, self.name):
             return slides
         return stack.enter_context(contextlib.closing(Playback(file, self.name, threaded=alone)))
 

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 from capera_jax.annotations import readers
 from capera_jax.errors import InputError, first_few, refuse_if
-from capera_jax.metrics.bootstrap import paired
-from capera_jax.metrics.corpus import warn_if_tiny
+from capera_jax.metrics.corpus import caption_statistics, metrics_from_statistics, warn_if_tiny
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
 from capera_jax.metrics.scoring import Scoring
-from capera_jax.metrics.tallies import metrics_of, tally
+from capera_jax.metrics.significance import paired_bootstrap
 
 
 class ComparedClip(NamedTuple):
@@ -46,12 +45,12 @@ def compare(a: Any, b: Any, references: Any, split: str | None) -> Comparison:
     refuse_if(len(set(videos)) < 2, "One video cannot show a difference. Compare a whole split.")
     warn_if_tiny(len(videos))
 
-    tallies = tally([first.pairs, second.pairs])
-    of_a, of_b = map(metrics_of, tallies.sum(axis=1).tolist())
+    tallies = caption_statistics([first.pairs, second.pairs])
+    of_a, of_b = map(metrics_from_statistics, tallies.sum(axis=1).tolist())
     scores: dict[str, Any] = dict.fromkeys(METRICS)
-    for key, test in paired(tallies, videos, metrics_of).items():
+    for key, test in paired_bootstrap(tallies, videos, metrics_from_statistics).items():
         scores[key] = {"a": of_a[key], "b": of_b[key], **test}
     scores |= {"count": len(videos), "videos": len(set(videos)), "protocol": "corpus"}
-    ciders = ([metrics_of(row)["cider"] for row in run] for run in tallies.tolist())
+    ciders = ([metrics_from_statistics(row)["cider"] for row in run] for run in tallies.tolist())
     clips = [ComparedClip(*row) for row in zip(first.pairs, second.pairs, *ciders, strict=True)]
     return Comparison(scores | first.count_left_out(), clips)

@@ -12,9 +12,10 @@ from jaxtyping import Float
 
 from capera_jax.errors import InputError, first_few
 from capera_jax.metrics import pairing
-from capera_jax.metrics.meteor import meteor_scores
-from capera_jax.metrics.overlap import METRICS, Sample, bleu, rouge_l
-from capera_jax.text.cider import Cider, Sentence, Words
+from capera_jax.metrics.meteor import meteor_counts, meteor_of, meteor_scores, one_process
+from capera_jax.metrics.overlap import METRICS, CaptionPair, bleu, bleu_counts, bleu_of, rouge_l
+from capera_jax.metrics.pairing import Prediction
+from capera_jax.text.cider import ORDERS, Cider, Sentence, Words
 from capera_jax.text.ptb import tokenize
 from capera_jax.text.scripts import by_characters, lacks_spaces
 
@@ -71,7 +72,7 @@ def warn_if_tiny(captions: int) -> None:
         )
 
 
-def overlap_scores(samples: Sequence[Sample]) -> tuple[dict[str, Any], list[float]]:
+def overlap_scores(samples: Sequence[CaptionPair]) -> tuple[dict[str, Any], list[float]]:
     """All but METEOR for one corpus, and each sample's CIDEr-D."""
     cider = Cider.of([references for _, references in samples])
     ciders = [cider.score(*sample) for sample in samples]
@@ -109,3 +110,43 @@ def parser(words: Words, *sides: Iterable[str]) -> Callable[[str], Sentence]:
         "score by words, put spaces between them in both the predictions and the references."
     )
     return functools.cache(lambda text: Sentence(by_characters(text), words))
+
+
+Tallies = Float[np.ndarray, "runs captions columns"]
+_BLEU_COLUMNS = 2 * ORDERS + 1
+
+
+def caption_statistics(runs: Sequence[Sequence[Prediction]], words: Words = tokenize) -> Tallies:
+    """Returns each caption's counts, for runs that caption the same events in the same order."""
+    with one_process(start_now=True):  # Java loads its tables while we count.
+        samples, cider = _parsed(runs, words)
+        rows = [[1, cider.score(*each), rouge_l(*each), *bleu_counts(each)] for each in samples]
+        meteors = meteor_counts(samples)
+    if meteors:
+        rows = [row + more for row, more in zip(rows, meteors, strict=True)]
+    return np.reshape(rows, (len(runs), len(runs[0]), -1))
+
+
+def metrics_from_statistics(sums: Sequence[float]) -> dict[str, float]:
+    """Times 100, from one caption's tally or from the sum of many."""
+    captions, cider, rouge, *counts = sums
+    scores = {f"bleu_{n}": value for n, value in enumerate(bleu_of(counts[:_BLEU_COLUMNS]), 1)}
+    if meteor := counts[_BLEU_COLUMNS:]:
+        scores["meteor"] = meteor_of(meteor)
+    scores |= {"rouge_l": rouge / captions, "cider": cider / captions}
+    return {key: 100 * value for key, value in scores.items()}
+
+
+def cider_per_caption(runs: Sequence[Sequence[Prediction]]) -> Float[np.ndarray, "runs captions"]:
+    """Each caption's CIDEr-D alone, times 100."""
+    samples, cider = _parsed(runs, tokenize)
+    return 100 * np.reshape([cider.score(*sample) for sample in samples], (len(runs), -1))
+
+
+def _parsed(runs: Sequence[Sequence[Prediction]], words: Words) -> tuple[list[CaptionPair], Cider]:
+    """The samples of one run after another."""
+    said = [prediction.caption for run in runs for prediction in run]
+    written = [prediction.event.captions for prediction in runs[0]]
+    parse = parser(words, said, itertools.chain(*written))
+    references = [[*map(parse, captions)] for captions in written]
+    return list(zip(map(parse, said), references * len(runs), strict=True)), Cider.of(references)

@@ -10,10 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from capera_jax.annotations.records import Event
 from capera_jax.errors import InputError, first_few
-from capera_jax.metrics import pairing, spans
+from capera_jax.media.spans import THRESHOLDS
+from capera_jax.metrics import pairing
 from capera_jax.metrics.corpus import overlap_scores, parser, percent
 from capera_jax.metrics.meteor import meteor_of_each, meteor_scores, one_process
 from capera_jax.metrics.overlap import METRICS
@@ -90,7 +92,7 @@ def detection(predictions: EventsByVideo, references: Sequence[EventsByVideo]) -
 
     def of_video(name: str) -> np.ndarray:
         found = predictions.get(name, ())[: pairing.MOST_PREDICTIONS]
-        shares = [spans.covered(found, file[name]) for file in references if name in file]
+        shares = [covered(found, file[name]) for file in references if name in file]
         return np.max(shares, axis=0).mean(axis=1)
 
     names = sorted({name for file in references for name in file})
@@ -115,7 +117,7 @@ def _caption_scores(
     columns = {key: [row[key] for row in rows] for key in rows[0]}
     if meteors := meteor_scores(samples):
         columns["meteor"] = meteors
-    weights = np.array(list(corpora.values())) / (len(videos) * len(spans.THRESHOLDS))
+    weights = np.array(list(corpora.values())) / (len(videos) * len(THRESHOLDS))
     return {key: float(weights @ column) for key, column in columns.items()}
 
 
@@ -139,7 +141,7 @@ def _soda_c(
 
 def _story(found: Sequence[Event], true: Sequence[Event], parse: Parse) -> float | None:
     """The F-score of one video's best matching in order, by IoU times METEOR."""
-    overlaps = spans.iou(found, true)
+    overlaps = pairing.iou(found, true)
     # Pairs that do not overlap count for nothing, whatever they say.
     pairs = [(i, j, text) for i, j in np.argwhere(overlaps) for text in true[j].captions]
     # The official program gives METEOR the prediction as the reference.
@@ -149,7 +151,7 @@ def _story(found: Sequence[Event], true: Sequence[Event], parse: Parse) -> float
     gains = np.zeros_like(overlaps)
     for (i, j, _), meteor in zip(pairs, meteors, strict=True):
         gains[i, j] = max(gains[i, j], overlaps[i, j] * meteor)
-    return 2 * spans.best_in_order(gains) / max(len(found) + len(true), 1)
+    return 2 * best_in_order(gains) / max(len(found) + len(true), 1)
 
 
 def _parser(predictions: EventsByVideo, references: EventsByVideo) -> Parse:
@@ -192,3 +194,19 @@ def _check_timed_videos(
         log.warning(
             "%d videos have no references and do not count: %s.", len(unknown), first_few(unknown)
         )
+
+
+def covered(found: Sequence[Event], true: Sequence[Event]) -> Float[np.ndarray, "2 thresholds"]:
+    """The share of the found events, then of the true ones, whose best IoU is above a threshold."""
+    hits = pairing.iou(found, true)[..., None] > THRESHOLDS
+    precision = hits.any(axis=1).sum(axis=0) / max(len(found), 1)
+    recall = hits.any(axis=0).sum(axis=0) / max(len(true), 1)
+    return np.stack([precision, recall])
+
+
+def best_in_order(gains: Float[np.ndarray, "found true"]) -> float:
+    """The greatest sum of a one-to-one matching that keeps the order of both sides."""
+    best = np.zeros(gains.shape[1] + 1)  # For the rows so far, and each number of columns.
+    for row in gains:
+        best[1:] = np.maximum.accumulate(np.maximum(best[1:], best[:-1] + row))
+    return float(best[-1])

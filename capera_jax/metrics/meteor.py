@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 
-from capera_jax.metrics.overlap import Sample
+from capera_jax.metrics.overlap import CaptionPair
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +27,21 @@ def find_jar() -> Path | None:
     return next((jar for jar in jars if jar.is_file()), None)
 
 
-def meteor_scores(corpora: Sequence[Sequence[Sample]]) -> list[float] | None:
+def meteor_scores(corpora: Sequence[Sequence[CaptionPair]]) -> list[float] | None:
     """METEOR of each corpus, from 0 to 1; or None, with a line in the log that says why."""
     with one_process():
         scores = _shared.get().scores(corpora)
     return None if scores is None else [corpus for *_, corpus in scores]
 
 
-def meteor_of_each(samples: Sequence[Sample]) -> list[float] | None:
+def meteor_of_each(samples: Sequence[CaptionPair]) -> list[float] | None:
     """The same for each sample by itself."""
     with one_process():
         scores = _shared.get().scores([samples])
     return None if scores is None else scores[0][:-1]
 
 
-def meteor_counts(samples: Sequence[Sample]) -> list[list[float]] | None:
+def meteor_counts(samples: Sequence[CaptionPair]) -> list[list[float]] | None:
     """The program's statistics of each sample, whose sums `meteor_of` scores."""
     with one_process():
         counts = _shared.get().counts(samples)
@@ -96,20 +96,20 @@ class _Scorer:
         self._known: dict[tuple[str, ...], str] = {}  # Java hears each distinct sample once.
         self._normalised: dict[str, str] = {}
 
-    def scores(self, corpora: Sequence[Sequence[Sample]]) -> list[list[float]] | None:
+    def scores(self, corpora: Sequence[Sequence[CaptionPair]]) -> list[list[float]] | None:
         """For each corpus, its samples' scores and then its own."""
         return self._attempt(
             itertools.chain(*corpora),
             lambda: [self._pooled(list(map(self._statistics, corpus))) for corpus in corpora],
         )
 
-    def counts(self, samples: Sequence[Sample]) -> list[list[float]] | None:
+    def counts(self, samples: Sequence[CaptionPair]) -> list[list[float]] | None:
         return self._attempt(
             samples, lambda: [[*map(float, self._statistics(sample).split())] for sample in samples]
         )
 
     def _attempt(
-        self, samples: Iterable[Sample], work: Callable[[], list[list[float]]]
+        self, samples: Iterable[CaptionPair], work: Callable[[], list[list[float]]]
     ) -> list[list[float]] | None:
         if self._failed:
             return None
@@ -137,7 +137,7 @@ class _Scorer:
         theirs.close()  # Or we would not see Java close its copy.
         self._started = True
 
-    def _statistics(self, sample: Sample) -> str:
+    def _statistics(self, sample: CaptionPair) -> str:
         if (fields := _fields(sample)) not in self._known:
             [numbers] = self._ask("SCORE", [self._normalised[text] for text in fields], answers=1)
             self._known[fields] = " ".join(map(str, numbers))
@@ -203,7 +203,7 @@ def _installed() -> tuple[list[str], Path]:
     return [java, *memory, *text], jar
 
 
-def _fields(sample: Sample) -> tuple[str, ...]:
+def _fields(sample: CaptionPair) -> tuple[str, ...]:
     # Tokens hold no line break, and each "|" is a token, so no caption can end a line or a field.
     candidate, references = sample
     return (*(reference.text for reference in references), candidate.text)

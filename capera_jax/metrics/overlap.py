@@ -17,15 +17,15 @@ METRICS = {
 ROUGE_BETA = 1.2
 
 
-Sample = tuple[Sentence, Sequence[Sentence]]  # A candidate and its references.
+CaptionPair = tuple[Sentence, Sequence[Sentence]]  # A candidate and its references.
 
 
-def bleu(samples: Iterable[Sample]) -> list[float]:
+def bleu(samples: Iterable[CaptionPair]) -> list[float]:
     """Corpus BLEU-1 to BLEU-4 (Papineni et al. 2002), against the closest reference length."""
     return bleu_of([sum(column) for column in zip(*map(bleu_counts, samples), strict=True)])
 
 
-def bleu_counts(sample: Sample) -> list[int]:
+def bleu_counts(sample: CaptionPair) -> list[int]:
     """The n-grams matched at each order, those proposed, and the closest reference's length."""
     candidate, references = sample
     matched = []

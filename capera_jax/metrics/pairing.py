@@ -1,15 +1,23 @@
 """Which reference each prediction is scored against, under each protocol."""
 
+import logging
 import math
+import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
+import numpy as np
+from jaxtyping import Float
+
 from capera_jax.annotations.readers import Predictions
 from capera_jax.annotations.records import Annotation, Annotations, Event
 from capera_jax.errors import InputError, first_few, refuse_if
-from capera_jax.media.spans import THRESHOLDS
-from capera_jax.metrics.spans import iou
+from capera_jax.media.spans import THRESHOLDS, temporal_iou
+from capera_jax.text.ptb import cleaned
+
+log = logging.getLogger(__name__)
 
 SPAN_TOLERANCE = 0.051  # Seconds, so that a time rounded to one decimal still finds its event.
 MOST_PREDICTIONS = 1000  # For one video.
@@ -124,6 +132,11 @@ def _in_words(event: Event) -> str:
     return f"the event from {event.start:g} s to {event.end:g} s"
 
 
+def iou(found: Sequence[Event], true: Sequence[Event]) -> Float[np.ndarray, "found true"]:
+    """Returns the intersection over union of each found event with each true one."""
+    return temporal_iou([(e.start, e.end) for e in found], [(e.start, e.end) for e in true])
+
+
 def by_overlap(
     predicted: Sequence[Event], references: Sequence[Event]
 ) -> Iterator[tuple[tuple[str, str], ...]]:
@@ -136,3 +149,37 @@ def by_overlap(
             partners = [text for other in compress(references, near) for text in other.captions]
             pairs += [(event.captions[0], text) for text in partners or [NO_PARTNER]]
         yield tuple(pairs)
+
+
+def by_paragraph(predictions: Annotations, references: Sequence[Annotations]) -> list[Prediction]:
+    """The references choose the videos, since published scores are on subsets of a split."""
+    truths: dict[str, list[str]] = defaultdict(list)
+    for file in references:
+        for name, video in file.items():
+            truths[name] += _paragraphs(video)
+    if predictions.keys().isdisjoint(truths):
+        check_ids(predictions, truths)
+    if missing := [name for name in truths if name not in predictions]:
+        log.warning(
+            "%d of %d videos have no predictions, and count as empty paragraphs: %s.",
+            len(missing),
+            len(truths),
+            first_few(missing),
+        )
+    said = {name: _paragraphs(predictions.get(name, Annotation(())))[0] for name in truths}
+    whole = {name: Event(0, math.inf, tuple(texts)) for name, texts in truths.items()}
+    return [Prediction(name, whole[name], said[name]) for name in truths]
+
+
+def _paragraphs(video: Annotation) -> Sequence[str]:
+    """A lone event's captions are a paragraph each. Several events give one, in order of time."""
+    if len(video.events) == 1:
+        return video.events[0].captions
+    events = sorted(video.events, key=lambda event: event.start)
+    return [" ".join(event.captions[0] for event in events)]
+
+
+def paragraph_words(text: str) -> list[str]:
+    """Runs of letters, as in the scorer behind the published figures, which knows only a to z."""
+    letters = (c if unicodedata.category(c)[0] in "LM" else " " for c in cleaned(text).lower())
+    return "".join(letters).split()

@@ -11,18 +11,17 @@ from typing import Any, Self
 from capera_jax.annotations import readers
 from capera_jax.annotations.records import Annotation, Annotations
 from capera_jax.errors import InputError, first_few, refuse_if
-from capera_jax.metrics import pairing, paragraphs
-from capera_jax.metrics.corpus import corpus_scores
+from capera_jax.metrics import pairing
+from capera_jax.metrics.baselines import seen_in_train
+from capera_jax.metrics.corpus import caption_statistics, corpus_scores, metrics_from_statistics
 from capera_jax.metrics.dense import (
     EVENT_METRICS,
     EventsByVideo,
     activitynet_scores,
     scores_by_video,
 )
-from capera_jax.metrics.leaks import seen_in_train
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
-from capera_jax.metrics.tallies import metrics_of, tally
 from capera_jax.storage.public_names import public_id
 from capera_jax.text.cider import Words
 from capera_jax.text.ptb import tokenize
@@ -84,7 +83,7 @@ class Scoring:
         """Under the corpus or the paragraph protocol."""
         files = [file.videos for file in self.references]
         if self.protocol == "paragraph":
-            return paragraphs.by_video(self.predicted.videos, files)
+            return pairing.by_paragraph(self.predicted.videos, files)
         videos, said = pairing.merged(files), self.predicted.videos
         if advice := " ".join(file.advice for file in self.references).strip():
             excused = {name for name, video in videos.items() if video.may_be_absent}
@@ -113,8 +112,10 @@ class Scoring:
                 for name, row in videos.items()
             ]
         rows = []
-        for pair, counts in zip(self.pairs, tally([self.pairs], self._words)[0], strict=True):
-            scores, event = metrics_of(counts.tolist()), pair.event
+        for pair, counts in zip(
+            self.pairs, caption_statistics([self.pairs], self._words)[0], strict=True
+        ):
+            scores, event = metrics_from_statistics(counts.tolist()), pair.event
             span = {"start": event.start, "end": event.end if event.end < math.inf else None}
             own = {key: scores.get(key) for key in METRICS}
             rows.append({"id": public_id(pair.id)} | span | {"caption": pair.caption} | own)
@@ -148,7 +149,7 @@ class Scoring:
 
     @property
     def _words(self) -> Words:
-        return paragraphs.words if self.protocol == "paragraph" else tokenize
+        return pairing.paragraph_words if self.protocol == "paragraph" else tokenize
 
     @property
     def _timed(self) -> tuple[EventsByVideo, list[EventsByVideo]]:

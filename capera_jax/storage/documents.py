@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,9 +13,6 @@ from capera_jax.errors import InputError, first_few
 log = logging.getLogger(__name__)
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")  # .xlsx and .ods, .xls, Parquet.
-# Nearly any bytes decode as Windows-1252, but these are not Western text: a run outside ASCII, as
-# in another script; a letter of UTF-8; a byte that Windows-1252 leaves undefined.
-_GARBLED = re.compile(rb"[\x80-\xff]{3}|[\xc2-\xdf][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]")
 _VALUE_START = re.compile(r"[^\s,\[\]]")
 
 
@@ -43,7 +40,11 @@ class Document:
             content = self.path.read_bytes()
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {error.strerror}.") from None
-        text = re.sub(r"\r\n?", "\n", _decode(content, self.path))
+        if content.startswith(_WORKBOOKS):
+            raise InputError(
+                f"{self.path} is a workbook or an archive, not text. Save it as CSV or JSON."
+            )
+        text = re.sub(r"\r\n?", "\n", decode_text(content, self.path))
         # Files joined end to end have a byte order mark in the middle, and DOS marks a file's end.
         return text.replace("\ufeff", "").removesuffix("\x1a")
 
@@ -54,11 +55,13 @@ class Document:
         except (ValueError, RecursionError) as error:
             raise self._not_json(error) from None
 
-    def first_of(self, key: str | None = None) -> dict[str, Any]:
-        """The object that begins the file's list, or its list under a key. Empty if none does."""
-        content = self.json
-        if key:
-            content = content.get(key) if isinstance(content, dict) else None
+    def field(self, key: str) -> Any:
+        """Returns a value of the file's top-level JSON object, or None if there is no such key."""
+        return self.json.get(key) if isinstance(self.json, Mapping) else None
+
+    def first_entry(self, key: str | None = None) -> dict[str, Any]:
+        """Returns the first object of the file's list, or of its list under `key`; or else {}."""
+        content = self.field(key) if key else self.json
         first = content[0] if isinstance(content, list) and content else None
         return first if isinstance(first, dict) else {}
 
@@ -87,27 +90,27 @@ def read_json(path: Path) -> Any:
     return Document(Path(path)).json
 
 
-def _decode(content: bytes, path: Path) -> str:
-    from bs4 import UnicodeDammit  # Slow to import, and a warm start reads no text.
+def decode_text(content: bytes, path: Path | None = None) -> str:
+    """Decodes a user's text: Unicode with a byte order mark, or else UTF-8, or else Windows-1252.
 
-    if content.startswith(_WORKBOOKS):
-        raise InputError(f"{path} is a workbook or an archive, not text. Save it as CSV or JSON.")
-    # Latin-1 takes any bytes, so the library never comes to guess, which fails on short files.
-    western = ["cp1252", "latin-1"]
-    decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), *western])
-    if decoded.original_encoding in western:
-        if _GARBLED.search(content):
-            sound, _, _ = content.decode(errors="replace").partition("\N{REPLACEMENT CHARACTER}")
-            line = sound.count("\n") + 1
-            raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.")
-        words = [word for word in (decoded.unicode_markup or "").split() if not word.isascii()]
+    If `path` is given and the text is not Unicode, a warning shows how its words were read.
+    """
+    from bs4 import UnicodeDammit  # It is slow to import, and a warm start reads no text.
+
+    if not content:  # The library would log a warning.
+        return ""
+    # Latin-1 accepts any bytes, so the library never has to guess, which fails on short files.
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
+    text = decoded.unicode_markup or ""
+    if path and decoded.original_encoding in ("cp1252", "latin-1"):
+        words = dict.fromkeys(word for word in text.split() if not word.isascii())
         log.warning(
             "%s is not UTF-8, so it is read as Windows-1252, which gives %s. If that is not what "
             "it says, save it as UTF-8.",
             path,
-            first_few(list(dict.fromkeys(words))),
+            first_few(list(words)),
         )
-    return decoded.unicode_markup or ""
+    return text
 
 
 def _unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def _round_trips(vocabulary: Vocabulary, words: Iterable[str]) -> Iterator[tuple
         yield word, vocabulary.decode(ids[1:-1])
 
 
-def fitted(bert: Vocabulary, words: Counter[str]) -> Vocabulary:
+def extend_if_needed(bert: Vocabulary, words: Counter[str]) -> Vocabulary:
     """Returns an uncased WordPiece vocabulary as it is if it spells the words, or else extended.
 
     BERT also sets each Chinese character and each symbol between spaces, so a word outside ASCII

@@ -31,7 +31,7 @@ from capera_jax.families.family import Family
 from capera_jax.inference.ignored_fields import UserFields, refuse_ignored_in_sweep
 from capera_jax.inference.workdir import Workdir
 from capera_jax.metrics.pairing import Prediction, by_span
-from capera_jax.metrics.ranking import Seeds, against_best
+from capera_jax.metrics.significance import Seeds, p_values_against_best
 from capera_jax.parallel import hosts
 from capera_jax.training import tables
 from capera_jax.training.caption_lengths import fit_lengths, with_fitted_lengths
@@ -111,7 +111,7 @@ def sweep(
 
 
 def _marked(rows: Sequence[tables.Row], predictions: Sequence[Seeds]) -> Sequence[tables.Row]:
-    if p_values := against_best(predictions):
+    if p_values := p_values_against_best(predictions):
         pairs = zip(rows, p_values, strict=True)
         return [replace(row, is_best=p is None, p_value=p) for row, p in pairs]
     if len(rows) > 1:

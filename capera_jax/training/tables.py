@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from capera_jax.errors import printable
-from capera_jax.metrics.bootstrap import LEVEL
 from capera_jax.metrics.dense import EVENT_METRICS
 from capera_jax.metrics.overlap import METRICS
+from capera_jax.metrics.significance import LEVEL
 from capera_jax.pages.rendering import plain
 from capera_jax.text.formats import as_csv
 

@@ -19,7 +19,7 @@ def read(tmp_path):
         is_table = isinstance(content, str)
         path = tmp_path / ("metadata.csv" if is_table else "metadata.jsonl")
         path.write_text(content if is_table else "\n".join(map(json.dumps, content)))
-        return read_annotations(path, metadata)
+        return read_annotations(path, metadata.FORMAT)
 
     return read
 

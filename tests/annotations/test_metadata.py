@@ -47,7 +47,7 @@ def saved(tmp_path):
 
 
 def read_metadata(source):
-    return read_annotations(source, metadata)
+    return read_annotations(source, metadata.FORMAT)
 
 
 def splits(source):
@@ -64,7 +64,7 @@ def lines(*rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_encodings_give_the_same_result(saved, encoding):
     assert read_metadata(saved(CLEAN, encoding)) == ROWS
     assert read_metadata(saved(TABLE, encoding)) == ROWS

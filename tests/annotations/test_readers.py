@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from capera_jax.annotations import activitynet, capera, metadata
+from capera_jax.annotations import clip_formats, event_formats, metadata
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Annotation, Event
 from capera_jax.errors import InputError
@@ -20,33 +20,32 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("text", ["café", "£5", "é", "5 m² – 20 °C", "a “stop” sign"])
+@pytest.mark.parametrize("text", ["café", "£5", "é", "5 m² – 20 °C", "a “stop” sign", "½–¾"])
 def test_windows_1252_is_read_however_short_with_a_warning(saved, caplog, text):
     assert read_json(saved(f'"{text}"', "cp1252")) == text
     assert "Windows-1252" in caplog.text
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-@pytest.mark.parametrize("text", ["a boat", "café 船 🚤", "Ã©\0"])
-def test_unicode_is_read_with_or_without_its_mark(saved, caplog, text, encoding, mark):
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [("", "utf-8"), *(("\ufeff", f"utf-{kind}") for kind in ("8", "16-le", "16-be", "32-le"))],
+)
+@pytest.mark.parametrize("text", ["a boat", "café 船 🚤", "Ã©\0", "£5 €6", "não há ação"])
+def test_unicode_is_read_however_short_without_a_warning(saved, caplog, text, encoding, mark):
     assert read_json(saved(f'{mark}{{"a": "{text}"}}', encoding)) == {"a": text}
     assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        '[\n"лодка"]'.encode("cp1251"),
-        '[\n"船が港を出る"]'.encode("shift_jis"),
-        '["café",\n'.encode() + '"café"]'.encode("cp1252"),
-        b'[\n"a \x81"]',
-    ],
-)
-def test_text_that_would_be_garbled_is_refused_with_its_line(tmp_path, content):
-    (tmp_path / "file.json").write_bytes(content)
-    with pytest.raises(InputError, match="line 2: this is not UTF-8"):
-        read_json(tmp_path / "file.json")
+def test_another_code_page_gives_a_warning_that_shows_how_it_was_read(saved, caplog):
+    read_json(saved('"a лодка leaves"', "cp1251"))
+    assert "file.json is not UTF-8" in caplog.text and "ëîäêà" in caplog.text
+
+
+def test_utf_16_without_its_mark_is_refused_rather_than_misread(saved):
+    for text in ('{"a.mp4": "a boat"}', "file_name,caption\na.mp4,a boat\n"):
+        path = saved(text, "utf-16-le")
+        with pytest.raises(InputError, match="file"):
+            read_annotations(path.rename(path.with_suffix("")))
 
 
 def test_unreadable_json_is_explained(saved, tmp_path):
@@ -56,7 +55,7 @@ def test_unreadable_json_is_explained(saved, tmp_path):
         read_json(tmp_path / "absent.json")
 
 
-@pytest.mark.parametrize("form", [capera, activitynet, metadata])
+@pytest.mark.parametrize("form", [clip_formats.CAPERA, event_formats.ACTIVITYNET, metadata.FORMAT])
 @pytest.mark.parametrize(
     "content",
     [[], 5, {"ERA_caption": [5]}, {"v": {"duration": 1, "timestamps": [[0, 1]], "sentences": []}}],
@@ -99,7 +98,7 @@ def test_activitynet_is_repaired_or_kept_as_written(saved):
     sentences = [" Last.", "Second\nline.", "Première.", " ", "After the end."]
     path = saved({"v_a": {"duration": 10, "timestamps": spans, "sentences": sentences}})
     written = read_annotations(path)
-    videos, repairs = activitynet.repaired(written)
+    videos, repairs = event_formats.repair_events(written)
     events = Event(1, 1, ("Première.",)), Event(2, 5, ("Second line.",)), Event(6, 10, ("Last.",))
     assert videos == {"v_a": Annotation(events, duration=10)}
     outcomes = {what.rpartition(", ")[2]: count for what, count in repairs.items()}
@@ -118,6 +117,8 @@ def test_real_capera_has_the_papers_statistics(real_data):
 
 
 def test_real_activitynet_keeps_every_event(real_data):
-    videos, _ = activitynet.repaired(read_annotations(real_data / "activitynet" / "train.json"))
+    videos, _ = event_formats.repair_events(
+        read_annotations(real_data / "activitynet" / "train.json")
+    )
     assert (len(videos), sum(len(video.events) for video in videos.values())) == (10_009, 37_421)
     assert all(0 <= e.start <= e.end <= v.duration for v in videos.values() for e in v.events)

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import capera_jax
-from capera_jax.annotations import dealing
+from capera_jax.annotations import split_assignment
 from capera_jax.annotations.copies import Location, find_copies
 from capera_jax.annotations.readers import read_captioned, read_references
-from capera_jax.annotations.splits import hashed
+from capera_jax.annotations.splits import hashed_split
 from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.errors import InputError
 from capera_jax.metrics import meteor
@@ -129,7 +129,9 @@ def test_a_split_that_someone_chose_is_kept(name, content, counts, root):
 
 def test_ones_own_numbered_clips_are_not_taken_for_msrvtt(root):
     names = [f"video{number}.mp4" for number in range(1, 7500)]
-    assert splits_in(save(root / "metadata.jsonl", rows(names))) == {n: hashed(n) for n in names}
+    assert splits_in(save(root / "metadata.jsonl", rows(names))) == {
+        n: hashed_split(n) for n in names
+    }
 
 
 def test_msvd_has_its_usual_split_in_another_form_of_file(root):
@@ -160,7 +162,7 @@ def twins(request, root):
     """Writes 60 feature files, of which file n and file n + 30 are the same, and their captions."""
     names = [f"{number}.npy" for number in range(60)]
     write_features(root, names, [number % 30 for number in range(60)])
-    assert any(hashed(names[n]) != hashed(names[n + 30]) for n in range(30))
+    assert any(hashed_split(names[n]) != hashed_split(names[n + 30]) for n in range(30))
     return save(root / request.param, rows(names) if "meta" in request.param else coco(names))
 
 
@@ -178,7 +180,7 @@ def test_identical_media_are_dealt_together_and_scored_so(twins):
 
 def test_a_run_of_an_earlier_release_keeps_its_split_and_is_told(twins, warnings):
     earlier = prepared(twins, split_rules=1)
-    assert sides(earlier) == {name: hashed(name) for name in sides(earlier)}
+    assert sides(earlier) == {name: hashed_split(name) for name in sides(earlier)}
     again = prepared(twins, earlier_digest=earlier.digest)
     assert (again.digest, again.split_rules) == (earlier.digest, 1)
     assert "keeps the split that an earlier release gave" in warnings.text
@@ -197,7 +199,7 @@ def test_a_set_without_copies_keeps_its_split_and_its_digest(root, warnings):
     save(root / "metadata.jsonl", rows(names))
     earlier, today = prepared(root, split_rules=1), prepared(root)
     assert (today.digest, today.key) == (earlier.digest, earlier.key)
-    assert sides(today) == {name: hashed(name) for name in names}
+    assert sides(today) == {name: hashed_split(name) for name in names}
     prepared(root, earlier_digest=earlier.digest)
     assert "earlier release" not in warnings.text
 
@@ -206,20 +208,20 @@ def test_a_copy_joins_a_stated_split_and_stated_splits_stay(root):
     write_features(root, "abcd", [1, 1, 2, 2])
     stated = {"a.npy": None, "b.npy": "val", "c.npy": "train", "d.npy": "test"}
     save(root / "metadata.jsonl", [rows([name], split=split)[0] for name, split in stated.items()])
-    assert hashed("a.npy") != "val" and sides(prepared(root)) == stated | {"a.npy": "val"}
+    assert hashed_split("a.npy") != "val" and sides(prepared(root)) == stated | {"a.npy": "val"}
 
 
 def test_spans_of_one_youtube_video_are_dealt_together(root):
     spans = [f"Ptf_2VRj-V0_{start:06}_{start + 10:06}.mp4" for start in range(0, 400, 10)]
     others = [f"Camera_east_1_{number}.mp4" for number in range(2, 40)]
     found = splits_in(save(root / "metadata.jsonl", rows(spans + others)))
-    assert len({found[name] for name in spans}) == 1 < len(set(map(hashed, spans)))
-    assert [found[name] for name in others] == list(map(hashed, others))
+    assert len({found[name] for name in spans}) == 1 < len(set(map(hashed_split, spans)))
+    assert [found[name] for name in others] == list(map(hashed_split, others))
 
 
 def test_groups_that_share_a_member_move_as_one():
     splits = {"a": "test", "b": "train", "c": "val", "d": "train"}
-    moved = dealing.moves(splits, splits, [["a", "b"], ["c", "d"], ["b", "d"]])
+    moved = split_assignment.moves_for_groups(splits, splits, [["a", "b"], ["c", "d"], ["b", "d"]])
     assert moved == dict.fromkeys("bcd", "test")
 
 
@@ -276,7 +278,7 @@ def test_a_file_without_splits_is_scored_whole_if_all_of_it_is_predicted(root):
 def test_predictions_that_fit_no_dealt_split_get_the_true_cause(part, root):
     names = [f"{number}.mp4" for number in range(40)]
     path = save(root / "metadata.jsonl", rows(names))
-    chosen = names if part == "half of all" else [n for n in names if hashed(n) == "test"]
+    chosen = names if part == "half of all" else [n for n in names if hashed_split(n) == "test"]
     with pytest.raises(InputError, match="gives no split for 40 of its 40 videos") as error:
         capera_jax.score(said(chosen[::2]), path, split="test")
     assert "Choose a split" not in str(error.value)

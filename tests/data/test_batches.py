@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import capera_jax
-from capera_jax.annotations.activitynet import repaired
+from capera_jax.annotations.event_formats import repair_events
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.batches import Batching, evaluation_batches, training_batches
@@ -157,7 +157,7 @@ def test_packed_video_has_the_loss_it_has_alone(decoder):
 
 
 def test_packed_activitynet_spends_little_on_padding(real_data):
-    videos, _ = repaired(read_annotations(real_data / "activitynet" / "train.json"))
+    videos, _ = repair_events(read_annotations(real_data / "activitynet" / "train.json"))
     examples = [Example(id, "", video.duration, video.events) for id, video in videos.items()]
     items = video_items(examples, [max(int(e.duration * 30 / 8), 1) for e in examples])
     tokens = {

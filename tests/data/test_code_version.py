@@ -52,7 +52,9 @@ def test_an_edit_of_the_decoding_makes_the_cache_again(frozen, edit, tmp_path):
     assert computes()
 
 
-@pytest.mark.parametrize("name", ["playback", "containers", "tiff", "tones", "slides", "sampling"])
+@pytest.mark.parametrize(
+    "name", ["playback", "containers", "tiff", "tone_mapping", "picture_sequences", "sampling"]
+)
 def test_the_version_follows_the_imports_of_the_decoding(name, edit):
     before = decoding_version()
     edit({f"media/{name}.py": NEW_CODE})

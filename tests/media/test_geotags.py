@@ -109,7 +109,7 @@ def test_a_log_cut_off_anywhere_gives_no_wrong_place(form):
     true = northward(2, -34.2345, -58.8765)
     text = flight_log(true, form)
     for length in range(text.index("\n\n"), len(text)):
-        track = flight_logs.track_of(flight_logs.cues_of(text[:length]))
+        track = flight_logs.parse_track(flight_logs.parse_cues(text[:length]))
         assert [fix.place for fix in track] in (true[:1], true)
 
 
@@ -236,8 +236,8 @@ def test_an_outline_has_a_place_a_second_and_the_last():
 def test_no_damage_to_a_log_is_a_crash(start, length, junk):
     text = flight_log(northward(4), FORMS[2])
     try:
-        cues = flight_logs.cues_of(text[:start] + junk + text[start + length :])
-        flight_logs.start_of(cues)
-        assert all(fix.place.is_real for fix in flight_logs.track_of(cues))
+        cues = flight_logs.parse_cues(text[:start] + junk + text[start + length :])
+        flight_logs.start_time(cues)
+        assert all(fix.place.is_real for fix in flight_logs.parse_track(cues))
     except UnreadableMedia as error:
         assert str(error)

@@ -9,11 +9,11 @@ from scipy import stats
 
 import capera_jax
 from capera_jax.annotations.records import Event
-from capera_jax.metrics import bootstrap, meteor
+from capera_jax.metrics import meteor, significance
 from capera_jax.metrics.comparison import compare
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
-from capera_jax.metrics.ranking import against_best
+from capera_jax.metrics.significance import p_values_against_best
 from tests.support.commands import refused, render, succeed
 
 WORDS = [f"word{number}" for number in range(14)]
@@ -50,7 +50,7 @@ def write(tmp_path):
 
 
 def test_with_no_difference_every_metric_rejects_about_one_time_in_twenty(monkeypatch):
-    monkeypatch.setattr(bootstrap, "RESAMPLES", 100)
+    monkeypatch.setattr(significance, "RESAMPLES", 100)
     references, rejected = truths(30), []
     for trial in range(400):
         a, b = (run(references, 0.7, [trial, side]) for side in range(2))
@@ -62,13 +62,13 @@ def test_with_no_difference_every_metric_rejects_about_one_time_in_twenty(monkey
 
 @pytest.mark.parametrize("videos", [5, 40])
 def test_events_of_one_video_count_as_one_piece_of_evidence(videos, monkeypatch):
-    monkeypatch.setattr(bootstrap, "RESAMPLES", 100)
+    monkeypatch.setattr(significance, "RESAMPLES", 100)
     random, owners = np.random.default_rng(0), np.arange(videos).repeat(10)
     by_video, by_event = 0, 0
     for _ in range(600):
         scores = random.normal(size=(2, videos))[:, owners] + random.normal(size=(2, len(owners)))
-        by_video += bootstrap.paired_means(scores, owners)["p_value"] < 0.05
-        by_event += bootstrap.paired_means(scores, np.arange(len(owners)))["p_value"] < 0.05
+        by_video += significance.paired_mean_test(scores, owners)["p_value"] < 0.05
+        by_event += significance.paired_mean_test(scores, np.arange(len(owners)))["p_value"] < 0.05
     assert 15 <= by_video <= 47
     assert by_event > 150
 
@@ -77,7 +77,7 @@ def test_on_a_mean_it_agrees_with_scipys_paired_tests():
     random = np.random.default_rng(0)
     a = random.exponential(size=300)
     b = a + random.normal(0.05, 0.5, 300)
-    ours = bootstrap.paired_means(np.stack([a, b]), np.arange(300))
+    ours = significance.paired_mean_test(np.stack([a, b]), np.arange(300))
     theirs = stats.bootstrap([b - a], np.mean, rng=0).confidence_interval
     assert ours["interval"] == pytest.approx(theirs, abs=0.005)
     assert ours["p_value"] == pytest.approx(stats.ttest_rel(b, a).pvalue, rel=0.2)
@@ -186,7 +186,7 @@ def test_a_row_is_told_from_the_best_only_beyond_videos_and_seeds():
     references = truths(150)
     best, close = seeds(references, 0.8, 0.801, 0.802), seeds(references, 0.79, 0.791, 0.803)
     erratic, worse = seeds(references, 0.4, 0.7, 0.85), seeds(references, 0.6, 0.601, 0.602)
-    of_worse, of_best, of_erratic = against_best([worse, best, erratic])
+    of_worse, of_best, of_erratic = p_values_against_best([worse, best, erratic])
     assert of_best is None and of_worse < 0.05 < of_erratic
-    assert max(filter(None, against_best([close, best]))) > 0.05
-    assert against_best([best, seeds(truths(150, seed=1), 0.8, 0.8, 0.8)]) == []
+    assert max(filter(None, p_values_against_best([close, best]))) > 0.05
+    assert p_values_against_best([best, seeds(truths(150, seed=1), 0.8, 0.8, 0.8)]) == []

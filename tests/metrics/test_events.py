@@ -9,9 +9,8 @@ import pytest
 from capera_jax.annotations.records import Event
 from capera_jax.errors import InputError
 from capera_jax.metrics import meteor
-from capera_jax.metrics.dense import detection
+from capera_jax.metrics.dense import best_in_order, detection
 from capera_jax.metrics.scoring import score
-from capera_jax.metrics.spans import best_in_order
 from tests.support.commands import succeed
 
 BOAT, FIRE = "a boat sails up the river", "smoke rises over a field"

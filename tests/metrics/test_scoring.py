@@ -9,7 +9,7 @@ from capera_jax.annotations.records import Event
 from capera_jax.errors import InputError
 from capera_jax.evaluation.summary import format_scores
 from capera_jax.metrics import meteor
-from capera_jax.metrics.blind import blind_caption
+from capera_jax.metrics.baselines import blind_caption
 from capera_jax.metrics.corpus import corpus_scores
 from capera_jax.metrics.dense import activitynet_scores
 from capera_jax.metrics.scoring import score

@@ -14,10 +14,9 @@ from benchmarks.metrics import peer_scores, peer_tokens
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Event
 from capera_jax.metrics import meteor
-from capera_jax.metrics.corpus import corpus_scores
+from capera_jax.metrics.corpus import caption_statistics, corpus_scores, metrics_from_statistics
 from capera_jax.metrics.pairing import Prediction
 from capera_jax.metrics.scoring import score
-from capera_jax.metrics.tallies import metrics_of, tally
 from capera_jax.text.ptb import tokenize
 from tests.support.ptb_cases import CASES
 
@@ -91,8 +90,8 @@ def test_tallies_give_the_scores_of_each_caption_and_of_any_choice_of_them():
     predictions, references = awkward_corpus()
     predictions["2"] = references["2"][0]  # METEOR pools a perfect match in a way of its own.
     pairs = [Prediction(n, Event(0, 1, tuple(references[n])), predictions[n]) for n in references]
-    [rows] = tally([pairs])
-    each = [metrics_of(row) for row in rows.tolist()]
+    [rows] = caption_statistics([pairs])
+    each = [metrics_from_statistics(row) for row in rows.tolist()]
     sides = peer_tokens(references, {name: [text] for name, text in predictions.items()})
     java = Meteor()
     expected = {
@@ -105,7 +104,7 @@ def test_tallies_give_the_scores_of_each_caption_and_of_any_choice_of_them():
 
     chosen = [2, 2, 5, 7, 7, 7, 30]
     resample = [{n: side[str(place)] for n, place in enumerate(chosen)} for side in sides]
-    ours = metrics_of(rows[chosen].sum(axis=0).tolist())
+    ours = metrics_from_statistics(rows[chosen].sum(axis=0).tolist())
     assert ours["meteor"] == pytest.approx(100 * java.compute_score(*resample)[0])
     assert ours["bleu_4"] == pytest.approx(100 * Bleu().compute_score(*resample)[0][3])
 

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from capera_jax.annotations import activitynet, dealing
+from capera_jax.annotations import event_formats, split_assignment
 from capera_jax.annotations.by_id import find_by_name
 from capera_jax.annotations.copies import Location, find_copies
 from capera_jax.annotations.readers import read_annotations
@@ -23,23 +23,23 @@ def list_activitynet(root: Path, derived: Derived, settle: bool) -> Listing:
     if absent := [name for name in ("train.json", "val_1.json") if not (root / name).is_file()]:
         raise _no_data(root, " or ".join(absent))
     names = [name for name in ("train.json", "val_1.json", "val_2.json") if (root / name).exists()]
-    written = {name: read_annotations(root / name, activitynet) for name in names}
+    written = {name: read_annotations(root / name, event_formats.ACTIVITYNET) for name in names}
     ids = {key for videos in written.values() for key in videos}
     links, features = find_by_name(root, ids | {id.removeprefix("v_") for id in ids})
     if not links:
         raise _no_data(root, "feature file or video")
 
     def entries(name: str) -> list[Entry]:
-        videos, repairs = activitynet.repaired(written[name])
+        videos, repairs = event_formats.repair_events(written[name])
         if repairs:
             log.info("In %s: %s.", name, "; ".join(f"{n:,} {what}" for what, n in repairs.items()))
         return [_entry(key, videos[key], root, links) for key in sorted(videos)]
 
     training = entries("train.json")
-    side = activitynet.carve_validation(entry.id for entry in training)
+    side = event_formats.activitynet_validation_split(entry.id for entry in training)
     if settle:
-        groups = [*_copies(root, training, derived), *dealing.spans_of_one_video(side)]
-        side |= dealing.moves(side, side, groups)
+        groups = [*_copies(root, training, derived), *split_assignment.clips_of_one_video(side)]
+        side |= split_assignment.moves_for_groups(side, side, groups)
     splits = {name: [e for e in training if side[e.id] == name] for name in ("train", "val")}
     splits["test"] = entries("val_1.json")
     train, *test = ({key: v.events for key, v in videos.items()} for videos in written.values())

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from capera_jax.annotations import capera, dealing
+from capera_jax.annotations import clip_formats, split_assignment
 from capera_jax.annotations.copies import equal_groups
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file
@@ -46,18 +46,18 @@ def list_capera(source: Path, downloads: Path, needs_videos: bool, settle: bool)
     entries: dict[str, list[Entry]] = {}
     for split, folder in FOLDERS.items():
         entries[split] = []
-        videos = read_annotations(_captions(split, root, downloads), capera)
+        videos = read_annotations(_captions(split, root, downloads), clip_formats.CAPERA)
         for name, video in sorted(videos.items()):
-            label = capera.label(name)
+            label = clip_formats.capera_label(name)
             path = f"Videos/{folder}/{label}/{name}"
             media = clips.get(_key(path), Missing(path))
             entries[split].append(Entry(name, media, video.events, label))
     training = entries["train"]
-    side = capera.carve_validation(entry.id for entry in training)
+    side = clip_formats.capera_validation_split(entry.id for entry in training)
     if not clips:  # Without videos nothing can be validated.
         side = dict.fromkeys(side, "train")
     elif settle:
-        side |= dealing.moves(side, side, _copies(training))
+        side |= split_assignment.moves_for_groups(side, side, _copies(training))
     splits = {name: [e for e in training if side[e.id] == name] for name in ("train", "val")}
     return Listing(root, splits | {"test": entries["test"]})
 

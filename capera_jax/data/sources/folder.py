@@ -34,10 +34,10 @@ _SLACK_SECONDS = 2.0  # A clip that is cut at key frames is a little longer than
 
 
 def list_folder(source: Path, fps: float, settle: bool) -> Listing:
-    """`fps` is the rate of any clip that is a folder of frames. For `settle`, see `dealing`."""
-    root, videos = metadata.root(source), read_annotations(source, metadata)
+    """`fps` is the rate of any clip that is a folder of frames. `settle` runs `assign_splits`."""
+    root, videos = metadata.root(source), read_annotations(source, metadata.FORMAT)
     if settle:
-        videos = CaptionSet.of_metadata(videos, source).settled()
+        videos = CaptionSet.of_metadata(videos, source).final_splits()
         _refuse_unused_times(source, videos)
     features = _holds_features(source, list(videos))
     splits: dict[str, list[Entry]] = {split: [] for split in SPLITS}

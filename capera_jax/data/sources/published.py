@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from capera_jax.annotations import dealing, values
+from capera_jax.annotations import split_assignment, values
 from capera_jax.annotations.by_id import SUFFIXES, locate
 from capera_jax.annotations.copies import find_copies
 from capera_jax.annotations.readers import read_published
@@ -31,12 +31,14 @@ log = logging.getLogger(__name__)
 
 
 def list_published(root: Path, caption_files: Sequence[Path], fps: float, settle: bool) -> Listing:
-    """`fps` is the rate of any clip that is a folder of frames. For `settle`, see `dealing`."""
+    """`fps` is the rate of any clip that is a folder of frames. `settle` runs `assign_splits`."""
     videos = read_published(caption_files)
     links, features = locate(root, videos)
     if settle:
-        videos = dealing.settled(videos, caption_files, lambda _: find_copies(root, links))
-    if any(video.split_is_ours for video in videos.values()):
+        videos = split_assignment.assign_splits(
+            videos, caption_files, lambda _: find_copies(root, links)
+        )
+    if any(video.split_is_assigned for video in videos.values()):
         log.warning("%s gives no split. Assigning 80/10/10 by a hash of each id.", caption_files[0])
     splits: dict[str, list[Entry]] = {split: [] for split in SPLITS}
     for name, video in videos.items():

@@ -60,3 +60,11 @@ def _numbered(groups: Iterable[Sequence[str]]) -> tuple[list[str], np.ndarray, n
 def _counts(rows: np.ndarray, columns: np.ndarray, height: int) -> csr_array:
     """How often each pair of a row and a column occurs."""
     return csr_array((np.ones(len(rows)), (rows, columns)), (height, columns.max(initial=0) + 1))
+
+
+def seen_in_train(references: Iterable[str], training: Iterable[str]) -> float:
+    """The share of the references that are a training caption, but for case and punctuation."""
+    wordings = [tuple(tokenize(text)) for text in references]
+    unseen = set(wordings)
+    unseen.difference_update(tuple(tokenize(text)) for text in training)
+    return sum(wording not in unseen for wording in wordings) / max(len(wordings), 1)

@@ -17,7 +17,7 @@ _UNSTATED_MS = 100  # Browsers show a frame for so long if its file gives it no 
 _ROUNDING = 1e-6  # Seconds.
 
 
-class Slides:
+class PictureSequence:
     def __init__(self, picture: Callable[[int], Image.Image], seconds: Sequence[float]) -> None:
         """`picture(i)` is on screen for `seconds[i]`."""
         self._picture = functools.lru_cache(1)(picture)
