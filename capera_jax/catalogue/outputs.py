@@ -15,7 +15,7 @@ from capera_jax.errors import first_few, refuse_if
 from capera_jax.inference.captions import Caption
 from capera_jax.inference.transcripts import PLACE, transcript
 from capera_jax.media.tracks import Place
-from capera_jax.pages.rendering import pieces
+from capera_jax.pages.rendering import render_stream
 from capera_jax.storage import files
 from capera_jax.text.formats import as_csv, as_json, without_markup
 
@@ -46,7 +46,7 @@ def write(catalogue: Store, folder: Path) -> Contents:
     texts: dict[str, Iterable[str]] = {}
     if contents.has_places:
         texts[GEOJSON] = _geojson(contents)
-        texts[KML] = pieces(
+        texts[KML] = render_stream(
             __package__, "captions.kml", contents=contents, without_markup=without_markup
         )
     texts |= {TABLE: _table(contents), PAGE: page(contents, folder)}

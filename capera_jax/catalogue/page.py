@@ -16,7 +16,7 @@ from capera_jax.catalogue.contents import Contents
 from capera_jax.catalogue.records import FootageRecord, Moment
 from capera_jax.media.tracks import Place
 from capera_jax.pages.axes import round_step
-from capera_jax.pages.rendering import pieces, render
+from capera_jax.pages.rendering import render, render_stream
 
 SIDE, MARGIN = 300, 28  # In the units of the drawing.
 LEAST_METRES = 50.0  # Across. A hovering drone's jitter is not to fill the map.
@@ -77,7 +77,7 @@ def page(contents: Contents, folder: Path) -> Iterator[str]:
         return draw_map(track, [tile.moment.place for tile in tiles])
 
     script = render(__package__, "catalogue.js")
-    return pieces(
+    return render_stream(
         __package__,
         "catalogue.html",
         title=_title(contents.shared_folder),

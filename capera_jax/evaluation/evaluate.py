@@ -1,10 +1,10 @@
-"""Scores a trained model again, on any split, data or devices."""
+"""Runs the `evaluate` command, which scores a model on any split, data or devices."""
 
 import functools
 import itertools
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from capera_jax.annotations.records import SPLITS
@@ -43,20 +43,22 @@ def evaluate(
         model: A workdir, an export, or the config of a model that needs no training.
         checkpoint: "best", "latest" or a step.
         split: "train", "val" or "test".
-        output: Gets the predictions, scores and report. By default a new folder in the model's
-            `evaluations/`.
+        output: The folder for the predictions, the scores and the report. The default is a new
+            folder in the model's `evaluations/`, or in `runs/<config>_untrained/evaluations/`.
         overrides: Fields to set, such as `{"decode.beam_size": 4}`.
     """
     loaded = open_model(model, overrides, "evaluate")
-    folder = _checked(files.location(output), split) if output else None
-    home = loaded.workdir.path if loaded.workdir else Path(f"runs/{Path(model).stem}_untrained")
-    return _evaluate(loaded, split, *loaded.restore(checkpoint), folder, home)
+    given = _checked(files.location(output), split) if output else None
+    step, variables = loaded.restore(checkpoint)
+    # The cache keeps a retry from making a second folder.
+    folder = functools.cache(lambda: given or _new_folder(model, f"{split}-step{step}"))
+    return _evaluate(loaded, split, step, variables, folder)
 
 
 def evaluate_each_new(
     model: str | Path, split: str, output: str | Path | None, overrides: Overrides
 ) -> Iterator[Scores]:
-    """Follows a running job, and gives each evaluation a folder of its own."""
+    """Follows a running job, and yields the scores of each new checkpoint."""
     refuse_if(is_config(model), f"{model} is a config. Give --follow the workdir of a run.")
     loaded = open_model(model, overrides, "evaluate")
     workdir, parent = Workdir(model), files.location(output) if output else None
@@ -64,10 +66,11 @@ def evaluate_each_new(
         workdir.exported.exists(),
         f"{workdir.path} is an export. Give --follow the workdir of a run.",
     )
-    retry_on_corrupt_cache(_scorer)(loaded, split)  # A mistake shows before the wait.
+    retry_on_corrupt_cache(_scorer)(loaded, split)  # This reports a mistake before the wait.
     for step, variables in _new_checkpoints(loaded, workdir):
-        folder = _checked(parent / f"{split}-step{step}", split) if parent else None
-        yield _evaluate(loaded, split, step, variables, folder, workdir.path)
+        name = f"{split}-step{step}"
+        folder = _checked(parent / name, split) if parent else _new_folder(model, name)
+        yield _evaluate(loaded, split, step, variables, lambda: folder)  # noqa: B023
 
 
 def _checked(folder: Path, split: str) -> Path:
@@ -75,21 +78,12 @@ def _checked(folder: Path, split: str) -> Path:
     return folder
 
 
+@retry_on_corrupt_cache
 def _evaluate(
-    loaded: LoadedModel,
-    split: str,
-    step: int,
-    variables: Variables,
-    folder: Path | None,
-    home: Path,
+    loaded: LoadedModel, split: str, step: int, variables: Variables, folder: Callable[[], Path]
 ) -> Scores:
-    output = functools.cache(lambda: folder or _new_folder(home, f"{split}-step{step}"))
-
-    @retry_on_corrupt_cache
-    def score() -> Scores:
-        return _scorer(loaded, split).evaluate(step, variables, output(), report=True)
-
-    return score()
+    """Scores one checkpoint. It calls `folder` only when the data has proved to be usable."""
+    return _scorer(loaded, split).evaluate(step, variables, folder(), report=True)
 
 
 def _scorer(loaded: LoadedModel, split: str) -> Scorer:
@@ -118,7 +112,7 @@ def _scorer(loaded: LoadedModel, split: str) -> Scorer:
 
 
 def _new_checkpoints(loaded: LoadedModel, workdir: Workdir) -> Iterator[tuple[int, Variables]]:
-    """The newest one each time there is a newer one, until the run has finished."""
+    """Yields the newest checkpoint whenever there is a newer one, until the run has finished."""
     last = 0
     while True:
         finished = hosts.on_leader(workdir.finished.exists)
@@ -135,8 +129,10 @@ def _new_checkpoints(loaded: LoadedModel, workdir: Workdir) -> Iterator[tuple[in
             time.sleep(POLL_SECONDS)
 
 
-def _new_folder(home: Path, name: str) -> Path:
-    parent = home / "evaluations"
+def _new_folder(model: str | Path, name: str) -> Path:
+    """Makes the next numbered folder among a model's evaluations, and returns it."""
+    run = Path(f"runs/{Path(model).stem}_untrained") if is_config(model) else files.location(model)
+    parent = run / "evaluations"
 
     def reserve() -> str:
         taken = files.names(parent)

@@ -1,4 +1,4 @@
-"""Which published scores, if any, may stand beside a run's."""
+"""Chooses the published scores that a report may show beside a run's own."""
 
 from typing import NamedTuple
 
@@ -8,46 +8,43 @@ from capera_jax.families.family import Family
 from capera_jax.metrics import published
 
 
-class Paper(NamedTuple):
+class PaperScores(NamedTuple):
+    """One row of a paper's table, and the reason why a comparison with it is only approximate."""
+
     source: str
     scores: dict[str, float]
     caveat: str
-    test_set: tuple[str, int]  # The data's name, and how many videos it lists.
 
 
-def capera(table: int, row: str) -> Paper:
-    model = "MaxViT" if table == 2 else "TimeSformer"
-    source = f"Bashmal et al. 2023, Table {table}: {model}, {row}"
-    scores = published.capera(table, row)
-    return Paper(source, scores, published.CAPERA_CAVEAT, published.CAPERA_TEST)
+def comparable_scores(family: Family, data: str, split: str, videos: int) -> PaperScores | None:
+    """Returns the scores of the paper's most similar model, or else those of its best one.
 
-
-def dnc(row: str) -> Paper:
-    source = f"Kim et al. 2020, Tables 2 and 3: the DNC {row}"
-    return Paper(source, published.dnc(row), published.DNC_CAVEAT, published.DNC_TEST)
-
-
-def comparable(nearest: Paper | None, data: str, split: str, videos: int) -> Paper | None:
-    """The nearest model, or else a paper's best, on its own test set: others share its format."""
-    for paper in (nearest, capera(5, "Kinetics-600"), dnc("with context")):
-        if paper and split == "test" and paper.test_set == (data, videos):
-            return paper
+    It returns None unless this is a paper's own test set. That is told by the data's name and by
+    the number of videos that it lists, since other data sets share its format.
+    """
+    if split == "test" and (data, videos) == published.CAPERA_TEST:
+        table, row = _nearest_capera_row(family) or (5, "Kinetics-600")
+        model = "MaxViT" if table == 2 else "TimeSformer"
+        source = f"Bashmal et al. 2023, Table {table}: {model}, {row}"
+        return PaperScores(source, published.capera(table, row), published.CAPERA_CAVEAT)
+    if split == "test" and (data, videos) == published.DNC_TEST:
+        forgets = isinstance(family, DncFamily) and not family.settings.memory.context
+        row = "without context" if forgets else "with context"
+        source = f"Kim et al. 2020, Tables 2 and 3: the DNC {row}"
+        return PaperScores(source, published.dnc(row), published.DNC_CAVEAT)
     return None
 
 
-def nearest_paper(family: Family) -> Paper | None:
-    """Returns the published result whose model is most like this one, if there is any."""
-    settings = family.settings
-    if isinstance(family, DncFamily):
-        return dnc("with context" if settings.memory.context else "without context")
+def _nearest_capera_row(family: Family) -> tuple[int, str] | None:
     if not isinstance(family, ClipFamily):
         return None
+    settings = family.settings
     encoder, frames = settings.encoder, f"{settings.data.frames} frames"
     frames = frames if frames in published.CAPERA[3] else "8 frames"
     if encoder.name == "maxvit":
-        return capera(2, f"{frames}, {'temporal' if settings.temporal.enabled else 'concatenated'}")
+        return 2, f"{frames}, {'temporal' if settings.temporal.enabled else 'concatenated'}"
     if encoder.name == "timesformer" and family.fine_tuned:
-        return capera(6, "fine-tuned")
+        return 6, "fine-tuned"
     if encoder.name == "timesformer" and "howto100m" in encoder.weights.lower():
-        return capera(3, frames)
+        return 3, frames
     return None

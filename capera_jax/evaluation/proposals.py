@@ -1,4 +1,4 @@
-"""A split with the events that a localiser finds in it, or with equal windows in their place."""
+"""Proposes the events of a split's videos, with a localiser or as equal windows."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,26 +15,30 @@ from capera_jax.models.localiser.timelines import VideoSection
 from capera_jax.nn.variables import Variables
 from capera_jax.storage import files
 
-FoundEvents = Mapping[int, Sequence[Span]]  # By the example's place in its split.
+Proposals = Mapping[int, Sequence[Span]]  # The key is the example's index in its split.
 
 
-def find(finder: EventLocaliser, variables: Variables, videos: WholeVideos) -> FoundEvents:
-    def stretches() -> Iterator[tuple[int, VideoSection]]:
+def propose_events(
+    localiser: EventLocaliser, variables: Variables, videos: WholeVideos
+) -> Proposals:
+    """Runs the localiser on each video, a section at a time, and returns the spans it finds."""
+
+    def sections() -> Iterator[tuple[int, VideoSection]]:
         for item in videos.items:
             rows, duration = videos.read(item), videos.examples[item.index].duration
-            for own, span in finder.divide(variables, len(rows), duration):
-                yield item.index, VideoSection(rows[own], *span)
+            for row_range, span in localiser.divide(variables, len(rows), duration):
+                yield item.index, VideoSection(rows[row_range], *span)
 
-    owners, inputs = itertools.tee(stretches())
+    for_indices, inputs = itertools.tee(sections())
     found: dict[int, list[Span]] = {}
-    events = finder.events(variables, (stretch for _, stretch in inputs))
-    for (index, _), spans in zip(owners, events, strict=True):
+    events = localiser.events(variables, (section for _, section in inputs))
+    for (index, _), spans in zip(for_indices, events, strict=True):
         found.setdefault(index, []).extend(spans)
     return found
 
 
-def with_events(dataset: Dataset, split: str, found: FoundEvents) -> Dataset:
-    """Its events are the found ones, so that any family lays them out as it does true ones."""
+def with_events(dataset: Dataset, split: str, found: Proposals) -> Dataset:
+    """Returns the data set with the proposed events in place of a split's true ones."""
     events = {i: tuple(Event(*span, ()) for span in spans) for i, spans in found.items()}
     return replace(
         dataset,
@@ -45,7 +49,10 @@ def with_events(dataset: Dataset, split: str, found: FoundEvents) -> Dataset:
 
 
 def fit_windows(training: Sequence[Example]) -> Callable[[float], list[Span]]:
-    """The blind baseline: equal windows, whose number is a straight line in the duration."""
+    """Fits the blind baseline, which cuts a video into equal windows.
+
+    The number of windows is a linear function of the duration, fitted by least squares.
+    """
     durations, counts = np.array([(video.duration, len(video.events)) for video in training]).T
     mean = durations.mean()
     (slope,), *_ = np.linalg.lstsq((durations - mean)[:, None], counts)

@@ -1,58 +1,158 @@
-"""report.html: how well a model does on a split, and where it fails."""
+"""Makes report.html, which shows how well a model does on a split and where it fails."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import itertools
+import math
+import random
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from capera_jax.evaluation.found_timelines import Comparison
-from capera_jax.evaluation.learning_curves import curves
-from capera_jax.evaluation.memory_maps import Story
-from capera_jax.evaluation.paper_scores import Paper
-from capera_jax.evaluation.results import Result, by_class, showcase
-from capera_jax.evaluation.summary import cautions, facts
-from capera_jax.media.video import Media
+from capera_jax.annotations.records import Event, Example
+from capera_jax.config.privacy import without_private_paths
+from capera_jax.config.reading import flat_fields
+from capera_jax.data.datasets import Dataset
+from capera_jax.data.layouts import Item, Layout
+from capera_jax.evaluation import summary
+from capera_jax.evaluation.learning_curves import curves, read_rows
+from capera_jax.evaluation.memory_maps import memory_maps
+from capera_jax.evaluation.paper_scores import comparable_scores
+from capera_jax.inference.model import LoadedModel
 from capera_jax.metrics.corpus import TINY_SET
-from capera_jax.metrics.dense import EVENT_METRICS
+from capera_jax.metrics.dense import EVENT_METRICS, EventsByVideo, detection
 from capera_jax.metrics.overlap import METRICS
+from capera_jax.nn.variables import Variables
+from capera_jax.pages.axes import Timeline, timeline
 from capera_jax.pages.rendering import render
-from capera_jax.pages.strips import Strip, strips
+from capera_jax.pages.strips import Strip, event_strip
+
+EXAMPLES = 4  # The page shows this many random captions, and as many of the best and the worst.
+TIMELINES = 5  # It shows the found events of this many videos.
 
 
-def evaluation_page(
+class ScoredCaption(NamedTuple):
+    """The model's caption of one event, with its CIDEr-D and that of the blind baseline."""
+
+    item: Item
+    example: Example
+    event: Event
+    caption: str
+    cider: float
+    blind: float | None
+
+
+class ClassScore(NamedTuple):
+    """The mean CIDEr-D of one class of videos, for the model and for the blind baseline."""
+
+    label: str
+    captions: int
+    cider: float
+    blind: float | None
+
+
+class VideoTimelines(NamedTuple):
+    """One video's true events and found events, each with a timeline under its title."""
+
+    id: str
+    f1: float
+    events: dict[str, list[Event]]
+    timelines: dict[str, Timeline]
+
+
+def report_page(
+    loaded: LoadedModel,
+    variables: Variables,
+    dataset: Dataset,
+    layout: Layout,
     scores: Mapping[str, Any],
-    results: Sequence[Result],
-    media: Callable[[int], Media] | None,
-    history: Sequence[Mapping[str, Any]],
-    fields: Mapping[str, Any],
-    paper: Paper | None,
-    stories: Sequence[Story],
-    comparisons: Sequence[Comparison] = (),
+    captions: Sequence[ScoredCaption],
+    found: EventsByVideo,
 ) -> str:
-    """`media` gives an example's video, unless features were supplied. `fields` is the config."""
+    """Returns the report's HTML. `found` holds the events of a localiser, and may be empty."""
+    settings = scores["settings"]
+    split = dataset.splits[settings["split"]]
+    listed_videos = len({item.index for item in layout.items}) + scores["left_out"]
+    history = read_rows(loaded.workdir.path) if loaded.workdir else []
 
-    def strip(result: Result) -> Strip:
-        if not media:
-            return Strip()
-        span = result.event.start, result.event.end
-        return strips(media(result.item.index), result.example.id, [span])[0]
+    def strip(scored: ScoredCaption) -> Strip:
+        media = None if dataset.feature_width else split.media(scored.item.index)
+        return event_strip(media, scored.example.id, scored.event.start, scored.event.end)
 
     return render(
         __package__,
-        "evaluation.html",
+        "report.html",
         metrics=METRICS,
         event_metrics=EVENT_METRICS,
         tiny_set=TINY_SET,
+        summary=summary,
         scores=scores,
-        blind=scores.get("blind", {}),
-        facts=facts(scores),
-        cautions=cautions(scores),
-        paper=paper,
-        curves=curves(history, scores["settings"]["step"]),
-        classes=by_class(results),
-        examples={
-            title: [(result, strip(result)) for result in group]
-            for title, group in showcase(results).items()
-        },
-        stories=stories,
-        comparisons=comparisons,
-        fields=fields,
+        paper=comparable_scores(loaded.family, settings["data"], settings["split"], listed_videos),
+        curves=curves(history, settings["step"]),
+        captions=captions,
+        classes=_class_scores(captions),
+        examples=_examples(captions),
+        strip_of=strip,
+        memory_maps=memory_maps(loaded.family, variables, layout, split.examples),
+        found_videos=_video_timelines(found, captions),
+        fields=flat_fields(without_private_paths(loaded.settings)),
     )
+
+
+def scored_captions(
+    examples: Sequence[Example],
+    items: Sequence[Item],
+    captions: Sequence[str],
+    ciders: Sequence[float],
+    blind_ciders: Sequence[float] = (),
+) -> list[ScoredCaption]:
+    """Pairs each event of the items with its caption and its scores, which are in that order."""
+    events = [(item, examples[item.index], event) for item in items for event in item.events]
+    rows = itertools.zip_longest(events, captions, ciders, blind_ciders)
+    return [ScoredCaption(*event, caption, cider, blind) for event, caption, cider, blind in rows]
+
+
+def _class_scores(captions: Sequence[ScoredCaption]) -> list[ClassScore]:
+    """Returns the classes from the best to the worst, or nothing if there is only one."""
+    by_label = defaultdict(list)
+    for scored in captions:
+        by_label[scored.example.label].append(scored)
+    classes = []
+    for label, group in by_label.items():
+        cider = statistics.fmean(scored.cider for scored in group)
+        blind_ciders = [scored.blind for scored in group if scored.blind is not None]
+        blind = statistics.fmean(blind_ciders) if blind_ciders else None
+        classes.append(ClassScore(label, len(group), cider, blind))
+    return sorted(classes, key=lambda row: (-row.cider, row.label)) if len(classes) > 1 else []
+
+
+def _examples(captions: Sequence[ScoredCaption]) -> dict[str, list[ScoredCaption]]:
+    """Chooses the captions to show. Every model gets the same random ones, whatever it scores."""
+    count = min(EXAMPLES, math.ceil(len(captions) / 3))
+    drawn = sorted(random.Random(0).sample(range(len(captions)), count))
+    ranked = sorted(captions, key=lambda scored: -scored.cider)
+    return {
+        "Random": [captions[index] for index in drawn],
+        "Best": ranked[:count],
+        "Worst": ranked[count:][::-1][:count],
+    }
+
+
+def _video_timelines(
+    found: EventsByVideo, captions: Sequence[ScoredCaption]
+) -> list[VideoTimelines]:
+    """Returns the timelines of a few videos, evenly spaced from the best F1 to the worst."""
+    durations = {scored.example.id: scored.example.duration for scored in captions}
+    true = defaultdict(list)
+    for scored in captions:  # These events have an end even where the example's have none.
+        true[scored.example.id].append(scored.event)
+    f1 = {id: 100 * detection(found, [{id: true[id]}])["f1"] for id in found if id in true}
+    ranked = sorted(f1, key=lambda id: -f1[id])
+    shown_ranks = {round(step * (len(ranked) - 1) / (TIMELINES - 1)) for step in range(TIMELINES)}
+    videos = []
+    for id in (id for rank, id in enumerate(ranked) if rank in shown_ranks):
+        events = {"True": true[id], "Found": list(found[id])}
+        end = max(durations[id], *(event.end for event in [*true[id], *found[id]]))
+        spans = {title: [(e.start, e.end) for e in group] for title, group in events.items()}
+        timelines = {title: timeline(group, end) for title, group in spans.items()}
+        videos.append(VideoTimelines(id, f1[id], events, timelines))
+    return videos

@@ -1,7 +1,6 @@
-"""The folder that gets a split's predictions, scores and report."""
+"""Reads and writes the files that hold a split's predictions, scores and report."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +11,17 @@ from capera_jax.storage import files
 _IN_OUR_REPORTS = '<p class="note">Evaluation report</p>'
 
 
-@dataclass(frozen=True)
 class ResultFiles:
-    folder: Path
-    split: str
+    """The results of one split, in a workdir or in the output folder of `evaluate`."""
 
-    @property
-    def predictions(self) -> Path:
-        return self.folder / "predictions" / f"{self.split}.json"
-
-    @property
-    def found(self) -> Path:
-        """The events that a localiser found, with their captions."""
-        return self.folder / "predictions" / f"{self.split}_dense.json"
-
-    @property
-    def scores(self) -> Path:
-        return self.folder / "scores" / f"{self.split}.json"
-
-    @property
-    def report(self) -> Path:
-        return self.folder / "report.html"
-
-    @property
-    def _unscored(self) -> Path:
-        """Anyone's predictions look like ours, so this vouches for those that have no scores."""
-        return self.folder / "predictions" / f".{self.split}.unscored"
+    def __init__(self, folder: Path, split: str) -> None:
+        self.folder, self.split = folder, split
+        self.predictions = folder / "predictions" / f"{split}.json"
+        self.found = folder / "predictions" / f"{split}_dense.json"  # It has a localiser's events.
+        self.scores = folder / "scores" / f"{split}.json"
+        self.report = folder / "report.html"
+        # Anyone's predictions look like ours, so this file marks ours until they have scores.
+        self._unscored = folder / "predictions" / f".{split}.unscored"
 
     def check(self) -> None:
         """Refuses a folder in which someone else's file would be replaced."""
@@ -48,11 +32,10 @@ class ResultFiles:
             f"Only `train` writes a workdir's own scores. {way_out}",
         )
         scores = self.read_scores() or {}
-        scored = bool(scores)
         is_ours = {
-            self.predictions: scored or self._unscored.exists(),
+            self.predictions: bool(scores) or self._unscored.exists(),
             self.found: "dense" in scores,
-            self.scores: scored,
+            self.scores: bool(scores),
             self.report: not files.is_foreign(self.report, _IN_OUR_REPORTS),
         }
         foreign = [path for path, ours in is_ours.items() if path.exists() and not ours]
@@ -74,24 +57,25 @@ class ResultFiles:
             return scores
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):  # The file is someone else's.
             return None
 
     def read_predictions(self) -> Any:
+        """Returns the stored predictions, in COCO's format or in ActivityNet's."""
         try:
             return json.loads(self.predictions.read_bytes())
         except ValueError as error:
             raise damaged(self.predictions) from error
 
     def keep_unscored(self, predictions: Any) -> None:
-        """In case a metric fails. Earlier results stay as they are until new ones are whole."""
+        """Saves the predictions in case a metric fails, unless earlier results would be lost."""
         if not self.scores.exists():
             files.write_together(
                 {self._unscored: b"", self.predictions: files.as_json(predictions)}
             )
 
     def write(self, predictions: Any, found: Any, scores: Any, report: str | None) -> None:
-        """`found` is None for a model without a localiser."""
+        """Writes all the results together. `found` is None for a model without a localiser."""
         contents = {
             self.predictions: files.as_json(predictions),
             self.scores: files.as_json(scores),
@@ -100,5 +84,5 @@ class ResultFiles:
             contents[self.found] = files.as_json(found)
         files.write_together(contents | ({self.report: report.encode()} if report else {}))
         if not found:
-            self.found.unlink(missing_ok=True)  # An earlier model's.
+            self.found.unlink(missing_ok=True)  # An earlier model may have left it.
         self._unscored.unlink(missing_ok=True)

@@ -12,8 +12,7 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from capera_jax.annotations.records import Event
-from capera_jax.config.privacy import public_value, without_private_paths
-from capera_jax.config.reading import flat_fields
+from capera_jax.config.privacy import public_value
 from capera_jax.data.batches import evaluation_batches
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.family_data import localiser_videos, split_layout, split_reader
@@ -21,14 +20,9 @@ from capera_jax.data.layouts import Layout
 from capera_jax.data.naming import data_set_name
 from capera_jax.data.timelines import WholeVideos
 from capera_jax.errors import first_few
-from capera_jax.evaluation import paper_scores
-from capera_jax.evaluation.found_timelines import compare
-from capera_jax.evaluation.learning_curves import read_rows
-from capera_jax.evaluation.memory_maps import memory_figures
-from capera_jax.evaluation.proposals import find, fit_windows, with_events
-from capera_jax.evaluation.report import evaluation_page
+from capera_jax.evaluation.proposals import fit_windows, propose_events, with_events
+from capera_jax.evaluation.report import report_page, scored_captions
 from capera_jax.evaluation.result_files import ResultFiles
-from capera_jax.evaluation.results import results_of
 from capera_jax.evaluation.summary import cautions, format_samples
 from capera_jax.inference.model import LoadedModel
 from capera_jax.metrics import meteor
@@ -44,66 +38,71 @@ from capera_jax.parallel.sharding import host_shard, put_host_shard, to_host
 from capera_jax.storage.public_names import public_id
 
 Scores = dict[str, Any]
-EachCider = Float[np.ndarray, "runs captions"]  # The model's, and then any blind baseline's.
-NO_BEARING = {"batch_size", "window", "longest_event", "frame_folders"}  # Of `decode`, on a score.
+# These fields of `decode` cannot change a score, so they are not recorded with it.
+UNRECORDED = {"batch_size", "window", "longest_event", "frame_folders"}
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """Scores one model on one split, with whichever variables it is given."""
+
     loaded: LoadedModel
     dataset: Dataset
     split: str
     layout: Layout
-    videos: WholeVideos | None = None  # For a model with a localiser.
+    videos: WholeVideos | None = None  # Only a model with a localiser reads whole videos.
 
     @classmethod
     def of(cls, loaded: LoadedModel, dataset: Dataset, split: str) -> Self:
+        """Lays the split out for the model, and warns if its media is also in another split."""
         family = loaded.family
-        layout, videos = (
-            split_layout(family, dataset, split),
-            localiser_videos(family, dataset, split),
-        )
+        layout = split_layout(family, dataset, split)
+        videos = localiser_videos(family, dataset, split)
         if videos and (left_out := set(dataset.left_out[split])):
-            # Damage may show in a video's clips or in its rows alone. It is left out of both.
-            places = {i for i, video in enumerate(videos.examples) if video.id in left_out}
-            layout, videos = _without(layout, places), _without(videos, places)
+            # Damage may show in only one of a video's two readings, but both must leave it out.
+            indices = {i for i, video in enumerate(videos.examples) if video.id in left_out}
+            layout, videos = _without(layout, indices), _without(videos, indices)
         if shared := dataset.shared_media(split):
             log.warning(
-                f"The same media lies in {split} and in another split: "
-                f"{first_few(shared)}. Keep each "
-                "in one, or the scores will flatter the model."
+                f"The same media lies in {split} and in another split: {first_few(shared)}. "
+                "Keep each in one, or the scores will flatter the model."
             )
         return cls(loaded, dataset, split, layout, videos)
 
     def validate(self, variables: Variables) -> float:
-        """CIDEr-D alone, and nothing is written."""
+        """Returns the split's CIDEr-D, and writes nothing."""
         predictions = self._predict(variables)
         log.info("%s", format_samples(_samples(predictions, 2)))
         return hosts.on_leader(lambda: _corpus_scores(predictions, with_meteor=False)["cider"])
 
     def evaluate(self, step: int, variables: Variables, output: Path, report: bool) -> Scores:
-        """`output` gets the predictions, the scores and perhaps the report, all at once."""
+        """Scores the split, and writes the predictions, the scores and any report to `output`."""
         started = time.monotonic()
         predictions = self._predict(variables)
         seconds = time.monotonic() - started
-        found = _by_video(self._find_and_predict(variables))
+        found = _by_video(self._predict_found_events(variables))
         on_host = to_host(variables) if report else {}
 
-        def score() -> Scores:
+        def score_and_write() -> Scores:
             results, submission = ResultFiles(output, self.split), self._submission(predictions)
             results.keep_unscored(submission)
-            blind = self._blind(predictions)
-            each = cider_per_caption([predictions, blind] if blind else [predictions])
-            scores = self._scores(predictions, blind, found) | _over_blind(each, predictions)
+            blind = self._blind_predictions(predictions)
+            per_caption = cider_per_caption([predictions, blind] if blind else [predictions])
+            scores = self._scores(predictions, blind, found) | _over_blind(per_caption, predictions)
             scores |= self._leaks() | {"seconds": seconds, "settings": self._settings(step)}
-            page = self._report(on_host, scores, predictions, each, found) if report else None
-            results.write(
-                submission, self._timed_submission(found) if found else None, scores, page
-            )
+            page = None
+            if report:
+                dataset, layout = self.dataset, self.layout
+                examples = dataset.splits[self.split].examples
+                texts = [prediction.caption for prediction in predictions]
+                captions = scored_captions(examples, layout.items, texts, *per_caption.tolist())
+                page = report_page(self.loaded, on_host, dataset, layout, scores, captions, found)
+            dense_submission = self._activitynet_submission(found) if found else None
+            results.write(submission, dense_submission, scores, page)
             return scores
 
-        scores = hosts.on_leader(score)
+        scores = hosts.on_leader(score_and_write)
         if report:
             for caution in cautions(scores):
                 log.warning("%s", caution)
@@ -116,23 +115,23 @@ class Scorer:
 
         def contexts() -> Iterator[np.ndarray]:
             share = host_shard(predictor.mesh)
-            for inputs, places in evaluation_batches(self.layout, predictor.batch_size, share):
+            for inputs, indices in evaluation_batches(self.layout, predictor.batch_size, share):
                 encoded, _ = predictor.encode(variables, put_host_shard(inputs, predictor.mesh))
-                yield from encoded[places]
+                yield from encoded[indices]
 
         label, hidden = f"captioning {self.split}", not hosts.is_leader()
-        said = predictor.describe(variables, contexts())
-        counted = tqdm(said, label, len(events), leave=False, delay=5, disable=hidden)
+        hypotheses = predictor.describe(variables, contexts())
+        with_progress = tqdm(hypotheses, label, len(events), leave=False, delay=5, disable=hidden)
         return [
             Prediction(id, event, best.text)
-            for (id, event), [best] in zip(events, counted, strict=True)
+            for (id, event), [best] in zip(events, with_progress, strict=True)
         ]
 
-    def _find_and_predict(self, variables: Variables) -> list[Prediction]:
-        """The captions of the events that the model finds, if it has a localiser."""
+    def _predict_found_events(self, variables: Variables) -> list[Prediction]:
+        """Captions the events that the model's localiser finds, if it has one."""
         if not (self.videos and self.loaded.finder):
             return []
-        spans = find(self.loaded.finder, variables, self.videos)
+        spans = propose_events(self.loaded.finder, variables, self.videos)
         dataset = with_events(self.dataset, self.split, spans)
         layout = split_layout(self.loaded.family, dataset, self.split)
         return replace(self, dataset=dataset, layout=layout)._predict(variables)
@@ -142,13 +141,13 @@ class Scorer:
         return self.dataset.left_out.get(self.split, [])
 
     def _submission(self, predictions: Sequence[Prediction]) -> Any:
-        """COCO's results for whole clips; ActivityNet's submission format for events."""
+        """Returns COCO's results for whole clips, and ActivityNet's format for timed events."""
         videos = _by_video(predictions)
         if self.dataset.name != "activitynet" and len(videos) == len(predictions):
             return [{"image_id": p.id, "caption": p.caption} for p in predictions]
-        return self._timed_submission(videos)
+        return self._activitynet_submission(videos)
 
-    def _timed_submission(self, videos: EventsByVideo) -> dict[str, Any]:
+    def _activitynet_submission(self, videos: EventsByVideo) -> dict[str, Any]:
         return {
             "version": "VERSION 1.0",
             "results": {
@@ -159,8 +158,8 @@ class Scorer:
             "left_out": self._left_out,
         }
 
-    def _blind(self, predictions: Sequence[Prediction]) -> list[Prediction]:
-        """The blind baseline's, if there are training captions to choose its sentence from."""
+    def _blind_predictions(self, predictions: Sequence[Prediction]) -> list[Prediction]:
+        """Gives every event the most typical training caption, if there are training captions."""
         train = self.dataset.splits["train"]
         if not train.examples:
             return []
@@ -172,12 +171,12 @@ class Scorer:
         self, predictions: Sequence[Prediction], blind: Sequence[Prediction], found: EventsByVideo
     ) -> Scores:
         with meteor.one_process():
-            scores = self._protocols(predictions, found)
+            scores = self._score_by_protocols(predictions, found)
             if blind:
                 sentence = blind[0].caption
-                theirs = self._protocols(blind, self._equal_windows(sentence))
-                kept = {k: theirs[k] for k in (*METRICS, "activitynet", "dense") if k in theirs}
-                scores["blind"] = kept | {"caption": sentence}
+                baseline = self._score_by_protocols(blind, self._equal_windows(sentence))
+                keys = [key for key in (*METRICS, "activitynet", "dense") if key in baseline]
+                scores["blind"] = {key: baseline[key] for key in keys} | {"caption": sentence}
         return scores | {"left_out": len(self._left_out), "samples": _samples(predictions, 6)}
 
     def _leaks(self) -> Scores:
@@ -190,8 +189,11 @@ class Scorer:
             )
         return leaks
 
-    def _protocols(self, predictions: Sequence[Prediction], found: EventsByVideo) -> Scores:
-        scores, references = _corpus_scores(predictions), self.dataset.references.get(self.split)
+    def _score_by_protocols(
+        self, predictions: Sequence[Prediction], found: EventsByVideo
+    ) -> Scores:
+        scores = _corpus_scores(predictions)
+        references = self.dataset.references.get(self.split)
         if self.videos and not references:
             references = [{video.id: video.events for video in self.videos.examples}]
         if not references:
@@ -227,37 +229,7 @@ class Scorer:
             "encoder_weights": None if supplied else weights,
             **({"prompt": prompt} if prompt else {}),
             **({"density": settings.localiser.density} if self.videos else {}),
-        } | settings.decode.model_dump(exclude=NO_BEARING)
-
-    def _report(
-        self,
-        variables: Variables,
-        scores: Scores,
-        predictions: Sequence[Prediction],
-        each: EachCider,
-        found: EventsByVideo,
-    ) -> str:
-        family, split, items = (
-            self.loaded.family,
-            self.dataset.splits[self.split],
-            self.layout.items,
-        )
-        captions = [prediction.caption for prediction in predictions]
-        results = results_of(split.examples, items, captions, *each.tolist())
-        listed = len({item.index for item in items}) + len(self._left_out)
-        data = scores["settings"]["data"]
-        return evaluation_page(
-            scores=scores,
-            results=results,
-            media=None if self.dataset.feature_width else split.media,
-            history=read_rows(workdir.path) if (workdir := self.loaded.workdir) else [],
-            fields=flat_fields(without_private_paths(self.loaded.settings)),
-            paper=paper_scores.comparable(
-                paper_scores.nearest_paper(family), data, self.split, listed
-            ),
-            stories=memory_figures(family, variables, self.layout, results),
-            comparisons=compare(found, results),
-        )
+        } | settings.decode.model_dump(exclude=UNRECORDED)
 
 
 def _without(layout: Any, examples: set[int]) -> Any:
@@ -271,15 +243,18 @@ def _corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) 
     return corpus_scores(captions, references, meteor=with_meteor, videos=videos)
 
 
-def _over_blind(each: EachCider, predictions: Sequence[Prediction]) -> Scores:
+def _over_blind(
+    per_caption: Float[np.ndarray, "runs captions"], predictions: Sequence[Prediction]
+) -> Scores:
+    """Tests the model's CIDEr-D, in the first row, against the blind baseline's in the second."""
     videos = [prediction.id for prediction in predictions]
-    if len(each) < 2 or len(set(videos)) < 2:
+    if len(per_caption) < 2 or len(set(videos)) < 2:
         return {}
-    return {"over_blind": paired_mean_test(each[::-1], videos)}
+    return {"over_blind": paired_mean_test(per_caption[::-1], videos)}
 
 
 def _samples(predictions: Sequence[Prediction], count: int) -> list[dict[str, str]]:
-    """A few captions from across a split, each with a true one."""
+    """Returns a few captions from across the split, each with one of its references."""
     chosen = predictions[:: max(len(predictions) // count, 1)][:count]
     return [
         {"id": public_id(p.id), "caption": p.caption, "reference": p.event.captions[0]}

@@ -1,4 +1,4 @@
-"""A split's scores and sample captions, as text for a terminal."""
+"""Puts scores into text: tables for a terminal, and sentences on what the scores show."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,37 +8,41 @@ from capera_jax.metrics.dense import EVENT_METRICS
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.significance import LEVEL
 
-_TO_TRY = (
+_ADVICE = (
     "Check that the captions belong to their files; then try more clips or more captions for "
     "each, more steps (train.steps), or --config=siglip or smolvlm. See docs/your_clips.md."
 )
 
 
-def chance(p_value: float) -> str:
+def format_p_value(p_value: float) -> str:
+    """Returns a p-value with three decimals, or "< 0.001"."""
     return "< 0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 
-def margin(test: Mapping[str, Any]) -> str:
-    """A paired test, as "+3.20 (95% interval +1.10 to +5.30, p 0.003)"."""
+def _format_difference(test: Mapping[str, Any]) -> str:
+    """Returns the result of a paired test as "+3.20 (95% interval +1.10 to +5.30, p 0.003)"."""
     low, high = test["interval"]
     interval = f"95% interval {low:+.2f} to {high:+.2f}"
-    return f"{test['difference']:+.2f} ({interval}, p {chance(test['p_value'])})"
+    return f"{test['difference']:+.2f} ({interval}, p {format_p_value(test['p_value'])})"
 
 
 def verdict(cider: Mapping[str, Any]) -> str:
-    """Of `compare`. It is on CIDEr-D alone, since among seven metrics chance often favours one."""
+    """Says whether B beats A, by CIDEr-D alone, as chance often favours one of seven metrics."""
+    outcome = "is better" if cider["difference"] > 0 else "is worse"
     if cider["p_value"] >= LEVEL:
-        return f"By CIDEr-D, B cannot be told from A: {margin(cider)}."
-    return f"By CIDEr-D, B is {'better' if cider['difference'] > 0 else 'worse'}: {margin(cider)}."
+        outcome = "cannot be told from A"
+    return f"By CIDEr-D, B {outcome}: {_format_difference(cider)}."
 
 
 def facts(scores: Mapping[str, Any]) -> list[str]:
-    found = []
+    """Returns lines on the lead over the blind baseline, and on references that occur in train."""
+    sentences = []
     if "over_blind" in scores:
-        found.append(f"CIDEr-D over the blind baseline: {margin(scores['over_blind'])}")
+        lead = _format_difference(scores["over_blind"])
+        sentences.append(f"CIDEr-D over the blind baseline: {lead}")
     if "seen_in_train" in scores:
-        found.append(f"References that also occur in train: {scores['seen_in_train']:.1%}")
-    return found
+        sentences.append(f"References that also occur in train: {scores['seen_in_train']:.1%}")
+    return sentences
 
 
 def leak_cautions(scores: Mapping[str, Any]) -> list[str]:
@@ -52,29 +56,26 @@ def leak_cautions(scores: Mapping[str, Any]) -> list[str]:
 
 
 def cautions(scores: Mapping[str, Any]) -> list[str]:
-    """Why a model's scores should not be taken as they stand."""
-    found = leak_cautions(scores)
+    """Returns a sentence for each reason not to take a model's scores at face value."""
+    sentences = leak_cautions(scores)
     if "blind" not in scores:
-        return found
+        return sentences
     ours, blind = scores["cider"], scores["blind"]["cider"]
     if ours <= blind:
-        found.append(
+        sentences.append(
             f"This model does not beat the blind baseline, which sees no video: its CIDEr-D is "
-            f"{ours:.1f} against {blind:.1f}. {_TO_TRY}"
+            f"{ours:.1f} against {blind:.1f}. {_ADVICE}"
         )
     elif "over_blind" in scores and scores["over_blind"]["p_value"] >= LEVEL:
-        found.append(
+        sentences.append(
             "This model's lead over the blind baseline is within chance. More clips in this split "
             "would tell."
         )
-    return found
-
-
-COUNTS = ("count", "events")
+    return sentences
 
 
 def summary(scores: Mapping[str, Any]) -> str:
-    """The scores as a table, under all that is needed to read them rightly."""
+    """Returns a table of the scores, with the settings above it and any cautions below it."""
     settings = scores["settings"]
     lines = ["{data}, {split} split, step {step}, ".format_map(settings) + search_of(settings)]
     if settings["encoder_weights"] == "random":
@@ -83,12 +84,13 @@ def summary(scores: Mapping[str, Any]) -> str:
 
 
 def search_of(decode: Mapping[str, Any]) -> str:
+    """Names the search that these decoding settings choose, such as "beam 4"."""
     search = "consensus of {consensus}" if decode["consensus"] else "beam {beam_size}"
     return search.format_map(decode)
 
 
 def scored_rows(scores: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
-    """Each protocol and its baseline, with a label."""
+    """Returns a labelled row of scores for each protocol, and one for its blind baseline."""
     protocol = scores.get("protocol", "corpus" if "distinct" in scores else "activitynet")
     blind = scores.get("blind") or {}
     rows = [
@@ -114,10 +116,10 @@ def event_columns(rows: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, st
 
 
 def format_scores(scores: Mapping[str, Any]) -> str:
-    """A table of the rows, and a second one for those that judge spans."""
+    """Returns a table of the caption metrics, and one of the detection metrics if there are any."""
     lines = _table(scored_rows(scores), METRICS | {"count": "Count"})
-    if timed := event_rows(scores):
-        lines += ["", *_table(timed, event_columns(timed) | {"events": "Events"})]
+    if with_spans := event_rows(scores):
+        lines += ["", *_table(with_spans, event_columns(with_spans) | {"events": "Events"})]
     if "cider_interval" in scores:
         low, high = scores["cider_interval"]
         lines.append(f"CIDEr-D, 95% interval: {low:.2f} to {high:.2f}")
@@ -131,13 +133,15 @@ def format_scores(scores: Mapping[str, Any]) -> str:
 
 
 def format_comparison(scores: Mapping[str, Any], names: Sequence[str]) -> str:
+    """Returns the table and the verdict of `compare`. `names` are the files of A and B."""
     lines = [f"{letter}: {printable(name)}" for letter, name in zip("AB", names, strict=True)]
     lines.append(f"{'':8}{'A':>9}{'B':>9}{'B - A':>9}{'95% interval':>22}{'p':>9}")
     for key, name in METRICS.items():
         if test := scores[key]:
             figures = "{a:9.2f}{b:9.2f}{difference:+9.2f}".format_map(test)
             interval = "{:+.2f} to {:+.2f}".format(*test["interval"])
-            lines.append(f"{name:8}{figures}{interval:>22}{chance(test['p_value']):>9}")
+            p_value = format_p_value(test["p_value"])
+            lines.append(f"{name:8}{figures}{interval:>22}{p_value:>9}")
     lines.append("Corpus protocol, {count:,} captions of {videos:,} videos.".format_map(scores))
     if "left_out" in scores:
         lines.append(f"Videos left out: {scores['left_out']:,}")
@@ -146,15 +150,17 @@ def format_comparison(scores: Mapping[str, Any], names: Sequence[str]) -> str:
 
 def _table(rows: Sequence[tuple[str, Mapping[str, Any]]], columns: Mapping[str, str]) -> list[str]:
     def cell(key: str, value: float | None) -> str:
-        return "-" if value is None else format(value, "," if key in COUNTS else ".2f")
+        return "-" if value is None else format(value, "," if key in ("count", "events") else ".2f")
 
     table = [("", list(columns.values()))]
     table += [(label, [cell(key, row.get(key)) for key in columns]) for label, row in rows]
-    width = max(len(label) for label, _ in table)
-    wide = max(len(text) for _, cells in table for text in cells) + 2
-    return [label.ljust(width) + "".join(c.rjust(wide) for c in cells) for label, cells in table]
+    label_width = max(len(label) for label, _ in table)
+    cell_width = max(len(text) for _, cells in table for text in cells) + 2
+    padded = ((label, [text.rjust(cell_width) for text in cells]) for label, cells in table)
+    return [label.ljust(label_width) + "".join(cells) for label, cells in padded]
 
 
 def format_samples(samples: Sequence[Mapping[str, str]]) -> str:
+    """Returns each sample's id, the model's caption and a reference, on three lines."""
     shown = ({key: printable(text) for key, text in sample.items()} for sample in samples)
     return "\n".join("{id}\n  model: {caption}\n  truth: {reference}".format(**s) for s in shown)

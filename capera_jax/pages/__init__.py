@@ -1,1 +1,1 @@
-"""What the HTML pages of captions, catalogues and reports have in common."""
+"""Holds the templates and figures that all our HTML pages share."""

@@ -1,4 +1,4 @@
-"""Fills a template. In HTML and KML every value is escaped, so users' text stays text."""
+"""Fills templates. Every value in HTML and KML is escaped, so that users' text stays text."""
 
 import base64
 import html
@@ -16,45 +16,46 @@ from capera_jax.text import formats
 
 
 def clock(seconds: float) -> str:
-    """A time as 0:05, 12:30.5 or 1:02:03."""
+    """Formats a time as 0:05, 12:30.5 or 1:02:03."""
     text = formats.timestamp(round(seconds, 1))[:-2].removesuffix(".0")
     return text.removeprefix("00:").removeprefix("0")
 
 
 def score(value: float | None) -> str:
+    """Formats a score with two decimals, or as a dash if there is none."""
     return "\N{EN DASH}" if value is None else f"{value:.2f}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns a count with its noun, such as "1 video" or "1,200 videos"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def plain(text: str) -> str:
-    """Text that Markdown shows as it is."""
+    """Escapes text, so that Markdown shows it as it is."""
     line = html.escape(" ".join(text.split()), quote=False)
-    return re.sub(r"([\\`*\[\]|~]|\b_|_\b)", r"\\\1", line)  # Within a word, _ is no markup.
+    return re.sub(r"([\\`*\[\]|~]|\b_|_\b)", r"\\\1", line)  # A _ within a word is not markup.
 
 
 def encoded(image: Image.Image, format: str, **options: Any) -> bytes:
+    """Returns the bytes of an image file. The options are those of Pillow's `save`."""
     file = io.BytesIO()
     image.save(file, format, **options)
     return file.getvalue()
 
 
-def inline(picture: bytes, format: str) -> str:
+def data_uri(picture: bytes, format: str) -> str:
+    """Returns a URI that embeds an image file in a page."""
     return f"data:image/{format};base64,{base64.b64encode(picture).decode()}"
 
 
-def data_uri(image: Image.Image, format: str, **options: Any) -> str:
-    return inline(encoded(image, format, **options), format)
-
-
 def render(package: str, template: str, **values: Any) -> str:
-    return "".join(pieces(package, template, **values))
+    """Fills a template from a package's `templates` folder. It may use those of this package."""
+    return "".join(render_stream(package, template, **values))
 
 
-def pieces(package: str, template: str, **values: Any) -> Iterator[str]:
-    """The page bit by bit, so that a long one is never held whole."""
+def render_stream(package: str, template: str, **values: Any) -> Iterator[str]:
+    """Yields what `render` returns in pieces, so that a long page is never all in memory."""
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(
             [jinja2.PackageLoader(package), jinja2.PackageLoader(__package__)]
@@ -64,9 +65,7 @@ def pieces(package: str, template: str, **values: Any) -> Iterator[str]:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        clock=clock, score=score, counted=counted, plain=plain, inline=inline
-    )
-    environment.filters.update(file_name=file_name, public_id=public_id)
+    filters = clock, score, counted, plain, data_uri, file_name, public_id
+    environment.filters.update({function.__name__: function for function in filters})
     for piece in environment.get_template(template).generate(values):
-        yield "\n".join(map(printable, piece.split("\n")))  # It may go to a terminal.
+        yield "\n".join(map(printable, piece.split("\n")))  # A page may be printed to a terminal.

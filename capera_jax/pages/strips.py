@@ -1,4 +1,4 @@
-"""Small pictures of spans of a video."""
+"""Makes thumbnails, and strips of them that show a span of a video."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,16 +8,18 @@ from PIL import Image
 from capera_jax.errors import MediaError
 from capera_jax.media.stream import FrameRequest, FrameStream
 from capera_jax.media.video import Media, Video, clip_times
-from capera_jax.pages.rendering import data_uri
+from capera_jax.pages.rendering import data_uri, encoded
 from capera_jax.storage.public_names import file_name
 
 FRAMES = 4
-SIDE = 256  # Pixels on a picture's longer side.
+SIDE = 256  # A thumbnail has this many pixels on its longer side.
 
 
 @dataclass(frozen=True)
 class Strip:
-    frames: Sequence[str] = ()  # Data URIs.
+    """A row of thumbnails as data URIs, or the reason why there are none."""
+
+    frames: Sequence[str] = ()
     problem: str = ""
 
 
@@ -36,7 +38,8 @@ def thumbnail(video: Video | FrameStream, time: float) -> Image.Image:
 
 def _strip(video: Video, start: float, end: float, count: int) -> Strip:
     times = clip_times(start, min(end, video.duration), count if video.duration else 1)
-    return Strip([data_uri(thumbnail(video, time), "jpeg", quality=70) for time in times])
+    jpegs = (encoded(thumbnail(video, time), "jpeg", quality=70) for time in times)
+    return Strip([data_uri(jpeg, "jpeg") for jpeg in jpegs])
 
 
 def strips(
@@ -44,7 +47,7 @@ def strips(
 ) -> list[Strip]:
     """Returns a strip for each span. Where the video cannot be read, the strip says why.
 
-    That message goes on a page, so of `name` it gives only the file name.
+    That message goes on a page, so it leaves out the folders of `name`.
     """
     made: list[Strip] = []
     try:
@@ -54,3 +57,8 @@ def strips(
     except MediaError as error:
         made += [Strip(problem=str(error))] * (len(spans) - len(made))
     return made
+
+
+def event_strip(media: Media | None, name: str, start: float, end: float) -> Strip:
+    """Returns the strip of one event, which is empty if there is no video."""
+    return Strip() if media is None else strips(media, name, [(start, end)])[0]

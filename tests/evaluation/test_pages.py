@@ -18,7 +18,8 @@ from capera_jax import families
 from capera_jax.annotations.records import Event, Example
 from capera_jax.config.reading import read_settings
 from capera_jax.data.layouts import Clips, Videos, clip_items, video_items
-from capera_jax.evaluation import learning_curves, memory_maps, paper_scores
+from capera_jax.evaluation import learning_curves, memory_maps
+from capera_jax.evaluation.paper_scores import comparable_scores
 from capera_jax.evaluation.summary import summary
 from capera_jax.inference.captions import Caption
 from capera_jax.inference.flight_page import MAX_FRAMES, flight_page
@@ -228,13 +229,13 @@ def test_the_paper_is_quoted_only_on_its_own_test_set(tmp_path):
     assert section.rows()["CIDEr-D"][2] == "61.05"
     assert published.CAPERA_CAVEAT in section.text
     assert "1,379 videos left out" in section.text
-    maxvit, dnc = (
-        families.choose(read_settings(name)).nearest_paper() for name in ("maxvit", "dnc")
-    )
-    assert paper_scores.comparable(maxvit, "capera", "test", 1391).scores["cider"] == 53.43
-    assert paper_scores.comparable(dnc, "activitynet", "test", 4917).scores["cider"] == 28.08
-    assert paper_scores.comparable(maxvit, "capera", "val", 1391) is None
-    assert paper_scores.comparable(maxvit, "folder", "test", 1391) is None
+    maxvit, dnc = (families.choose(read_settings(name)) for name in ("maxvit", "dnc"))
+    assert comparable_scores(maxvit, "capera", "test", 1391).scores["cider"] == 53.43
+    assert comparable_scores(dnc, "activitynet", "test", 4917).scores["cider"] == 28.08
+    assert "Table 5" in comparable_scores(dnc, "capera", "test", 1391).source
+    assert "with context" in comparable_scores(maxvit, "activitynet", "test", 4917).source
+    assert comparable_scores(maxvit, "capera", "val", 1391) is None
+    assert comparable_scores(maxvit, "folder", "test", 1391) is None
 
 
 def test_a_reference_that_several_people_wrote_is_listed_once(tmp_path):
