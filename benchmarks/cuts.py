@@ -1,5 +1,6 @@
 """Cuts in a file joined from ten real drone clips, beside PySceneDetect."""
 
+import contextlib
 import itertools
 import tempfile
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from benchmarks.data import DATA
 from benchmarks.timing import race
 from capera_jax.config.settings import DecodeSettings
 from capera_jax.media import shots
+from capera_jax.media.stream import FrameStream
 from capera_jax.media.video import Video
 
 FPS, WIDTH, HEIGHT = 30, 1280, 720
@@ -38,7 +40,7 @@ def join(clips: Sequence[Path], path: Path) -> list[float]:
 
 
 def ours(path: Path) -> list[float]:
-    with Video(path) as video:
+    with contextlib.closing(FrameStream(lambda: Video(path))) as video:
         return [start for start, _ in shots.events(video, DecodeSettings().longest_event)][1:]
 
 

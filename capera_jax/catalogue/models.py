@@ -1,4 +1,4 @@
-"""The models of one `index` run. Each is loaded, and JAX imported, only when a file needs it."""
+"""Loads the models of an `index` run, and imports JAX, only when a file needs them."""
 
 import contextlib
 import time
@@ -34,6 +34,8 @@ class ModelOptions:
 
 
 class Models:
+    """Gives the readers and the jobs of one run, and records in the catalogue what made them."""
+
     def __init__(
         self, catalogue: Store, options: ModelOptions, before_loading: Callable[[], None]
     ) -> None:

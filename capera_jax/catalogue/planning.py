@@ -5,14 +5,16 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from capera_jax.catalogue.models import Models
 from capera_jax.catalogue.picture_reader import PictureReader, joined
 from capera_jax.catalogue.records import EVENTS_VERSION, Copy, EventResult, Method, Pictures
 from capera_jax.catalogue.store import Store
+from capera_jax.errors import MediaError
 from capera_jax.inference import events
-from capera_jax.inference.pipeline import AnalysedEvent, Job
+from capera_jax.inference.pipeline import AnalysedEvent, Job, failed_job
 from capera_jax.media.spans import Span, rounded
 from capera_jax.media.stream import FrameStream
 from capera_jax.media.video import Video
@@ -35,7 +37,7 @@ class RoundedSpans(frozenset[Span]):
 
 
 @dataclass
-class Plan:
+class FilePlan:
     """The job for one file, and the events that the pipeline has given for it so far."""
 
     copy: Copy
@@ -100,18 +102,28 @@ class Planner:
         """Returns the spans of the events that this method gave."""
         return [event.span for event in self._catalogue.events(digest, method)] if method else []
 
-    def plan(self, copy: Copy, may_reuse: bool) -> Plan:
+    def plan(self, copy: Copy, may_reuse: bool) -> FilePlan:
         """Plans a file's job. `may_reuse` lets it try the captions of an earlier version."""
+        job_fields: dict[str, Any] = {}
+        try:
+            job_fields["file_bytes"] = copy.path.stat().st_size
+            if not self._models.seconds_loading:  # No model is loaded for a file that cannot open.
+                video = _open_video(copy.path)
+                job_fields["open"] = lambda: video
+        except OSError as error:
+            return _failed(copy, self._models.method, MediaError(f"{error.strerror}."))
+        except MediaError as error:
+            return _failed(copy, self._models.method, error)
         plan = self._plan_events(copy, may_reuse)
         intact = RoundedSpans(self._catalogue.intact_spans(copy.digest))
-        job = replace(plan.job, file_bytes=copy.path.stat().st_size)
+        job = replace(plan.job, **job_fields)
         if not plan.listed or not all(span in intact for span in plan.listed):
             reader = self._models.pictures
             skipped = () if plan.merges_windows else intact  # A window may become part of an event.
             job = replace(job, readers=[*job.readers, reader], skipped={reader: skipped})
         return replace(plan, job=job)
 
-    def _plan_events(self, copy: Copy, may_reuse: bool) -> Plan:
+    def _plan_events(self, copy: Copy, may_reuse: bool) -> FilePlan:
         shown = self._catalogue.shown_method(copy.digest)
         method = self._method_for(shown)
         stored = self._catalogue.events(copy.digest, method)
@@ -120,18 +132,18 @@ class Planner:
             spans = self.spans(copy.digest, shown)
             stored = [event for event in stored if event.span in spans]
             if len(stored) < len(spans):
-                return Plan(copy, method, self._models.caption_job(copy.path, spans), spans)
-        open_video = partial(FrameStream, partial(Video, copy.path))
+                return FilePlan(copy, method, self._models.caption_job(copy.path, spans), spans)
+        open_video = partial(_open_video, copy.path)
         if stored:
             job = Job(copy.path, open_video, events.listed(spans), [])
-            return Plan(copy, method, job, spans, [stored])
+            return FilePlan(copy, method, job, spans, [stored])
         earlier = self._earlier_versions(copy, method) if may_reuse else []
         if method.kind == "events" or earlier:
-            return Plan(
+            return FilePlan(
                 copy, method, Job(copy.path, open_video, self._models.shots, []), (), earlier
             )
         job = self._models.caption_job(copy.path, ())
-        return Plan(copy, method, job, merges_windows=self._models.takes_windows)
+        return FilePlan(copy, method, job, merges_windows=self._models.takes_windows)
 
     def _method_for(self, shown: Method | None) -> Method:
         """A run without captions keeps those that there are."""
@@ -143,3 +155,11 @@ class Planner:
         methods = self._catalogue.methods(copy.digest) if method.kind != "events" else []
         same = [one for one in methods if one._replace(version=EVENTS_VERSION) == method]
         return [self._catalogue.events(copy.digest, one) for one in same]
+
+
+def _open_video(path: Path) -> FrameStream:
+    return FrameStream(partial(Video, path))
+
+
+def _failed(copy: Copy, method: Method, error: MediaError) -> FilePlan:
+    return FilePlan(copy, method, failed_job(copy.path, error))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from capera_jax.catalogue import geotag_history
 from capera_jax.catalogue.models import Models
-from capera_jax.catalogue.planning import Analysis, Plan, Planner
+from capera_jax.catalogue.planning import Analysis, FilePlan, Planner
 from capera_jax.catalogue.progress import Progress
 from capera_jax.catalogue.records import (
     Copy,
@@ -62,7 +62,7 @@ class Update:
         A second copy of some footage waits for the first. A file whose earlier captions turn out
         not to fit its events is added to `stale`, and captioned in the next round.
         """
-        plans: dict[Job, Plan] = {}
+        plans: dict[Job, FilePlan] = {}
         later: list[Path] = []
 
         def finish(path: Path, outcome: str) -> None:

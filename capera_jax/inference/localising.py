@@ -23,30 +23,31 @@ from capera_jax.parallel.sharding import (
 
 
 class EventLocaliser:
+    """Runs a model's localiser on whole videos, and chooses their events from its rates."""
+
     def __init__(
         self, model: CaptionModel, mesh: Mesh, batch_size: int, cells: int, density: float
     ) -> None:
         self._mesh, self._batch_size, self._cells, self._density = mesh, batch_size, cells, density
-        self._rates = jax.jit(
-            partial(model.apply, method="rates"), out_shardings=batch_sharding(mesh)
-        )
+        rates = partial(model.apply, method="rates")
+        self._rates = jax.jit(rates, out_shardings=batch_sharding(mesh))
 
     @staticmethod
     def divide(variables: Variables, rows: int, duration: float) -> list[tuple[range, Span]]:
-        """A video's rows in equal stretches, about as long as the longest that was trained on."""
+        """Cuts a video's rows into equal sections, about as long as the longest training video."""
         longest = max(float(variables["constants"]["localiser"]["longest"]), LEAST_SECONDS)
         count = min(max(round(duration / longest), 1), rows)
         edges = itertools.pairwise(rows * part // count for part in range(count + 1))
         return [(range(i, j), (i / rows * duration, j / rows * duration)) for i, j in edges]
 
     def events(
-        self, variables: Variables, stretches: Iterable[VideoSection]
+        self, variables: Variables, sections: Iterable[VideoSection]
     ) -> Iterator[list[Span]]:
-        """Those of each stretch, in the video's time. Every host must ask."""
+        """Yields each section's events, in the video's own time. Every host must call it."""
         shards = batch_shards(self._mesh)
-        for batch, size in batches_of_one_size(stretches, self._batch_size, shards):
+        for batch, size in batches_of_one_size(sections, self._batch_size, shards):
             timelines = make_timelines(batch, (size, self._cells, batch[0].rows.shape[1]))
             rates = to_host(self._rates(variables, put(timelines, batch_sharding(self._mesh))))
-            for stretch, own, cells in zip(batch, rates, timelines.cells, strict=False):
-                times = np.linspace(stretch.start, stretch.end, cells + 1).tolist()
+            for section, own, cells in zip(batch, rates, timelines.cells, strict=False):
+                times = np.linspace(section.start, section.end, cells + 1).tolist()
                 yield [(times[i], times[j]) for i, j in choose(own, self._density)]

@@ -68,7 +68,7 @@ SUBTITLES = ("srt", "vtt")
 
 
 def transcript(captions: Iterable[Caption], format: str, places: bool = False) -> Iterator[str]:
-    """A piece of text for each caption, as it comes. No captions give nothing.
+    """Yields a piece of text for each caption as it comes, and nothing if there is none.
 
     A table's heading comes first, so it must be told whether any caption will have a place.
     """

@@ -37,7 +37,7 @@ def key_frames(file: BinaryIO, origin: float) -> Iterator[KeyFrame]:
     with container:
         for packet in container.demux(stream):
             time = math.nan if packet.pts is None else packet.pts * tick - origin
-            if packet.is_keyframe and time >= latest + LEAST_GAP:
+            if packet.is_keyframe and not packet.is_discard and time >= latest + LEAST_GAP:
                 yield KeyFrame(time, packet, sizes)
                 latest, sizes = time, []
             else:

@@ -54,6 +54,7 @@ class Playback:
         self._target = -math.inf
         self._key_spacing = 2.0  # The longest seen so far, for files without an index.
         self._lengths: list[float] = []  # Of each frame, in recordings that were joined.
+        self._delay = 0  # MP4 indexes key frames by when they are decoded, so many ticks early.
         self._warned = False
         self._held: deque[_Shown] = deque(maxlen=0)  # The latest frames before `_now`.
         self._stored_in_order = False  # Whether the packets' timestamps only ever rise.
@@ -219,7 +220,7 @@ class Playback:
         must_play = self._clock == "count" or self._held.maxlen
         if must_play or not self._next or self._next.stamp > self._target:
             return False
-        index, target = self._stream.index_entries, int(self._target / self._tick)
+        index, target = self._stream.index_entries, int(self._target / self._tick) - self._delay
         listed = self._container.format.name.startswith(_INDEXED) and len(index)
         if listed and index[len(index) - 1].timestamp >= target:
             key = index.search_timestamp(target)
@@ -269,6 +270,8 @@ class Playback:
         # A start of NaN is never early enough.
         if key is None or (latest < math.inf and not self._span(key)[0] <= latest):
             return False
+        if self._container.format.name.startswith("mov"):
+            self._delay = (key.pts or 0) - (key.dts or 0)
         self._frames = self._stamped(self._decoded(itertools.chain([key], packets)))
         first = next(self._frames, None)
         if first is None or first.stamp > latest:

@@ -16,7 +16,7 @@ import srt
 
 from capera_jax.catalogue import database, opening, progress
 from capera_jax.catalogue.embedder import Embedder
-from capera_jax.catalogue.update import Update
+from capera_jax.catalogue.planning import FilePlan
 from capera_jax.errors import MediaError, printable
 from capera_jax.media.video import Video
 from capera_jax.storage import files, locks
@@ -69,11 +69,13 @@ def index(card, out, toy):
 
     def run(*paths, status=0, flags=("--nocaptions",)):
         with mock.patch.object(
-            Update, "_analyse", autospec=True, side_effect=Update._analyse
+            FilePlan, "analysis", autospec=True, side_effect=FilePlan.analysis
         ) as spy:
             result = capera("index", *(paths or [card]), f"--output={out}", *toy[0], *flags)
         assert result.status == status, result.err
-        result.analysed = [os.path.relpath(call.args[1].path, card) for call in spy.call_args_list]
+        result.analysed = [
+            os.path.relpath(call.args[0].copy.path, card) for call in spy.call_args_list
+        ]
         return result
 
     return run
@@ -210,7 +212,7 @@ def test_a_passing_failure_of_the_disk_costs_nothing(index, card, out, toy):
     with failing("DJI_0001.MP4", "open"):
         assert "Input/output error" in index(card / FIRST, flags=toy[1], status=2).err
     assert len(table(out)) == 2
-    with mock.patch.object(Embedder, "frames", side_effect=MediaError("Input/output error.")):
+    with mock.patch.object(Video, "frames", side_effect=MediaError("Input/output error.")):
         index(card / SECOND, status=2)
     assert index().analysed == [SECOND, PHOTO]
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import capera_jax
 from capera_jax.errors import MediaError
-from capera_jax.inference.captioner import Captioner
+from capera_jax.inference import events
 from tests.support.commands import (
     CLIPS,
     STORIES,
@@ -112,12 +112,12 @@ def test_a_bad_file_does_not_cost_the_earlier_captions(model, video, tmp_path, m
     command = caption(model, f"--output={old}", "--overwrite")
     assert (capera(*command, broken).status, old.read_text()) == (2, "earlier")
 
-    def damaged_further_on(self, request, read=Captioner._read):
-        yield from read(self, request)
+    def damaged_further_on(spans, foresee, in_turn=events.in_turn):
+        yield from in_turn(spans, foresee)
         raise MediaError("damaged.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Captioner, "_read", damaged_further_on)
+        patch.setattr(events, "in_turn", damaged_further_on)
         assert (capera(*command, video).status, old.read_text()) == (3, "earlier")
 
     result = capera(*command, tmp_path, "--window=0")

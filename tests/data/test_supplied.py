@@ -1,15 +1,19 @@
 """A folder that supplies its own features, to a clip model and to the DNC."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import capera_jax
 from capera_jax.data.datasets import DataSpec, prepare
-from capera_jax.data.supplied_splits import Supplied
+from capera_jax.data.supplied_splits import SuppliedSplits
+from capera_jax.families.inputs import FeatureInputs
+from capera_jax.inference.sources import FeatureSource
 from tests.support.commands import TOY, flags, on_data, read, refused, succeed, without
 
 WORDS = ["field", "river", "road"]
-HALF_SECOND_ROWS = Supplied(width=1, frames=2, fps=2.0, stride=1)
+HALF_SECOND_ROWS = SuppliedSplits(FeatureInputs(width=1, frames=2, fps=2.0, stride=1))
 
 
 @pytest.fixture
@@ -52,8 +56,9 @@ def test_events_take_the_same_rows_stored_as_streamed(tmp_path):
     clips = HALF_SECOND_ROWS.stored_clips(dataset, "train")
     stored = [clips.read(item).ravel().tolist() for item in clips.items]
     assert stored == [[2, 6], [2, 3], [5, 7]]
-    with HALF_SECOND_ROWS.open(tmp_path / "a.npy", None, 30, None) as footage:
-        streamed = HALF_SECOND_ROWS.clips(footage, [(0, 4), (1, 2), (2, 4)])
+    source = FeatureSource(HALF_SECOND_ROWS.inputs)
+    with contextlib.closing(source.open(tmp_path / "a.npy", None, 30, None)) as footage:
+        streamed = [source.clip(footage, span) for span in [(0, 4), (1, 2), (2, 4)]]
         assert [clip.ravel().tolist() for clip in streamed] == stored
     [video], _ = HALF_SECOND_ROWS.stored_rows(dataset, "train")
     assert video.spans == (range(8), range(2, 4), range(4, 8))

@@ -12,7 +12,8 @@ GRADUAL = {"x264-params": "bframes=0:scenecut=0:intra-refresh=1"}
 def keys(media):
     """Each one's number, which its pixels say and its time must agree with."""
     with Video(media) as video:
-        found = [(key.time, number_of(key.pixels)) for key in video.key_frames(40, "bilinear")]
+        peeked = [(key.time, video.peek(key, 40, "bilinear")) for key in video.key_frames()]
+        found = [(time, number_of(frame)) for time, frame in peeked if frame is not None]
         shown = video.frames([time for time, _ in found], 40, "bilinear")
         assert [number for _, number in found] == list(map(number_of, shown))
     return [number for _, number in found]

@@ -10,7 +10,7 @@ from capera_jax.media import shots
 from capera_jax.media.packet_sizes import may_hold_cut
 from capera_jax.media.playback import Playback
 from capera_jax.media.video import Video
-from tests.media.test_shots import BLUE, FPS, GREEN, pan
+from tests.media.test_shots import BLUE, FPS, GREEN, events, opened, pan
 from tests.support.footage import FAST, encode
 
 X264, X265 = "b-adapt=0:scenecut=0", f"{FAST['libx265']['x265-params']}:scenecut=0"
@@ -42,15 +42,14 @@ def encoded(frames, fps, codec, reorders=False, bit_rate=0, key_frame_seconds=2)
 
 
 def starts(media):
-    with Video(media) as video:
-        return [start for start, _ in shots.events(video, 30)]
+    return [start for start, _ in events(media)]
 
 
 def assert_found(media, start, end, monkeypatch):
     with Video(media) as video:
-        keys = list(video.key_frames(shots.SIZE, shots.RESAMPLE))
-    assert [key.time for key in keys[:3]] == pytest.approx([0, 2, 4])
-    assert shots._distance(*(shots.look(key.pixels) for key in keys[1:3])) < shots.CALM
+        keys = {key.time: video.peek(key, shots.SIZE, shots.RESAMPLE) for key in video.key_frames()}
+    assert list(keys)[:3] == pytest.approx([0, 2, 4])
+    assert shots._distance(*map(shots.look, list(keys.values())[1:3])) < shots.CALM
 
     found = starts(media)
     assert found == pytest.approx([0, start, end], abs=0.11)
@@ -117,7 +116,7 @@ def test_a_shot_whose_own_key_frame_closely_follows_another_gets_an_event():
 def test_steady_footage_is_not_decoded_between_its_key_frames(encoding, monkeypatch):
     asked, at = [], Playback.at
     frames = list(pan(GREEN, 3, speed=1).repeat(3, axis=0))
-    with Video(encode(frames, rate=3 * FPS, **({"options": {"g": "30"}} | encoding))) as video:
+    with opened(encode(frames, rate=3 * FPS, **({"options": {"g": "30"}} | encoding))) as video:
         monkeypatch.setattr(Playback, "at", lambda self, time: asked.append(time) or at(self, time))
         assert len(list(shots.events(video, 30))) == 1
     assert all(time > 2 for time in asked)  # Only what follows the last key frame.

@@ -12,6 +12,7 @@ from capera_jax.errors import MediaError
 from capera_jax.media import changes, shots
 from capera_jax.media.arrays import ArrayVideo
 from capera_jax.media.playback import Playback
+from capera_jax.media.stream import FrameStream
 from capera_jax.media.video import Video
 from tests.support.footage import blanked, encode
 
@@ -28,8 +29,21 @@ def pan(colour, seconds, seed=0, speed=4):
     return np.stack([ground[:, n * speed // FPS :][:, :SIDE] for n in range(count)])
 
 
+def opened(media, small=False):
+    """Opens a stream, which by default takes its video to be too large to hold."""
+    video = FrameStream(lambda: media if isinstance(media, ArrayVideo) else Video(media))
+    if not small:
+        video.look_back = lambda seconds: None
+    return contextlib.closing(video)
+
+
+def events(media, longest=30, small=False):
+    with opened(media, small) as video:
+        return list(shots.events(video, longest))
+
+
 def edges(*clips, longest=30):
-    spans = list(shots.events(ArrayVideo(np.concatenate(clips), FPS, "clip"), longest))
+    spans = events(ArrayVideo(np.concatenate(clips), FPS, "clip"), longest)
     assert all(end == start for (_, end), (start, _) in itertools.pairwise(spans))
     assert spans[0][0] == 0 and spans[-1][1] == pytest.approx(sum(map(len, clips)) / FPS)
     return [start for start, _ in spans[1:]]
@@ -37,7 +51,7 @@ def edges(*clips, longest=30):
 
 def test_cuts_are_found_in_an_encoded_video():
     clips = [pan(GREEN, 3.3), pan(BROWN, 0.9, 1), pan(BLUE, 6.5, 2), pan(GREEN, 2, 3)]
-    with Video(encode(list(np.concatenate(clips)), rate=FPS)) as video:
+    with opened(encode(list(np.concatenate(clips)), rate=FPS)) as video:
         starts = [start for start, _ in shots.events(video, 30)]
     assert starts == pytest.approx([0, 3.3, 4.2, 10.7], abs=0.11)
 
@@ -45,7 +59,7 @@ def test_cuts_are_found_in_an_encoded_video():
 def starts_and_reads(monkeypatch, frames, **encoding):
     """Where the events of an encoded video start, and the times at which it was played."""
     asked, at = [], Playback.at
-    with Video(encode(list(frames), rate=FPS, **encoding)) as video:
+    with opened(encode(list(frames), rate=FPS, **encoding)) as video:
         monkeypatch.setattr(Playback, "at", lambda self, time: asked.append(time) or at(self, time))
         return [start for start, _ in shots.events(video, 30)], asked
 
@@ -81,19 +95,23 @@ def test_a_slow_change_lies_where_it_would_if_all_were_decoded(monkeypatch):
 
 def test_damage_across_a_key_frame_of_a_calm_video_is_reported():
     media = blanked(encode(list(pan(GREEN, 8, speed=0)), rate=FPS), 30, 50)
-    with Video(media) as video, pytest.raises(MediaError, match="damaged"):
-        list(shots.events(video, 30))
+    for small in (False, True):
+        with pytest.raises(MediaError, match="damaged"):
+            events(media, small=small)
 
 
 @pytest.mark.parametrize("format", ["mp4", "matroska", "mpegts"])
 def test_corrupt_bytes_give_events_that_cover_the_video_or_a_media_error(format):
     sound = np.frombuffer(encode(list(pan(GREEN, 6, speed=1)), format, rate=FPS), np.uint8)
-    for rng in map(np.random.default_rng, range(20)):
+    read = 0
+    for seed, rng in enumerate(map(np.random.default_rng, range(20))):
         spoilt = sound.copy()
         spoilt[rng.integers(len(sound), size=4)] = rng.integers(256, size=4)
-        with contextlib.suppress(MediaError), Video(spoilt.tobytes()) as video:
+        with contextlib.suppress(MediaError), opened(spoilt.tobytes(), small=seed % 2) as video:
             spans = list(shots.events(video, 30))
             assert (spans[0][0], spans[-1][1]) == pytest.approx((0, video.duration))
+            read += 1
+    assert read >= 10  # Four bad bytes usually spoil only a few pixels.
 
 
 def test_a_cut_between_fields_of_one_colour_is_found():
@@ -135,7 +153,7 @@ def test_a_moment_is_one_event(frames):
 
 
 def test_a_photo_is_one_event():
-    assert list(shots.events(ArrayVideo(pan(GREEN, 1)[0], FPS, "photo"), 30)) == [(0, 0)]
+    assert events(ArrayVideo(pan(GREEN, 1)[0], FPS, "photo")) == [(0, 0)]
 
 
 def steps(lengths):

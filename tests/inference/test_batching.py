@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
 
 import jax
@@ -16,9 +15,7 @@ from PIL import Image
 
 import capera_jax
 from capera_jax.catalogue import opening
-from capera_jax.catalogue.update import Update
 from capera_jax.decoding.search import Search, SearchResult
-from capera_jax.families.vlm import VlmFamily
 from capera_jax.inference.predictor import Predictor
 from capera_jax.parallel.batching import clips_per_device, fixed_batches, window_sizes
 from tests.support.accelerators import pretend
@@ -65,14 +62,6 @@ def test_captions_search_has_two_sizes_and_its_later_batches_fill_every_device(s
             assert len(list(predictor.describe({}, np.zeros((count, 1))))) == count
         assert later >= min(clips_per_device()) * shards
     assert sizes == [first] * first + [later] * (later - first)
-
-
-def test_a_video_that_states_no_length_is_not_grouped_with_short_files():
-    lengths = {"a.jpg": 0, "b.mp4": 5, "c.h264": 0, "d.mkv": 0, "e.mp4": 5, "f.JPG": 0}
-    lengths = {Path(name): seconds for name, seconds in lengths.items()}
-    update = Update(mock.Mock(copies=list), mock.Mock(files_at_once=16), None)
-    groups = update._groups(list(lengths), lengths)
-    assert ["".join(path.stem for path in group) for group in groups] == ["ab", "c", "d", "ef"]
 
 
 def scenery():
@@ -184,7 +173,7 @@ def embeddings(folder):
 
 @pytest.fixture(scope="module")
 def catalogued(short_files, toy, tmp_path_factory):
-    """A file at a time, on one CPU."""
+    """The catalogue that one CPU makes."""
     folder = tmp_path_factory.mktemp("catalogue")
     succeed("index", short_files, f"--output={folder}", *toy[0], *toy[1])
     return folder
@@ -214,17 +203,14 @@ def test_files_that_are_indexed_together_keep_their_own_answers_copies_and_error
         (card / "4cut.mp4").unlink()
         assert first.status == 3 and first.err.count("4cut.mp4: cut off") == 1
         assert "13 indexed, 1 recognised, 1 unreadable" in first.out
-        with mock.patch.object(
-            Update, "_analyse", autospec=True, side_effect=Update._analyse
-        ) as spy:
-            succeed(*command, "--config.vlm.prompt=Why?")
-        return table(folder), spy.call_count
+        succeed(*command, "--config.vlm.prompt=Why?")
+        return table(folder)
 
-    expected, analysed_alone = index_and_ask(tmp_path / "alone")
-    assert analysed_alone == 13 and all(row["answer: Why?"] for row in expected)
+    with mock.patch("capera_jax.inference.caption_reader.window_sizes", return_value=(1, 1)):
+        expected = index_and_ask(tmp_path / "alone")
+    assert all(row["answer: Why?"] for row in expected)
     with pretend("tpu"):
-        rows, analysed_alone = index_and_ask(tmp_path / "together")
-    assert analysed_alone == 1
+        rows = index_and_ask(tmp_path / "together")
     assert_same_rows(rows, expected)
 
 
@@ -249,14 +235,3 @@ def test_one_accelerator_compiles_nothing_and_sends_no_weights_for_a_new_count_o
     assert not compiled
     row_shapes = {call.args[0].shape[1:] for call in sent.call_args_list}
     assert row_shapes == {(1, 16, 16, 3), (8, 32)}
-
-
-def test_a_family_of_clips_with_its_own_stream_is_given_each_file(toy, monkeypatch):
-    def stream(self, footage, spans, shards, inherited=VlmFamily.stream):
-        for inputs, places in inherited(self, footage, spans, shards):
-            yield -inputs, places
-
-    captioner, photos = load(toy), [scenery(), scenery()]
-    plain = captioner.features(photos)
-    monkeypatch.setattr(VlmFamily, "stream", stream)
-    np.testing.assert_array_equal(captioner.features(photos), -plain)
