@@ -1,1 +1,1 @@
-"""Each benchmark times us and a peer on the same work: `python -m benchmarks NAME`."""
+"""Benchmarks of speed and memory. `python -m benchmarks NAME` runs one, often beside a peer."""

@@ -19,7 +19,6 @@ ENVIRONMENTS = {
     "dnc": ".venv-peers",
     "siglip": ".venv-peers",
     "vlm": ".venv-peers",
-    "llama_cpp": ".venv-peers",
     "input": ".venv-peers",
     "cuts": ".venv-peers",
     "dense": ".venv-peers",

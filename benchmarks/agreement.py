@@ -1,4 +1,4 @@
-"""How far this device's bfloat16 values and gradients are from its exact float32 ones."""
+"""Checks that this device's bfloat16 values and gradients are close to its float32 ones."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,6 +25,8 @@ HEADS = (4, 197, 12, 64)  # TimeSformer's, whose odd length has to be padded.
 
 
 def value_and_gradients(function: Callable[..., Array], x: PyTree, *others: Any) -> PyTree:
+    """Returns the function's value, and its gradients for `x` under a fixed random cotangent."""
+
     def both(x: PyTree, *others: Any) -> PyTree:
         value, pull = jax.vjp(lambda x: function(x, *others).astype(jnp.float32), x)
         return value, pull(jax.random.normal(jax.random.key(0), value.shape))
@@ -32,8 +34,8 @@ def value_and_gradients(function: Callable[..., Array], x: PyTree, *others: Any)
     return jax.device_get(jax.jit(both)(x, *others))
 
 
-def exactly(function: Callable[..., Array], x: PyTree, *others: Any) -> PyTree:
-    """By default, a GPU rounds the operands of a float32 product to TF32."""
+def exact_value_and_gradients(function: Callable[..., Array], x: PyTree, *others: Any) -> PyTree:
+    """Returns the value and gradients in full float32. By default a GPU would round to TF32."""
     with jax.default_matmul_precision("highest"):
         return value_and_gradients(function, x, *others)
 
@@ -44,13 +46,13 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
 
 
 def errors(found: PyTree, expected: PyTree, prefix: str = "") -> Result:
-    """The relative error of the value, and of the worst gradient. NaN if any number is."""
+    """Returns the relative error of the value and of the worst gradient, or NaN if any is NaN."""
     value, *gradients = jax.tree.leaves(jax.tree.map(relative_error, found, expected))
     return {f"{prefix}value_error": value, f"{prefix}gradient_error": float(np.max(gradients))}
 
 
 def attention(masked: bool) -> Result:
-    """The path that the models take here, against the unfused one in both precisions."""
+    """Compares the attention that models use here with the unfused one, in both precisions."""
     query, key, value = jax.random.normal(jax.random.key(1), (3, *HEADS), jnp.bfloat16)
     # With logits well under zero, a padded key that was not hidden would take most of the weight.
     heads = query + 1, key - 1, value
@@ -63,20 +65,20 @@ def attention(masked: bool) -> Result:
     found = value_and_gradients(attend, heads)
     return (
         {"fused": layers.fusable(query, key, masked)}
-        | errors(found, exactly(unfused, jax.tree.map(jnp.float32, heads)))
+        | errors(found, exact_value_and_gradients(unfused, jax.tree.map(jnp.float32, heads)))
         | errors(found, value_and_gradients(unfused, heads), "unfused_")
     )
 
 
 def in_both_precisions(function: Callable[..., Array], variables: PyTree, *inputs: Any) -> Result:
-    """Compares `function(dtype, variables, *inputs)`, and its gradients for the parameters."""
+    """Compares `function(dtype, variables, *inputs)` and its gradients in bfloat16 and float32."""
 
     def of_params(dtype: Any, params: PyTree, *inputs: Any) -> Array:
         return function(dtype, variables | {"params": params}, *inputs)
 
     arguments = variables["params"], *inputs
     found = value_and_gradients(partial(of_params, jnp.bfloat16), *arguments)
-    return errors(found, exactly(partial(of_params, jnp.float32), *arguments))
+    return errors(found, exact_value_and_gradients(partial(of_params, jnp.float32), *arguments))
 
 
 def initialised(model: nn.Module, *inputs: Any) -> PyTree:
@@ -84,19 +86,20 @@ def initialised(model: nn.Module, *inputs: Any) -> PyTree:
 
 
 def captioner(sizes: Sizes) -> Result:
-    """From frames to log-probabilities, at full width. Two layers of each kind compile quickly."""
+    """Checks CapERA's model at full width. It has two layers of each kind, to compile quickly."""
     shallow = replace(
         sizes, backbone=sizes.backbone.clone(layers=2), decoder=sizes.decoder.clone(layers=2)
     )
-    wide = Training(shallow, 2, True, jnp.float32)
+    in_float32 = Training(shallow, 2, True, jnp.float32)
 
     def logprobs(dtype: Any, *arguments: Any) -> Array:
         return Training(shallow, 2, True, dtype).model.apply(*arguments)
 
-    return in_both_precisions(logprobs, wide.state().variables, *wide.batch)
+    return in_both_precisions(logprobs, in_float32.state().variables, *in_float32.batch)
 
 
 def dnc(sizes: Sizes) -> Result:
+    """Checks the DNC encoder on one lane of random videos."""
     lanes = in_lanes(np.random.default_rng(0).random((PER_LANE, *sizes.videos[1:]), np.float32))
 
     def contexts(dtype: Any, *arguments: Any) -> Array:
@@ -106,7 +109,7 @@ def dnc(sizes: Sizes) -> Result:
 
 
 def siglip(sizes: Sizes) -> Result:
-    """From frames to embeddings, at full width and with two layers."""
+    """Checks SigLIP's image tower at full width, with two layers."""
     tower = sizes.siglip.clone(layers=2)
     clips = random_clips(2, 2, tower.image_size)
 
@@ -117,7 +120,7 @@ def siglip(sizes: Sizes) -> Result:
 
 
 def smolvlm(sizes: Sizes) -> Result:
-    """From frames to log-probabilities as in training, and to the logits of a search's step.
+    """Checks SmolVLM2's training log-probabilities, and the logits of one search step.
 
     The tower and the language model have their full width and two layers each.
     """

@@ -31,17 +31,19 @@ from capera_jax.training.utilisation import flop_counter
 
 
 def timed(work: Work) -> Result:
+    """Returns the median time of three calls, and how much longer the first call took."""
     first, later = seconds(work), statistics.median(seconds(work) for _ in range(3))
     return {"seconds": later, "compile_seconds": max(first - later, 0)}
 
 
 def job(sizes: Sizes, tuned: bool) -> tuple[Training, int]:
-    """What is trained, and for how many steps."""
+    """Returns the model and batch to train, and the number of steps to time."""
     steps = sizes.tuned_steps if tuned else sizes.cached_steps
     return Training(sizes, workload.BATCH_SIZE, tuned, jnp.bfloat16), steps
 
 
 def training(ours: Training, steps: int) -> Result:
+    """Times our training steps, and estimates the time of the paper's 50 epochs."""
     state, step = ours.state(), make_step(ours.model, workload.OPTIMIZER, seed=0)
     batch = jax.tree.map(lambda array: array[None], ours.batch)
     flops = steps * flop_counter(ours.model, state.variables)(batch)
@@ -61,6 +63,7 @@ def training(ours: Training, steps: int) -> Result:
 
 
 def search(sizes: Sizes) -> Result:
+    """Times our beam search."""
     ours = Training(sizes, SEARCHED_CLIPS, False, jnp.bfloat16)
     rules = Search(0, 1, BEAMS, LENGTH)  # With random weights, some caption takes every step.
     find, variables = jax.jit(partial(beam_search, ours.model, rules)), ours.state().variables
@@ -68,13 +71,15 @@ def search(sizes: Sizes) -> Result:
     return with_rate(result, search_flops(sizes.decoder, SEARCHED_CLIPS * BEAMS * LENGTH))
 
 
-def memory(sizes: Sizes) -> Result:
+def dnc_encoder(sizes: Sizes) -> Result:
+    """Times the DNC encoder's forward and backward pass."""
     videos = np.random.default_rng(0).random(sizes.videos, np.float32)
     result = timed(dnc.make_ours(sizes.dnc.clone(dtype=jnp.bfloat16), videos))
     return with_rate(result, dnc_flops(sizes.dnc, sizes.videos))
 
 
 def peer(sizes: Sizes, tuned: bool) -> Result:
+    """Times the same training steps in plain PyTorch."""
     from benchmarks import plain_torch
 
     ours, steps = job(sizes, tuned)
@@ -83,7 +88,7 @@ def peer(sizes: Sizes, tuned: bool) -> Result:
 
 
 def parts(sizes: Sizes) -> dict[str, Callable[[], Result]]:
-    """The checks, then the figures, the most wanted first."""
+    """Returns the parts by name: first the checks, then the timings in order of importance."""
     return {
         "check_attention": lambda: agreement.attention(masked=False),
         "check_masked_attention": lambda: agreement.attention(masked=True),
@@ -94,7 +99,7 @@ def parts(sizes: Sizes) -> dict[str, Callable[[], Result]]:
         "fine_tuning": lambda: training(*job(sizes, tuned=True)),
         "cached": lambda: training(*job(sizes, tuned=False)),
         "search": lambda: search(sizes),
-        "dnc": lambda: memory(sizes),
+        "dnc": lambda: dnc_encoder(sizes),
         "fine_tuning_peer": lambda: peer(sizes, tuned=True),
         "cached_peer": lambda: peer(sizes, tuned=False),
     }

@@ -1,4 +1,4 @@
-"""What the decoder and search benchmarks share: the paper's decoder, and GPT-2 of its size."""
+"""The workload of the decoder and search benchmarks: the paper's decoder, and a matching GPT-2."""
 
 from typing import Any
 
@@ -18,8 +18,8 @@ from capera_jax.training.stages import recipe
 from capera_jax.training.state import Initialiser
 
 
-class Setting:
-    """`configs/timesformer.py` on the real CapERA training captions, with random inputs."""
+class PaperDecoder:
+    """The model of `configs/timesformer.py`, with CapERA's real captions and random features."""
 
     def __init__(self, fields: dict[str, Any] | None = None) -> None:
         self.config = read_settings("timesformer", fields)
@@ -40,12 +40,14 @@ class Setting:
         return self._inputs[np.asarray(clips) % len(self._inputs)]
 
     def state(self) -> TrainState:
+        """Returns a freshly initialised training state."""
         batch = self.family.blank_batch()
         return jax.block_until_ready(
             Initialiser(self.model, batch, self.optimizer, 0, make_mesh())({})
         )
 
     def peer(self) -> Any:
+        """Returns a GPT-2 in `transformers` with the sizes of our decoder."""
         import transformers
 
         decoder = self.config.decoder

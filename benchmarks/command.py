@@ -1,4 +1,4 @@
-"""The time and memory of a whole command, in a process of its own."""
+"""Measures the time and peak memory of a whole command, in a process of its own."""
 
 import os
 import subprocess
@@ -11,11 +11,13 @@ from benchmarks.timing import peak_memory_gb
 
 
 def train(config: str, fields: dict[str, Any], workdir: Path) -> dict[str, float]:
+    """Measures `train` with this config and these overrides."""
     flags = (f"--config.{name}={value}" for name, value in fields.items())
     return capera("train", f"--config={config}", f"--workdir={workdir}", *flags)
 
 
 def capera(*arguments: str | Path) -> dict[str, float]:
+    """Runs `capera` with these arguments, and returns its time and peak memory."""
     command = [sys.executable, "-m", "capera_jax.main", *arguments]
     start = time.perf_counter()
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)

@@ -1,4 +1,4 @@
-"""The whole `compare` command on 3,000 real MSR-VTT clips of 20 references, with its page."""
+"""Times the whole `compare` command, with its page, on 3,000 MSR-VTT clips of 20 references."""
 
 import json
 import os
@@ -15,7 +15,7 @@ CLIPS = 3000
 
 
 def run() -> dict[str, float]:
-    """Each run gives a clip a caption of another one, so the two never say the same."""
+    """Times it with and without METEOR. Each side's captions are borrowed from other clips."""
     videos = list(read_annotations(DATA / "msrvtt").items())[: CLIPS + 2]
     captions = [video.events[0].captions for _, video in videos]
     names = [name for name, _ in videos[:CLIPS]]
@@ -34,7 +34,7 @@ def run() -> dict[str, float]:
 
 
 def _timed(folder: str, path: str) -> tuple[float, dict]:
-    """`path` is where Java may be found."""
+    """Returns the command's time and its result. It looks for Java on `path`."""
     flags = [f"--predictions={folder}/a", f"--predictions={folder}/b", "--format=json"]
     flags += [f"--references={folder}/references", f"--output={folder}/page.html"]
     command = [sys.executable, "-m", "capera_jax.main", "compare", *flags]

@@ -1,4 +1,4 @@
-"""Cuts in a file joined from ten real drone clips, beside PySceneDetect."""
+"""Finds the cuts in files that are joined from real drone clips, and compares PySceneDetect."""
 
 import contextlib
 import itertools
@@ -21,7 +21,7 @@ TOLERANCE = 0.5  # Seconds.
 
 
 def join(clips: Sequence[Path], path: Path) -> list[float]:
-    """Writes H.264 with key frames at fixed steps, and returns the times of the cuts."""
+    """Joins the clips as H.264 with evenly spaced key frames, and returns the times of the cuts."""
     ends, written = [], 0
     with av.open(path, "w") as output:
         stream = output.add_stream("libx264", FPS, {"preset": "veryfast", "sc_threshold": "0"})
@@ -52,13 +52,14 @@ def peer(path: Path) -> list[float]:
 
 
 def count(found: Sequence[float], cuts: Sequence[float]) -> dict[str, float]:
+    """Counts the true cuts that have a boundary within TOLERANCE, and gives the worst error."""
     errors = np.abs(np.subtract.outer(cuts, found)).min(axis=1, initial=np.inf)
     hit = errors[errors <= TOLERANCE]
     return {"cuts": len(hit), "boundaries": len(found), "worst_error": hit.max(initial=0)}
 
 
 def run() -> dict[str, float]:
-    """Two files, which between them hold all twenty clips. The first is timed."""
+    """Scores both sides on two files, which hold ten clips each, and times them on the first."""
     clips, result = sorted((DATA / "drone").glob("*.mp4")), {}
     with tempfile.TemporaryDirectory() as folder:
         paths = {name: Path(folder, f"{name}.mp4") for name in ("first", "second")}

@@ -1,4 +1,4 @@
-"""Where benchmarks and tests find real data, which is never part of the project."""
+"""The folder of real data for benchmarks and tests. That data is never part of the project."""
 
 import os
 from pathlib import Path

@@ -1,9 +1,9 @@
-"""Training steps of the paper's decoder, 10 clips x 5 real captions, against GPT-2 in PyTorch."""
+"""Times training steps of the paper's decoder against GPT-2, on 10 clips x 5 real captions."""
 
 import jax
 import numpy as np
 
-from benchmarks.captions import Setting
+from benchmarks.captions import PaperDecoder
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work, race
 from capera_jax.annotations.records import Event
@@ -16,22 +16,24 @@ from capera_jax.training.step import make_step
 STEPS = 4  # The first batches of a real run; both sides take the same ones in each round.
 
 
-def items(setting: Setting) -> list[Item]:
-    return [Item(i, (Event(0, 5, captions),)) for i, captions in enumerate(setting.clips)]
+def items(decoder: PaperDecoder) -> list[Item]:
+    return [Item(i, (Event(0, 5, captions),)) for i, captions in enumerate(decoder.clips)]
 
 
-def batches(setting: Setting, steps: int) -> list[Batch]:
-    layout = Clips(items(setting), lambda item: setting.inputs(item.index))
-    return list(training_batches(layout, setting.tokens, batching(setting.family, WHOLE))[:steps])
+def batches(decoder: PaperDecoder, steps: int) -> list[Batch]:
+    """Returns the first batches of a run, packed as training packs them."""
+    layout = Clips(items(decoder), lambda item: decoder.inputs(item.index))
+    return list(training_batches(layout, decoder.tokens, batching(decoder.family, WHOLE))[:steps])
 
 
-def clips_of(setting: Setting, steps: int) -> list[list[Item]]:
-    return list(item_batches(items(setting), batching(setting.family, WHOLE))[:steps])
+def clips_of(decoder: PaperDecoder, steps: int) -> list[list[Item]]:
+    """Returns the clips of each of those batches."""
+    return list(item_batches(items(decoder), batching(decoder.family, WHOLE))[:steps])
 
 
-def ours(setting: Setting) -> Work:
-    state, step = setting.state(), make_step(setting.model, setting.optimizer, seed=0)
-    packed = batches(setting, STEPS)
+def ours(decoder: PaperDecoder) -> Work:
+    state, step = decoder.state(), make_step(decoder.model, decoder.optimizer, seed=0)
+    packed = batches(decoder, STEPS)
 
     def work() -> None:
         nonlocal state
@@ -42,16 +44,16 @@ def ours(setting: Setting) -> Work:
     return work
 
 
-def peer(setting: Setting) -> Work:
+def peer(decoder: PaperDecoder) -> Work:
     import torch
 
-    model = setting.peer().train()
+    model = decoder.peer().train()
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-4, fused=True)
     padded = []
-    for items in clips_of(setting, STEPS):
+    for items in clips_of(decoder, STEPS):
         pairs = [(i, text) for i, item in enumerate(items) for text in item.events[0].captions]
-        rows = [torch.tensor(setting.tokens[text]) for _, text in pairs]
-        clips = torch.from_numpy(setting.inputs([item.index for item in items]))
+        rows = [torch.tensor(decoder.tokens[text]) for _, text in pairs]
+        clips = torch.from_numpy(decoder.inputs([item.index for item in items]))
         owners = torch.tensor([owner for owner, _ in pairs])
         padded.append((clips, owners, torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)))
 
@@ -71,14 +73,14 @@ def peer(setting: Setting) -> Work:
     return on_device(work)
 
 
-def padding(setting: Setting) -> dict[str, float]:
-    """The share of caption positions that are padding, over an epoch."""
-    steps = len(setting.clips) // setting.config.train.batch_size
-    slots = [batch.captions.slots for batch in batches(setting, steps)]
+def padding(decoder: PaperDecoder) -> dict[str, float]:
+    """Returns the share of caption positions that are padding over an epoch, for both sides."""
+    steps = len(decoder.clips) // decoder.config.train.batch_size
+    slots = [batch.captions.slots for batch in batches(decoder, steps)]
     real = sum(int((array >= 0).sum()) for array in slots)
     lengths = [
-        [len(setting.tokens[text]) - 1 for item in items for text in item.events[0].captions]
-        for items in clips_of(setting, steps)
+        [len(decoder.tokens[text]) - 1 for item in items for text in item.events[0].captions]
+        for items in clips_of(decoder, steps)
     ]
     return {
         "padding": 1 - real / sum(map(np.size, slots)),
@@ -87,10 +89,10 @@ def padding(setting: Setting) -> dict[str, float]:
 
 
 def run() -> dict[str, float]:
-    """The peer keeps the whole vocabulary in both races."""
-    whole = Setting()
+    """Times our decoder with a whole and a trimmed vocabulary. The peer's is always whole."""
+    whole = PaperDecoder()
     result = race(lambda: ours(whole), lambda: peer(whole), rounds=3)
-    small = Setting({"decoder.trim_vocabulary": True})
+    small = PaperDecoder({"decoder.trim_vocabulary": True})
     trimmed = race(lambda: ours(small), lambda: peer(whole), rounds=3)
-    apart = {f"trimmed_{key}": trimmed[key] for key in ("seconds", "ratio")}
-    return {"steps": STEPS} | result | apart | padding(whole)
+    trimmed_figures = {f"trimmed_{key}": trimmed[key] for key in ("seconds", "ratio")}
+    return {"steps": STEPS} | result | trimmed_figures | padding(whole)

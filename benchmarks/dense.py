@@ -1,6 +1,6 @@
-"""`dense` on ActivityNet's annotations with generated features, and the time that scoring takes.
+"""Times the training and scoring of `dense` on ActivityNet's annotations, with generated features.
 
-The features say nothing of the events, so the scores are no result.
+The features carry no information about the events, so the scores do not measure a model.
 """
 
 import json
@@ -22,8 +22,8 @@ def run() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         source, workdir = Path(scratch, "activitynet"), Path(scratch, "run")
         write_activitynet(source)
-        places = {"data.source": source, "cache_dir": Path(scratch, "cache")}
-        cost = train("dense", SMALL | SHORT | places, workdir)
+        paths = {"data.source": source, "cache_dir": Path(scratch, "cache")}
+        cost = train("dense", SMALL | SHORT | paths, workdir)
 
         # A good model's sentences all differ, which is the most work for METEOR.
         submission = json.loads((workdir / "predictions" / "test_dense.json").read_text())

@@ -1,4 +1,4 @@
-"""The DNC encoder's forward and backward pass at the paper's sizes, against PyPI's `dnc`.
+"""Times the forward and backward pass of the paper's DNC encoder against PyPI's `dnc`.
 
 Both sides get the same random videos, with dropout on the features, random weights and a loss at
 each video's end. We pack the videos into lanes, as training does. The peer takes them in batches,
@@ -26,7 +26,7 @@ MODEL = DncEncoder()
 
 
 def in_lanes(videos: np.ndarray) -> Lanes:
-    """Each video as one event."""
+    """Packs the videos into lanes, with each video as one event."""
     count, steps, width = videos.shape
     ids = np.arange(count * steps).reshape(count // PER_LANE, -1)
     starts, ends = ids % steps == 0, np.tile(ids[0, steps - 1 :: steps], (len(ids), 1))
@@ -48,6 +48,7 @@ def make_ours(model: DncEncoder, videos: np.ndarray) -> Work:
 
 
 def peer_pass(model: Any, videos: np.ndarray, batch: int, onednn: bool) -> Work:
+    """Returns the peer's forward and backward pass over the videos, in batches of this size."""
     import torch
 
     batches = torch.from_numpy(videos).to(device()).split(batch)

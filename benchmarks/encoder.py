@@ -1,4 +1,4 @@
-"""TimeSformer at the paper's size on 8 frames, against `transformers`. Float32, random weights."""
+"""Times full-size TimeSformer on 8 frames against `transformers`, in float32 on random weights."""
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ def peer(clips: np.ndarray) -> Work:
 
 
 def flops_per_clip(model: TimeSformer) -> float:
-    """Of our matrix products. The peer has one linear layer more in each block."""
+    """Counts the operations of our products. The peer's blocks each have one more linear layer."""
     patches = (model.image_size // model.patch) ** 2
     linear = 8 * model.width + 2 * model.hidden
     attention = 2 * (patches + 1) + 2 * model.frames
@@ -36,7 +36,7 @@ def flops_per_clip(model: TimeSformer) -> float:
 
 
 def matmul_rate() -> float:
-    """The machine's best rate on one large product, by JAX or PyTorch, in operations a second."""
+    """Returns the most operations a second that JAX or PyTorch reaches on one large product."""
     import torch
 
     def best(rows: int, inner: int, columns: int) -> float:

@@ -1,4 +1,4 @@
-"""`index` with the default models on real drone clips, from start-up to the page."""
+"""Times `index` with the default models on real drone clips, from start-up to the page."""
 
 import tempfile
 from pathlib import Path
@@ -10,12 +10,15 @@ from capera_jax.catalogue import opening
 
 def run() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        # So that the weights are on the disk. It also compiles the search for one event.
+        # This first run downloads the weights, and compiles the search for one event.
         capera("index", DATA / "drone/island_town.mp4", f"--output={scratch}/warm")
         timed = capera("index", DATA / "drone", f"--output={scratch}/all")
-        bare = capera("index", DATA / "drone", f"--output={scratch}/bare", "--nocaptions")
+        uncaptioned = capera("index", DATA / "drone", f"--output={scratch}/bare", "--nocaptions")
         with opening.for_reading(Path(scratch, "all")) as catalogue:
             footage = sum(file.duration for file in catalogue.footage())
             counts = {"footage_seconds": footage, "events": catalogue.count_moments()}
-    speeds = {"times_real_time": footage / timed["seconds"], "nocaptions_seconds": bare["seconds"]}
+    speeds = {
+        "times_real_time": footage / timed["seconds"],
+        "nocaptions_seconds": uncaptioned["seconds"],
+    }
     return counts | timed | speeds

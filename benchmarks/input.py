@@ -1,4 +1,4 @@
-"""Fine-tuning's batches, from a warm frame cache, against a PyTorch loader that decodes them.
+"""Times fine-tuning batches from a warm frame cache, against a PyTorch loader that decodes them.
 
 The clips are real drone footage in ERA's form: 5 s of H.264, 640 x 640, at 24 frames a second.
 The peer has a worker for each core, and our own decoder, which scales only the frames it needs.
@@ -33,17 +33,19 @@ from capera_jax.parallel.threads import cores
 from capera_jax.training.stages import batching
 
 CLIPS, BATCH_SIZE = 120, 12
-PASSES = 20  # Ours in each round, to the peer's one.
+PASSES = 20  # In each round we make this many passes over the clips, and the peer makes one.
 
 
-def in_eras_form(source: Path) -> bytes:
+def encode_like_era(source: Path) -> bytes:
+    """Returns the first seconds of a video, encoded as ERA's clips are."""
     with Video(source) as video:
         return encode(video.frames(np.arange(SECONDS * RATE) / RATE, SIDE, "bilinear"), SIDE)
 
 
 def write_clips(folder: Path) -> list[Path]:
+    """Writes a `folder` data set of distinct copies of the drone clips, and returns their paths."""
     paths = [folder / f"{number}.mp4" for number in range(CLIPS)]
-    contents = map(in_eras_form, sorted((DATA / "drone").glob("*.mp4")))
+    contents = map(encode_like_era, sorted((DATA / "drone").glob("*.mp4")))
     for path, content in zip(paths, itertools.cycle(contents)):
         path.write_bytes(distinct_copy(content, path.stem.encode()))
     captions = [f"A drone films scene {n} from above as the light changes." for n in range(5)]
@@ -69,7 +71,9 @@ def ours(family: Family, dataset: Dataset) -> Work:
 
 
 @dataclass(frozen=True)
-class Decoded:
+class DecodedClips:
+    """A PyTorch data set that decodes a clip each time it is read."""
+
     paths: list[Path]
     sampling: Sampling
 
@@ -81,7 +85,7 @@ class Decoded:
             return self.sampling.clip(video, 0, video.duration)
 
 
-def peer(clips: Decoded) -> Work:
+def peer(clips: DecodedClips) -> Work:
     from torch.utils.data import DataLoader
 
     workers = {"num_workers": cores(), "persistent_workers": True}
@@ -103,7 +107,7 @@ def run() -> dict[str, float]:
             "train.batch_size": BATCH_SIZE,
         }
         family, dataset = open_experiment(read_settings("timesformer", fields))
-        decoded = Decoded(paths, family.components.inputs.sampling)
+        decoded = DecodedClips(paths, family.components.inputs.sampling)
         times = race(lambda: ours(family, dataset), lambda: peer(decoded), rounds=3)
     rate, peer_rate = PASSES * CLIPS / times["seconds"], CLIPS / times["peer_seconds"]
     return {

@@ -1,6 +1,6 @@
-"""A card of 1,000 generated clips beside one of 100: memory, and a run with nothing to do.
+"""Measures `index` on cards of 100 and 1,000 generated clips, and again with nothing to do.
 
-It uses the real SigLIP and no captioner, which would take more than an hour.
+It uses the real SigLIP but no captioner, which would take more than an hour.
 """
 
 import tempfile
@@ -13,6 +13,7 @@ LOG = "1\n00:00:00,000 --> 00:00:01,000\n[latitude: 52.{0:04}] [longitude: 4.0]\
 
 
 def write_card(card: Path, count: int) -> None:
+    """Writes one-second clips with flight logs, in folders of 100 as a DJI drone does."""
     for number in range(count):
         path = card / f"{100 + number // 100}MEDIA/DJI_{number:04}.MP4"
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
-"""A query of 100,000 moments, with the real text tower; and the page of 5,000 in Chromium.
+"""Times a query of 100,000 moments with the real text tower, and a page of 5,000 in Chromium.
 
-The catalogues are made up: random vectors, UAVIC's captions, and its photos as thumbnails.
+The catalogues are made up. They hold random vectors, with UAVIC's captions and photos.
 """
 
 import json
@@ -27,7 +27,7 @@ from tests.support.chromium import CHROMIUM, FLAGS
 
 IN_A_FLIGHT, FRAMES, WIDTH, QUERIES = 50, 4, 768, 30
 TYPED = ["r", "ro", "road", "road cars", "road", ""]
-# Until the frame after the keystroke has been drawn.
+# Returns the seconds from a keystroke until the next frame has been drawn.
 KEYSTROKE = """async (text) => {
   const began = performance.now(), filter = document.querySelector("#filter");
   filter.value = text;
@@ -38,6 +38,7 @@ KEYSTROKE = """async (text) => {
 
 
 def samples() -> tuple[list[str], list[bytes]]:
+    """Returns UAVIC's captions, and thumbnails of 200 of its photos."""
     rows = [*map(json.loads, (DATA / "uavic/metadata.jsonl").read_text().splitlines())]
     pictures = []
     for row in rows[:200]:
@@ -47,20 +48,22 @@ def samples() -> tuple[list[str], list[bytes]]:
 
 
 def fill(catalogue: Store, count: int, captions: list[str], pictures: list[bytes]) -> None:
+    """Adds `count` made-up moments to the catalogue, in flights that have tracks."""
     rng = np.random.default_rng(0)
     for flight in range(count // IN_A_FLIGHT):
         path = rng.normal(0, 1e-4, (12 * IN_A_FLIGHT, 2)).cumsum(axis=0) + np.array([52, 4])
         track, moments = [Place(*pair) for pair in path.round(6).tolist()], []
         for start in range(0, len(track), 12):
             frames = rng.standard_normal((FRAMES, WIDTH), np.float32)
-            said = start, start + 12, captions[rng.integers(len(captions))]
-            # Bytes past its end make each picture another to the browser.
+            event = start, start + 12, captions[rng.integers(len(captions))]
+            # Extra bytes at the end keep the browser from reusing a decoded picture.
             picture = pictures[rng.integers(len(pictures))] + rng.bytes(4)
-            moments.append(moment(*said, frames, track[start + 6], picture))
+            moments.append(moment(*event, frames, track[start + 6], picture))
         enter(catalogue, Path(f"/card/DJI_{flight:04}.MP4"), moments, track)
 
 
 def search(catalogue: Store, queries: list[str]) -> dict[str, float]:
+    """Times the opening of the catalogue, and then each query."""
     embedder = Embedder(DEFAULT)
     first = embedder.text("a first query, which loads the tower").block_until_ready()
     began = time.perf_counter()
@@ -80,6 +83,7 @@ def search(catalogue: Store, queries: list[str]) -> dict[str, float]:
 
 
 def browse(path: Path) -> dict[str, float]:
+    """Times the loading of the page, and typing in its filter."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page()
         loading = seconds(lambda: page.goto(path.as_uri()))

@@ -1,6 +1,6 @@
-"""`index` with the default models on one unbroken shot of two minutes, as a drone records it.
+"""Times `index` with the default models on one unbroken shot of two minutes.
 
-The shot is made up: five seconds of a real 4K clip, played back and forth.
+The shot is made from five seconds of a real 4K clip, played back and forth.
 """
 
 import itertools
@@ -21,7 +21,7 @@ FORMATS = {"1080p": (1920, 1080, 35_000_000), "4k": (3840, 2160, 100_000_000)}
 
 
 def write_flight(path: Path, width: int, height: int, bit_rate: int) -> None:
-    """In H.264 with a key frame each second. One loop is encoded, and its packets are repeated."""
+    """Writes H.264 with a key frame each second, by repeating the packets of one loop."""
     with av.open(DATA / "drone/dusk_hills_drone_4k.mp4") as source:
         decoded = itertools.islice(source.decode(video=0), STRETCH)
         frames = [frame.reformat(width, height, "yuv420p") for frame in decoded]
@@ -30,11 +30,8 @@ def write_flight(path: Path, width: int, height: int, bit_rate: int) -> None:
         stream = flight.add_stream("libx264", RATE, options, width=width, height=height)
         stream.bit_rate, loop = bit_rate, []
         for number, frame in enumerate([*frames, *reversed(frames)]):
-            frame.pts, frame.time_base, frame.pict_type = (
-                number,
-                Fraction(1, RATE),
-                PictureType.NONE,
-            )
+            frame.pts, frame.time_base = number, Fraction(1, RATE)
+            frame.pict_type = PictureType.NONE
             loop += stream.encode(frame)
         for number, old in enumerate((loop + stream.encode()) * LOOPS):
             packet = av.Packet(bytes(old))
@@ -47,7 +44,7 @@ def run() -> dict[str, float]:
     figures = {"footage_seconds": SECONDS}
     for name, format in FORMATS.items():
         with tempfile.TemporaryDirectory() as scratch:
-            # In a process of its own, or `index` would be charged for its memory.
+            # Another process writes the file, so that its memory does not count as `index`'s.
             with ProcessPoolExecutor(1) as writer:
                 writer.submit(write_flight, flight := Path(scratch, "flight.mp4"), *format).result()
             timed = capera("index", flight, f"--output={scratch}/out")

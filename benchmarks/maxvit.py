@@ -1,4 +1,4 @@
-"""MaxViT-S on one clip of 8 frames, against timm. Float32, random weights."""
+"""Times MaxViT-S on one clip of 8 frames against timm, in float32 on random weights."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Tokenization, BLEU, ROUGE-L and CIDEr-D on CapERA's test split, against pycocoevalcap."""
+"""Times tokenization, BLEU, ROUGE-L and CIDEr-D on CapERA's test split against pycocoevalcap."""
 
 import contextlib
 import io
@@ -19,7 +19,7 @@ Captions = Mapping[str, Sequence[str]]
 
 
 def peer_tokens(*sets: Captions) -> list[dict[str, list[str]]]:
-    """Each set of captions, tokenized. One call serves all, so that Java starts only once."""
+    """Tokenizes each set of captions. One call serves all, so that Java starts only once."""
     rows = {
         (index, name): [{"caption": text} for text in texts]
         for index, captions in enumerate(sets)
@@ -30,6 +30,7 @@ def peer_tokens(*sets: Captions) -> list[dict[str, list[str]]]:
 
 
 def peer_scores(predictions: Mapping[str, str], references: Captions) -> dict[str, float]:
+    """Returns pycocoevalcap's scores, under our keys and on our scale."""
     sides = peer_tokens(references, {name: [predictions[name]] for name in references})
     with contextlib.redirect_stdout(io.StringIO()):  # Its BLEU prints.
         scores = {f"bleu_{n}": value for n, value in enumerate(Bleu().compute_score(*sides)[0], 1)}

@@ -29,7 +29,7 @@ class Report:
         self._show, self._start, self._lock = show, time.monotonic(), threading.Lock()
 
     def run(self, name: str, part: Callable[[], Result]) -> None:
-        """The part fails if it raises, or if a figure named `*_error` is not under TOLERANCE."""
+        """Runs a part, which fails if it raises or if a figure `*_error` reaches TOLERANCE."""
         try:
             figures = part()
         except PartFailed as failure:
@@ -42,10 +42,12 @@ class Report:
             self.add(name, all(error < TOLERANCE for error in errors), figures)
 
     def fail(self, name: str, failure: PartFailed) -> None:
+        """Prints why a part failed, and records what it had measured."""
         print(f"{name} failed. {failure}", file=sys.stderr)
         self.add(name, False, failure.figures)
 
     def add(self, name: str, ok: bool, figures: Mapping[str, Any]) -> None:
+        """Records and prints the line of a part that has ended."""
         figures = {**figures, **self._ratio(name, figures)}
         rounded = {k: float(f"{x:.4g}") if isinstance(x, float) else x for k, x in figures.items()}
         elapsed = round(time.monotonic() - self._start)

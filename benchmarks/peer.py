@@ -11,11 +11,12 @@ from benchmarks.timing import Work
 
 
 def device() -> str:
+    """Returns PyTorch's name for the device that JAX uses."""
     return "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
 def on_device(work: Work) -> Work:
-    """On a GPU, runs it in bfloat16 and waits for it."""
+    """Wraps the work so that on a GPU it runs in bfloat16, and returns only once it is done."""
     import torch
 
     def run() -> None:
@@ -46,6 +47,7 @@ def stack_config(model: Any, width: int) -> dict[str, int]:
 
 
 def tower_config(tower: Any, width: int) -> dict[str, int]:
+    """Returns the sizes of one of our image towers under Hugging Face's names."""
     return stack_config(tower, width) | {"image_size": tower.image_size, "patch_size": tower.patch}
 
 

@@ -12,7 +12,7 @@ from capera_jax.models.transformer.model import TransformerDecoder
 
 
 class Attention(nn.Module):
-    """With its norm. It attends along the axis before the last."""
+    """A layer norm, followed by self-attention along the second-to-last axis."""
 
     def __init__(self, width: int, heads: int, causal: bool = False) -> None:
         super().__init__()
@@ -32,6 +32,8 @@ def mlp(width: int, hidden: int, approximate: str = "none") -> nn.Module:
 
 
 class Encoder(nn.Module):
+    """TimeSformer, with the sizes of `like`."""
+
     def __init__(self, like: TimeSformer) -> None:
         super().__init__()
         width, patches = like.width, (like.image_size // like.patch) ** 2
@@ -62,6 +64,8 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
+    """The GPT-like decoder, with the sizes of `like`."""
+
     def __init__(self, like: TransformerDecoder) -> None:
         super().__init__()
         width = like.width
@@ -83,7 +87,7 @@ class Decoder(nn.Module):
 
 
 def training(ours: Training, steps: int) -> Work:
-    """Steps on the same batch, with a row for each caption."""
+    """Returns work that takes `steps` steps on our batch, with a row for each caption."""
     backbone = ours.model.encoder.backbone
     encoder = (Encoder(backbone) if backbone else nn.Identity()).to(device())
     decoder = Decoder(ours.model.decoder).to(device())

@@ -1,4 +1,4 @@
-"""Peak memory of preparing large sources: `python -m benchmarks.prepare_memory NAME [FOLDER]`.
+"""Measures the memory that preparing takes: `python -m benchmarks.prepare_memory NAME [FOLDER]`.
 
 The sources are generated, in the layouts of the real ones and with their real annotations. FOLDER
 keeps the source for other uses.
@@ -27,7 +27,7 @@ from capera_jax.data.sources.rendering import Shot, render
 
 
 def write_era(folder: Path, clip: Callable[[str, str], bytes]) -> None:
-    """ERA_Dataset.zip with `clip(split, id)` under every real id, and the real captions."""
+    """Writes the real captions, and ERA_Dataset.zip with `clip(split, id)` for every real id."""
     folder.mkdir(parents=True, exist_ok=True)
     for split in FOLDERS:
         shutil.copyfile(captions_file(DATA / "capera", split), captions_file(folder, split))
@@ -35,14 +35,14 @@ def write_era(folder: Path, clip: Callable[[str, str], bytes]) -> None:
 
 
 def write_large_era(folder: Path, gigabytes: float = 3) -> None:
-    """Tiny clips padded with noise, which costs nothing to decode and does not compress."""
+    """Writes tiny clips padded with noise, which costs nothing to decode and does not compress."""
     clip = render([Shot("red", "car", "sand", "north", 32, 32, 12, 1, 0)])
     size, rng = int(gigabytes * 1e9 / 2864), np.random.default_rng(0)
     write_era(folder, lambda *_: distinct_copy(clip, rng.bytes(size)))
 
 
 def write_activitynet(folder: Path, width: int = 500) -> None:
-    """The real annotations, and a sparse feature file of the official layout and true lengths.
+    """Writes the real annotations, and a sparse feature file with the official layout and lengths.
 
     No values are stored: each video's array reads as one number of its own.
     """
@@ -73,7 +73,7 @@ def measure(name: str, source: Path, cache: Path) -> dict[str, float]:
 
 
 def run(name: str = "capera", source: Path | None = None) -> dict[str, float]:
-    # A process for each step, so that none is charged for another's memory.
+    # Each step runs in a new process, so that its peak memory is its own.
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as scratch, fresh:
         source, cache = source or Path(scratch, "source"), Path(scratch, "cache")

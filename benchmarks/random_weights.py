@@ -4,7 +4,7 @@ import torch
 
 
 def randomise(model: torch.nn.Module) -> torch.nn.Module:
-    """Random values in every tensor, so that no zero or one can hide a misplaced tensor."""
+    """Puts random values in every tensor, so that no zero or one can hide a misplaced tensor."""
     generator = torch.Generator().manual_seed(0)
     for name, tensor in model.state_dict().items():
         if not tensor.is_floating_point():

@@ -1,7 +1,8 @@
-"""Recall on MSR-VTT: `python -m benchmarks.retrieval SPLIT FOLDER [FLAGS OF INDEX]`.
+"""Measures recall on MSR-VTT: `python -m benchmarks.retrieval SPLIT FOLDER [FLAGS OF INDEX]`.
 
-FOLDER keeps the catalogue. Test is asked each clip's 1k-A sentence, and val every second caption.
-A clip's rank is that of its best moment. On val, each setting of the ranking is also varied.
+FOLDER keeps the catalogue. The test queries are each clip's 1k-A sentence, and the val queries
+are every second caption. A clip takes the rank of its best moment. On val, each setting of the
+ranking is also varied.
 """
 
 import argparse
@@ -17,12 +18,12 @@ from capera_jax.catalogue import opening, search
 from capera_jax.catalogue.embedder import Embedder
 
 CLIPS = DATA / "msrvtt"
-TOP = 100  # Moments, which are enough for ten clips.
+TOP = 100  # So many moments are enough to hold ten different clips.
 VARIED = {"WORD_WEIGHT": (0, 0.01, 0.02, 0.03, 0.05), "GIST_WEIGHT": (0, 1, 2, 4, 100)}
 
 
-def questions(split: str) -> list[tuple[str, str]]:
-    """Each clip's file, and a sentence about it."""
+def read_queries(split: str) -> list[tuple[str, str]]:
+    """Returns the queries, each as a clip's file and a sentence about that clip."""
     if split == "test":
         lines = (CLIPS / "queries.tsv").read_text().splitlines()
         return [tuple(line.split("\t")) for line in lines]
@@ -30,12 +31,16 @@ def questions(split: str) -> list[tuple[str, str]]:
     return [(r["file_name"], c) for r in rows if r["split"] == split for c in r["captions"][::2]]
 
 
-def recall(ranker: search.Ranker, asked: list[tuple[str, str]], vectors: list) -> dict[str, float]:
+def recall(
+    ranker: search.Ranker, queries: list[tuple[str, str]], vectors: list
+) -> dict[str, float]:
+    """Returns the percentage of queries whose clip is among the first 1, 5 and 10."""
     ranks = []
-    for (file, query), vector in zip(asked, vectors, strict=True):
+    for (file, query), vector in zip(queries, vectors, strict=True):
         hits = ranker.best(query, vector, TOP)
         clips = list(dict.fromkeys(copy.path.name for hit in hits for copy in hit.footage.copies))
-        ranks.append([*clips, *[""] * TOP, Path(file).name].index(Path(file).name) + 1)
+        name = Path(file).name
+        ranks.append(clips.index(name) + 1 if name in clips else np.inf)
     return {f"R@{k}": round(100 * float(np.mean(np.array(ranks) <= k)), 1) for k in (1, 5, 10)}
 
 
@@ -45,16 +50,16 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     given, flags = parser.parse_known_args()
     print(json.dumps(capera("index", CLIPS / given.split, f"--output={given.folder}", *flags)))
-    asked = questions(given.split)
+    queries = read_queries(given.split)
     with opening.for_reading(given.folder) as catalogue:
         embedder, ranker = Embedder.of(catalogue, None), search.Ranker(catalogue)
-        vectors = [embedder.text(query) for _, query in asked]
-        counts = {"queries": len(asked), "moments": catalogue.count_moments()}
-        print(json.dumps(counts | recall(ranker, asked, vectors)), flush=True)
+        vectors = [embedder.text(query) for _, query in queries]
+        counts = {"queries": len(queries), "moments": catalogue.count_moments()}
+        print(json.dumps(counts | recall(ranker, queries, vectors)), flush=True)
         for name, values in VARIED.items() if given.split == "val" else ():
             for value in values:
                 with mock.patch.object(search, name, value):
-                    print(json.dumps({name: value} | recall(ranker, asked, vectors)), flush=True)
+                    print(json.dumps({name: value} | recall(ranker, queries, vectors)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Beam search, 4 beams for 32 clips, against `generate` of a GPT-2 of the same size.
+"""Times a search with 4 beams for 32 clips, against `generate` of a GPT-2 of the same size.
 
-The weights are random, so no caption ends early: both sides make LENGTH tokens, and check it.
+The weights are random, so no caption ends early. Both sides check that they made LENGTH tokens.
 """
 
 from dataclasses import replace
@@ -8,7 +8,7 @@ from functools import partial
 
 import jax
 
-from benchmarks.captions import Setting
+from benchmarks.captions import PaperDecoder
 from benchmarks.peer import device, on_device
 from benchmarks.timing import Work, race
 from benchmarks.workload import BEAMS, LENGTH, SEARCHED_CLIPS
@@ -16,30 +16,28 @@ from capera_jax.decoding.search import beam_search
 from capera_jax.inference.model import make_search
 
 
-def ours(setting: Setting) -> Work:
-    search = make_search(setting.config.decode, setting.vocabulary)
+def ours(decoder: PaperDecoder) -> Work:
+    search = make_search(decoder.config.decode, decoder.vocabulary)
     search = replace(search, beam_size=BEAMS, max_length=LENGTH)
-    variables, compiled = (
-        setting.state().variables,
-        jax.jit(partial(beam_search, setting.model, search)),
-    )
+    variables = decoder.state().variables
+    compiled = jax.jit(partial(beam_search, decoder.model, search))
 
     def work() -> None:
-        tokens = jax.device_get(compiled(variables, setting.inputs(range(SEARCHED_CLIPS))).tokens)
+        tokens = jax.device_get(compiled(variables, decoder.inputs(range(SEARCHED_CLIPS))).tokens)
         assert (tokens != search.end).all(axis=-1).any()
 
     return work
 
 
-def peer(setting: Setting) -> Work:
+def peer(decoder: PaperDecoder) -> Work:
     import torch
 
-    model = setting.peer().eval()
+    model = decoder.peer().eval()
 
     @torch.inference_mode()
     def work() -> None:
-        start = model.transformer.wte.weight[setting.vocabulary.start].expand(SEARCHED_CLIPS, 1, -1)
-        prefixes = torch.from_numpy(setting.inputs(range(SEARCHED_CLIPS))).to(device())
+        start = model.transformer.wte.weight[decoder.vocabulary.start].expand(SEARCHED_CLIPS, 1, -1)
+        prefixes = torch.from_numpy(decoder.inputs(range(SEARCHED_CLIPS))).to(device())
         inputs = torch.cat([prefixes, start], dim=1)
         tokens = model.generate(
             inputs_embeds=inputs,
@@ -54,5 +52,5 @@ def peer(setting: Setting) -> Work:
 
 
 def run() -> dict[str, float]:
-    setting = Setting()
-    return race(lambda: ours(setting), lambda: peer(setting), rounds=5)
+    decoder = PaperDecoder()
+    return race(lambda: ours(decoder), lambda: peer(decoder), rounds=5)

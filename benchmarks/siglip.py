@@ -1,4 +1,4 @@
-"""SigLIP's image tower on 8 frames, against `transformers`. Float32, random weights."""
+"""Times SigLIP's image tower on 8 frames against `transformers`, in float32 on random weights."""
 
 import numpy as np
 

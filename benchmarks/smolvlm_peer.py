@@ -1,4 +1,4 @@
-"""SmolVLM2 in `transformers`: its own tokens for a question about frames, its replies, and LoRA."""
+"""Runs SmolVLM2 in `transformers`, as the reference for our prompts, replies and LoRA training."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from capera_jax.weights.tensors import locate
 
 
 class Processor(processing.SmolVLMProcessor):
-    """The processor's text alone. Its resizing needs torchvision, which the peers' set lacks."""
+    """The text half of the processor. Its resizing needs torchvision, which is not installed."""
 
     def __init__(self, source: str) -> None:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
@@ -28,6 +28,7 @@ class Processor(processing.SmolVLMProcessor):
         self.global_image_token = self.tokenizer.global_image_token
 
     def prompt(self, frames: int, instruction: str, opening: str = "") -> list[int]:
+        """Returns the tokens of an instruction about so many frames, and of the reply's opening."""
         if frames == 1:
             kind, shown = "image", self.replace_image_token({"rows": [[0]], "cols": [[0]]}, 0)
         else:
@@ -51,7 +52,7 @@ def load(source: str, dtype: torch.dtype = torch.float32) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def twin(loaded: LoadedModel, dtype: torch.dtype) -> Any:
+def load_matching(loaded: LoadedModel, dtype: torch.dtype) -> Any:
     """Returns the model that reads the same files as ours, on our device."""
     return load(str(locate(loaded.family.components.spec.weights).parent), dtype).to(device())
 
@@ -74,7 +75,7 @@ def lora_training(loaded: LoadedModel, length: int, steps: int) -> Work:
     """
     import peft
 
-    model = twin(loaded, torch.bfloat16)
+    model = load_matching(loaded, torch.bfloat16)
     vocabulary, train = loaded.vocabulary, loaded.settings.train
     rank, language = loaded.family.options.lora_rank, model.model.text_model
     adapters = peft.LoraConfig(r=rank, lora_alpha=LORA_SCALE * rank, target_modules=list(HOMES))

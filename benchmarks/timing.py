@@ -1,4 +1,4 @@
-"""Times us and a peer alternately, so that both meet the same machine."""
+"""Times our code and a peer in turn, so that both meet the same load on the machine."""
 
 import resource
 import statistics
@@ -10,6 +10,7 @@ Work = Callable[[], object]  # Must return only once the work is finished.
 
 
 def seconds(work: Work) -> float:
+    """Returns how long one call of `work` takes."""
     time.sleep(0.25)  # Lets the other side's spinning threads go to sleep.
     start = time.perf_counter()
     work()
@@ -17,7 +18,7 @@ def seconds(work: Work) -> float:
 
 
 def peak_memory_gb(usage: resource.struct_rusage | None = None) -> float:
-    """The most memory that a process has held so far; by default, this one."""
+    """Returns the most memory that a process has held so far, by default this process."""
     unit = 1 if sys.platform == "darwin" else 1024
     return (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss * unit / 1e9
 
@@ -25,10 +26,10 @@ def peak_memory_gb(usage: resource.struct_rusage | None = None) -> float:
 def race(
     make_ours: Callable[[], Work], make_peer: Callable[[], Work], rounds: int = 7
 ) -> dict[str, float]:
-    """Median seconds of each side after a warm-up, and `ratio`: the peer's time over ours.
+    """Returns each side's median time after a warm-up, and `ratio`, the peer's time over ours.
 
-    Compile time is our first call less a later one. Peak memory is the process's, read before
-    the peer is built.
+    Compile time is our first call's time less a later call's. Peak memory is that of the whole
+    process, read before the peer is built.
     """
     ours = make_ours()
     first = seconds(ours)

@@ -1,6 +1,6 @@
-"""Peak memory of whole `train` commands: `python -m benchmarks.training_memory NAME [FOLDER]`.
+"""Measures the peak memory of `train`: `python -m benchmarks.training_memory NAME [FOLDER]`.
 
-The sources are generated, but for MSVD. FOLDER keeps them and the cache for another call.
+All sources except MSVD are generated. FOLDER keeps them and the cache for another call.
 """
 
 import argparse
@@ -24,7 +24,7 @@ Case = tuple[str, dict[str, Any]]  # A config, and its overrides.
 
 
 def cached(folder: Path) -> Case:
-    """The paper's decoder on all of CapERA. A one-layer backbone makes features of true size."""
+    """Trains the paper's decoder on CapERA, whose features a one-layer backbone makes."""
     if not (source := folder / "capera").exists():
         write_large_era(source, gigabytes=0.01)
     sizes = {"image_size": 16, "layers": 1, "hidden": 16}
@@ -34,7 +34,7 @@ def cached(folder: Path) -> Case:
 
 
 def fine_tuning(folder: Path) -> Case:
-    """Full-size TimeSformer, inflated from the real ViT, on real clips."""
+    """Fine-tunes a full-size TimeSformer, inflated from the real ViT, on real clips."""
     return "timesformer", {
         "data.name": "folder",
         "data.source": DATA / "msvd",
@@ -48,7 +48,7 @@ def fine_tuning(folder: Path) -> Case:
 
 
 def dnc(name: str, folder: Path) -> Case:
-    """ActivityNet's annotations, with a seed whose first steps hold the longest video."""
+    """Trains on ActivityNet's annotations, with a seed whose first steps hold the longest video."""
     if not (source := folder / "activitynet").exists():
         write_activitynet(source)
     split = prepare(

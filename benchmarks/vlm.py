@@ -1,4 +1,4 @@
-"""Frames to text with the default model, for the first window of each real drone clip.
+"""Times the default model from frames to text, on the first window of each real drone clip.
 
 `transformers` gets the same frames, prompt and stop tokens, with its cache on and all clips in one
 batch. It runs in bfloat16, as we do, and in float32, and `ratio` is against the faster of the two.
@@ -31,13 +31,14 @@ def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     return work(*arguments), time.perf_counter() - start
 
 
-def parts(tower: float, prefill: float, search: float) -> dict[str, float]:
-    """The search includes a prefill of its own."""
+def stage_times(tower: float, prefill: float, search: float) -> dict[str, float]:
+    """Returns the time of each stage. The search's time includes a prefill, which is taken out."""
     decoding = search - prefill
     return {"seconds": tower + search, "tower": tower, "prefill": prefill, "decoding": decoding}
 
 
 def first_windows(loaded: LoadedModel) -> np.ndarray:
+    """Returns the frames that the model sees of each drone clip's first window."""
     sampling, clips = loaded.family.components.inputs.sampling, []
     for path in sorted((DATA / "drone").glob("*.mp4")):
         with Video(path) as video:
@@ -62,7 +63,7 @@ def ours(loaded: LoadedModel) -> Callable[[np.ndarray], Result]:
         contexts, tower = timed(lambda: np.stack(list(loaded.family.components.frozen(clips))))
         batches = [np.stack(batch) for batch in in_batches(contexts)]
         texts, searching = timed(search, batches)
-        return texts, parts(tower, timed(prefill, batches)[1], searching)
+        return texts, stage_times(tower, timed(prefill, batches)[1], searching)
 
     return work
 
@@ -72,10 +73,10 @@ def peer(loaded: LoadedModel, dtype: str) -> Callable[[np.ndarray], Result]:
 
     from benchmarks import smolvlm_peer
 
-    model, vocabulary = smolvlm_peer.twin(loaded, getattr(torch, dtype)), loaded.vocabulary
+    model, vocabulary = smolvlm_peer.load_matching(loaded, getattr(torch, dtype)), loaded.vocabulary
 
-    def see(clips: np.ndarray) -> torch.Tensor:
-        """A CPU is faster clip by clip, and a GPU with all at once."""
+    def encode_frames(clips: np.ndarray) -> torch.Tensor:
+        """Encodes clip by clip on a CPU and all at once on a GPU, which is fastest on each."""
         pixels = smolvlm_peer.pixels(clips, device()).to(model.dtype)
         batches = pixels.split(1) if device() == "cpu" else [pixels]
         features = torch.cat(
@@ -99,9 +100,9 @@ def peer(loaded: LoadedModel, dtype: str) -> Callable[[np.ndarray], Result]:
 
     @torch.inference_mode()
     def work(clips: np.ndarray) -> Result:
-        features, tower = timed(see, clips)
+        features, tower = timed(encode_frames, clips)
         texts, searching = timed(generate, features, len(clips), loaded.search.max_length)
-        return texts, parts(tower, timed(generate, features, len(clips), 1)[1], searching)
+        return texts, stage_times(tower, timed(generate, features, len(clips), 1)[1], searching)
 
     return work
 
@@ -112,8 +113,8 @@ def medians(results: list[Result]) -> dict[str, float]:
 
 def run() -> dict[str, float]:
     loaded = open_model(DEFAULT_MODEL)
-    clips, us = first_windows(loaded), ours(loaded)
-    _, first = us(clips)
+    clips, our_work = first_windows(loaded), ours(loaded)
+    _, first = our_work(clips)
     memory = peak_memory_gb()
 
     peers = {dtype: peer(loaded, dtype) for dtype in ("bfloat16", "float32")}
@@ -123,18 +124,23 @@ def run() -> dict[str, float]:
     best = min(once, key=lambda dtype: once[dtype][1]["seconds"])
     our_results, their_results = [], [once[best]]
     for number in range(ROUNDS):
-        our_results.append(us(clips))
+        our_results.append(our_work(clips))
         their_results += [peers[best](clips)] if number < ROUNDS - 1 else []
 
-    we, they, said = medians(our_results), medians(their_results), our_results[0][0]
+    our_times, their_times = medians(our_results), medians(their_results)
+    captions, _ = our_results[0]
+    ratios = {
+        f"ratio_to_{dtype}": times["seconds"] / our_times["seconds"]
+        for dtype, (_, times) in once.items()
+    }
     return {
-        **we,
-        **{f"peer_{part}": seconds for part, seconds in they.items()},
-        "ratio": they["seconds"] / we["seconds"],
-        **{f"ratio_to_{name}": t["seconds"] / we["seconds"] for name, (_, t) in once.items()},
-        "same_as_float32": np.mean(np.array(said) == once["float32"][0]).item(),
+        **our_times,
+        **{f"peer_{part}": seconds for part, seconds in their_times.items()},
+        "ratio": their_times["seconds"] / our_times["seconds"],
+        **ratios,
+        "same_as_float32": np.mean(np.array(captions) == once["float32"][0]).item(),
         "peer_same_as_float32": np.mean(np.array(once["bfloat16"][0]) == once["float32"][0]).item(),
         "clips": len(clips),
-        "compile_seconds": max(first["seconds"] - we["seconds"], 0),
+        "compile_seconds": max(first["seconds"] - our_times["seconds"], 0),
         "peak_memory_gb": memory,
     }

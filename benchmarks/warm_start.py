@@ -1,8 +1,8 @@
-"""What a million captions add to the start of a run, once the cache is full.
+"""Measures what a million captions add to the start of a run, once the cache is full.
 
-Each figure is of a whole `train` command that takes one step and saves it. The data is generated:
-200,000 tiny photos, each with five different captions. The model is a toy, so that the cost is
-the data's; `floor` is the same command on 100 photos.
+Each figure is for a whole `train` command that takes one step and saves it. The data is 200,000
+generated tiny photos, each with five different captions. The model is a toy, so that the cost is
+the data's. The figures named `floor` are for the same command on 100 photos.
 """
 
 import json
@@ -43,6 +43,7 @@ def write_photos(folder: Path, count: int) -> None:
 
 
 def starts(folder: Path, photos: int) -> dict[str, float]:
+    """Measures a run with an empty cache, a run with a full cache, and a resume."""
     write_photos(folder / "photos", photos)
     fields = TOY | {"data.source": folder / "photos", "cache_dir": folder / "cache"}
     runs = {

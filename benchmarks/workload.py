@@ -1,4 +1,4 @@
-"""The models at their real sizes, and generated batches, from JAX, Flax and Optax alone."""
+"""Builds the models at their real sizes, and random batches, with JAX, Flax and Optax alone."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,7 @@ from capera_jax.parallel.sharding import BATCH_AXES, round_up
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Recipe
 
-# CapERA's training set in BERT's pieces, and the paper's recipe.
+# The sizes of CapERA's training set, in BERT's tokens, and of the paper's recipe.
 CLIPS, CAPTIONS, TOKENS = 1473, 5, 14
 EPOCHS, BATCH_SIZE, ROW_LENGTH = 50, 10, 256
 SEARCHED_CLIPS, BEAMS, LENGTH = 32, 4, 16
@@ -31,6 +31,8 @@ OPTIMIZER = Recipe(steps=1, learning_rate=3e-4, backbone_learning_rate=3e-5).opt
 
 @dataclass(frozen=True)
 class Sizes:
+    """The models to time, and how much work each is given."""
+
     backbone: TimeSformer
     decoder: TransformerDecoder
     dnc: DncEncoder
@@ -96,7 +98,7 @@ def random_clips(clips: int, frames: int, size: int) -> np.ndarray:
 
 
 class Training:
-    """A model and one batch: of frames if the backbone is `tuned`, and otherwise of features."""
+    """A model and one batch, which holds frames if the backbone is `tuned` and else features."""
 
     def __init__(self, sizes: Sizes, clips: int, tuned: bool, dtype: Any) -> None:
         backbone = sizes.backbone.clone(dtype=dtype, remat=tuned)  # As the configs have it.
