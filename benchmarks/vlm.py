@@ -16,11 +16,11 @@ from benchmarks.data import DATA
 from benchmarks.peer import device, wait
 from benchmarks.timing import peak_memory_gb
 from capera_jax.config.config_files import DEFAULT_MODEL
-from capera_jax.inference.captioner import in_batches
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.opening import open_model
 from capera_jax.media.spans import windows
 from capera_jax.media.video import Video
+from capera_jax.parallel.batching import window_sizes
 
 ROUNDS = 3
 Result = tuple[list[str], dict[str, float]]  # The captions, and the seconds of each part.
@@ -61,7 +61,8 @@ def ours(loaded: LoadedModel) -> Callable[[np.ndarray], Result]:
 
     def work(clips: np.ndarray) -> Result:
         contexts, tower = timed(lambda: np.stack(list(loaded.family.components.frozen(clips))))
-        batches = [np.stack(batch) for batch in in_batches(contexts)]
+        first, later = window_sizes(shards=1)  # These are the batches that `caption` makes.
+        batches = np.split(contexts, range(first, len(contexts), later))
         texts, searching = timed(search, batches)
         return texts, stage_times(tower, timed(prefill, batches)[1], searching)
 
