@@ -1,4 +1,4 @@
-"""SigLIP, which puts a catalogue's frames and the queries in one space."""
+"""Runs SigLIP, which puts a catalogue's frames and the queries in one space."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -29,7 +29,7 @@ DEFAULT = "google/siglip2-base-patch16-224"
 
 
 class Embedder:
-    """Each tower is loaded when it is first used."""
+    """Embeds frames and queries. Each tower is loaded when it is first used."""
 
     def __init__(self, weights: str) -> None:
         path = Path(weights).expanduser()
@@ -45,11 +45,11 @@ class Embedder:
         # One CPU gains nothing from a batch, and each file is then stored as soon as it is done.
         self.batch_sizes = (1, 1) if is_one_cpu(mesh) else window_sizes(mesh.size)
         self._text_tower = siglip.text_tower(self.weights, PORTABLE_DTYPE)
-        self._read = jax.jit(self._unit_text)
+        self._embed_text = jax.jit(self._unit_text)
 
     @classmethod
     def of(cls, store: Store, weights: str | None) -> Self:
-        """The one that made the catalogue. `weights` may choose a new one's, or say where it is."""
+        """Returns the catalogue's own embedder. `weights` chooses one for a new catalogue."""
         stored = store.setting("embedder", {})
         source = weights or stored.get("weights", DEFAULT)
         refuse_if(
@@ -65,7 +65,7 @@ class Embedder:
         return embedder
 
     def record_in(self, store: Store) -> None:
-        """Also fetches the tokenizer, so that the first search needs no network."""
+        """Notes the weights in the catalogue, and fetches the tokenizer for searching offline."""
         siglip.fetch_tokenizer(self.weights)
         store.remember("embedder", {"weights": self.weights, "digest": self.digest})
 
@@ -76,6 +76,7 @@ class Embedder:
         return unit(np.concatenate(list(embeddings)))
 
     def check(self, query: str) -> None:
+        """Refuses a query that the text tower would cut short."""
         refuse_if(
             self._tokenizer.cuts_short(printable(query)),
             f"The query {query[:40]!r}... is over the limit of {self._text_tower.length} tokens. "
@@ -83,8 +84,8 @@ class Embedder:
         )
 
     def text(self, query: str) -> Float[jax.Array, " width"]:
-        """It returns at once, so that the query's words are looked up while the tower runs."""
-        return self._read(self._text_variables, self._tokenizer([printable(query)]))
+        """Starts to embed a query, and returns at once, so that other work can overlap it."""
+        return self._embed_text(self._text_variables, self._tokenizer([printable(query)]))
 
     def _unit_text(self, variables: Variables, tokens: Int[jax.Array, "1 length"]) -> jax.Array:
         embedding = jnp.asarray(self._text_tower.apply(variables, tokens)).ravel()

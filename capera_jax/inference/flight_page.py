@@ -1,4 +1,4 @@
-"""A page of what a model said about some footage."""
+"""Writes the HTML page of `caption`, which shows each caption beside its frames."""
 
 import itertools
 from collections.abc import Sequence
@@ -14,10 +14,12 @@ from capera_jax.pages.axes import Timeline, timeline
 from capera_jax.pages.rendering import render
 from capera_jax.pages.strips import FRAMES, Strip, strips
 
-MAX_FRAMES = 240  # On the whole page.
+MAX_FRAMES = 240  # The whole page shows at most this many frames.
 
 
 class Flight(NamedTuple):
+    """One video on the page, with its captions and their frames."""
+
     file: str
     timeline: Timeline
     rows: list[tuple[Caption, Strip]]
@@ -28,7 +30,7 @@ def _has_frames(caption: Caption) -> bool:
 
 
 def flight_page(captions: Sequence[Caption], fps: float = 30.0) -> str:
-    """Every caption is listed. With many, each gets fewer frames, and then only some get one.
+    """Returns a page of all captions. If they are many, each gets fewer frames, or none.
 
     `fps` is the rate of any clip that is a folder of frames.
     """

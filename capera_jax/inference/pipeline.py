@@ -148,7 +148,8 @@ def _producer(job: Job) -> Producer[AnalysedEvent | EndOfFile]:
             end = EndOfFile(job, footage.duration)
         except InputError as error:
             end = EndOfFile(job, 0.0, error)
-        opened.clear()
+        while opened:
+            opened.pop().state.clear()  # It may refer back to the footage, and so keep it alive.
         yield end
 
     def interrupt() -> None:

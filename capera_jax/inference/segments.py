@@ -14,12 +14,13 @@ from capera_jax.storage.documents import read_json
 
 @dataclass(frozen=True)
 class Segments:
-    """One video's events in order of time, and its duration if that was given."""
+    """Holds one video's events in order of time, and its duration if that was given."""
 
-    spans: list[Span]  # Empty where only the duration was given: they are to be found.
+    spans: list[Span]  # It is empty if only a duration was given, and they are to be found.
     duration: float | None = None
 
     def within(self, duration: float, name: Path) -> list[Span]:
+        """Returns the spans cut off at the video's end, and refuses one that starts after it."""
         if late := [start for start, _ in self.spans if start > duration]:
             raise MediaError(
                 f"{name}: a segment starts at {late[0]:g} s, after its {duration:g} s."
@@ -28,7 +29,7 @@ class Segments:
 
 
 class SegmentsFile:
-    """JSON: `[[start, end], ...]` for any file, or by file name as in ActivityNet's annotations."""
+    """Lists `[[start, end], ...]` for every video, or by file name as ActivityNet's files do."""
 
     def __init__(self, source: Any) -> None:
         is_path = isinstance(source, str | Path)
@@ -36,6 +37,7 @@ class SegmentsFile:
         self.content = read_json(Path(source)) if is_path else source
 
     def of(self, path: Path) -> Segments:
+        """Returns the segments that are listed for this file."""
         entry = self.content
         if isinstance(entry, dict) and not _is_one_video(entry):
             entry = next((entry[name] for name in _names_of(path) if name in entry), None)

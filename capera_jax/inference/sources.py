@@ -69,7 +69,7 @@ class VideoSource:
 
     def is_blank(self, video: FrameStream, span: Span) -> bool:
         """Returns whether all that `clip` or `rows` has read of this span showed nothing."""
-        return _watched(video).was_blank(*span)
+        return _blank_tracker(video).was_blank(*span)
 
     def clip_frames(self, span: Span) -> list[FrameRequest]:
         """Returns the frames that `clip` will ask for."""
@@ -78,7 +78,7 @@ class VideoSource:
 
     def clip(self, video: FrameStream, span: Span) -> np.ndarray:
         """Returns a span's frames. No model runs."""
-        return self.inputs.sampling.clip(_watched(video), *span)
+        return self.inputs.sampling.clip(_blank_tracker(video), *span)
 
     def encode_clips(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Takes what `clip` gave, of any files, through the backbone if that is frozen."""
@@ -96,13 +96,13 @@ class VideoSource:
 
     def rows(self, video: FrameStream, pieces: Sequence[range]) -> Iterator[FeatureRows]:
         """Yields each piece's rows of features. The next piece is decoded meanwhile."""
-        decode = partial(self.inputs.sampling.windows, _watched(video))
+        decode = partial(self.inputs.sampling.windows, _blank_tracker(video))
         with contextlib.closing(read_ahead(decode, pieces, threads=1)) as decoded:
             for windows in decoded:
                 yield np.stack(list(self.inputs.encode_rows(windows, clips_per_device())))
 
 
-def _watched(video: FrameStream) -> BlankTracker:
+def _blank_tracker(video: FrameStream) -> BlankTracker:
     return video.state.setdefault(BlankTracker, BlankTracker(video))
 
 

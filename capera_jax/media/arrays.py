@@ -1,4 +1,4 @@
-"""Frames that a program already holds, read as a video is."""
+"""Lets an array of frames be read as a video is."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,7 +10,7 @@ from capera_jax.media.video import Frame, resize
 
 
 class ArrayVideo:
-    """RGB bytes of shape (frames, height, width, 3), or (height, width, 3) for a photo."""
+    """Holds RGB bytes of shape (frames, height, width, 3), or (height, width, 3) for a photo."""
 
     def __init__(self, array: np.ndarray, fps: float, name: str) -> None:
         fits = array.ndim in (3, 4) and array.shape[-1] == 3 and array.size

@@ -17,13 +17,13 @@ from capera_jax.media.containers import UnreadableMedia, open_video
 
 log = logging.getLogger(__name__)
 
-_HEAD_PACKETS, _HEAD_BYTES = 300, 8 << 20  # How much is read to judge the timestamps.
+_HEAD_PACKETS, _HEAD_BYTES = 300, 8 << 20  # This much is read to judge the timestamps.
 _MAX_GAP = 600.0  # Seconds between frames. More is a broken timestamp, not a pause.
-_MAX_DAMAGED = 12  # Frames in a row that may fail to decode.
+_MAX_DAMAGED = 12  # This many frames in a row may fail to decode.
 _ROUNDING = 6e-4  # Matroska rounds times to milliseconds.
 _INDEXED = ("avi", "matroska", "mov")  # Other formats list only the places already visited.
-_JOINABLE = ("mpegts", "mpeg")  # Recordings that can be put end to end as they are.
-_PROBES, _PROBE_BYTES = 64, 128 << 10  # The stretches of such a file in which a join is sought.
+_JOINABLE = ("mpegts", "mpeg")  # Recordings in these formats can be put end to end.
+_PROBES, _PROBE_BYTES = 64, 128 << 10  # A join is sought in this many stretches of this size.
 
 
 class _Shown(NamedTuple):
@@ -52,8 +52,8 @@ class Playback:
         rate = self._stream.guessed_rate or self._stream.average_rate or 0
         self._step = 1 / float(rate) if 0 < rate <= 240 else 1 / 25  # Seconds between frames.
         self._target = -math.inf
-        self._key_spacing = 2.0  # The longest seen so far, for files without an index.
-        self._lengths: list[float] = []  # Of each frame, in recordings that were joined.
+        self._key_spacing = 2.0  # A file without an index uses the longest seen so far.
+        self._lengths: list[float] = []  # Recordings that were joined have one for each frame.
         self._delay = 0  # MP4 indexes key frames by when they are decoded, so many ticks early.
         self._warned = False
         self._held: deque[_Shown] = deque(maxlen=0)  # The latest frames before `_now`.
@@ -74,7 +74,7 @@ class Playback:
 
     @property
     def origin(self) -> float | None:
-        """The first frame's stamp, if packets say truly when they are shown."""
+        """The first frame's timestamp, or None if the packets' timestamps cannot be trusted."""
         return self._origin if self._clock == "pts" else None
 
     def hold(self, seconds: float, most_bytes: int) -> bool:
@@ -125,7 +125,7 @@ class Playback:
         return self._origin + min(max(time, 0), self.duration) + _ROUNDING
 
     def _survey(self) -> tuple[float, float]:
-        """The first and last times, from packets at both ends: headers are only hints."""
+        """Returns the first and last times from packets at both ends. Headers are only hints."""
         head, size, whole = [], 0, True
         for packet in self._packets():
             head.append(self._span(packet))
@@ -146,7 +146,7 @@ class Playback:
         return 0.0, sum(self._lengths) or count * self._step
 
     def _is_joined(self) -> bool:
-        """Whether the clock starts again, or leaps, somewhere between the file's ends."""
+        """Returns whether the clock starts again, or leaps, somewhere between the file's ends."""
         if self._container.format.name not in _JOINABLE:
             return False
         gaps = [later - earlier for earlier, later in itertools.pairwise(self._probed_stamps())]
@@ -167,7 +167,7 @@ class Playback:
                 enough = self._file.seek(max(next(places, here), here)) + _PROBE_BYTES
 
     def _usual_step(self, stamps: list[float]) -> float | None:
-        """The usual time between frames, or None if the timestamps make no sense."""
+        """Returns the usual time between frames, or None if the timestamps make no sense."""
         if any(math.isnan(stamp) for stamp in stamps):
             return None
         if len(stamps) == 1:
@@ -181,7 +181,7 @@ class Playback:
         return None if late else step
 
     def _last_span(self, first: float) -> tuple[float, float]:
-        """From the last two seconds if the file can seek there, and otherwise from all of it."""
+        """Returns the last packet's span. A file that cannot seek to its end is read whole."""
         length = (self._container.duration or math.inf) / av.time_base
         if self._jump(first + min(max(length - 2, 0), 1e6)) and (span := self._latest_ahead()):
             return span
@@ -193,7 +193,7 @@ class Playback:
         return max((span for span in spans if not math.isnan(span[0])), default=None)
 
     def _span(self, packet: av.Packet) -> tuple[float, float]:
-        """When a packet starts, or NaN if it does not say, and how long it lasts, in seconds."""
+        """Returns a packet's start, or NaN if it states none, and its length, in seconds."""
         ticks = getattr(packet, self._clock)
         start = math.nan if ticks is None else ticks * self._tick
         return start, (packet.duration or 0) * self._tick
@@ -216,7 +216,7 @@ class Playback:
         return [*lengths[1:], lengths[-1]]
 
     def _worth_seeking(self) -> bool:
-        """Whether a key frame lies between here and the target, so that frames can be skipped."""
+        """Returns whether a key frame lies before the target, so that frames can be skipped."""
         must_play = self._clock == "count" or self._held.maxlen
         if must_play or not self._next or self._next.stamp > self._target:
             return False

@@ -1,4 +1,4 @@
-"""Which frames and feature rows stand for a span of a video, in training and captioning alike."""
+"""Chooses the frames and feature rows that stand for a span, in training and captioning alike."""
 
 import math
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ WINDOWS_AT_ONCE = 32  # A long video is decoded in pieces of this many windows.
 
 @dataclass(frozen=True)
 class Sampling:
+    """How many frames a model takes at a time, and how they are resized."""
+
     frames: int
     size: int
     resample: str
@@ -23,12 +25,12 @@ class Sampling:
     stride: int = 8
 
     def clip(self, video: FrameSource, start: float, end: float) -> ClipFrames:
-        """Frames spread evenly over a span (Bashmal et al., 3.1)."""
+        """Returns frames that are spread evenly over a span (Bashmal et al., 3.1)."""
         times = clip_times(start, end, self.frames)
         return np.stack(list(video.frames(times, self.size, self.resample)))
 
     def rows(self, duration: float) -> int:
-        """How many windows a long video has, each of which becomes one row of features."""
+        """Returns how many windows a long video has. Each becomes one row of features."""
         return max(math.ceil(duration * self.fps / self.stride), 1)
 
     def windows(
@@ -46,7 +48,7 @@ class Sampling:
 
 
 def event_rows(start: float, end: float, duration: float, rows: int) -> range:
-    """The feature rows that an event touches, in proportion to the duration; at least one."""
+    """Returns the feature rows that an event touches, which are always at least one."""
     per_second = rows / duration if duration > 0 else 0
     first = min(math.floor(start * per_second + 1e-6), rows - 1)
     stop = min(math.ceil(end * per_second - 1e-6), rows)

@@ -11,11 +11,12 @@ THRESHOLDS = (0.3, 0.5, 0.7, 0.9)  # ActivityNet counts a match at each of these
 
 
 def windows(duration: float, seconds: float) -> list[Span]:
-    """Equal parts of about `seconds` each, so that no scrap is left at the end; 0 means whole."""
+    """Returns equal parts of about `seconds` each. With 0, the whole duration is one part."""
     return equal_parts(duration, max(round(duration / seconds), 1) if seconds else 1)
 
 
 def equal_parts(duration: float, count: int) -> list[Span]:
+    """Returns `count` spans of one length that cover the duration."""
     return list(itertools.pairwise(duration * i / count for i in range(count + 1)))
 
 

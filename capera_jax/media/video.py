@@ -1,4 +1,4 @@
-"""Frames from videos and photos, upright, in RGB and at the size that a model takes."""
+"""Reads frames from videos and photos: upright, in RGB and at the size that a model takes."""
 
 import contextlib
 import io
@@ -30,7 +30,7 @@ _EXACT_COLOURS = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 class _Orientation(NamedTuple):
-    """What makes a stored frame upright, in this order."""
+    """These steps, in this order, make a stored frame upright."""
 
     transpose: bool = False
     mirror: bool = False  # Left to right.
@@ -148,7 +148,7 @@ class Video:
                     self._source.at(time)
 
     def close(self) -> None:
-        """Safe while another thread reads ahead: it waits for that thread's frame."""
+        """Closes the file. If another thread is reading a frame, it waits for that frame."""
         with self._in_use:
             self._closed = True
             self._resources.close()
@@ -161,7 +161,7 @@ class Video:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
-        """Keeps `close` waiting, and puts the video's name to any failure."""
+        """Keeps `close` waiting, and turns any failure into an error that names the video."""
         try:
             with self._in_use:
                 if self._closed:
@@ -173,11 +173,12 @@ class Video:
 
 
 def clip_times(start: float, end: float, count: int) -> list[float]:
-    """The middles of `count` equal parts of a span."""
+    """Returns the middles of `count` equal parts of a span."""
     return [start + (end - start) * (part + 0.5) / count for part in range(count)]
 
 
 def resize(image: Image.Image, size: int, resample: str) -> Frame:
+    """Returns a picture as a square of this size, squeezed and not cropped."""
     return np.array(image.resize((size, size), Image.Resampling[resample.upper()]))
 
 

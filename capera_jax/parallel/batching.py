@@ -22,6 +22,8 @@ VALUES_PER_CLIP = 8 * 224 * 224 * 3
 
 
 class PaddedBatch(NamedTuple):
+    """A batch of a fixed size, some of whose rows may be padding."""
+
     rows: Shaped[np.ndarray, "size ..."]
     places: list[int]  # Where each real row lies, in the order in which the rows came.
 

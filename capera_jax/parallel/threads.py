@@ -1,4 +1,4 @@
-"""Reading on the host's cores, beside the work of the devices."""
+"""Reads on the host's cores while the devices work."""
 
 import functools
 import os
@@ -11,14 +11,14 @@ MOST_THREADS = 64  # Each holds a decoder's frames, and all share one interprete
 
 
 def cores() -> int:
-    """Those that this process may use, which under Slurm are not all of the host's."""
+    """Returns how many cores this process may use, which under Slurm are not all of the host's."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(count or 1, MOST_THREADS)
 
 
 @functools.cache
 def decoders() -> ThreadPoolExecutor:
-    """The threads that decode the clips of a batch side by side."""
+    """Returns the threads that decode the clips of a batch side by side."""
     return ThreadPoolExecutor(cores())
 
 

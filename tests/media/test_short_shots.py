@@ -49,11 +49,11 @@ def assert_found(media, start, end, monkeypatch):
     with Video(media) as video:
         keys = {key.time: video.peek(key, shots.SIZE, shots.RESAMPLE) for key in video.key_frames()}
     assert list(keys)[:3] == pytest.approx([0, 2, 4])
-    assert shots._distance(*map(shots.look, list(keys.values())[1:3])) < shots.CALM
+    assert shots._distance(*map(shots.describe, list(keys.values())[1:3])) < shots.STEADY_DISTANCE
 
     found = starts(media)
     assert found == pytest.approx([0, start, end], abs=0.11)
-    monkeypatch.setattr(shots, "CALM", 0)  # Now every stretch is decoded.
+    monkeypatch.setattr(shots, "STEADY_DISTANCE", 0)  # Now every stretch is decoded.
     assert found == starts(media)
 
 

@@ -93,7 +93,7 @@ def test_a_slow_change_lies_where_it_would_if_all_were_decoded(monkeypatch):
     assert starts[1:] == pytest.approx(edges(frames.astype(np.uint8)), abs=0.5)
 
 
-def test_damage_across_a_key_frame_of_a_calm_video_is_reported():
+def test_damage_across_a_key_frame_of_a_steady_video_is_reported():
     media = blanked(encode(list(pan(GREEN, 8, speed=0)), rate=FPS), 30, 50)
     for small in (False, True):
         with pytest.raises(MediaError, match="damaged"):
