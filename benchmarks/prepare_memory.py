@@ -21,8 +21,9 @@ from benchmarks.data import DATA
 from benchmarks.era import captions_file, distinct_copy, write_archive
 from benchmarks.timing import peak_memory_gb
 from capera_jax.annotations.readers import read_annotations
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.prepared_sets import prepare
 from capera_jax.data.sources.capera import FOLDERS
+from capera_jax.data.sources.formats import DataSpec
 from capera_jax.data.sources.rendering import Shot, render
 
 

@@ -17,8 +17,9 @@ from benchmarks.command import train
 from benchmarks.data import DATA
 from benchmarks.prepare_memory import write_activitynet, write_large_era
 from capera_jax.data.batches import shuffled
-from capera_jax.data.datasets import DataSpec, prepare
 from capera_jax.data.layouts import video_items
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
 
 Case = tuple[str, dict[str, Any]]  # A config, and its overrides.
 

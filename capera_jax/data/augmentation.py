@@ -17,7 +17,7 @@ from capera_jax.data.rewording import Candidate
 from capera_jax.decoding.chat import Chat
 from capera_jax.errors import first_few, refuse_if
 from capera_jax.storage import files
-from capera_jax.storage.derived import Derived
+from capera_jax.storage.cache import Cache
 from capera_jax.weights.tensors import checkpoint_digest
 
 WRITER = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -27,7 +27,7 @@ STAGES = ("made", "faithful", "distinct", "added")
 
 
 @dataclass
-class Summary:
+class AugmentSummary:
     """What `augment` added, and how many candidates of each kind passed each stage."""
 
     languages: Sequence[str]  # Those that the model can make a round trip through.
@@ -51,19 +51,18 @@ class Summary:
         return "\n".join(lines)
 
 
-def augment(references: Path, output: Path, model: str, cache_dir: Path) -> Summary:
+def augment(references: Path, output: Path, model: str, cache_dir: Path) -> AugmentSummary:
     """Writes a metadata file with the captions of `references`, and the new ones after them."""
     videos = read_captioned(references)
     events = [(name, event) for name, video in videos.items() for event in video.events]
     too_long = [name for name, event in events if len(event.captions[0].split()) > MOST_WORDS]
     refuse_if(too_long, f"The captions of {first_few(too_long)} have more than {MOST_WORDS} words.")
 
-    with files.atomic_write(
-        output
-    ) as file:  # It is opened first, so that a wrong path shows at once.
+    # The output is opened first, so that a wrong path shows at once.
+    with files.atomic_write(output) as file:
         firsts = list(dict.fromkeys(event.captions[0] for _, event in events))
-        languages, proposed = _proposals(Chat(model), firsts, Derived.within(cache_dir))
-        summary = Summary(languages)
+        languages, proposed = _proposals(Chat(model), firsts, Cache(cache_dir))
+        summary = AugmentSummary(languages)
         for name, event in events:
             added = _choose(event.captions, proposed[event.captions[0]], summary)
             file.write(_line(name, videos[name], event, added).encode())
@@ -71,7 +70,7 @@ def augment(references: Path, output: Path, model: str, cache_dir: Path) -> Summ
 
 
 def _proposals(
-    chat: Chat, captions: Sequence[str], derived: Derived
+    chat: Chat, captions: Sequence[str], cache: Cache
 ) -> tuple[list[str], dict[str, list[Candidate]]]:
     """Returns the languages used, and each caption's candidates.
 
@@ -84,18 +83,20 @@ def _proposals(
     with tqdm(desc="rewording", total=len(ordered), unit="caption") as bar:
         # The default model fails the trial in every language, which takes minutes on a CPU.
         trial = partial(rewording.usable_languages, chat)
-        languages = [] if chat.source == WRITER else derived.value("languages", trial, weights)
+        languages = [] if chat.source == WRITER else cache.value("languages", trial, weights)
         for start in range(0, len(ordered), CAPTIONS_AT_ONCE):
             batch = ordered[start : start + CAPTIONS_AT_ONCE]
             propose = partial(rewording.propose, chat, batch, languages)
-            stored = derived.value("reworded", propose, weights, batch, languages)
+            stored = cache.value("reworded", propose, weights, batch, languages)
             for caption, candidates in zip(batch, stored, strict=True):
                 proposed[caption] = [Candidate(*pair) for pair in candidates]
             bar.update(len(batch))
     return languages, proposed
 
 
-def _choose(existing: Sequence[str], proposed: Sequence[Candidate], summary: Summary) -> list[str]:
+def _choose(
+    existing: Sequence[str], proposed: Sequence[Candidate], summary: AugmentSummary
+) -> list[str]:
     """Returns the captions to add to one clip or event, and counts them in the summary."""
     original = existing[0]
     made = [*proposed, rewording.by_synonyms(original, proposed)]

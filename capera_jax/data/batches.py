@@ -47,7 +47,11 @@ class Microbatch:
 
 @functools.lru_cache(maxsize=4)
 def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
-    """An epoch's order. Grain's `shuffle` would give stored runs other batches."""
+    """Returns the order of the items in an epoch.
+
+    Grain's `shuffle` walks through at least 2**16 places in an epoch, which makes a small set very
+    slow, and for some counts, such as 65,537, it repeats one item and leaves out another.
+    """
     return np.random.default_rng([seed, epoch, 2]).permutation(count)
 
 

@@ -2,159 +2,174 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from capera_jax.annotations.records import Example
-from capera_jax.data.code_version import backbone_version, decoding_version
-from capera_jax.data.datasets import Dataset, Split
-from capera_jax.data.feature_cache import Cache, Job
+from capera_jax.annotations.records import Event, Example
+from capera_jax.data.datasets import Dataset
+from capera_jax.data.feature_cache import Extraction, FeatureCache
 from capera_jax.data.layouts import Clips, Item, ItemReader, clip_items, video_items
 from capera_jax.data.lazy import LazySequence
 from capera_jax.errors import InputError
 from capera_jax.families.components import Components
 from capera_jax.families.inputs import VideoInputs
-from capera_jax.media.sampling import (
-    WINDOWS_AT_ONCE,
-    ClipFrames,
-    Sampling,
-    split_range,
-)
-from capera_jax.media.video import Video
+from capera_jax.media.sampling import WINDOWS_AT_ONCE, ClipFrames, Sampling, split_range
+from capera_jax.media.video import Media, Video
 from capera_jax.models.backbones import registered_identity
+from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.parallel import hosts
 from capera_jax.storage import files
+from capera_jax.storage.cache import Cache
+from capera_jax.weights.tensors import Tensors
 
 KEPT_BYTES = 2**29  # A split whose features are smaller than this is read only once.
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class DecodedSplits:
-    """Reads a data set's videos as a model's inputs, through the cache."""
+class DecodedSplit:
+    """Reads a split's videos as a model's inputs, through the cache."""
 
     inputs: VideoInputs
     components: Components
+    dataset: Dataset
+    split: str
 
-    def examples(self, dataset: Dataset, split: str) -> Sequence[Example]:
-        return dataset.splits[split].examples
+    @property
+    def examples(self) -> Sequence[Example]:
+        """The split's videos."""
+        return self.dataset.splits[self.split].examples
 
-    def stored_clips(self, dataset: Dataset, split: str) -> Clips:
-        stored = dataset.splits[split]
-        items = clip_items(stored.examples, stored.event_counts)
-        decode = partial(_decode_clip, stored, self.inputs.sampling)
+    def clips(self) -> Clips:
+        """Returns each event as a clip. Frames for which there is no room are not cached."""
+        stored, examples = self.dataset.splits[self.split], self.examples
+        items = clip_items(examples, stored.event_counts)
+        sampling = self.inputs.sampling
 
-        def entry(item: Item) -> str:
-            span = files.digest([item.events[0].start, item.events[0].end])
-            return f"{stored.examples[item.index].digest}-{span}"
+        def decode(item: Item) -> ClipFrames:
+            event, name = item.events[0], examples[item.index].id
+            return _decode_clip(stored.media(item.index), name, sampling, event.start, event.end)
 
-        def job(number: int) -> Job:
-            return Job(1, [lambda: [decode(items[number])]])
+        def extraction(number: int) -> Extraction:
+            return Extraction(1, [lambda: [decode(items[number])]])
 
-        entries = _entries(dataset, items, entry, "clips", split)
-        cache = self._cache(self.inputs.encode_clips, self.inputs.blank_clip.nbytes)
-        if not self.inputs.backbone and not cache.has_room(entries, split):
+        names = hosts.leader_first(lambda: _clip_names(self.dataset, self.split))
+        size = self.inputs.blank_clip.nbytes
+        cache = FeatureCache(self._folder(), self.inputs.encode_clips, size)
+        if not self.inputs.backbone and not cache.has_room(names, self.split):
             return Clips(items, decode, decodes=True)
-        shards, failed = cache.fill(entries, LazySequence(job, items.numbers), split)
+        shards, failed = cache.fill(names, LazySequence(extraction, items.numbers), self.split)
 
         def read(item: Item) -> np.ndarray:
-            return shards[entry(item)][0]
+            return shards[_clip_name(examples[item.index], item.events[0])][0]
 
-        small = self.inputs.backbone and len(items) * cache.clip_bytes < KEPT_BYTES
-        readable = self._readable(dataset, split, items, entries, failed)
-        return Clips(readable, functools.cache(read) if small else read)
+        is_small = self.inputs.backbone and len(items) * size < KEPT_BYTES
+        readable = self._readable(items, names, failed)
+        return Clips(readable, functools.cache(read) if is_small else read)
 
-    def stored_rows(self, dataset: Dataset, split: str) -> tuple[Sequence[Item], ItemReader]:
-        stored, sampling = dataset.splits[split], self.inputs.sampling
-        counts = LazySequence(
-            lambda i: sampling.rows(stored.examples[i].duration), range(len(stored))
-        )
-        items = video_items(stored.examples, counts)
+    def videos(self) -> tuple[Sequence[Item], ItemReader]:
+        """Returns an item for each video, and the reader of its rows of features."""
+        stored, examples = self.dataset.splits[self.split], self.examples
+        sampling = self.inputs.sampling
+        counts = LazySequence(lambda i: sampling.rows(examples[i].duration), range(len(examples)))
+        items = video_items(examples, counts)
 
-        def entry(item: Item) -> str:
-            return f"{stored.examples[item.index].digest}-{counts[item.index]}rows"
+        def decode(index: int, rows: range) -> np.ndarray:
+            return _decode_windows(stored.media(index), examples[index].id, sampling, rows)
 
-        def job(index: int) -> Job:
-            decode = partial(_decode_windows, stored, sampling, index)
-            components = split_range(range(counts[index]), WINDOWS_AT_ONCE)
-            return Job(counts[index], [partial(decode, rows) for rows in components])
+        def extraction(index: int) -> Extraction:
+            pieces = split_range(range(counts[index]), WINDOWS_AT_ONCE)
+            return Extraction(counts[index], [partial(decode, index, rows) for rows in pieces])
 
-        entries = _entries(dataset, items, entry, "videos", split, asdict(sampling))
-        cache = self._cache(self.inputs.encode_rows, self.inputs.blank_clip[0].nbytes)
-        shards, failed = cache.fill(entries, LazySequence(job, items.numbers), split)
-        readable = self._readable(dataset, split, items, entries, failed)
-        return readable, lambda item: shards[entry(item)]
+        names = hosts.leader_first(lambda: _video_names(self.dataset, self.split, sampling))
+        size = self.inputs.blank_clip[0].nbytes
+        cache = FeatureCache(self._folder(), self.inputs.encode_rows, size)
+        shards, failed = cache.fill(names, LazySequence(extraction, items.numbers), self.split)
 
-    def _cache(self, extract: Callable[[Iterable[ClipFrames]], Iterator[Any]], size: int) -> Cache:
-        sampling = asdict(self.inputs.sampling)
-        key: dict[str, Any] = {"decoding": decoding_version()}
-        if self.inputs.backbone:
-            key |= self._backbone_identity() | {"sampling": sampling}
-            return Cache.of(self.components.cache_dir, "features", extract, size, key)
-        key |= {name: sampling[name] for name in ("frames", "size", "resample")}
-        return Cache.of(self.components.cache_dir, "frames", extract, size, key)
+        def read(item: Item) -> np.ndarray:
+            return shards[_video_name(examples[item.index], sampling)]
 
-    def _backbone_identity(self) -> dict[str, Any]:
-        """Returns all that decides the frozen backbone's features, for the cache's key."""
-        components, spec = self.components, self.components.spec
-        assert self.inputs.backbone
-        backbone = asdict(spec) | {"weights": components.provenance.weights_digest}
-        backbone["code"] = backbone_version(spec.name)
-        backbone |= registered_identity(spec, self.inputs.backbone.load)
-        if components.has_rounded_backbone:
-            backbone["rounded"] = True
-        return {"backbone": backbone, "dtype": np.dtype(components.dtype).name}
+        return self._readable(items, names, failed), read
+
+    def _folder(self) -> Path:
+        """Returns the cache's folder, whose key is all that decides the frames or features."""
+        components, sampling = self.components, self.inputs.sampling
+        cache, code = Cache(components.cache_dir), [_decode_clip, _decode_windows]
+        if not self.inputs.backbone:
+            return cache.folder("frames", code, sampling.frames, sampling.size, sampling.resample)
+        identity = registered_identity(components.spec, self.inputs.backbone.load) | {
+            "spec": asdict(components.spec),
+            "weights": components.provenance.weights_digest,
+            "rounded": components.has_rounded_backbone,
+            "dtype": np.dtype(components.dtype).name,
+        }
+        encoding = [VideoInputs, *backbone_code(components.backbone)]
+        return cache.folder("features", code + encoding, identity, sampling)
 
     def _readable(
-        self,
-        dataset: Dataset,
-        split: str,
-        items: LazySequence[Item],
-        entries: Sequence[str],
-        failed: dict[str, str],
+        self, items: LazySequence[Item], names: Sequence[str], failed: dict[str, str]
     ) -> LazySequence[Item]:
-        """Preparing only spot-checks a long video, so damage may first show when it is decoded."""
+        """Returns the items of the videos that could be decoded, if the rest may be left out.
+
+        Preparing only spot-checks a long video, so damage may first show here.
+        """
         if not failed:
             return items
-        owners = np.array([item.index for item in items])
-        bad = np.unique(owners[[entry in failed for entry in entries]]).tolist()
-        good = LazySequence(items.make, np.flatnonzero(~np.isin(owners, bad)))
-        listed = "\n".join(dict.fromkeys(f"  {failed[e]}" for e in entries if e in failed))
+        videos = np.array([item.index for item in items])
+        bad = np.unique(videos[[name in failed for name in names]]).tolist()
+        good = LazySequence(items.make, np.flatnonzero(~np.isin(videos, bad)))
+        listed = "\n".join(dict.fromkeys(f"  {failed[name]}" for name in names if name in failed))
         if not (self.components.settings.data.skip_bad and good):
             raise InputError(
-                f"{len(bad):,} of the {split} videos cannot be read:\n{listed}\n"
+                f"{len(bad):,} of the {self.split} videos cannot be read:\n{listed}\n"
                 "Replace them, or go on without them: --config.data.skip_bad=True"
             )
-        log.warning("%d of the %s videos are left out:\n%s", len(bad), split, listed)
-        ids = (dataset.splits[split].examples[i].id for i in bad)
-        dataset.left_out[split] = list(dict.fromkeys([*dataset.left_out[split], *ids]))
+        log.warning("%d of the %s videos are left out:\n%s", len(bad), self.split, listed)
+        left_out, ids = self.dataset.left_out, (self.examples[i].id for i in bad)
+        left_out[self.split] = list(dict.fromkeys([*left_out[self.split], *ids]))
         return good
 
 
-def _open(split: Split, index: int) -> Video:
-    return Video(split.media(index), split.examples[index].id, alone=False)
+def backbone_code(module: Any) -> list[Any]:
+    """Returns the code that imports and runs a frozen module, with its architecture's folder."""
+    return [type(module).__module__.rpartition(".")[0], Tensors, FrozenBackbone]
 
 
-def _decode_clip(split: Split, sampling: Sampling, item: Item) -> ClipFrames:
-    with _open(split, item.index) as video:
-        return sampling.clip(video, item.events[0].start, item.events[0].end)
+def _decode_clip(
+    media: Media, name: str, sampling: Sampling, start: float, end: float
+) -> ClipFrames:
+    with Video(media, name, alone=False) as video:
+        return sampling.clip(video, start, end)
 
 
-def _decode_windows(split: Split, sampling: Sampling, index: int, rows: range) -> np.ndarray:
-    with _open(split, index) as video:
+def _decode_windows(media: Media, name: str, sampling: Sampling, rows: range) -> np.ndarray:
+    with Video(media, name, alone=False) as video:
         return sampling.windows(video, rows)
 
 
-def _entries(
-    dataset: Dataset, items: Sequence[Item], entry: Callable[[Item], str], kind: str, *affects: Any
-) -> list[str]:
-    """What each item is called in the cache."""
+def _clip_name(video: Example, event: Event) -> str:
+    return f"{video.digest}-{files.digest([event.start, event.end])}"
 
+
+def _video_name(video: Example, sampling: Sampling) -> str:
+    return f"{video.digest}-{sampling.rows(video.duration)}rows"
+
+
+def _clip_names(dataset: Dataset, split: str) -> list[str]:
     def name_all() -> list[str]:
-        return [entry(item) for item in items]
+        videos = dataset.splits[split].examples
+        return [_clip_name(video, event) for video in videos for event in video.events]
 
-    return hosts.leader_first(lambda: dataset.derived.value(kind, name_all, *affects))
+    return dataset.cache.value("clips", name_all, split)
+
+
+def _video_names(dataset: Dataset, split: str, sampling: Sampling) -> list[str]:
+    def name_all() -> list[str]:
+        return [_video_name(video, sampling) for video in dataset.splits[split].examples]
+
+    return dataset.cache.value("videos", name_all, split, sampling)

@@ -13,10 +13,10 @@ from jaxtyping import Float
 
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.datasets import Dataset
-from capera_jax.data.decoded_splits import DecodedSplits
+from capera_jax.data.decoded_splits import DecodedSplit
 from capera_jax.data.layouts import Clips, Item, ItemReader, Layout, Videos
 from capera_jax.data.sentences import Embedding, embed
-from capera_jax.data.supplied_splits import SuppliedSplits
+from capera_jax.data.supplied_splits import SuppliedSplit
 from capera_jax.data.timelines import WholeVideos
 from capera_jax.families.clips import ClipFamily
 from capera_jax.families.family import Family
@@ -28,12 +28,12 @@ SAMPLED_CLIPS = 4096  # The features' mean and spread are measured on about this
 TYPICAL_EVENTS, TYPICAL_STEPS = 4, 135  # About ActivityNet's averages, for a video and an event.
 
 
-def split_reader(family: Family) -> DecodedSplits | SuppliedSplits:
-    """Returns the reader of a data set's videos, or of its features, for this model."""
+def split_reader(family: Family, dataset: Dataset, split: str) -> DecodedSplit | SuppliedSplit:
+    """Returns the reader of a split's videos, or of its features, for this model."""
     inputs = family.components.inputs
     if isinstance(inputs, VideoInputs):
-        return DecodedSplits(inputs, family.components)
-    return SuppliedSplits(inputs)
+        return DecodedSplit(inputs, family.components, dataset, split)
+    return SuppliedSplit(inputs, dataset, split)
 
 
 @singledispatch
@@ -44,7 +44,7 @@ def split_layout(family: Family, dataset: Dataset, split: str) -> Layout:
 
 @split_layout.register
 def _clips(family: ClipFamily, dataset: Dataset, split: str) -> Clips:
-    clips, noise = split_reader(family).stored_clips(dataset, split), family.settings.encoder.noise
+    clips, noise = split_reader(family, dataset, split).clips(), family.settings.encoder.noise
     if not noise or family.fine_tuned or split != "train" or not clips.items:
         return clips
     return replace(clips, noise=partial(_shifted, noise * spread(sample_features(clips))))
@@ -52,7 +52,7 @@ def _clips(family: ClipFamily, dataset: Dataset, split: str) -> Clips:
 
 @split_layout.register
 def _whole_videos(family: VideoFamily, dataset: Dataset, split: str) -> Videos:
-    return _in_lanes(family, *split_reader(family).stored_rows(dataset, split))
+    return _in_lanes(family, *split_reader(family, dataset, split).videos())
 
 
 @split_layout.register
@@ -99,10 +99,10 @@ def localiser_videos(family: Family, dataset: Dataset, split: str) -> WholeVideo
     """Returns what the model's localiser reads of a split, or None if it has no localiser."""
     if not family.components.localiser:
         return None
-    reader, localiser = split_reader(family), family.settings.localiser
-    items, read = reader.stored_rows(dataset, split)
+    reader, localiser = split_reader(family, dataset, split), family.settings.localiser
+    items, read = reader.videos()
     return WholeVideos(
-        examples=reader.examples(dataset, split),
+        examples=reader.examples,
         items=items,
         read=read,
         cells=localiser.cells,

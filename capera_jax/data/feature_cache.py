@@ -1,4 +1,4 @@
-"""Each clip is decoded once: what is made of it is cached under all that affects it."""
+"""Decodes and encodes the clips that the cache lacks, so that each is done once for all runs."""
 
 import contextlib
 import itertools
@@ -9,74 +9,68 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
-from capera_jax.data.shards import Shards, write_shards
 from capera_jax.errors import MediaError, RunStopped
 from capera_jax.media.sampling import ClipFrames
 from capera_jax.parallel import hosts
 from capera_jax.parallel.threads import cores, read_ahead
 from capera_jax.storage import files
+from capera_jax.storage.shards import Shards, write_shards
 
-FORMAT = 1
-Extract = Callable[[Iterable[ClipFrames]], Iterator[np.ndarray]]
+ClipDecoder = Callable[[], Iterable[ClipFrames]]
+ClipsEncoder = Callable[[Iterable[ClipFrames]], Iterator[np.ndarray]]
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Job:
-    """The making of one entry, which has a row for each of its clips or windows."""
+class Extraction:
+    """The work that makes one cached array, which has a row for each of its clips or windows."""
 
     clips: int
-    reads: Sequence[
-        Callable[[], Iterable[ClipFrames]]
-    ]  # They come from these, each a modest piece.
+    decoders: Sequence[ClipDecoder]  # Each decodes a few of the clips, which bounds the memory.
 
 
 @dataclass(frozen=True)
-class Cache:
-    kind: str  # "features" or "frames".
+class FeatureCache:
+    """The features or frames in one folder of the cache, and the encoder that makes them."""
+
     folder: Path
-    extract: Extract
+    encode: ClipsEncoder
     clip_bytes: int
 
-    @classmethod
-    def of(
-        cls, cache_dir: Path, kind: str, extract: Extract, clip_bytes: int, key: dict[str, Any]
-    ) -> Self:
-        """`key` holds all that affects an entry, beside its name."""
-        return cls(kind, cache_dir / kind / f"v{FORMAT}-{files.digest(key)}", extract, clip_bytes)
+    @property
+    def _kind(self) -> str:
+        return self.folder.parent.name  # It is "features" or "frames".
 
     def fill(
-        self, names: Sequence[str], jobs: Sequence[Job], title: str
+        self, names: Sequence[str], extractions: Sequence[Extraction], title: str
     ) -> tuple[Shards, dict[str, str]]:
-        """Makes the entries that are missing. Returns all, and why any could not be made.
+        """Makes the missing arrays. Returns all arrays, and the error of each that failed.
 
-        Each shard appears whole, so an interrupted run resumes. The hosts divide the work.
+        The hosts divide the work, and an interrupted run goes on where it stopped.
         """
         keys = np.array(names, "S")
         ordered, firsts = np.unique(keys, return_index=True)
         failed: dict[str, str] = {}
 
         def make_missing(places: np.ndarray) -> None:
-            """Every host learns of every failure, so that all leave out the same videos."""
-
             def work() -> dict[str, str]:
                 missing = places[~Shards(self.folder).holds(keys[places])].tolist()
-                wanted = {names[i]: jobs[i] for i in missing if names[i] not in failed}
+                wanted = {names[i]: extractions[i] for i in missing if names[i] not in failed}
                 return self._make(wanted, title) if wanted else {}
 
+            # Every host learns of every failure, so that all leave out the same videos.
             for messages in hosts.on_every_host(work):
                 failed.update(messages)
 
         shards = Shards(self.folder)
         absent = int((~shards.holds(ordered)).sum())
         cached = len(names) - absent
-        log.info(f"{self.kind.capitalize()} of {title}: {cached} cached, {absent} to compute.")
+        log.info(f"{self._kind.capitalize()} of {title}: {cached} cached, {absent} to compute.")
         if not any(hosts.gather(absent)):
             return shards, failed
         distinct = np.sort(firsts)
@@ -85,65 +79,65 @@ class Cache:
         return Shards(self.folder), failed
 
     def has_room(self, names: Sequence[str], title: str) -> bool:
-        """Whether every host can keep these clips, and still have half of its free disk."""
+        """Returns whether every host can keep these clips and still have half of its free disk."""
         here = files.local(self.folder)
         absent = ~Shards(here).holds(np.unique(np.array(names, "S")))
         needed, free = int(absent.sum()) * self.clip_bytes, 0
-        with contextlib.suppress(OSError):  # A cache that cannot be written in has no room.
+        with contextlib.suppress(OSError):  # A read-only cache has no room.
             free = self._free_bytes()
         if all(hosts.gather(2 * needed <= free)):
             return True
         log.warning(
-            f"The {self.kind} of {title} are decoded again at every pass. To cache their "
+            f"The {self._kind} of {title} are decoded again at every pass. To cache their "
             f"{needed / 1e9:.1f} GB, every host needs twice that free; {here} has "
             f"{free / 1e9:.1f} GB. Make room, or set --config.cache_dir=DIR"
         )
         return False
 
     def _free_bytes(self) -> int:
-        """On this host's disk. Raises if the cache cannot be written in."""
+        """Returns the free space on this host's disk, or raises if the cache is read-only."""
         here = files.local(self.folder)
         here.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=here).close()
         return shutil.disk_usage(here).free
 
-    def _make(self, jobs: dict[str, Job], title: str) -> dict[str, str]:
-        clips = sum(job.clips for job in jobs.values())
+    def _make(self, wanted: dict[str, Extraction], title: str) -> dict[str, str]:
+        clips = sum(extraction.clips for extraction in wanted.values())
         if (needed := clips * self.clip_bytes) > (free := self._free_bytes()):
             raise RunStopped(
-                f"The {self.kind} need {needed / 1e9:.1f} GB, and {files.local(self.folder)} has "
+                f"The {self._kind} need {needed / 1e9:.1f} GB, and {files.local(self.folder)} has "
                 f"{free / 1e9:.1f} GB free.\nMake room, or move the cache with --config.cache_dir."
             )
         failed: dict[str, str] = {}
-        owners: deque[str] = deque()  # Of the clips that are on their way through `extract`.
+        in_encoder: deque[str] = deque()  # For each clip that is being encoded, its array's name.
 
         def decoded() -> Iterator[ClipFrames]:
-            reads = [(name, read) for name, job in jobs.items() for read in job.reads]
-            pieces = read_ahead(_attempt, [read for _, read in reads], cores())
-            for (name, _), piece in zip(reads, pieces, strict=True):
+            decoders = [(name, decode) for name in wanted for decode in wanted[name].decoders]
+            pieces = read_ahead(_attempt, [decode for _, decode in decoders], cores())
+            for (name, _), piece in zip(decoders, pieces, strict=True):
                 if isinstance(piece, MediaError):
                     failed[name] = str(piece)
                     continue
                 for clip in piece:
-                    owners.append(name)
+                    in_encoder.append(name)
                     yield clip
 
-        def entries() -> Iterator[tuple[str, np.ndarray]]:
-            tagged = ((owners.popleft(), row) for row in self.extract(decoded()))
-            label = f"{self.kind} of {title}"
-            counted = tqdm(tagged, label, clips, mininterval=1, disable=not hosts.is_leader())
+        def arrays() -> Iterator[tuple[str, np.ndarray]]:
+            named = ((in_encoder.popleft(), row) for row in self.encode(decoded()))
+            label = f"{self._kind} of {title}"
+            counted = tqdm(named, label, clips, mininterval=1, disable=not hosts.is_leader())
             for name, group in itertools.groupby(counted, lambda pair: pair[0]):
-                # No further than its last row, so that a failure in the next does not lose it.
-                rows = [row for _, row in itertools.islice(group, jobs[name].clips)]
-                if len(rows) == jobs[name].clips:
+                # Reading stops at the last row, so that a failure in the next array keeps this one.
+                rows = [row for _, row in itertools.islice(group, wanted[name].clips)]
+                if len(rows) == wanted[name].clips:
                     yield name, np.stack(rows)
 
-        write_shards(self.folder, entries())
+        write_shards(self.folder, arrays())
         return failed
 
 
-def _attempt(read: Callable[[], Iterable[ClipFrames]]) -> Iterable[ClipFrames] | MediaError:
+def _attempt(decode: ClipDecoder) -> Iterable[ClipFrames] | MediaError:
     try:
-        return read()
+        return decode()
     except MediaError as error:
         return error

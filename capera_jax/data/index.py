@@ -1,4 +1,4 @@
-"""The file in a prepared set that says what its records hold, so none need be read.
+"""The file in a prepared set that says what its records hold, so that none need be read.
 
 It is not TFDS's `Metadata`, since a warm start would then import TFDS and parse it all, and it is
 not the records, where each caption lies behind a clip's bytes and each time is rounded to float32.
@@ -11,47 +11,49 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import pyarrow as pa
+import numpy as np
 
 from capera_jax.annotations.records import SPLITS, Event, Example
 from capera_jax.errors import DamagedCache, InputError, first_few
 from capera_jax.storage import checksums
-from capera_jax.storage.derived import Derived
+from capera_jax.storage.cache import Cache, NamedArrays
 from capera_jax.storage.files import digest, file_digest, write_bytes
 
 # Raise it whenever the records, the index or the rendered scenes change.
 FORMAT_VERSION = "1.0.0"
-INDEX_FILE = "index.json"  # Written last: a set without it is not complete.
+INDEX_FILE = "index.json"  # It is written last, so a set without it is not complete.
 READERS = 2  # The version of the code that reads media. A set that states none has the first.
 
 
 @dataclass(frozen=True)
 class Record:
+    """One example of a prepared set, and where its media lie."""
+
     example: Example
-    path: str | None = None  # Of linked media, from the source folder.
-    group: str | None = None  # Within an HDF5 file.
-    rows: int = 0  # Of supplied features.
+    path: str | None = None  # The path of linked media, from the source folder.
+    group: str | None = None  # The group within an HDF5 file.
+    rows: int = 0  # This and `width` are the shape of supplied features.
     width: int = 0
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a video is left out."""
+    """Says why a video is left out."""
 
     split: str
     id: str
     message: str
-    expected: bool = False  # Left out without `skip_bad`.
+    expected: bool = False  # If it is True, the video is left out even without `skip_bad`.
 
 
 @dataclass(frozen=True)
-class Summary:
-    """All of an index but its records."""
+class IndexSummary:
+    """Holds all of an index but its records."""
 
     digest: str
     problems: list[Problem]
     usable: int
-    widths: dict[str, int]  # Each width of supplied features, by a video that has it.
+    widths: dict[str, int]  # Each width of supplied features, under the id of a video that has it.
     readers: int
 
     def check(self, skip_bad: bool) -> None:
@@ -74,12 +76,15 @@ class Summary:
 
 @dataclass
 class Index:
+    """The records of a prepared set, and the videos that it leaves out."""
+
     records: dict[str, list[Record]] = field(default_factory=lambda: {s: [] for s in SPLITS})
     problems: list[Problem] = field(default_factory=list)
     digest: str = ""
     readers: int = READERS
 
     def write(self, folder: Path) -> None:
+        """Writes the index with its checksum, which marks the set as complete."""
         examples = {s: [record.example for record in self.records[s]] for s in SPLITS}
         self.digest = digest(json.dumps(examples, default=vars))
         signed = checksums.signed(vars(self))
@@ -87,52 +92,52 @@ class Index:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Reads a set's index, and raises DamagedCache if it is not as it was written."""
         try:
             saved = json.loads((folder / INDEX_FILE).read_bytes())
             if not checksums.is_intact(saved):
                 raise ValueError("its checksum differs")
-            records = {split: list(map(_record, saved["records"][split])) for split in SPLITS}
+            records = {s: list(map(parse_record, saved["records"][s])) for s in SPLITS}
             problems = [Problem(**fields) for fields in saved["problems"]]
             return cls(records, problems, saved["digest"], saved.get("readers", 1))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise DamagedCache(f"{folder / INDEX_FILE} cannot be read.") from error
 
-    def summary(self) -> Summary:
+    def summary(self) -> IndexSummary:
+        """Returns all that the index says of the set as a whole."""
         records = [record for split in SPLITS for record in self.records[split]]
         one_of_width = {record.width: record.example.id for record in records if record.width}
         widths = {id: width for width, id in one_of_width.items()}
-        return Summary(self.digest, self.problems, len(records), widths, self.readers)
+        return IndexSummary(self.digest, self.problems, len(records), widths, self.readers)
 
 
-def open_index(folder: Path, derived: Derived) -> tuple[Summary, dict[str, pa.Table]]:
-    """The summary and each split's table. Only the first opening parses the whole index."""
-    derived = derived.of(file_digest(folder / INDEX_FILE))
+def open_index(folder: Path, cache: Cache) -> tuple[IndexSummary, dict[str, NamedArrays]]:
+    """Returns the summary and each split's table. Only the first opening parses the whole index."""
+    cache = cache.scoped(file_digest(folder / INDEX_FILE))
     index = functools.cache(lambda: Index.read(folder))
 
-    def table(split: str) -> pa.Table:
-        return derived.table(split, lambda: tabulate(index().records[split]))
+    def table(split: str) -> NamedArrays:
+        return cache.arrays(split, lambda: tabulate(index().records[split]))
 
-    summary = derived.value("summary", lambda: asdict(index().summary()))
+    summary = cache.value("summary", lambda: asdict(index().summary()))
     summary["problems"] = [Problem(**problem) for problem in summary["problems"]]
-    return Summary(**summary), {split: table(split) for split in SPLITS}
+    return IndexSummary(**summary), {split: table(split) for split in SPLITS}
 
 
-def tabulate(records: Sequence[Record]) -> pa.Table:
-    """Each record as JSON, which tells 0 from 0.0 as the cache's names do, and its counts."""
+def tabulate(records: Sequence[Record]) -> NamedArrays:
+    """Returns the records as JSON, end to end, with each one's size and counts."""
+    texts = [json.dumps(record, default=vars).encode() for record in records]
     events = [record.example.events for record in records]
-    columns = {
-        "record": pa.array([json.dumps(r, default=vars) for r in records], pa.large_string()),
-        "events": pa.array(map(len, events), pa.int32()),
-        "captions": pa.array([sum(len(e.captions) for e in own) for own in events], pa.int32()),
+    return {
+        "json": np.frombuffer(b"".join(texts), np.uint8),
+        "sizes": np.fromiter(map(len, texts), np.int64),
+        "events": np.fromiter(map(len, events), np.int32),
+        "captions": np.array([sum(len(e.captions) for e in own) for own in events], np.int32),
     }
-    return pa.table(columns)
 
 
-def parse_record(text: str) -> Record:
-    return _record(json.loads(text))
-
-
-def _record(fields: dict[str, Any]) -> Record:
+def parse_record(fields: dict[str, Any]) -> Record:
+    """Returns the record that a JSON object describes, and uses the object up."""
     example = fields.pop("example")
     events = tuple(Event(e["start"], e["end"], tuple(e["captions"])) for e in example.pop("events"))
     return Record(Example(**example, events=events), **fields)

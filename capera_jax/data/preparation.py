@@ -1,6 +1,5 @@
 """Opens the data and finds the weights that the settings name: the `prepare` command."""
 
-import logging
 from functools import partial
 
 import jax
@@ -11,16 +10,16 @@ from capera_jax.config.config_files import Config
 from capera_jax.config.provenance import Provenance
 from capera_jax.config.reading import Overrides
 from capera_jax.config.settings import Settings
-from capera_jax.data import datasets
-from capera_jax.data.datasets import Dataset, DataSpec
+from capera_jax.data import prepared_sets
+from capera_jax.data.datasets import Dataset
 from capera_jax.data.family_data import localiser_videos, split_layout
 from capera_jax.data.retry import retry_on_corrupt_cache
-from capera_jax.families.family import Family
+from capera_jax.data.sources.formats import DataSpec
+from capera_jax.data.sources.listing import SPLIT_RULES
+from capera_jax.families.family import OWN_VALIDATION, Family
 from capera_jax.families.resolving import with_absolute_paths, with_weights
 from capera_jax.inference.ignored_fields import UserFields
 from capera_jax.parallel import hosts
-
-log = logging.getLogger(__name__)
 
 
 @retry_on_corrupt_cache
@@ -64,13 +63,13 @@ def open_dataset(family: Family, begun: Provenance | None = None) -> Dataset:
         name=data.name,
         source=data.source,
         skip_bad=data.skip_bad,
-        validation=data.validation,
+        validation=data.validation or data.name in OWN_VALIDATION,
         scene=data.scene,
         examples=data.examples,
         fps=data.fps,
         captions_only=not family.opens_training_media,
-        earlier_digest=begun.data_digest if begun.split_rules < datasets.SPLIT_RULES else "",
+        earlier_digest=begun.data_digest if begun.split_rules < SPLIT_RULES else "",
     )
-    open_set = partial(datasets.prepare, spec, family.components.cache_dir)
+    open_set = partial(prepared_sets.prepare, spec, family.components.cache_dir)
     leaders_key = hosts.on_leader(lambda: open_set().key) if jax.process_count() > 1 else ""
     return open_set(leaders_key)

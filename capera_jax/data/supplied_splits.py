@@ -1,7 +1,8 @@
-"""Inputs from features that someone else computed. Their rows are equal slices of time."""
+"""A model's inputs from features that someone else computed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
@@ -16,31 +17,17 @@ from capera_jax.media.feature_files import TimedFeatures
 
 
 @dataclass(frozen=True)
-class SuppliedSplits:
-    """Reads the features that came with a data set as a model's inputs."""
+class SuppliedSplit:
+    """Reads the features that came with a split. It has the methods of a `DecodedSplit`."""
 
     inputs: FeatureInputs
+    dataset: Dataset
+    split: str
 
-    def stored_clips(self, dataset: Dataset, split: str) -> Clips:
-        stored = dataset.splits[split]
-        examples = self.examples(dataset, split)
-
-        def read(item: Item) -> Float[np.ndarray, "frames width"]:
-            footage = TimedFeatures(stored.features(item.index), examples[item.index].duration)
-            return self.inputs.clip(footage, item.events[0].start, item.events[0].end)
-
-        return Clips(clip_items(examples, stored.event_counts), read)
-
-    def stored_rows(self, dataset: Dataset, split: str) -> tuple[Sequence[Item], ItemReader]:
-        stored = dataset.splits[split]
-        items = video_items(
-            self.examples(dataset, split), LazySequence(stored.rows, range(len(stored)))
-        )
-        return items, lambda item: stored.features(item.index)
-
-    def examples(self, dataset: Dataset, split: str) -> Sequence[Example]:
-        """A folder states no durations, and an event of a whole file ends at 0 there."""
-        stored = dataset.splits[split]
+    @cached_property
+    def examples(self) -> Sequence[Example]:
+        """The split's videos. One that states no duration gets that of its rows."""
+        stored = self.dataset.splits[self.split]
 
         def timed(index: int) -> Example:
             example = stored.examples[index]
@@ -52,12 +39,28 @@ class SuppliedSplits:
                     f"{example.id} lasts {duration:g} s, but an event is at {start:g} s. Set "
                     "data.stride and data.fps so that stride / fps is the seconds in a row."
                 )
+            # An event that covers the whole file is stored with an end of 0.
             events = (replace(e, end=min(e.end or duration, duration)) for e in example.events)
             return replace(example, duration=duration, events=tuple(events))
 
         examples = LazySequence(timed, range(len(stored)))
         # Going through all of them once finds a late event before training, and not during it.
-        dataset.derived.value(
-            "timed", lambda: len(list(examples)), split, self.inputs.fps, self.inputs.stride
-        )
+        row_seconds = self.inputs.seconds(1)
+        self.dataset.cache.value("timed", lambda: len(list(examples)), self.split, row_seconds)
         return examples
+
+    def clips(self) -> Clips:
+        """Returns each event as a clip of rows that are spread evenly over it."""
+        stored, examples = self.dataset.splits[self.split], self.examples
+
+        def read(item: Item) -> Float[np.ndarray, "frames width"]:
+            features = TimedFeatures(stored.features(item.index), examples[item.index].duration)
+            return self.inputs.clip(features, item.events[0].start, item.events[0].end)
+
+        return Clips(clip_items(examples, stored.event_counts), read)
+
+    def videos(self) -> tuple[Sequence[Item], ItemReader]:
+        """Returns an item for each video, and the reader of its rows of features."""
+        stored = self.dataset.splits[self.split]
+        items = video_items(self.examples, LazySequence(stored.rows, range(len(stored))))
+        return items, lambda item: stored.features(item.index)

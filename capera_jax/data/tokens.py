@@ -1,19 +1,21 @@
 """A run's vocabulary and the tokens of its training captions, each made once for a data set."""
 
+import array
 import hashlib
 import logging
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from jaxtyping import Int
+from jaxtyping import Int, UInt64
 
-from capera_jax.data.datasets import Dataset, Split
+from capera_jax.data.datasets import Dataset
 from capera_jax.data.lazy import LazySequence
 from capera_jax.data.packing import Tokens
 from capera_jax.errors import first_few
 from capera_jax.families.vocabularies import VocabularySpec
 from capera_jax.storage import files
+from capera_jax.storage.cache import NamedArrays
 from capera_jax.text.vocabulary import WORDS, Vocabulary
 from capera_jax.weights.tensors import TOKENIZER, locate
 
@@ -23,42 +25,39 @@ log = logging.getLogger(__name__)
 def vocabulary_for(spec: VocabularySpec, dataset: Dataset) -> Vocabulary:
     """Returns the vocabulary for this data's training captions, from the cache if it is there."""
     source = spec.tokenizer != WORDS and files.file_digest(locate(spec.tokenizer, TOKENIZER))
-    affects = source, spec.tokenizer, spec.min_word_count, spec.trim
 
     def make() -> dict[str, Any]:
         return spec.make(dataset.splits["train"].captions()).to_dict()
 
-    return Vocabulary.from_dict(dataset.derived.value("vocabulary", make, *affects))
+    return Vocabulary.from_dict(dataset.cache.value("vocabulary", make, source, spec))
 
 
+@dataclass(frozen=True)
 class TokenTable:
-    """Each training caption's tokens, at most `limit` after the start token."""
+    """Gives a training caption's tokens, with at most `limit` after the start token."""
 
-    def __init__(self, table: pa.Table, limit: int) -> None:
-        lists = table["ids"].combine_chunks()
-        self._keys, self._limit = table["key"].to_numpy(), limit
-        self._ids, self._starts = lists.values.to_numpy(), lists.offsets.to_numpy()
+    ids: Int[np.ndarray, " tokens"]  # The tokens of all captions, end to end.
+    hashes: UInt64[np.ndarray, " captions"]  # They are sorted, and the next three follow them.
+    starts: Int[np.ndarray, " captions"]
+    lengths: Int[np.ndarray, " captions"]  # These count the end token, but not the start token.
+    examples: Int[np.ndarray, " captions"]
+    limit: int = 0
 
     def __getitem__(self, caption: str) -> Tokens:
-        row = self._keys.searchsorted(_key(caption))
-        return self._ids[self._starts[row] : self._starts[row + 1]][: self._limit + 1].tolist()
-
-    @property
-    def lengths(self) -> np.ndarray:
-        """Of the whole captions."""
-        return np.diff(self._starts) - 1
+        row = self.hashes.searchsorted(_hash(caption))
+        start = self.starts[row]
+        return self.ids[start : start + min(self.lengths[row], self.limit) + 1].tolist()
 
 
 def tokenize(dataset: Dataset, vocabulary: Vocabulary, limit: int) -> TokenTable:
-    train = dataset.splits["train"]
-    table = _stored_table(dataset, vocabulary)
-    tokens = TokenTable(table, limit)
-    too_long = np.unique(table["example"].to_numpy()[tokens.lengths > limit])
+    """Returns the tokens of the training captions, and warns of those that `limit` cuts."""
+    tokens = TokenTable(**_columns(dataset, vocabulary), limit=limit)
+    too_long = np.unique(tokens.examples[tokens.lengths > limit])
     if len(too_long):
         log.warning(
             "Captions of %s are learnt only up to %d tokens. --config.decoder.max_tokens=%d "
             "would take them whole.",
-            first_few(LazySequence(lambda i: train.examples[i].id, too_long)),
+            first_few(LazySequence(lambda i: dataset.splits["train"].examples[i].id, too_long)),
             limit,
             tokens.lengths.max(),
         )
@@ -67,23 +66,29 @@ def tokenize(dataset: Dataset, vocabulary: Vocabulary, limit: int) -> TokenTable
 
 def caption_lengths(dataset: Dataset, vocabulary: Vocabulary) -> Int[np.ndarray, " captions"]:
     """Returns the number of tokens in each training caption, with its end token."""
-    return TokenTable(_stored_table(dataset, vocabulary), limit=0).lengths
+    return _columns(dataset, vocabulary)["lengths"]
 
 
-def _stored_table(dataset: Dataset, vocabulary: Vocabulary) -> pa.Table:
-    train = dataset.splits["train"]
-    return dataset.derived.table("tokens", lambda: _table(train, vocabulary), vocabulary.digest)
+def _columns(dataset: Dataset, vocabulary: Vocabulary) -> NamedArrays:
+    def make() -> NamedArrays:
+        train = dataset.splits["train"]
+        ids, bounds = array.array("i"), array.array("q", [0])  # Lists would take far more memory.
+        for tokens in vocabulary.stream(train.captions()):
+            ids.extend(tokens)
+            bounds.append(len(ids))
+        hashes = np.fromiter(map(_hash, train.captions()), np.uint64)
+        order = np.argsort(hashes, kind="stable")
+        return {
+            "ids": np.asarray(ids),
+            "hashes": hashes[order],
+            "starts": np.asarray(bounds)[order],
+            "lengths": np.diff(bounds).astype(np.int32)[order] - 1,
+            "examples": np.arange(len(train), dtype=np.int32).repeat(train.caption_counts)[order],
+        }
+
+    return dataset.cache.arrays("tokens", make, vocabulary.digest)
 
 
-def _table(split: Split, vocabulary: Vocabulary) -> pa.Table:
-    columns = {
-        "key": np.fromiter(map(_key, split.captions()), np.uint64),
-        "ids": pa.array(vocabulary.stream(split.captions()), pa.large_list(pa.int32())),
-        "example": np.arange(len(split), dtype=np.int32).repeat(split.caption_counts),
-    }
-    return pa.table(columns).sort_by("key")
-
-
-def _key(caption: str) -> np.uint64:
+def _hash(caption: str) -> np.uint64:
     digest = hashlib.blake2b(caption.encode(errors="surrogatepass"), digest_size=8).digest()
     return np.uint64(int.from_bytes(digest))

@@ -1,4 +1,4 @@
-"""Consensus decoding: of a model's samples, the one with the highest expected CIDEr-D."""
+"""Consensus decoding, which chooses the sample with the highest expected CIDEr-D."""
 
 import json
 from collections.abc import Sequence
@@ -7,15 +7,15 @@ from pathlib import Path
 
 from capera_jax.errors import damaged, refuse_if
 from capera_jax.storage import files
-from capera_jax.storage.derived import Derived
+from capera_jax.storage.cache import Cache
 from capera_jax.text.cider import Cider, Sentence, document_frequencies
 
 
 class Consensus:
-    """The samples stand in for the unknown references; the training captions weigh the n-grams."""
+    """Scores each sample against the others, which stand in for the unknown references."""
 
-    def __init__(self, training_captions: Path, derived: Derived) -> None:
-        self.path, self.derived = training_captions, derived
+    def __init__(self, training_captions: Path, cache: Cache) -> None:
+        self.path, self.cache = training_captions, cache
 
     def check_captions(self) -> None:
         """Raises an InputError if the model came without its training captions."""
@@ -29,6 +29,7 @@ class Consensus:
 
     @cached_property
     def cider(self) -> Cider:
+        """The metric, whose n-grams are weighted by their rarity in the training captions."""
         self.check_captions()
 
         def count() -> tuple[int, dict[str, int]]:
@@ -38,10 +39,10 @@ class Consensus:
                 raise damaged(self.path) from error
             return len(events), document_frequencies([*map(Sentence, event)] for event in events)
 
-        return Cider(*self.derived.value("ngrams", count, files.file_digest(self.path)))
+        return Cider(*self.cache.value("ngrams", count, files.file_digest(self.path)))
 
     def rank(self, samples: Sequence[str]) -> list[int]:
-        """The samples' places, from the one that agrees most with the others."""
+        """Returns the samples' indices, from the one that agrees most with the others."""
         scores = self.cider.agreement([Sentence(sample) for sample in samples])
         with_others = scores.sum(axis=1) - scores.diagonal()
         return (-with_others).argsort(kind="stable").tolist()

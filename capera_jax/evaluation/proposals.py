@@ -44,7 +44,7 @@ def with_events(dataset: Dataset, split: str, found: Proposals) -> Dataset:
         dataset,
         splits=dataset.splits | {split: dataset.splits[split].with_events(events)},
         left_out={name: list(ids) for name, ids in dataset.left_out.items()},
-        derived=dataset.derived.of(files.digest(list(found.items()))),
+        cache=dataset.cache.scoped(files.digest(list(found.items()))),
     )
 
 

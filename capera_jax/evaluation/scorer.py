@@ -164,7 +164,7 @@ class Scorer:
         if not train.examples:
             return []
         captions = (event.captions for event in train.events())
-        sentence = self.dataset.derived.value("blind", lambda: blind_caption(captions))
+        sentence = self.dataset.cache.value("blind", lambda: blind_caption(captions))
         return [replace(prediction, caption=sentence) for prediction in predictions]
 
     def _scores(
@@ -184,7 +184,7 @@ class Scorer:
         train, scored = dataset.splits["train"], dataset.splits[self.split]
         leaks: Scores = {"shared_media": len(dataset.shared_media(self.split))}
         if train.examples:
-            leaks["seen_in_train"] = dataset.derived.value(
+            leaks["seen_in_train"] = dataset.cache.value(
                 "seen", lambda: seen_in_train(scored.captions(), train.captions()), self.split
             )
         return leaks
@@ -210,7 +210,7 @@ class Scorer:
     def _equal_windows(self, sentence: str) -> EventsByVideo:
         if not self.videos:
             return {}
-        windows = fit_windows(split_reader(self.loaded.family).examples(self.dataset, "train"))
+        windows = fit_windows(split_reader(self.loaded.family, self.dataset, "train").examples)
         videos = (self.videos.examples[item.index] for item in self.videos.items)
         return {v.id: [Event(*span, (sentence,)) for span in windows(v.duration)] for v in videos}
 

@@ -15,7 +15,7 @@ from capera_jax.inference.predictor import Predictor
 from capera_jax.inference.workdir import Workdir
 from capera_jax.nn.variables import FROZEN, Variables, checkpointed
 from capera_jax.parallel.sharding import make_mesh, place, put
-from capera_jax.storage.derived import Derived
+from capera_jax.storage.cache import Cache
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.saved import read_arrays, read_bits, to_float32
 
@@ -35,8 +35,8 @@ class LoadedModel:
             "decode.consensus needs a model's training captions, and this one is not fine-tuned.",
         )
         self.search = make_search(settings.decode, vocabulary)
-        derived = Derived.within(family.components.cache_dir)
-        self.consensus = Consensus(workdir.captions, derived) if workdir else None
+        cache = Cache(family.components.cache_dir)
+        self.consensus = Consensus(workdir.captions, cache) if workdir else None
         batch_size = settings.decode.batch_size
         self.predictor = Predictor(
             self.model, vocabulary, self.search, self.mesh, batch_size, self.consensus

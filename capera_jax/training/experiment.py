@@ -185,10 +185,7 @@ class Run:
         self.loaded.vocabulary.save(workdir.vocabulary)
         overview = parameter_overview.get_parameter_overview(variables, include_stats=False)
         files.write_bytes(workdir.path / "parameters.txt", overview.encode())
-        captions = (event.captions for event in self.dataset.splits["train"].events())
-        files.write_json_list(
-            workdir.captions, self.dataset.derived.json_lines("captions", captions)
-        )
+        files.write_bytes(workdir.captions, self.dataset.training_captions_json())
         workdir.backbone.unlink(missing_ok=True)
         # Other frozen weights are only referred to; random ones exist nowhere else.
         frozen = self.loaded.family.components.frozen

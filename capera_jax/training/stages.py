@@ -5,19 +5,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from capera_jax.config.settings import Settings, TrainSettings
-from capera_jax.data.batches import Batching, Tokenized
+from capera_jax.data.batches import Batching
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Item
+from capera_jax.data.tokens import TokenTable
 from capera_jax.families.family import Family
 from capera_jax.families.vlm import VlmFamily
 from capera_jax.inference.model import LoadedModel
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import HostShard
+from capera_jax.storage.cache import NamedArrays
 from capera_jax.training.augment import Augmented
 from capera_jax.training.self_critical import Reward, SelfCritical
 from capera_jax.training.step import Objective, Recipe, Stage
@@ -69,7 +71,7 @@ def _is_stretched(train: TrainSettings, items: int) -> bool:
 
 
 def plan_stages(
-    loaded: LoadedModel, dataset: Dataset, items: Sequence[Item], tokens: Tokenized
+    loaded: LoadedModel, dataset: Dataset, items: Sequence[Item], tokens: TokenTable
 ) -> list[Stage]:
     first, fields = recipe(loaded.settings, len(items)), loaded.settings.self_critical
     if _is_stretched(loaded.settings.train, len(items)):
@@ -90,24 +92,23 @@ def plan_stages(
             learning_rate=fields.learning_rate,
             backbone_learning_rate=first.backbone_learning_rate * slower,
         )
-        reward = hosts.leader_first(lambda: _reward(loaded, dataset, items, tokens))
+        affects = loaded.vocabulary.digest, loaded.settings.decoder.max_tokens
+        reward = hosts.leader_first(lambda: _reward(dataset, items, tokens, *affects))
         search = replace(loaded.search, samples=fields.samples, temperature=1.0)
         stages.append(Stage("self-critical", first.steps, second, SelfCritical(reward, search)))
     return stages
 
 
-def _reward(
-    loaded: LoadedModel, dataset: Dataset, items: Sequence[Item], tokens: Tokenized
-) -> Reward:
-    def make() -> pa.Table:
+def _reward(dataset: Dataset, items: Sequence[Item], tokens: TokenTable, *affects: Any) -> Reward:
+    """Returns the self-critical reward, whose n-gram weights are counted once for a data set."""
+
+    def make() -> NamedArrays:
         events = (event for item in items for event in item.events)
         reward = Reward.of([tokens[caption] for caption in event.captions] for event in events)
-        return pa.table(vars(reward) | {"rarest": np.full(len(reward.hashes), reward.rarest)})
+        return {name: np.asarray(value) for name, value in vars(reward).items()}
 
-    limit, left_out = loaded.settings.decoder.max_tokens, dataset.left_out["train"]
-    table = dataset.derived.table("reward", make, loaded.vocabulary.digest, limit, left_out)
-    hashes, weights, rarest = map(np.asarray, table.columns)
-    return Reward(hashes, weights, float(rarest[0]))
+    stored = dataset.cache.arrays("reward", make, dataset.left_out["train"], *affects)
+    return Reward(stored["hashes"], stored["weights"], float(stored["rarest"]))
 
 
 def row_length(family: Family) -> int:

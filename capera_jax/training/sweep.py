@@ -161,7 +161,7 @@ def _run_once(settings: Settings, chosen: Sequence[str], workdir: Workdir) -> Fi
 
 def _predictions(results: ResultFiles, family: Family, dataset: Dataset) -> list[Prediction]:
     said = read_predictions(results.read_predictions())
-    examples = split_reader(family).examples(dataset, results.split)
+    examples = split_reader(family, dataset, results.split).examples
     videos = {video_id(e.id, ""): Annotation(e.events, may_be_absent=True) for e in examples}
     return by_span(said, videos)
 

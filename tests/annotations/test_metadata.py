@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from capera_jax.annotations import metadata
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Annotation, Event
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
 from capera_jax.errors import InputError
 from tests.support.footage import clip, number_of, sample_frames
 

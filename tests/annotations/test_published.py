@@ -9,7 +9,8 @@ from PIL import Image
 
 import capera_jax
 from capera_jax.annotations.readers import read_annotations
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
 from capera_jax.errors import InputError
 from capera_jax.metrics import meteor
 from capera_jax.storage.files import file_digest

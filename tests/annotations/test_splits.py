@@ -13,7 +13,8 @@ from capera_jax.annotations import split_assignment
 from capera_jax.annotations.copies import Location, find_copies
 from capera_jax.annotations.readers import read_captioned, read_references
 from capera_jax.annotations.splits import hashed_split
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
 from capera_jax.errors import InputError
 from capera_jax.metrics import meteor
 from capera_jax.metrics.comparison import compare

@@ -1,6 +1,7 @@
 import pytest
 
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
 
 
 @pytest.fixture

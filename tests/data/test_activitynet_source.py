@@ -7,9 +7,10 @@ import pytest
 from PIL import Image
 
 from capera_jax.annotations.records import Event
-from capera_jax.data.datasets import DataSpec, prepare
-from capera_jax.data.feature_cache import Cache
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
 from capera_jax.errors import InputError
+from capera_jax.storage.cache import Cache
 from tests.support.footage import encode, picture
 from tests.support.prepared import ids, shown
 
@@ -82,7 +83,7 @@ def test_cached_features_in_a_source_are_not_taken_for_its_data(media, cache, so
     spec = DataSpec("activitynet", str(source))
     before = prepare(spec, source / "cache")
 
-    cached = Cache.of(source / cache, "features", iter, 1, {"backbone": "any"}).folder
+    cached = Cache(source / cache).folder("features", [], "any backbone")
     cached.mkdir(parents=True)
     np.save(cached / "v_1.npy", np.ones((3, 7)))
     after = prepare(spec, source / "cache")

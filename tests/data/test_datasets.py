@@ -13,8 +13,9 @@ from PIL import Image
 
 from capera_jax.annotations.records import Event
 from capera_jax.data import builders
-from capera_jax.data.datasets import SOURCES, DataSpec, Source, prepare
+from capera_jax.data.prepared_sets import prepare
 from capera_jax.data.sources import capera
+from capera_jax.data.sources.formats import SOURCES, DataSpec
 from capera_jax.data.sources.listing import Entry, Listing, media_file
 from capera_jax.errors import InputError, RunStopped
 from tests.support.footage import clip, encode, number_of, picture, sample_frames
@@ -134,7 +135,7 @@ def test_a_source_is_added_by_its_entry_in_the_table_alone(source, load, tmp_pat
         entry = Entry("a", media_file(spec.path, "a.mp4"), (Event(0, math.inf, ("a boat",)),))
         return Listing(spec.path, {"train": [entry], "val": [], "test": []})
 
-    monkeypatch.setitem(SOURCES, "my_set", Source(listing))
+    monkeypatch.setitem(SOURCES, "my_set", listing)
     (source / "a.mp4").write_bytes(clip(5))
     assert shown(load("my_set").splits["train"], 0) == 5
     [folder] = tmp_path.glob("cache/datasets/my_set/*/1.0.0")

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from capera_jax.annotations.records import Event, Example
-from capera_jax.data import feature_cache
+from capera_jax.data.feature_cache import Extraction, FeatureCache
 from capera_jax.data.layouts import Clips, Item, clip_items
+from capera_jax.data.prefetching import prefetch
 from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
 from capera_jax.parallel import threads
@@ -90,8 +91,8 @@ def test_as_many_clips_are_decoded_at_once_as_the_host_has_cores(tmp_path, monke
     def read(*_):
         return np.array([together.wait()])
 
-    jobs = [feature_cache.Job(1, [read])] * 6
-    shards, _ = feature_cache.Cache("frames", tmp_path, iter, 8).fill(list("abcdef"), jobs, "test")
+    extractions = [Extraction(1, [read])] * 6
+    shards, _ = FeatureCache(tmp_path, iter, 8).fill(list("abcdef"), extractions, "test")
     assert sorted(shards[name].item() for name in "abcdef") == [*range(6)]
     items = [Item(i, ()) for i in range(6)]
     assert sorted(Clips(items, read, decodes=True).fill(items, (6,))[0].ravel()) == [*range(6)]
@@ -99,7 +100,7 @@ def test_as_many_clips_are_decoded_at_once_as_the_host_has_cores(tmp_path, monke
 
 def test_the_next_batch_is_sent_while_this_one_is_in_use():
     sent = [threading.Event() for _ in range(3)]
-    batches = threads.prefetch(grain.MapDataset.range(3), 2, send=lambda n: sent[n].set() or n)
+    batches = prefetch(grain.MapDataset.range(3), 2, send=lambda n: sent[n].set() or n)
     assert next(batches) == 0
     assert sent[1].wait(60)
     assert list(batches) == [1, 2]
@@ -107,7 +108,7 @@ def test_the_next_batch_is_sent_while_this_one_is_in_use():
 
 def test_workers_hand_over_batches_without_shared_memory():
     arrays = grain.MapDataset.source([2**20, 2**21]).map(np.ones)
-    batches = list(threads.prefetch(arrays, 1, workers=1, send=lambda x: x))
+    batches = list(prefetch(arrays, 1, workers=1, send=lambda x: x))
     assert [(type(batch), batch.sum()) for batch in batches] == [
         (np.ndarray, 2**20),
         (np.ndarray, 2**21),

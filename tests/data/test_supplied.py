@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 import capera_jax
-from capera_jax.data.datasets import DataSpec, prepare
-from capera_jax.data.supplied_splits import SuppliedSplits
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
+from capera_jax.data.supplied_splits import SuppliedSplit
 from capera_jax.families.inputs import FeatureInputs
 from capera_jax.inference.sources import FeatureSource
 from tests.support.commands import TOY, flags, on_data, read, refused, succeed, without
 
 WORDS = ["field", "river", "road"]
-HALF_SECOND_ROWS = SuppliedSplits(FeatureInputs(width=1, frames=2, fps=2.0, stride=1))
+HALF_SECOND_ROWS = FeatureInputs(width=1, frames=2, fps=2.0, stride=1)
 
 
 @pytest.fixture
@@ -52,18 +53,18 @@ def timed(folder, *spans):
 
 
 def test_events_take_the_same_rows_stored_as_streamed(tmp_path):
-    dataset = timed(tmp_path, ("", ""), (1, 2), (2, ""))
-    clips = HALF_SECOND_ROWS.stored_clips(dataset, "train")
+    split = SuppliedSplit(HALF_SECOND_ROWS, timed(tmp_path, ("", ""), (1, 2), (2, "")), "train")
+    clips = split.clips()
     stored = [clips.read(item).ravel().tolist() for item in clips.items]
     assert stored == [[2, 6], [2, 3], [5, 7]]
-    source = FeatureSource(HALF_SECOND_ROWS.inputs)
+    source = FeatureSource(HALF_SECOND_ROWS)
     with contextlib.closing(source.open(tmp_path / "a.npy", None, 30, None)) as footage:
         streamed = [source.clip(footage, span) for span in [(0, 4), (1, 2), (2, 4)]]
         assert [clip.ravel().tolist() for clip in streamed] == stored
-    [video], _ = HALF_SECOND_ROWS.stored_rows(dataset, "train")
+    [video], _ = split.videos()
     assert video.spans == (range(8), range(2, 4), range(4, 8))
 
 
 def test_an_event_past_the_last_row_is_refused_before_training(tmp_path):
     with pytest.raises(capera_jax.InputError, match=r"a\.npy lasts 4 s, but an event is at 9 s"):
-        HALF_SECOND_ROWS.stored_clips(timed(tmp_path, (9, 10)), "train")
+        SuppliedSplit(HALF_SECOND_ROWS, timed(tmp_path, (9, 10)), "train").clips()

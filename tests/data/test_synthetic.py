@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.prepared_sets import prepare
 from capera_jax.data.sources import synthetic
+from capera_jax.data.sources.formats import DataSpec
 from capera_jax.data.sources.rendering import COLOURS, DIRECTIONS, GROUNDS, Shot, draw
 from tests.support.footage import sample_frames
 

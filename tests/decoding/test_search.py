@@ -11,7 +11,7 @@ import pytest
 from capera_jax.decoding.consensus import Consensus
 from capera_jax.decoding.search import Search, beam_search, sample, top_words
 from capera_jax.models.decoder import SearchState
-from capera_jax.storage.derived import Derived
+from capera_jax.storage.cache import Cache
 from capera_jax.text.cider import Sentence
 from tests.support.tiny_models import DECODERS, END, START, alone, contexts, tiny_model
 
@@ -98,7 +98,7 @@ def test_samples_follow_the_models_distribution_in_any_batch(name):
 def test_consensus_chooses_the_best_mean_cider_against_the_other_samples(tmp_path):
     training = [["a red car"], ["a car drives on a road"], ["a man walks"], ["a red boat"]]
     (tmp_path / "captions.json").write_text(json.dumps(training))
-    consensus = Consensus(tmp_path / "captions.json", Derived(tmp_path))
+    consensus = Consensus(tmp_path / "captions.json", Cache(tmp_path))
     samples = ["a man", "a red car on a red road", "a red car drives", "car drives on", "", "a"]
     sentences = list(map(Sentence, samples))
     expected = [[consensus.cider.score(a, [b]) for b in sentences] for a in sentences]

@@ -112,14 +112,12 @@ def assert_recovers(stored, home, use):
 @pytest.mark.parametrize(
     "pattern",
     [
-        "features/*/*.array_record",
-        "features/*/*.names",
+        "features/*/*.shard",
         "datasets/**/*.array_record*",
         "datasets/**/index.json",
         "datasets/**/dataset_info.json",
         "datasets/**/features.json",
-        "derived/**/*.parquet",
-        "derived/**/*.sha256",
+        "derived/*.shard",
     ],
 )
 def test_a_cache_entry_is_made_again_at_once(stored, home, pattern, damage):

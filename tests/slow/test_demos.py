@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 import capera_jax
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
 from tests.support.commands import read
 
 DIRECTIONS = {"north", "south", "east", "west"}

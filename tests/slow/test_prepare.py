@@ -9,12 +9,14 @@ import numpy as np
 
 from benchmarks.prepare_memory import write_activitynet, write_era
 from capera_jax.annotations.readers import read_annotations
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
 from tests.support.footage import clip
 
 PREPARE = """
 import logging, sys
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources.formats import DataSpec
 logging.basicConfig(level="INFO")
 print(prepare(DataSpec("synthetic", examples=400), sys.argv[1]).digest)
 """

@@ -18,6 +18,7 @@ from safetensors.numpy import save_file
 from capera_jax.data.datasets import Split
 from capera_jax.data.index import Record, tabulate
 from capera_jax.main import main
+from capera_jax.storage.shards import read_shard
 
 ROOT = Path(__file__).parents[2]
 TIMESFORMER = {"image_size": 32, "patch": 16, "width": 16, "layers": 1, "heads": 2, "hidden": 16}
@@ -150,7 +151,7 @@ def edited_record(model):
 
 def cached(cache, kind="features"):
     """The name of each entry in a cache's shards, as often as it was made."""
-    return [name for path in cache.glob(f"{kind}/*/*.names") for name in path.read_text().split()]
+    return [name for path in cache.glob(f"{kind}/*/*.shard") for name in read_shard(path)]
 
 
 def logged(workdir, key="loss"):

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from capera_jax.data import batches
-from capera_jax.data.feature_cache import Cache
+from capera_jax.data.feature_cache import FeatureCache
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.predictor import Hypothesis
 from capera_jax.inference.workdir import Workdir
@@ -46,7 +46,9 @@ def leave_out_the_arithmetic(monkeypatch):
 
     monkeypatch.setattr(FrozenBackbone, "__init__", remembering)
     monkeypatch.setattr(FrozenBackbone, "__call__", features)
-    monkeypatch.setattr(Cache, "has_room", lambda *_: False)  # So data.workers decode the frames.
+    monkeypatch.setattr(
+        FeatureCache, "has_room", lambda *_: False
+    )  # So data.workers decode the frames.
     monkeypatch.setattr(batches, "SAMPLED_ITEMS", 0)
     monkeypatch.setattr(experiment, "Initialiser", lambda *_: SimpleNamespace(abstract=None))
     monkeypatch.setattr(LoadedModel, "restore", lambda *_: (0, {}))

@@ -9,7 +9,7 @@ from capera_jax.evaluation.scorer import Scorer
 from capera_jax.inference.predictor import Hypothesis
 from capera_jax.inference.workdir import Workdir
 from capera_jax.parallel.sharding import make_mesh
-from capera_jax.storage.derived import Derived
+from capera_jax.storage.cache import Cache
 
 
 def scorer(output, config, split, layout, encode, say, batch_size=4, **data):
@@ -26,5 +26,5 @@ def scorer(output, config, split, layout, encode, say, batch_size=4, **data):
     )
     fields = {"name": "folder", "left_out": {}, "feature_width": None, "references": {}} | data
     splits = {"train": split, "test": split}
-    dataset = Dataset(digest="", splits=splits, derived=Derived(output), **fields)
+    dataset = Dataset(digest="", splits=splits, cache=Cache(output), **fields)
     return Scorer(loaded, dataset, "test", layout)

@@ -15,11 +15,11 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 import capera_jax
-from capera_jax.data.shards import Shards, write_shards
 from capera_jax.evaluation import evaluate
 from capera_jax.evaluation.scorer import Scorer
 from capera_jax.inference.workdir import Workdir
 from capera_jax.models.frozen import FrozenBackbone
+from capera_jax.storage.shards import read_shard, write_shard
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training import loop, utilisation
 from capera_jax.training.logs import Meter
@@ -144,9 +144,8 @@ def test_a_newer_format_and_a_strangers_folder_are_left_alone(toy, copy, tmp_pat
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(toy, copy, tmp_path):
     cache = shutil.copytree(read(copy / "config.json")["config"]["cache_dir"], tmp_path / "cache")
-    for listing in list(cache.glob("features/*/*.names")):
-        shards, names = Shards(listing.parent), listing.read_text().split()
-        write_shards(listing.parent, [(name, shards[name] * np.nan) for name in names])
+    for path in list(cache.glob("features/*/*.shard")):
+        write_shard(path, {name: array * np.nan for name, array in read_shard(path).items()})
     result = capera(
         *toy, f"--workdir={copy}", "--config.train.steps=9", f"--config.cache_dir={cache}"
     )

@@ -10,7 +10,7 @@ from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Annotation
 from capera_jax.data.sources.listing import Entry, Link, Listing, Missing, link_to
 from capera_jax.errors import InputError
-from capera_jax.storage.derived import Derived
+from capera_jax.storage.cache import Cache
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ PAGE = "https://cs.stanford.edu/people/ranjaykrishna/densevid"
 FEATURES_PAGE = "http://activity-net.org/challenges/2016/download.html"
 
 
-def list_activitynet(root: Path, derived: Derived, settle: bool) -> Listing:
+def list_activitynet(root: Path, cache: Cache, settle: bool) -> Listing:
     """With `settle`, identical media lie on one side of the line between train and val."""
     if absent := [name for name in ("train.json", "val_1.json") if not (root / name).is_file()]:
         raise _no_data(root, " or ".join(absent))
@@ -38,7 +38,7 @@ def list_activitynet(root: Path, derived: Derived, settle: bool) -> Listing:
     training = entries("train.json")
     side = event_formats.activitynet_validation_split(entry.id for entry in training)
     if settle:
-        groups = [*_copies(root, training, derived), *split_assignment.clips_of_one_video(side)]
+        groups = [*_copies(root, training, cache), *split_assignment.clips_of_one_video(side)]
         side |= split_assignment.moves_for_groups(side, side, groups)
     splits = {name: [e for e in training if side[e.id] == name] for name in ("train", "val")}
     splits["test"] = entries("val_1.json")
@@ -48,12 +48,12 @@ def list_activitynet(root: Path, derived: Derived, settle: bool) -> Listing:
     return Listing(root, splits, features, references)
 
 
-def _copies(root: Path, entries: list[Entry], derived: Derived) -> list[list[str]]:
+def _copies(root: Path, entries: list[Entry], cache: Cache) -> list[list[str]]:
     """The set is listed at every start, so the answer is kept until a file changes."""
     links = {entry.id: entry.media for entry in entries if isinstance(entry.media, Link)}
     media = {name: Location(link.path, link.group) for name, link in links.items()}
     stamps = {name: link.stamp for name, link in links.items()}
-    return derived.of("folders").value("copies", lambda: find_copies(root, media), stamps)
+    return cache.value("copies", lambda: find_copies(root, media), stamps)
 
 
 def _entry(key: str, video: Annotation, root: Path, links: dict[str, list[Location]]) -> Entry:

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from capera_jax.annotations import metadata
@@ -26,8 +25,6 @@ from capera_jax.errors import InputError, MediaError, first_few, refuse_if
 from capera_jax.media.finding import FEATURE_SUFFIXES
 from capera_jax.media.frame_folders import seconds_in
 from capera_jax.media.video import Video
-from capera_jax.storage import files
-from capera_jax.storage.derived import Derived
 
 _JUDGED_FILES = 50
 _SLACK_SECONDS = 2.0  # A clip that is cut at key frames is a little longer than was asked for.
@@ -88,17 +85,14 @@ def _holds_features(source: Path, names: list[str]) -> bool:
     return bool(features)
 
 
-def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived) -> str:
-    """Changes when the listing would. It asks for the listing only if the metadata is new."""
-    root = metadata.root(source)
-    digests = [
-        (folder, path.name, content_digest(path))
-        for folder, path in metadata.metadata_files(source).items()
-        if path
-    ]
+def metadata_digests(source: Path) -> list[tuple[str, str, str | None]]:
+    """Returns the folder, the name and the digest of each metadata file."""
+    found = metadata.metadata_files(source).items()
+    return [(str(folder), path.name, content_digest(path)) for folder, path in found if path]
 
-    def listed() -> list[str]:
-        return [entry.id for entries in listing().splits.values() for entry in entries]
+
+def file_stamps(root: Path, names: list[str]) -> list[str]:
+    """Returns a text for each of the metadata's files, which changes when that file does."""
 
     def state(name: str) -> str:
         try:
@@ -106,8 +100,7 @@ def folder_state(source: Path, listing: Callable[[], Listing], derived: Derived)
         except (OSError, ValueError):  # It is missing, or its name is spelled in another way.
             return f"{_media(root, name).stamp}?"
 
-    names = derived.of("folders").value("files", listed, digests)
-    return files.digest([digests, [state(name) for name in names]])
+    return [state(name) for name in names]
 
 
 def _media(root: Path, name: str, link: bool = False) -> Clip | Link | Missing:

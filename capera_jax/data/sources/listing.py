@@ -14,9 +14,10 @@ from capera_jax.media.frame_folders import photos_in
 from capera_jax.storage.files import digest, file_digest
 
 MAX_CLIP_BYTES = 32 << 20  # A larger file stays where it is.
+SPLIT_RULES = 2  # Version 1 took each split as the readers give it, without `assign_splits`.
 
-Annotations = dict[str, tuple[Event, ...]]  # One annotator's events, by video id.
-References = dict[str, list[Annotations]]  # By split.
+AnnotatorEvents = dict[str, tuple[Event, ...]]  # One annotator's events, by video id.
+SplitReferences = dict[str, list[AnnotatorEvents]]  # The annotators of each split.
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Listing:
     root: Path
     splits: dict[str, list[Entry]]
     features: bool = False  # Whether links lead to features rather than to videos.
-    references: References = field(default_factory=dict)
+    references: SplitReferences = field(default_factory=dict)
 
 
 def without_duration(event: Event) -> Event:

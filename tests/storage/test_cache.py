@@ -1,18 +1,22 @@
-"""What follows from a data set is worked out once, and again when it must be."""
+"""Slow work is done once, and again when it must be."""
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
-from capera_jax.data import datasets, index, tokens
-from capera_jax.data.datasets import DataSpec, prepare
+from capera_jax.data import index, tokens
+from capera_jax.data.prepared_sets import prepare
+from capera_jax.data.sources import formats
+from capera_jax.data.sources.formats import DataSpec
 from capera_jax.evaluation import scorer
-from capera_jax.storage import derived
-from capera_jax.storage.derived import Derived
+from capera_jax.storage import cache
+from capera_jax.storage.cache import Cache
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.training import self_critical
-from tests.support.commands import CLIPS, flags, logged, on_data, read, succeed
+from tests.support.commands import CLIPS, ROOT, flags, logged, on_data, read, succeed
 from tests.support.footage import clip
 
 
@@ -21,30 +25,42 @@ def forbid(monkeypatch, *places):
         monkeypatch.setattr(owner, name, lambda *_, name=name: pytest.fail(f"{name} ran again"))
 
 
-def test_a_result_is_kept_under_what_affects_it_and_the_code_that_made_it(tmp_path, monkeypatch):
-    kept = Derived(tmp_path)
+def never():
+    pytest.fail("A stored result was made again.")
+
+
+def test_a_result_is_kept_under_all_that_affects_it(tmp_path, monkeypatch):
+    kept = Cache(tmp_path)
     assert kept.value("name", lambda: {"é\udc80": [0, 0.0]}, 1) == {"é\udc80": [0, 0.0]}
-    assert json.dumps(kept.value("name", pytest.fail, 1)["é\udc80"]) == "[0, 0.0]"
+    assert json.dumps(kept.value("name", never, 1)["é\udc80"]) == "[0, 0.0]"
     assert kept.value("name", lambda: "other", 2) == "other"
-    monkeypatch.setattr(derived, "code_digest", lambda: b"upgraded")
-    assert kept.value("name", lambda: "new", 1) == "new"
-    assert len(list(tmp_path.glob("*.parquet"))) == 2
+    assert kept.scoped("a data set").value("name", lambda: "scoped", 1) == "scoped"
+    monkeypatch.setattr(cache, "code_version", lambda *_: "edited")
+    assert kept.value("name", lambda: "new code", 1) == "new code"
+    monkeypatch.setattr(cache, "FORMAT", cache.FORMAT + 1)
+    assert kept.value("name", lambda: "new format", 1) == "new format"
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda _: b"", lambda data: data[:-9], lambda data: data.replace(b"right", b"wrong")]
-)
-def test_a_damaged_result_is_made_again(tmp_path, damage):
-    Derived(tmp_path).value("name", lambda: "right")
-    (path,) = tmp_path.glob("*.parquet")
-    path.write_bytes(damage(path.read_bytes()))
-    assert Derived(tmp_path).value("name", lambda: "again") == "again"
-    assert Derived(tmp_path).value("name", pytest.fail) == "again"
+def test_a_result_with_any_damage_is_made_again(tmp_path):
+    Cache(tmp_path).value("name", lambda: "right")
+    (path,) = tmp_path.glob("derived/*")
+    whole = path.read_bytes()
+    flipped = [whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in range(len(whole))]
+    for damaged in [*flipped, *(whole[:i] for i in range(len(whole))), whole + b"more"]:
+        path.write_bytes(damaged)
+        assert Cache(tmp_path).value("name", lambda: "again") == "again"
+    assert Cache(tmp_path).value("name", never) == "again"
 
 
 def test_a_folder_that_cannot_be_written_in_still_gives_results(tmp_path):
     (tmp_path / "file").touch()
-    assert Derived(tmp_path / "file").value("name", lambda: 3) == 3
+    assert Cache(tmp_path / "file").value("name", lambda: 3) == 3
+
+
+def test_the_cache_imports_none_of_the_training_libraries():
+    code = "import sys, capera_jax.storage.cache; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert not {"pyarrow", "tensorflow_datasets", "grain", "array_record", "h5py"} & {*imported}
 
 
 @pytest.fixture
@@ -65,7 +81,7 @@ def test_a_second_run_lists_parses_tokenizes_and_counts_nothing(source, tmp_path
     succeed(*command, f"--workdir={tmp_path / 'cold'}")
     forbid(
         monkeypatch,
-        *((datasets, "list_folder"), (index.Index, "read"), (Vocabulary, "stream")),
+        *((formats, "list_folder"), (index.Index, "read"), (Vocabulary, "stream")),
         *((tokens.VocabularySpec, "make"), (scorer, "blind_caption"), (self_critical.Reward, "of")),
     )
     monkeypatch.delattr("capera_jax.decoding.consensus.document_frequencies")
@@ -94,10 +110,11 @@ def test_a_folder_is_listed_again_whenever_it_has_changed(source, tmp_path):
 
 def test_the_table_gives_each_caption_its_own_tokens(source, tmp_path, caplog):
     dataset = prepare(DataSpec("folder", str(source)), tmp_path / "cache")
-    vocabulary = tokens.VocabularySpec("words").of(dataset)
+    vocabulary = tokens.vocabulary_for(tokens.VocabularySpec("words"), dataset)
     table = tokens.tokenize(dataset, vocabulary, 5)
     for caption, ids in vocabulary.encode(dataset.splits["train"].captions()).items():
         assert table[caption] == ids[:6]
     assert "Captions of 2.mp4, 3.mp4 are" in caplog.text
     assert "max_tokens=7" in caplog.text
-    assert len(tokens.VocabularySpec("words", min_word_count=2).of(dataset)) == len(vocabulary) - 4
+    frequent = tokens.vocabulary_for(tokens.VocabularySpec("words", min_word_count=2), dataset)
+    assert len(frequent) == len(vocabulary) - 4

@@ -1,17 +1,16 @@
-"""The shards of the feature and frame caches."""
+"""The cache's file format."""
 
 import gc
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from capera_jax.data import shards
-from capera_jax.data.shards import Shards, write_shards
 from capera_jax.errors import CaperaError
 from capera_jax.media.feature_files import read_features
+from capera_jax.storage import shards
+from capera_jax.storage.shards import Shards, write_shards
 
 ARRAYS = {"a" * n: np.full((n, 3), n, np.uint8 if n % 2 else np.float32) for n in range(1, 30)}
 
@@ -25,11 +24,10 @@ def assert_holds(folder, arrays):
             np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-def test_arrays_come_back_from_more_shards_than_stay_open(tmp_path, monkeypatch):
+def test_arrays_come_back_from_many_shards(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_BYTES", 300)
-    monkeypatch.setattr(shards, "OPEN_SHARDS", 2)
     write_shards(tmp_path, ARRAYS.items())
-    assert 2 < len(list(tmp_path.glob("*.array_record"))) < len(ARRAYS) / 2
+    assert 2 < len(list(tmp_path.glob("*.shard"))) < len(ARRAYS) / 2
     assert_holds(tmp_path, ARRAYS)
 
 
@@ -47,22 +45,21 @@ def test_slow_work_is_stored_as_it_goes_and_an_interruption_keeps_the_rest(tmp_p
     assert_holds(tmp_path, {"first": np.ones(1), "second": np.ones(2)})
 
 
-@pytest.mark.parametrize(
-    "damage", ["no records", "records cut short", "no names", "names cut short", "names garbled"]
-)
-def test_half_a_shard_holds_nothing_until_it_is_written_again(tmp_path, damage):
+@pytest.mark.parametrize("size", [0, 4, 50, -1])
+def test_a_shard_that_is_cut_off_holds_nothing_until_it_is_written_again(tmp_path, size):
     write_shards(tmp_path, ARRAYS.items())
-    (names,) = tmp_path.glob("*.names")
-    {
-        "no records": names.with_suffix(".array_record").unlink,
-        "records cut short": lambda: os.truncate(names.with_suffix(".array_record"), 70_000),
-        "no names": names.unlink,
-        "names cut short": lambda: names.write_text("a\naa"),
-        "names garbled": lambda: names.write_bytes(b"a\n\xff\xfe"),
-    }[damage]()
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:size])
     assert not Shards(tmp_path).holds([*ARRAYS]).any()
     write_shards(tmp_path, ARRAYS.items())
     assert_holds(tmp_path, ARRAYS)
+
+
+def test_any_shape_and_order_of_an_array_comes_back(tmp_path):
+    table = np.arange(12.0).reshape(3, 4)
+    arrays = {"scalar": np.array(2.5), "empty": table[:0], "turned": table.T, "gaps": table[0, ::2]}
+    write_shards(tmp_path, arrays.items())
+    assert_holds(tmp_path, arrays)
 
 
 @pytest.mark.parametrize(
@@ -76,11 +73,11 @@ def test_half_a_shard_holds_nothing_until_it_is_written_again(tmp_path, damage):
 )
 def test_damaged_records_are_named_and_dropped(tmp_path, damage):
     write_shards(tmp_path, ARRAYS.items())
-    (path,) = tmp_path.glob("*.array_record")
+    (path,) = tmp_path.glob("*.shard")
     stored = Shards(tmp_path)
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(CaperaError, match=f"{path.name} cannot be read"):
-        stored["a" * 7]
+        [stored[name] for name in ARRAYS]
     assert not Shards(tmp_path).holds([*ARRAYS]).any()
 
 
