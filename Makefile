@@ -1,6 +1,10 @@
-PYTHON ?= python3
+# The supported versions of Python, newest first. `make` takes the first that can make a venv.
+VERSIONS = 3.14 3.13 3.12 3.11
+usable = $(shell python$(1) -c 'import ensurepip' 2>/dev/null && echo python$(1))
+NEWEST_INSTALLED = $(firstword $(foreach version,$(VERSIONS),$(call usable,$(version))) python3)
+PYTHON ?= $(NEWEST_INSTALLED)
 # The newest JAX needs Python 3.12 or later.
-NEWER_PYTHON ?= python3.13
+NEWER_PYTHON ?= $(NEWEST_INSTALLED)
 # The rehearsal of the offline GPU run needs the Python of its image.
 IMAGE_PYTHON ?= python3.12
 BENCHMARKS ?= decoder search encoder metrics compare maxvit dnc siglip vlm input cuts dense warm_start \
@@ -14,6 +18,11 @@ NEWEST_CASES = not test_programs or timesformer_pod or smolvlm-tpu or dense-tpu
 LEARNING = tests/slow/test_demos.py tests/slow/test_dnc_learning.py
 REHEARSAL = tests/offline/test_rehearsal.py::test_every_part_passes_without_a_network
 TIMM_TEST = tests/parity/test_maxvit.py
+PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
+# Nothing may need a compiler. srt and promise have no wheels, but they are pure Python.
+# PyAV's wheels for Apple Silicon need macOS 14.
+RESOLVE = MACOSX_DEPLOYMENT_TARGET=14.0 uv pip compile --quiet --no-python-downloads \
+	--only-binary=:all: --no-binary=srt --no-binary=promise
 
 ENVIRONMENT = .venv/ready
 # How the environments other than .venv are filled. uv is faster, for those who have it.
@@ -21,7 +30,8 @@ INSTALLER = $(@D)/bin/python -m pip install
 DRONE = runs/drone
 CAPERA = .venv/bin/python -m capera_jax.main
 
-.PHONY: setup demo caption test test-slow test-newest test-compile test-offline rehearse lint parity bench
+.PHONY: setup demo caption test test-slow test-newest test-compile test-offline rehearse lint \
+	resolve parity bench
 
 setup: $(ENVIRONMENT)
 
@@ -66,6 +76,14 @@ lint: setup
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache --no-logo
 	.venv/bin/shellcheck --external-sources --source-path=SCRIPTDIR launch/*.sh .ci/run
+
+# Checks that `pip install .` resolves everywhere, and `make setup` on the newest Python. It needs uv.
+resolve:
+	@for platform in $(PLATFORMS); do for version in $(VERSIONS); do \
+		echo "Resolving for Python $$version on $$platform"; \
+		$(RESOLVE) --python-platform=$$platform --python-version=$$version pyproject.toml >/dev/null || exit; \
+	done; done
+	$(RESOLVE) --python-version=$(firstword $(VERSIONS)) requirements.txt >/dev/null
 
 parity: .venv-peers/ready .venv-timm/ready
 	.venv-peers/bin/python -m pytest -q tests/parity --ignore=$(TIMM_TEST)

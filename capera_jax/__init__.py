@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from capera_jax.errors import CaperaError, InputError
+from capera_jax.errors import CaperaError, InputError, translate_errors
 
 if TYPE_CHECKING:
     from capera_jax.config.config_files import get_config
@@ -45,7 +45,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'capera_jax' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"capera_jax.{_MODULES[name]}"), name)
+    with translate_errors():  # The training libraries may be missing.
+        return getattr(importlib.import_module(f"capera_jax.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The package's own errors. Each names the thing, the cause and the way out."""
+"""The package's errors, whose messages name the thing, the cause and the way out."""
 
 import contextlib
 import errno
@@ -11,8 +11,11 @@ T = TypeVar("T")
 # Other failures of I/O may pass, so they keep the exit status after which a launcher tries again.
 WRONG_PATH = ("ENOENT", "EEXIST", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ELOOP")
 NOT_ALLOWED = ("EACCES", "EPERM", "EROFS")
-# Control characters, line breaks, overrides of the text's direction, bytes that are not UTF-8,
-# and the two that XML forbids besides.
+IN_USE_ON_WINDOWS = (5, 32)  # Windows replaces no file that a program has open.
+# pyproject.toml leaves these out on Windows.
+TRAINING_LIBRARIES = ("array_record", "clu", "grain", "tensorboardX", "tensorflow_datasets")
+# This matches control characters, line breaks, overrides of the text's direction, bytes that are
+# not UTF-8, and two more code points that XML forbids.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -46,7 +49,7 @@ class DamagedCheckpoint(RunStopped):
 
 
 class DamagedCache(CaperaError):
-    """An entry could not be read and has been dropped, so that the next try makes it again."""
+    """A cache entry could not be read and has been dropped, so the next try makes it again."""
 
 
 class Terminated(CaperaError):
@@ -56,14 +59,20 @@ class Terminated(CaperaError):
 
 
 def tells_of_full_disk(message: object) -> bool:
-    """ArrayRecord and TensorStore pass on only the system's words."""
+    """Returns whether a message reports a full disk. Some libraries give no error number."""
     return any(words in str(message) for words in ("No space left on device", "quota exceeded"))
 
 
 def explained(error: BaseException) -> CaperaError | None:
-    """The error as one of ours, if the user can do something about it."""
+    """Returns the error as a `CaperaError` if the user can do something about it, or else None."""
     if isinstance(error, CaperaError):
         return error
+    if isinstance(error, ModuleNotFoundError) and str(error.name).startswith(TRAINING_LIBRARIES):
+        return InputError(
+            f"This needs the training libraries, and {error.name} is not installed. They exist for "
+            "Linux and macOS, where `pip install .` in the checkout adds them. On Windows, train "
+            "under WSL; `caption`, `index`, `search` and `score` work without them."
+        )
     name, code = getattr(error, "filename", None), errno.errorcode.get(getattr(error, "errno", 0))
     if tells_of_full_disk(error) or code in ("ENOSPC", "EDQUOT"):
         return RunStopped(
@@ -71,13 +80,15 @@ def explained(error: BaseException) -> CaperaError | None:
             "kept: make room, and run the same command again."
         )
     if isinstance(error, OSError) and name and code in WRONG_PATH + NOT_ALLOWED:
-        return InputError(f"{name}: {error.strerror}.")
+        may_be_open = getattr(error, "winerror", None) in IN_USE_ON_WINDOWS
+        advice = " If another program has it open, close it there." if may_be_open else ""
+        return InputError(f"{name}: {error.strerror}.{advice}")
     return None
 
 
 @contextlib.contextmanager
 def translate_errors() -> Iterator[None]:
-    """Raises what can be explained as one of ours."""
+    """Turns each error that `explained` knows into a `CaperaError`."""
     try:
         yield
     except Exception as error:
@@ -88,7 +99,7 @@ def translate_errors() -> Iterator[None]:
 
 @contextlib.contextmanager
 def defer_media_error(items: Iterable[T]) -> Iterator[Iterator[T]]:
-    """The items up to a damaged place. Its error is raised once the block has used them."""
+    """Provides the items up to a `MediaError`, and raises that error when the block has ended."""
     damage = []
 
     def readable() -> Iterator[T]:
@@ -103,21 +114,22 @@ def defer_media_error(items: Iterable[T]) -> Iterator[Iterator[T]]:
 
 
 def damaged(path: object) -> InputError:
-    """For a file of a workdir or an export, which nothing can make again."""
+    """Returns the error for a damaged file of a workdir or an export, which cannot be remade."""
     return InputError(f"{printable(path)} is cut off or damaged. Restore it from a copy.")
 
 
 def refuse_if(condition: object, message: str) -> None:
+    """Raises an `InputError` with this message if the condition holds."""
     if condition:
         raise InputError(message)
 
 
 def printable(text: object) -> str:
-    """On one line, with escapes for what a terminal would obey. A file's name may hold anything."""
+    """Returns the text on one line, with escapes for the characters that a terminal would obey."""
     return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def first_few(names: Sequence[object], most: int = 5) -> str:
-    """The first few names, for a message: "a, b, c and 12 more"."""
+    """Lists the first few names for a message, as in "a, b, c and 12 more"."""
     shown = ", ".join(map(printable, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,4 +1,4 @@
-"""JAX's persistent compilation cache. It is a process's own choice, so only commands set it."""
+"""Turns on JAX's persistent compilation cache. It is global, so the Python API leaves it alone."""
 
 import contextlib
 import os
@@ -19,10 +19,12 @@ _FAILURE = re.compile(r"Error (reading|writing) persistent compilation cache ent
 
 
 def keep_for_config(config: Config, overrides: Overrides) -> None:
+    """Keeps compiled programs in the config's cache folder."""
     _keep_in(as_dict(config).get("cache_dir", Settings().cache_dir), overrides)
 
 
 def keep_for_model(model: str | Path, overrides: Overrides) -> None:
+    """Keeps compiled programs in the cache folder that the model's settings name."""
     _keep_in(model_settings(model).cache_dir, overrides)
 
 
@@ -40,7 +42,7 @@ def _keep_in(cache_dir: str, overrides: Overrides) -> None:
 
 
 def _drop_when_unreadable(folder: Path) -> None:
-    """A full disk or a kill leaves half an entry. JAX would keep it, and warn at every run."""
+    """Deletes the entries that a full disk or a kill cut short. JAX would only warn of them."""
     show = warnings.showwarning
 
     def drop_or_show(message: Warning | str, *details: Any, **more: Any) -> None:

@@ -1,4 +1,4 @@
-"""What a command says on stderr: our log, and of the libraries' only what adds to it."""
+"""Shows the package's log on stderr, and hides libraries' repeats of an error."""
 
 import logging
 import sys
@@ -12,13 +12,14 @@ _ABANDONED = ("Event loop is closed", "exception was never retrieved", "TensorSt
 
 
 class AboveProgressBars(logging.Handler):
-    """Gives each warning once, however often a run scores or reads the same thing."""
+    """Writes log records above any progress bars, and each warning only once."""
 
     def __init__(self) -> None:
         super().__init__()
         self._warned: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Writes one record, with escapes for what a terminal would obey."""
         message = "\n".join(map(printable, record.getMessage().split("\n")))
         if record.levelno == logging.WARNING:
             if message in self._warned:
@@ -29,13 +30,14 @@ class AboveProgressBars(logging.Handler):
 
 
 def show_log() -> None:
+    """Sends the package's log to stderr, from the INFO level up."""
     log = logging.getLogger("capera_jax")
     log.handlers, log.propagate = [AboveProgressBars()], False
     log.setLevel(logging.INFO)
 
 
 def quieten_orbax() -> None:
-    """When a save or a restore fails, each of its threads and tasks prints a traceback too."""
+    """Hides the tracebacks that Orbax's threads print when a save or a restore has failed."""
 
     def adds_something(record: logging.LogRecord) -> bool:
         return not _echoes_a_failure(logging.Formatter().format(record))

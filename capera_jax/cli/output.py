@@ -1,4 +1,4 @@
-"""Where `caption` writes, and which files it never replaces."""
+"""Writes the output of `caption`, and protects the files that it must never replace."""
 
 import contextlib
 import itertools
@@ -22,23 +22,26 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Tally:
-    """How the files of a run have fared so far."""
+    """Counts the input files of a run, those that failed, and the captions made so far."""
 
     inputs: int
     failed: int = 0
     captions: int = 0
 
     def report(self, error: InputError) -> None:
+        """Logs and counts a file that could not be read."""
         log.error("%s", error)
         self.failed += 1
 
     def count(self, captions: Iterable[Caption]) -> Iterator[Caption]:
+        """Counts captions as it passes them on."""
         for caption in captions:
             self.captions += 1
             yield caption
 
 
 def check_target(target: Path, overwrite: bool) -> None:
+    """Refuses an output file that must not be replaced."""
     if not target.exists():
         return
     refuse_if(target.is_dir(), f"{target} is a folder. Give --output the name of a file.")
@@ -56,7 +59,7 @@ def check_target(target: Path, overwrite: bool) -> None:
 
 
 def _is_flight_log(path: Path) -> bool:
-    """A log may be broken or of an unknown make, so beside footage only subtitles are not one."""
+    """Returns whether a file holds telemetry, or lies beside footage and is not subtitles."""
     if path.suffix.lower() != ".srt" or not path.is_file():
         return False
     text = path.read_text("utf-8-sig", errors="replace")
@@ -68,40 +71,40 @@ def _is_flight_log(path: Path) -> bool:
 
 def _is_prose(subtitles: str) -> bool:
     try:
-        said = "".join(cue.content for cue in srt.parse(subtitles))
+        text = "".join(cue.content for cue in srt.parse(subtitles))
     except (srt.SRTParseError, srt.TimestampParseError):
         return False
-    return 5 * sum(map(str.isdigit, said)) < len(said)
+    return 5 * sum(map(str.isdigit, text)) < len(text)
 
 
 def write(texts: Iterable[str], target: Path | None, overwrite: bool, tally: Tally) -> None:
-    """Stdout, a pipe or a device gets each text as it comes. A file appears when it is whole."""
+    """Streams the texts to stdout, a pipe or a device. A regular file appears only when whole."""
     if not target or (target.exists() and not target.is_file()):
         with target.open("w", encoding="utf-8") if target else contextlib.nullcontext() as stream:
             for text in texts:
                 print(text, end="", file=stream, flush=True)
         return
-    with contextlib.suppress(_NoBetter), files.atomic_write(target.resolve()) as file:
+    with contextlib.suppress(_Discard), files.atomic_write(target.resolve()) as file:
         for text in texts:
             file.write(text.encode())
-            file.flush()  # So that a full disk shows at once.
+            file.flush()  # A full disk then shows at once.
         check_target(target, overwrite)  # It may have appeared meanwhile.
-        _settle(target, tally)
+        _protect_earlier_output(target, tally)
 
 
-def _settle(target: Path, tally: Tally) -> None:
-    """Unreadable inputs must not cost the captions that an earlier run made of them."""
+def _protect_earlier_output(target: Path, tally: Tally) -> None:
+    """Keeps the captions that an earlier run made of inputs that are now unreadable."""
     if tally.failed == tally.inputs and target.exists():
         log.warning("No file could be read to its end, so %s stays as it was.", target)
-        raise _NoBetter
+        raise _Discard
     if not tally.captions:
-        raise _NoBetter
+        raise _Discard
     if tally.failed and target.exists():
         _keep_a_copy(target)
 
 
-class _NoBetter(Exception):
-    """What was written is not to take the target's place."""
+class _Discard(Exception):
+    """Aborts the write, so that the target stays as it was."""
 
 
 def _keep_a_copy(target: Path) -> None:

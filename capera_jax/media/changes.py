@@ -1,4 +1,4 @@
-"""Cuts a stream of features into events where it changes. Nothing is trained."""
+"""Cuts a stream of features into events at its change points, with no trained model."""
 
 import itertools
 import math
@@ -11,24 +11,45 @@ from capera_jax.errors import defer_media_error
 from capera_jax.media.spans import Span
 
 Signal = Float[np.ndarray, "samples width"]
-Boundaries = Callable[[Signal, float], list[int]]  # Given samples, and the seconds in one.
+Boundaries = Callable[[Signal, float], list[int]]  # It takes samples and the seconds in one.
 
-# A boundary must take this much off the squared error of unit vectors, summed over seconds. That
+# A boundary must reduce the squared error of unit vectors, summed over seconds, by this much. That
 # takes a distance of 0.8 between two scenes of 5 seconds, or of 0.45 between two of 15.
 PENALTY = 1.5
-SHORTEST = 2.0  # Seconds between change points.
+SHORTEST = 2.0  # The least number of seconds between change points.
 
 
 def change_points(samples: Signal, step: float) -> list[int]:
-    """Where the samples' direction changes for long enough, by least squares (Killick's PELT)."""
-    import ruptures  # Slow to import.
-
+    """Returns the indices at which the samples, `step` seconds apart, change their direction."""
     shortest = math.ceil(SHORTEST / step)
     if len(samples) < 2 * shortest:
         return []
     directions = samples / np.linalg.norm(samples, axis=1, keepdims=True).clip(min=1e-12)
-    search = ruptures.KernelCPD("linear", min_size=shortest).fit(directions)
-    return [int(place) for place in search.predict(pen=PENALTY / step)[:-1]]
+    return optimal_partition(directions, PENALTY / step, shortest)
+
+
+def optimal_partition(signal: Signal, penalty: float, shortest: int) -> list[int]:
+    """Returns the cuts that minimise the pieces' squared error plus a penalty for each cut.
+
+    This is exact dynamic programming. A piece's error is its sum of squares, which adds up to the
+    same for every partition and is left out, minus its squared sum over its length.
+    """
+    count = len(signal)
+    sums = np.concatenate([np.zeros((1, signal.shape[1])), signal.cumsum(axis=0)])
+    squares = np.square(sums).sum(axis=1)
+    least_cost = np.array([0, *[np.inf] * count])  # For the first 0, 1, 2, ... samples.
+    last_cut = np.zeros(count + 1, int)
+    # A piece cannot start and end in one block of `shortest` samples, so a block is done at once.
+    for first in range(shortest, count + 1, shortest):
+        ends, starts = np.arange(first, min(first + shortest, count + 1)), np.arange(first)
+        lengths = ends[:, None] - starts
+        squared_sums = squares[ends, None] + squares[:first] - 2 * sums[ends] @ sums[:first].T
+        costs = np.where(lengths >= shortest, least_cost[:first] - squared_sums / lengths, np.inf)
+        least_cost[ends], last_cut[ends] = costs.min(axis=1) + penalty, costs.argmin(axis=1)
+    cuts = [count]
+    while cut := int(last_cut[cuts[-1]]):
+        cuts.append(cut)
+    return cuts[:0:-1]
 
 
 def events(
@@ -59,7 +80,7 @@ def events(
 
 
 def _at_most(most: int, edges: list[int]) -> list[int]:
-    """Cuts each gap that is longer into equal parts."""
+    """Splits each gap of more than `most` samples into equal parts."""
     shorter = edges[:1]
     for start, end in itertools.pairwise(edges):
         parts = math.ceil((end - start) / most)

@@ -1,4 +1,4 @@
-"""Several processes as one job: how they meet, agree and part. One process is a job of one."""
+"""Connects the processes of a job, and shares results among them. A job may have just one."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from capera_jax.parallel import tpu_hosts
 T = TypeVar("T")
 DAY_MS = 86_400_000  # Others may wait for one host's long work. A dead host ends the wait at once.
 HEARTBEAT_SECONDS = 60
-_meetings, _questions = itertools.count(), itertools.count(1)
+_gathers, _stop_checks = itertools.count(), itertools.count(1)
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> bool:
@@ -80,22 +80,22 @@ def leave(status: int) -> None:
 
 
 def is_leader() -> bool:
-    """Whether this is the one process that writes logs and scores."""
-    return jax.process_index() == 0
+    """Returns whether this process writes the logs and scores. A lone one opens no device."""
+    return not jax.distributed.is_initialized() or jax.process_index() == 0
 
 
 def gather(value: Any) -> list[Any]:
-    """Every host's value, of a kind that JSON can hold. It goes past the devices."""
+    """Returns every host's value. They travel as JSON through the coordinator, not the devices."""
     if (client := _client()) is None:
         return [value]
-    name = f"capera_jax/{next(_meetings)}"
+    name = f"capera_jax/{next(_gathers)}"
     client.key_value_set(f"{name}/{jax.process_index():06}", json.dumps(value))
     client.wait_at_barrier(name, DAY_MS)
     return [json.loads(text) for _, text in sorted(client.key_value_dir_get(f"{name}/"))]
 
 
 def on_every_host(work: Callable[[], Any]) -> list[Any]:
-    """Every host's result. If it fails on one host, it fails alike on all."""
+    """Runs `work` and returns every host's result. An error on one host is raised on all."""
     try:
         outcome = ["", work()]
     except (errors.CaperaError, OSError) as error:
@@ -111,12 +111,12 @@ def on_every_host(work: Callable[[], Any]) -> list[Any]:
 
 
 def on_leader(work: Callable[[], Any]) -> Any:
-    """The leader does the work, and all hosts get its result or its error."""
+    """Runs `work` on the leader alone, and gives all hosts its result or its error."""
     return on_every_host(work if is_leader() else lambda: None)[0]
 
 
 def leader_first(work: Callable[[], T]) -> T:
-    """Every host does the work, but the others wait, so that they find what the leader cached."""
+    """Runs `work` on the leader and then on the others, who so find what the leader cached."""
     results: list[T] = []
     on_leader(lambda: results.append(work()))
     return results[0] if results else work()
@@ -124,11 +124,11 @@ def leader_first(work: Callable[[], T]) -> T:
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Gives a question to ask at each step: whether to save and stop, since SIGTERM came."""
+    """Provides a function to call at each step, which returns True once SIGTERM has come."""
     if jax.distributed.is_initialized():
-        # JAX catches the signal, and all hosts agree on the count of questions at which to say
-        # yes. Steps would not do for that count, since they jump when a run resumes.
-        yield lambda: multihost_utils.reached_preemption_sync_point(next(_questions))
+        # JAX catches the signal, and all hosts agree on the number of calls at which to
+        # stop. Steps would not do for that number, since they jump when a run resumes.
+        yield lambda: multihost_utils.reached_preemption_sync_point(next(_stop_checks))
         return
     asked = threading.Event()
     if threading.current_thread() is not threading.main_thread():

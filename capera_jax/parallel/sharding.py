@@ -1,4 +1,4 @@
-"""The mesh, and where each array lies on it. One device is a mesh of one."""
+"""Builds the device mesh, and shards arrays over it. One device is a mesh of one."""
 
 import itertools
 import logging
@@ -14,21 +14,22 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from capera_jax.errors import InputError
 
-# The one table of axis names: which axes of the mesh cut a batch, and which a model's sizes.
+# These say which mesh axes shard a batch, and which shard each of a model's logical axes.
 BATCH_AXES = ("data", "fsdp")
 MESH_AXES = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
-MOST_UNSHARDED = 0.15  # Of the parameters, before a mesh is warned of.
+MOST_UNSHARDED = 0.15  # A mesh that leaves a larger share of the parameters whole gets a warning.
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
 class HostShard(NamedTuple):
-    """A batch's rows are cut into equal shards, and a host reads only some of them."""
+    """Says into how many equal shards a batch is cut, and which of them this host reads."""
 
     shards: int = 1
     own: tuple[int, ...] = (0,)
 
     def rows(self, count: int) -> list[int]:
+        """Returns this host's row numbers in a batch of `count` rows."""
         size = count // self.shards
         return [shard * size + row for shard in self.own for row in range(size)]
 
@@ -54,31 +55,33 @@ def make_mesh(
 
 
 def host_mesh() -> Mesh:
-    """This host's devices alone, for work that the hosts divide among them."""
+    """Returns a mesh of this host's devices, for work that the hosts divide among them."""
     return Mesh(np.reshape(jax.local_devices(), (-1, 1, 1)), (*BATCH_AXES, "tensor"))
 
 
 def batch_shards(mesh: Mesh) -> int:
-    """Into how many parts a batch is cut."""
+    """Returns the number of shards into which a batch is cut."""
     return math.prod(mesh.shape[axis] for axis in BATCH_AXES)
 
 
 def host_shard(mesh: Mesh) -> HostShard:
-    """The parts that this host's devices hold."""
+    """Returns the shards of a batch that this host's devices hold."""
     groups, here = mesh.devices.reshape(batch_shards(mesh), -1), set(jax.local_devices())
     return HostShard(len(groups), tuple(i for i, group in enumerate(groups) if here & set(group)))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
+    """Returns the sharding that gives every device a whole copy."""
     return NamedSharding(mesh, PartitionSpec())
 
 
 def batch_sharding(mesh: Mesh, axis: int = 0) -> NamedSharding:
+    """Returns the sharding of an array whose batch axis is `axis`."""
     return NamedSharding(mesh, PartitionSpec(*[None] * axis, BATCH_AXES))
 
 
 def put(tree: Any, sharding: jax.sharding.Sharding) -> Any:
-    """Puts on the devices what every host has whole. Each device gets only its own part."""
+    """Shards arrays of which every host has a whole copy. Each device gets only its part."""
 
     def put_leaf(x: Any) -> jax.Array:
         if isinstance(x, jax.Array) or sharding.is_fully_addressable:
@@ -89,7 +92,7 @@ def put(tree: Any, sharding: jax.sharding.Sharding) -> Any:
 
 
 def put_host_shard(tree: Any, mesh: Mesh, axis: int = 0) -> Any:
-    """Joins the hosts' shares of a batch, without moving any between them."""
+    """Makes a global batch from each host's rows, without moving any between hosts."""
     sharding, share = batch_sharding(mesh, axis), host_shard(mesh)
 
     def put_leaf(x: np.ndarray) -> jax.Array:
@@ -103,7 +106,7 @@ def put_host_shard(tree: Any, mesh: Mesh, axis: int = 0) -> Any:
 
 
 def to_host(tree: Any) -> Any:
-    """The whole arrays, on every host. All hosts must ask."""
+    """Returns the whole arrays as NumPy arrays. Every host must call it."""
 
     def fetch(x: Any) -> np.ndarray:
         if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
@@ -114,7 +117,7 @@ def to_host(tree: Any) -> Any:
 
 
 def warn_of_misfits(abstract: Any, mesh: Mesh) -> None:
-    """Says so if a mesh axis divides too few of the sizes that it is meant to."""
+    """Warns if a mesh axis leaves many parameters whole, since it does not divide their sizes."""
     leaves = jax.tree.leaves(abstract, is_leaf=lambda x: isinstance(x, nn.Partitioned))
     for axis in ("fsdp", "tensor"):
         sizes = [
@@ -154,6 +157,7 @@ def place(abstract: Any, mesh: Mesh) -> Any:
 
 
 def shardings(placed: Any) -> Any:
+    """Returns the sharding of each leaf of a tree."""
     return jax.tree.map(lambda leaf: leaf.sharding, placed)
 
 
@@ -169,18 +173,19 @@ def nbytes_on_one_device(placed: Any) -> int:
 
 
 def round_up(number: int, multiple: int) -> int:
+    """Returns the least multiple that is at least `number`."""
     return math.ceil(number / multiple) * multiple
 
 
 def power_of_two(number: int) -> int:
-    """The least power of two that is at least `number`."""
+    """Returns the least power of two that is at least `number`."""
     return 1 << max(number - 1, 0).bit_length()
 
 
 def batches_of_one_size(
     items: Iterable[T], most: int, shards: int
 ) -> Iterator[tuple[list[T], int]]:
-    """Each batch, and the rows to pad it to. The first decides those, so one program serves all."""
+    """Yields batches with the size to pad them to. It never changes, so one program serves all."""
     stream = iter(items)
     batch = list(itertools.islice(stream, most))
     size = round_up(min(most, power_of_two(len(batch))), shards)

@@ -1,4 +1,4 @@
-"""How many hosts share this machine's TPUs, found without opening them or looking up a host."""
+"""Counts the hosts that share this machine's TPUs, without opening the TPUs."""
 
 import os
 import re
@@ -33,7 +33,7 @@ def count() -> int:
 
 
 def _uses_tpu() -> bool:
-    """JAX names the TPU itself where it finds one, unless it was told to take any platform."""
+    """Returns whether JAX will use a TPU. An empty setting lets it take any platform."""
     platforms = jax.config.values["jax_platforms"]
     if platforms == "":
         return bool(find_spec("libtpu"))

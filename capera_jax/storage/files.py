@@ -1,4 +1,4 @@
-"""Digests, and writes that never leave half a file, on a disk or in a bucket.
+"""Computes digests, and writes files whole or not at all, on a disk or in a bucket.
 
 A bucket can neither append nor rename, but an object appears in it whole or not at all.
 """
@@ -16,11 +16,11 @@ from typing import IO, Any
 
 from capera_jax.errors import InputError
 
-MIRROR = "~/.cache/capera_jax/mirror"  # Where this host keeps its copies of a bucket's files.
+MIRROR = "~/.cache/capera_jax/mirror"  # This host keeps its copies of buckets' files here.
 
 
 def location(name: str | Path) -> Path:
-    """An absolute path, or a bucket's URL that behaves as one."""
+    """Returns an absolute path, or for a gs:// address an object that behaves as one."""
     if "://" not in str(name):
         return Path(name).expanduser().absolute()
     if not str(name).startswith("gs://"):
@@ -47,21 +47,22 @@ def _use_gcsfs() -> None:
 
 
 def in_bucket(path: Path) -> bool:
+    """Returns whether a path is in a Google Cloud Storage bucket."""
     return str(path).startswith("gs://")
 
 
 def digest(value: Any) -> str:
-    """A short, stable name for anything that JSON can hold, with a dataclass as an object."""
+    """Returns a short, stable hash of a dataclass or of anything that JSON can hold."""
     return bytes_digest(json.dumps(value, sort_keys=True, default=vars).encode())
 
 
 def bytes_digest(content: bytes | memoryview) -> str:
-    """As `file_digest` gives for a file that holds it."""
+    """Returns what `file_digest` gives for a file with this content."""
     return hashlib.sha256(content).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
-    """A short, stable name for a file's content."""
+    """Returns the first 16 hexadecimal digits of the SHA-256 of a file's content."""
     with path.open("rb") as file:
         return stream_digest(file)
 
@@ -100,7 +101,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):
-            error.filename = str(path)  # The one that the user knows.
+            error.filename = str(path)  # The user knows nothing of the temporary name.
         raise
     finally:
         with contextlib.suppress(OSError):
@@ -108,23 +109,24 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 
 
 def partials(folder: Path, deep: bool = False) -> list[Path]:
-    """What `atomic_write` is writing there, or was when its process was killed."""
+    """Returns the temporary files of `atomic_write` in a folder, which a kill leaves behind."""
     return list((folder.rglob if deep else folder.glob)(f".{'[0-9a-f]' * 32}.partial"))
 
 
 def _sync(file: IO[bytes]) -> None:
-    """Some disks say only now that they are full."""
+    """Forces a file onto the disk. Some disks report only then that they are full."""
     file.flush()
     os.fsync(file.fileno())
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Writes a file whole or not at all."""
     with atomic_write(path) as file:
         file.write(content)
 
 
 def write_together(contents: Mapping[Path, bytes]) -> None:
-    """Files that belong together. All are written, and only then moved into place, in order."""
+    """Writes all the files first, and only then moves them into place, in the given order."""
     new = [path for path in contents if not path.exists()]
     try:
         with contextlib.ExitStack() as stack:
@@ -139,24 +141,25 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
         raise
 
 
-def is_foreign(path: Path, *signs: str) -> bool:
-    """Whether something is in the way that has none of the texts by which we know our own."""
+def is_foreign(path: Path, *markers: str) -> bool:
+    """Returns whether the path exists and holds none of the texts that mark a file as ours."""
     content = path.read_bytes() if path.is_file() else b""
-    return path.exists() and not any(sign.encode() in content for sign in signs)
+    return path.exists() and not any(marker.encode() in content for marker in markers)
 
 
 def as_json(value: Any) -> bytes:
-    """A path's bytes that are not UTF-8 become escapes, which read back as they were."""
+    """Returns indented JSON. Bytes of a path that are not UTF-8 are escaped, and so survive."""
     text = json.dumps(value, indent=1, ensure_ascii=False)
     return f"{text}\n".encode(errors="backslashreplace")
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Writes a JSON file whole or not at all."""
     write_bytes(path, as_json(value))
 
 
 def write_json_list(path: Path, members: Iterable[str]) -> None:
-    """The members are JSON already. Each gets a line, and they are not all held."""
+    """Streams members that are already JSON text into a JSON list, one on each line."""
     with atomic_write(path) as file:
         file.write(b"[")
         for number, member in enumerate(members):
@@ -165,12 +168,12 @@ def write_json_list(path: Path, members: Iterable[str]) -> None:
 
 
 def names(folder: Path) -> set[str]:
-    """What a folder holds, if it exists. In a bucket, one listing is far cheaper than many asks."""
+    """Returns the names in a folder, if it exists. In a bucket this beats testing each name."""
     return {path.name for path in folder.iterdir()} if folder.is_dir() else set()
 
 
 def copy(source: Path, target: Path, last: str = "") -> None:
-    """Copies a file or a folder. The file named `last` then marks the copy as complete."""
+    """Copies a file or a folder. The file named `last` goes last, to mark a complete copy."""
     if source.is_dir():
         for name in sorted(names(source), key=lambda name: name == last):
             copy(source / name, target / name)
@@ -190,19 +193,19 @@ def move(source: Path, target: Path) -> None:
 
 
 def local(path: Path) -> Path:
-    """The place on this host's disk that stands for `path`: itself, unless it is in a bucket."""
+    """Returns where this host mirrors a bucket's file. Any other path is returned as it is."""
     return Path(MIRROR).expanduser() / str(path).removeprefix("gs://") if in_bucket(path) else path
 
 
 def discard(path: Path) -> None:
-    """Removes a cache's file, and this host's copy of it, as far as we may."""
+    """Removes a cache's file, and this host's copy of it, where that is permitted."""
     for copy in (local(path), path):
         with contextlib.suppress(OSError):
             copy.unlink()
 
 
 def fetch(path: Path) -> Path:
-    """A file that never changes, on this host's disk."""
+    """Returns a local path for a file that never changes, and downloads it the first time."""
     if in_bucket(path) and not local(path).exists():
         copy(path, local(path))
     return local(path)

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def lock(folder: Path, flag: str = "--workdir") -> contextlib.AbstractContextManager[None]:
+    """Holds a folder for this run. If it is taken, the error suggests changing `flag`."""
     busy = InputError(f"Another run is using {folder}. Wait for it, or choose another {flag}.")
     path = folder / ".lock"
     return _lease(path, busy) if files.in_bucket(folder) else _file_lock(path, busy, flag)
@@ -25,7 +26,7 @@ def lock(folder: Path, flag: str = "--workdir") -> contextlib.AbstractContextMan
 
 @contextlib.contextmanager
 def _file_lock(path: Path, busy: InputError, flag: str) -> Iterator[None]:
-    """The system frees it, however this process ends."""
+    """Takes a lock that the operating system releases, however this process ends."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         held = filelock.FileLock(path).acquire(timeout=0)
@@ -41,7 +42,7 @@ def _file_lock(path: Path, busy: InputError, flag: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _lease(path: Path, busy: InputError) -> Iterator[None]:
-    """A bucket has no locks. The holder keeps rewriting a file, and one at rest is abandoned."""
+    """Locks a bucket's folder by rewriting a file. A file that stops changing is abandoned."""
 
     def nobody_rewrites(content: bytes, beats: float) -> bool:
         time.sleep(beats * BEAT_SECONDS)
@@ -69,12 +70,12 @@ def _lease(path: Path, busy: InputError) -> Iterator[None]:
                 files.write_bytes(path, b"%s %d" % (name, count))
             count += 1
 
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=beat, daemon=True)
+    heartbeat.start()
     try:
         yield
     finally:
         done.set()
-        heart.join()
+        heartbeat.join()
         if (read() or b"").startswith(name):
             path.unlink(missing_ok=True)
