@@ -77,13 +77,15 @@ lint: setup
 	.venv/bin/lint-imports --no-cache --no-logo
 	.venv/bin/shellcheck --external-sources --source-path=SCRIPTDIR launch/*.sh .ci/run
 
-# Checks that `pip install .` resolves everywhere, and `make setup` on the newest Python. It needs uv.
+# Checks that `make setup` resolves on the newest Python, and `pip install .` everywhere. It needs uv.
+# The first line refreshes uv's cache, so most of the others can do without the network.
 resolve:
+	$(RESOLVE) --python-version=$(firstword $(VERSIONS)) requirements.txt >/dev/null
 	@for platform in $(PLATFORMS); do for version in $(VERSIONS); do \
 		echo "Resolving for Python $$version on $$platform"; \
-		$(RESOLVE) --python-platform=$$platform --python-version=$$version pyproject.toml >/dev/null || exit; \
+		set -- --python-platform=$$platform --python-version=$$version pyproject.toml; \
+		$(RESOLVE) --offline "$$@" >/dev/null 2>&1 || $(RESOLVE) "$$@" >/dev/null || exit; \
 	done; done
-	$(RESOLVE) --python-version=$(firstword $(VERSIONS)) requirements.txt >/dev/null
 
 parity: .venv-peers/ready .venv-timm/ready
 	.venv-peers/bin/python -m pytest -q tests/parity --ignore=$(TIMM_TEST)

@@ -15,6 +15,7 @@ from capera_jax.inference.captions import Caption
 from capera_jax.media import finding
 from capera_jax.media.flight_logs import TELEMETRY
 from capera_jax.storage import files
+from capera_jax.storage.documents import decode_text
 
 _FOOTAGE = finding.VIDEO_SUFFIXES | finding.PHOTO_SUFFIXES | finding.RAW_SUFFIXES
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ def _is_flight_log(path: Path) -> bool:
     """Returns whether a file holds telemetry, or lies beside footage and is not subtitles."""
     if path.suffix.lower() != ".srt" or not path.is_file():
         return False
-    text = path.read_text("utf-8-sig", errors="replace")
+    text = decode_text(path.read_bytes())
     if TELEMETRY.search(text):
         return True
     namesakes = (other for other in path.parent.iterdir() if other.stem == path.stem)
