@@ -8,7 +8,6 @@ import click
 
 from capera_jax.cli import options
 from capera_jax.errors import InputError, refuse_if
-from capera_jax.parallel.platforms import use_cpu_only
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # These are from glibc's malloc.h.
 _embedder = click.option("--embedder", help="The hub id or folder of the catalogue's SigLIP.")
@@ -78,6 +77,7 @@ def search(
 ) -> None:
     """Finds the moments in a catalogue that match each query."""
     from capera_jax.catalogue import search as searching
+    from capera_jax.parallel.devices import use_cpu_only
 
     use_cpu_only()
     _keep_compiled({})

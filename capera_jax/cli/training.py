@@ -9,7 +9,6 @@ import click
 import capera_jax
 from capera_jax.cli import options
 from capera_jax.errors import InputError, refuse_if
-from capera_jax.parallel.platforms import use_cpu_only
 from capera_jax.storage import files
 
 _config = options.required("--config", "A Python file, or the name of a packaged config.")
@@ -46,6 +45,7 @@ def prepare(config: str, overrides: dict[str, str]) -> None:
     from capera_jax.cli import compilation
     from capera_jax.config.reading import read_settings
     from capera_jax.data import preparation
+    from capera_jax.parallel.devices import use_cpu_only
 
     experiment = capera_jax.get_config(config)
     only_decodes = not read_settings(experiment, overrides).encoder.frozen
@@ -92,6 +92,7 @@ def plan(
     """Predicts a run's memory and traffic without the hardware."""
     import jax
 
+    from capera_jax.parallel.devices import use_cpu_only
     from capera_jax.training.gpus import find_gpu
     from capera_jax.training.plan import plan
 
@@ -129,6 +130,8 @@ def augment(references: tuple[str, ...], output: str, model: str | None) -> None
 @options.overrides
 def export(model: str, output: str, checkpoint: str, dtype: str, overrides: dict[str, str]) -> None:
     """Writes a self-contained model folder with its model card."""
+    from capera_jax.parallel.devices import use_cpu_only
+
     if not any(name.startswith("mesh.") for name in overrides):  # A mesh asks for devices.
         use_cpu_only()
     step = capera_jax.export(model, output, checkpoint=checkpoint, dtype=dtype, overrides=overrides)

@@ -8,7 +8,7 @@ from typing import Any
 import grain
 from absl import flags
 
-from capera_jax.parallel.platforms import use_cpu_only
+from capera_jax.parallel.devices import use_cpu_only
 
 
 def start_worker(worker: int, workers: int) -> None:
