@@ -19,7 +19,7 @@ from capera_jax.catalogue.embedder import Embedder
 
 CLIPS = DATA / "msrvtt"
 TOP = 100  # So many moments are enough to hold ten different clips.
-VARIED = {"WORD_WEIGHT": (0, 0.01, 0.02, 0.03, 0.05), "GIST_WEIGHT": (0, 1, 2, 4, 100)}
+VARIED = {"WORD_WEIGHT": (0, 0.01, 0.02, 0.03, 0.05), "POOLED_WEIGHT": (0, 1, 2, 4, 100)}
 
 
 def read_queries(split: str) -> list[tuple[str, str]]:

@@ -1,1 +1,1 @@
-"""The index of a folder of footage, and its search."""
+"""Keeps a searchable catalogue of footage, and writes its page, table, maps and subtitles."""

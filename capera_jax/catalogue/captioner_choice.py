@@ -1,4 +1,4 @@
-"""Which model captions a catalogue, told without loading it."""
+"""Identifies the model that captions a catalogue, without loading it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,46 +15,47 @@ NO_EFFECT = ("cache_dir", *MACHINE)  # On what a caption says.
 
 @dataclass(frozen=True)
 class CaptionerChoice:
-    """A catalogue keeps its own, so that a run without flags does not undo the last one's work."""
+    """A model and its overrides. A catalogue stores them, so that later runs need no flags."""
 
     model: str | None = None
-    state: str = ""  # Of the model's folder or file when it was last used.
+    state: str = ""  # It is the digest of the model's folder or file when that was last used.
     overrides: Mapping[str, str] = field(default_factory=dict)
 
     def updated(self, model: str | None, overrides: Mapping[str, str]) -> Self:
-        """Naming a model begins afresh. Otherwise the overrides add to the earlier ones."""
-        overrides = {name: _anchored(name, value) for name, value in overrides.items()}
+        """Applies the flags of a run. Naming a model drops the earlier overrides."""
+        overrides = {name: _with_absolute_path(name, value) for name, value in overrides.items()}
         if model is None:
             return type(self)(self.model, self._state_now(), {**self.overrides, **overrides})
         path = files.location(model)
-        if not path.exists():  # The name of a packaged config.
+        if not path.exists():  # It is the name of a packaged config.
             return type(self)(model, "", overrides)
-        return type(self)(str(path), _state(path), overrides)
+        return type(self)(str(path), _model_digest(path), overrides)
 
     def _state_now(self) -> str:
-        """The model may have been trained further, or replaced, since it was named."""
+        """Digests the model again, as it may have been trained further or replaced."""
         path = files.location(self.model) if self.model and self.state else None
-        return _state(path) if path and path.exists() else self.state
+        return _model_digest(path) if path and path.exists() else self.state
 
     def without(self, *names: str) -> Self:
+        """Returns the same choice without these overrides."""
         kept = {name: value for name, value in self.overrides.items() if name not in names}
         return replace(self, overrides=kept)
 
     @property
     def digest(self) -> str:
-        """It follows the model's content, so that moving the model costs nothing."""
+        """A digest of the model's content and its fields. Moving the model does not change it."""
         fields = {name: x for name, x in self.overrides.items() if not name.startswith(NO_EFFECT)}
         return files.digest([self.state or self.model or DEFAULT_MODEL.stem, fields])
 
 
-def _anchored(name: str, value: str) -> str:
-    """The next run may be in another working directory."""
+def _with_absolute_path(name: str, value: str) -> str:
+    """Makes a value absolute if it is a path, as the next run may start in another folder."""
     is_path = name == "cache_dir" or (name == "encoder.weights" and Path(value).exists())
     return str(files.location(value)) if is_path else value
 
 
-def _state(model: Path) -> str:
-    """An export's config.json has its files' checksums. A run that goes on gains checkpoints."""
+def _model_digest(model: Path) -> str:
+    """Digests a model's config.json, which has its files' checksums, and its checkpoints' steps."""
     record = model / "config.json" if model.is_dir() else model
     steps = [sorted(files.names(folder)) for folder in sorted(model.glob("checkpoints/*"))]
     return files.digest([record.is_file() and files.file_digest(record), steps])

@@ -1,4 +1,4 @@
-"""A catalogue as its page and its other outputs show it. What is private is hidden here."""
+"""Presents a catalogue to its page and its other outputs, and hides what is private."""
 
 import os
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ from capera_jax.media.tracks import Place
 
 
 class Contents:
+    """The footage and moments of a catalogue, without places if the user has left those out."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self.has_places: bool = store.setting("places", True)
@@ -25,10 +27,10 @@ class Contents:
         return file.name.relative_to(self.shared_folder).as_posix()
 
     def link(self, footage: FootageRecord, folder: Path) -> str | None:
-        """Returns the way from a folder to the footage, which holds when the two move together.
+        """Returns the relative path from a folder to the footage, or None if it gets no link.
 
-        Offline footage has none, since its path may lead to another card's flight. Nor has a page
-        without places, which is made to be sent, a link that would name private folders.
+        Offline footage gets none, since its path may lead to another card's flight. A page without
+        places is made to be sent, so it has no link that would name a private folder.
         """
         if not footage.online:
             return None
@@ -38,17 +40,20 @@ class Contents:
         return link.as_posix() if self.has_places or is_public else None
 
     def track(self, footage: FootageRecord) -> list[Place]:
+        """Returns the line that a map draws for some footage, which may be empty."""
         geotags = self._store.geotags(footage.digest)
         return list(geotags.track) if geotags and self.has_places else []
 
     def moments(self, footage: FootageRecord) -> list[Moment]:
+        """Returns the moments of some footage in order of time."""
         moments = self._store.moments(footage.digest)
         return moments if self.has_places else [replace(m, place=None) for m in moments]
 
     def all_moments(self) -> Iterator[tuple[FootageRecord, Moment]]:
+        """Yields every moment with its footage, in the order of the paths."""
         return ((footage, moment) for footage in self.footage for moment in self.moments(footage))
 
-    def lines(self) -> Iterator[tuple[FootageRecord, list[Place]]]:
+    def tracks(self) -> Iterator[tuple[FootageRecord, list[Place]]]:
         """Yields each flight's track. A line needs two points, even where the drone hovered."""
         for footage in self.footage:
             if footage.duration and (track := self.track(footage)):

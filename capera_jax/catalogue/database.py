@@ -12,11 +12,12 @@ from capera_jax.storage import files
 
 NAME = "catalogue.sqlite"
 FORMAT = 2
-APPLICATION = int.from_bytes(b"CERA")  # SQLite's header has a place for whose file it is.
-PATIENCE = 120.0  # Seconds that a search and a run wait for each other's transactions.
+APPLICATION_ID = int.from_bytes(b"CERA")  # It marks the file as ours, in SQLite's header.
+BUSY_TIMEOUT = 120.0  # A search and a run wait this many seconds for each other's transactions.
 
 
 def check_exists(folder: Path) -> None:
+    """Refuses a folder that holds no catalogue."""
     refuse_if(
         not (folder / NAME).is_file(),
         f"{folder} holds no catalogue. Make one with: capera index FOOTAGE --output={folder}",
@@ -26,7 +27,7 @@ def check_exists(folder: Path) -> None:
 def schema() -> str:
     """Returns the statements that make an empty catalogue of today's format."""
     tables = Path(__file__).with_name("schema.sql").read_text()
-    return f"PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; {tables}"
+    return f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; {tables}"
 
 
 def create(path: Path) -> None:
@@ -37,14 +38,18 @@ def create(path: Path) -> None:
 
 
 def connect(path: Path | str) -> sqlite3.Connection:
-    database = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None)
+    """Connects to a database, with foreign keys enforced and no implicit transactions."""
+    database = sqlite3.connect(path, timeout=BUSY_TIMEOUT, isolation_level=None)
     database.execute("PRAGMA foreign_keys = ON")
     return database
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[sqlite3.Connection]:
-    """Even a search opens it for writing if it may, since what a kill left must be rolled back."""
+    """Opens and checks a catalogue, and turns SQLite's errors into ours.
+
+    Even a search opens it for writing if it may, to roll back what a killed run left.
+    """
     try:
         with contextlib.closing(connect(path)) as database:
             with transaction(database):  # No other run may be writing while it is measured.
@@ -56,7 +61,7 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
 
 @contextlib.contextmanager
 def transaction(database: sqlite3.Connection) -> Iterator[None]:
-    """Makes a block's changes whole or not at all. Within another it is part of that one."""
+    """Commits a block's changes together or not at all. A nested block joins the outer one."""
     if database.in_transaction:
         yield
     else:
@@ -66,6 +71,7 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
 
 
 def format_of(database: sqlite3.Connection) -> int:
+    """Returns the number of the format in which a catalogue is stored."""
     return database.execute("PRAGMA user_version").fetchone()[0]
 
 
@@ -78,10 +84,9 @@ def _check(database: sqlite3.Connection, path: Path) -> None:
     # SQLite takes an empty file for a new one, and fills a last page that is cut short with zeros.
     if not 0 < stated_size <= path.stat().st_size:
         raise _damaged(path)
-    refuse_if(application != APPLICATION, f"{path} is not a catalogue of ours. Use another folder.")
-    refuse_if(
-        format_of(database) > FORMAT, f"{path} was written by a newer capera_jax. Upgrade it."
-    )
+    is_foreign, is_newer = application != APPLICATION_ID, format_of(database) > FORMAT
+    refuse_if(is_foreign, f"{path} is not a catalogue of ours. Use another folder.")
+    refuse_if(is_newer, f"{path} was written by a newer capera_jax. Upgrade it.")
 
 
 def _damaged(path: Path) -> InputError:

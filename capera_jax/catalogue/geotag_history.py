@@ -1,4 +1,4 @@
-"""Decides which geotags footage has, so that no log that is lost, cut short or stray costs any."""
+"""Merges new geotags with stored ones, so that a lost, short or stray log costs no places."""
 
 import logging
 import math
@@ -30,7 +30,7 @@ def updated(
 
 
 def _is_better(fresh: Geotags, stored: Geotags, found: FileGeotags, log_changed: bool) -> bool:
-    if found.outlasts_video and stored.version < GEOTAGS_VERSION:  # It was then used whole.
+    if found.outlasts_video and stored.version < GEOTAGS_VERSION:  # Version 1 used all of it.
         return True
     if stored.track and not found.is_aligned:
         return False
@@ -58,7 +58,7 @@ def _count_seconds(track: Track) -> int:
 
 
 def _carried_over(stored: Geotags, spans: Sequence[Span]) -> Geotags:
-    """Version 1 has a fix only for each moment of its day. A new span takes one that it holds."""
+    """Gives each new span a fix from within it, as version 1 stored only one for each moment."""
     if stored.version > 1:
         return stored
     fixes = list(stored.fixes)

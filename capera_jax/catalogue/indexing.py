@@ -1,4 +1,4 @@
-"""The `index` command: checks its folder, updates the catalogue, and writes the outputs."""
+"""Runs the `index` command, which updates a catalogue, may prune it, and writes its outputs."""
 
 import logging
 from collections import Counter
@@ -19,34 +19,10 @@ from capera_jax.storage import locks
 log = logging.getLogger(__name__)
 
 
-def _prune(catalogue: Store, card: FootageScan) -> list[Path]:
-    """Forgets what is no longer under the card's paths, and returns where that footage was.
-
-    Footage that is also known at another path stays, even if it is offline there too. The files
-    that are there must have been entered, so that one which was moved is known at its new path.
-    """
-    copies = catalogue.copies()
-    covered = [copy for copy in copies if card.covers(copy.path)]
-    online = {copy for copy in covered if copy.is_online()}
-    entered = {copy.path for copy in online}
-    bad = [file for file in catalogue.unreadable() if card.covers(file.path)]
-    accounted_for = entered | {file.path for file in bad if has_stamp(file.path, file.stamp)}
-    unread = [path for path in card.files if path.is_file() and path not in accounted_for]
-    if unread or not card.is_still_there():  # What seems gone may be one of those files.
-        log.error("Nothing is pruned, since some files vanished or failed while they were read.")
-        return []
-    absent = {copy for copy in set(covered) - online if copy.path in entered or is_gone(copy.path)}
-    remaining = {copy.digest for copy in copies if copy not in absent}
-    last_paths = {copy.digest: copy.path for copy in covered if copy.digest not in remaining}
-    for copy in sorted(absent):
-        if copy.digest in remaining:
-            log.info("%s has gone, but its footage is known elsewhere.", printable(copy.path))
-    catalogue.forget(absent, [file.path for file in bad if is_gone(file.path)])
-    return sorted(last_paths.values())
-
-
 @dataclass(frozen=True)
 class IndexSummary:
+    """What a run of `index` did. As a string, it is what the command prints."""
+
     outcomes: Counter[str]
     forgotten: Sequence[Path]
     offline: int
@@ -55,10 +31,12 @@ class IndexSummary:
 
     @property
     def unreadable(self) -> int:
+        """The number of files that could not be read."""
         return self.outcomes["unreadable"]
 
     @property
     def sound(self) -> int:
+        """The number of files that were read, or were known already."""
         return sum(self.outcomes[name] for name in SOUND)
 
     def __str__(self) -> str:
@@ -79,12 +57,15 @@ def index(
     prune: bool,
     before_loading: Callable[[], None],
 ) -> IndexSummary:
-    """Without paths, only the outputs are written. With `places` as None, that setting stays."""
-    card = FootageScan(paths, may_be_empty=prune)
-    if not card.files:
+    """Adds the footage under the paths to the catalogue in `folder`, and writes the outputs.
+
+    Without paths it only writes the outputs. If `places` is None, the stored choice stays.
+    """
+    scan = FootageScan(paths, may_be_empty=prune)
+    if not scan.files:
         database.check_exists(folder)
     refuse_if(
-        any(map(folder.resolve().is_relative_to, card.folders)),
+        any(map(folder.resolve().is_relative_to, scan.folders)),
         f"{folder} is among the footage, which is never written to. Choose another --output.",
     )
     outputs.check_free(folder)
@@ -92,10 +73,37 @@ def index(
         if places is not None:
             catalogue.remember("places", places)
         models = Models(catalogue, options, before_loading)
-        outcomes = Update(catalogue, models, card).run()
+        outcomes = Update(catalogue, models, scan).run()
         if any(outcomes[name] for name in SOUND):
             models.remember_choice()
-        forgotten = _prune(catalogue, card) if prune else []
+        forgotten = _prune(catalogue, scan) if prune else []
         contents = outputs.write(catalogue, folder)
         offline = sum(not footage.online for footage in contents.footage)
         return IndexSummary(outcomes, forgotten, offline, contents.count, folder / outputs.PAGE)
+
+
+def _prune(catalogue: Store, scan: FootageScan) -> list[Path]:
+    """Forgets what is no longer under the scanned paths, and returns where that footage was.
+
+    Footage that is also known at another path stays, even if it is offline there too. The files
+    that are there must be indexed first, so that a moved file is known at its new path.
+    """
+    copies = catalogue.copies()
+    covered = [copy for copy in copies if scan.covers(copy.path)]
+    online = {copy for copy in covered if copy.is_online()}
+    indexed_paths = {copy.path for copy in online}
+    bad = [file for file in catalogue.unreadable() if scan.covers(file.path)]
+    accounted_for = indexed_paths | {file.path for file in bad if has_stamp(file.path, file.stamp)}
+    unread = [path for path in scan.files if path.is_file() and path not in accounted_for]
+    if unread or not scan.is_still_there():  # What seems gone may be one of those files.
+        log.error("Nothing is pruned, since some files vanished or failed while they were read.")
+        return []
+    offline = set(covered) - online
+    absent = {copy for copy in offline if copy.path in indexed_paths or is_gone(copy.path)}
+    remaining = {copy.digest for copy in copies if copy not in absent}
+    last_paths = {copy.digest: copy.path for copy in covered if copy.digest not in remaining}
+    for copy in sorted(absent):
+        if copy.digest in remaining:
+            log.info("%s has gone, but its footage is known elsewhere.", printable(copy.path))
+    catalogue.forget(absent, [file.path for file in bad if is_gone(file.path)])
+    return sorted(last_paths.values())

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -37,10 +37,9 @@ from capera_jax.media.log_alignment import AGREEMENT_METRES, MAX_SURPLUS_SECONDS
 from capera_jax.media.tracks import Fix, Place
 from capera_jax.media.video import clip_times
 from capera_jax.storage import files
-from capera_jax.text.formats import as_csv
 
-EARLIER = "before_format_2"  # The folder for the page and the maps of format 1.
-SET_ASIDE = """
+OLD_OUTPUTS = "before_format_2"  # The page and the maps of format 1 are moved to this folder.
+RENAME_OLD_TABLES = """
     DROP TRIGGER add_words; DROP TRIGGER drop_words; DROP TABLE words;
     ALTER TABLE settings RENAME TO old_settings; ALTER TABLE files RENAME TO old_files;
     ALTER TABLE moments RENAME TO old_moments; ALTER TABLE gists RENAME TO old_gists;"""
@@ -48,6 +47,8 @@ log = logging.getLogger(__name__)
 
 
 class OldFile(NamedTuple):
+    """A row of format 1's table of files."""
+
     path: bytes
     stamp: str
     log_stamp: str
@@ -60,6 +61,8 @@ class OldFile(NamedTuple):
 
 
 class OldMoment(NamedTuple):
+    """A row of format 1's table of moments, in today's types."""
+
     event: EventResult
     place: Place | None
     pictures: Pictures
@@ -77,31 +80,34 @@ class OldCatalogue:
         paths = [Path(os.fsdecode(file.path)) for file in self.files]
         folders = [path.parent for path in paths if not _card_of(path)]
         self._shared_folder = Path(os.path.commonpath(folders or [Path("/")]))
-        # Format 1 remembered a prompt as part of the recipe, and took its answers for captions.
-        self._stored_recipe = CaptionerChoice(**self.settings.get("recipe", {}))
-        self.recipe = self._stored_recipe.without(PROMPT)
+        # Format 1 remembered a prompt with the captioner, and took its answers for captions.
+        self._with_prompt = CaptionerChoice(**self.settings.get("recipe", {}))
+        self.captioner = self._with_prompt.without(PROMPT)
 
     def name(self, path: Path) -> Path:
         """Returns a path from its card's folder on, or else from the one that all files shared."""
         return path.relative_to((_card_of(path) or self._shared_folder).parent)
 
     def method(self, file: OldFile) -> Method:
-        if file.captioner != self._stored_recipe.digest:
+        """Returns what made a file's moments, as far as format 1 recorded it."""
+        if file.captioner != self._with_prompt.digest:
             return Method("captions" if file.captioner else "events", file.captioner, version=1)
-        # Equal windows are as they were, but cuts are now found better.
-        version = EVENTS_VERSION if "decode.window" in self.recipe.overrides else 1
-        question = self._stored_recipe.overrides.get(PROMPT, "")
-        return Method("answers" if question else "captions", self.recipe.digest, question, version)
+        # Equal windows have not changed since format 1, but the detection of cuts has.
+        version = EVENTS_VERSION if "decode.window" in self.captioner.overrides else 1
+        question = self._with_prompt.overrides.get(PROMPT, "")
+        kind: Literal["answers", "captions"] = "answers" if question else "captions"
+        return Method(kind, self.captioner.digest, question, version)
 
     def moments(self, file: OldFile) -> Iterator[OldMoment]:
+        """Yields a file's moments in the order in which they were stored."""
         rows = self._connection.execute(
             'SELECT start, "end", caption, logprob, latitude, longitude, thumbnail, frames, '
             f"length(gist) FROM {self._prefix}moments JOIN {self._prefix}gists USING (id) "
             "WHERE path = ? ORDER BY id",
             [file.path],
         )
-        for *said, latitude, longitude, thumbnail, content, vector_bytes in rows.fetchall():
-            event, count = EventResult(*said), len(content) // vector_bytes
+        for *result, latitude, longitude, thumbnail, content, vector_bytes in rows.fetchall():
+            event, count = EventResult(*result), len(content) // vector_bytes
             times = np.array(clip_times(event.start, event.end, count))
             frames = np.frombuffer(content, VECTOR).reshape(count, -1)
             place = None if latitude is None else Place(latitude, longitude)
@@ -112,47 +118,38 @@ def _card_of(path: Path) -> Path | None:
     return next((folder.parent for folder in path.parents if folder.name == "DCIM"), None)
 
 
-def migrate(connection: sqlite3.Connection, folder: Path) -> None:
-    """Migrates the catalogue in a folder. After a kill it is as it was, and can be tried again."""
-    log.info("Updating the catalogue to format %d.", database.FORMAT)
-    with _migrating(connection, folder) as (old, catalogue):
-        catalogue.set_outputs(set(_unedited_outputs(old)))
-        _move_aside(folder)
-    with contextlib.suppress(sqlite3.OperationalError):  # It only frees room, and may lack it.
-        connection.execute("VACUUM")
+def migrate(connection: sqlite3.Connection, folder: Path, is_copy: bool = False) -> None:
+    """Migrates the catalogue of a folder. After a kill it is as it was, and can be tried again.
 
-
-def migrate_copy(connection: sqlite3.Connection, folder: Path) -> None:
-    """Migrates a copy of the catalogue in a folder, and leaves the folder alone."""
-    with _migrating(connection, folder):
-        pass
-
-
-@contextlib.contextmanager
-def _migrating(
-    connection: sqlite3.Connection, folder: Path
-) -> Iterator[tuple[OldCatalogue, Store]]:
-    """The block runs just before the commit, while both sets of tables are there."""
+    If the connection is to a temporary copy, the files in the folder are left alone.
+    """
+    if not is_copy:
+        log.info("Updating the catalogue to format %d.", database.FORMAT)
     with connection:
-        connection.executescript(f"BEGIN IMMEDIATE; {SET_ASIDE} {database.schema()}")
+        connection.executescript(f"BEGIN IMMEDIATE; {RENAME_OLD_TABLES} {database.schema()}")
         old, catalogue = OldCatalogue(connection, "old_"), Store(connection)
         for name in old.settings.keys() & {"embedder", "places"}:
             catalogue.remember(name, old.settings[name])
         if "recipe" in old.settings:
-            catalogue.remember("recipe", asdict(old.recipe))
-            catalogue.remember("models", {old.recipe.digest: asdict(old.recipe)})
-        _enter(old, old.files, catalogue)
+            catalogue.remember("recipe", asdict(old.captioner))
+            catalogue.remember("models", {old.captioner.digest: asdict(old.captioner)})
+        _copy_files(old, old.files, catalogue)
         for backup in sorted(folder.glob(f"{database.NAME}.*.bak"), key=os.path.getmtime)[::-1]:
             _recover(backup, catalogue)
-        yield old, catalogue
+        if not is_copy:
+            catalogue.set_outputs(set(_unedited_outputs(old)))
+            _move_aside(folder)
         for table in ("gists", "moments", "files", "settings"):
             connection.execute(f"DROP TABLE old_{table}")
+    if not is_copy:
+        with contextlib.suppress(sqlite3.OperationalError):  # It only frees space, but needs some.
+            connection.execute("VACUUM")
 
 
-def _enter(old: OldCatalogue, listed: list[OldFile], catalogue: Store) -> None:
+def _copy_files(old: OldCatalogue, listed: list[OldFile], catalogue: Store) -> None:
     def preference(file: OldFile) -> tuple[bool, bool]:
         method = old.method(file)
-        return method.kind == "captions", method.model == old.recipe.digest
+        return method.kind == "captions", method.model == old.captioner.digest
 
     for file in sorted(listed, key=preference):  # Of a video's copies, the last is shown.
         path = Path(os.fsdecode(file.path))
@@ -164,10 +161,10 @@ def _enter(old: OldCatalogue, listed: list[OldFile], catalogue: Store) -> None:
         pictures = {moment.event.span: moment.pictures for moment in moments}
         catalogue.add_analysis(file.digest, file.duration, old.method(file), events, pictures)
         catalogue.add_copy(Copy(file.digest, path, old.name(path), file.stamp, file.log_stamp))
-        _enter_geotags(file, moments, catalogue)
+        _copy_geotags(file, moments, catalogue)
 
 
-def _enter_geotags(file: OldFile, moments: list[OldMoment], catalogue: Store) -> None:
+def _copy_geotags(file: OldFile, moments: list[OldMoment], catalogue: Store) -> None:
     fixes = sorted(Fix(sum(event.span) / 2, place) for event, place, _ in moments if place)
     track = [Place(*place) for place in json.loads(file.track)]
     if not track and catalogue.geotags(file.digest):  # Another copy may have had a log.
@@ -189,7 +186,7 @@ def _enter_geotags(file: OldFile, moments: list[OldMoment], catalogue: Store) ->
 
 
 def _recover(backup: Path, catalogue: Store) -> None:
-    """Enters the footage that format 1 removed when another card took its mount point."""
+    """Copies from a backup the footage that format 1 dropped when a card took another's path."""
     try:
         with database.opened(backup) as connection:
             is_sound = connection.execute("PRAGMA quick_check").fetchall() == [("ok",)]
@@ -206,7 +203,7 @@ def _recover(backup: Path, catalogue: Store) -> None:
         if old.settings["embedder"]["digest"] != catalogue.setting("embedder", {}).get("digest"):
             log.warning("%s is of another SigLIP, so it is not merged.", printable(backup))
             return
-        _enter(old, lost, catalogue)
+        _copy_files(old, lost, catalogue)
         log.info("Recovered %d file(s) from %s.", len(lost), printable(backup))
 
 
@@ -219,9 +216,7 @@ def _unedited_outputs(old: OldCatalogue) -> Iterator[tuple[str, str]]:
         moments, path = list(old.moments(file)), Path(os.fsdecode(file.path))
         for event, place, _ in moments:
             values = str(path), *event, *(place if place and has_places else ())
-            lines.append(
-                as_csv([blank | dict(zip(blank, values, strict=False))]).partition("\n")[2]
-            )
+            lines.append(outputs.csv_line(blank | dict(zip(blank, values, strict=False))))
         text = outputs.subtitles((*event.span, event.text) for event, _, _ in moments)
         subtitles[path.stem[:32]].add(files.bytes_digest(text.encode()))
     yield outputs.TABLE, files.bytes_digest("".join(lines).encode())
@@ -232,11 +227,11 @@ def _unedited_outputs(old: OldCatalogue) -> Iterator[tuple[str, str]]:
 
 
 def _move_aside(folder: Path) -> None:
-    """Format 1 kept no record by which to tell whether the page and the maps were edited."""
+    """Moves the old page and maps to a folder, since nothing tells whether they were edited."""
     for name in files.names(folder) & {outputs.PAGE, outputs.GEOJSON, outputs.KML}:
         names = itertools.chain([name], (f"{number}.{name}" for number in itertools.count(2)))
-        free = files.first_unused(folder / EARLIER / new for new in names)
-        (folder / EARLIER).mkdir(exist_ok=True)
+        free = files.first_unused(folder / OLD_OUTPUTS / new for new in names)
+        (folder / OLD_OUTPUTS).mkdir(exist_ok=True)
         (folder / name).rename(free)
-    if (folder / EARLIER).is_dir():
-        log.info("The earlier page and maps are in %s.", printable(folder / EARLIER))
+    if (folder / OLD_OUTPUTS).is_dir():
+        log.info("The earlier page and maps are in %s.", printable(folder / OLD_OUTPUTS))

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def for_writing(folder: Path) -> Iterator[Store]:
-    """Makes the catalogue if there is none, and migrates one of an earlier format."""
+    """Opens a folder's catalogue, after creating it or migrating it if that is needed."""
     path = folder / database.NAME
     if not path.exists():
         database.create(path.resolve())
@@ -25,7 +25,7 @@ def for_writing(folder: Path) -> Iterator[Store]:
 
 @contextlib.contextmanager
 def for_reading(folder: Path) -> Iterator[Store]:
-    """Changes nothing, so a catalogue of an earlier format is migrated in a temporary copy."""
+    """Opens a catalogue without changing it. An older format is migrated in a temporary copy."""
     database.check_exists(folder)
     with database.opened(folder / database.NAME) as connection:
         if database.format_of(connection) == database.FORMAT:
@@ -35,5 +35,5 @@ def for_reading(folder: Path) -> Iterator[Store]:
         with contextlib.closing(database.connect("")) as temporary:
             connection.backup(temporary)
             if database.format_of(temporary) < database.FORMAT:  # A run may just have done it.
-                migration.migrate_copy(temporary, folder)
+                migration.migrate(temporary, folder, is_copy=True)
             yield Store(temporary)

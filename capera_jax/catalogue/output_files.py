@@ -7,65 +7,64 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import printable
 from capera_jax.storage import files
 
-IN_MEMORY = 1 << 20  # Bytes. A longer draft waits in a temporary file.
+IN_MEMORY = 1 << 20  # A draft of more bytes than this waits in a temporary file.
 log = logging.getLogger(__name__)
-
-
-class _Draft(NamedTuple):
-    content: IO[bytes]
-    digest: str
 
 
 def publish(catalogue: Store, folder: Path, texts: Mapping[str, Iterable[str]]) -> dict[str, str]:
     """Writes the texts, removes our other files, and returns the name that each text got."""
     recorded, names = catalogue.outputs(), {}
 
-    def is_ours(name: str, digest: str | None = None) -> bool:
+    def is_ours(name: str) -> bool:
         found = _digest_of(folder / name)
-        return found is None or found == digest or (name, found) in recorded
+        return found is None or (name, found) in recorded
 
     with contextlib.ExitStack() as stack:
-        drafts = {}
+        written, outdated = set(), {}
         for name, text in texts.items():
-            spool = stack.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)))
-            draft = _draft(text, spool)
-            free = next(other for other in _alternatives(name) if is_ours(other, draft.digest))
-            names[name], drafts[free] = free, draft
+            draft = stack.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)))
+            digest = _write_draft(text, draft)
+            for free in _alternatives(name):
+                found = _digest_of(folder / free)
+                if found in (None, digest) or (free, found) in recorded:
+                    break
+            names[name] = free
+            written.add((free, digest))
+            if found != digest:
+                outdated[free] = draft
             if free != name:
-                log.warning(
-                    "%s was edited, so it is kept. Ours is %s.", *map(printable, (name, free))
-                )
-        for name in sorted({name for name, _ in recorded} - drafts.keys() - texts.keys()):
+                message = "%s was edited, so it is kept. Ours is %s."
+                log.warning(message, printable(name), printable(free))
+        for name in sorted({name for name, _ in recorded} - {*names, *names.values()}):
             if is_ours(name):
                 _remove(folder, name)
             else:
                 log.warning("%s is out of use, but kept as it was edited.", printable(name))
-        written = {(name, draft.digest) for name, draft in drafts.items()}
         catalogue.set_outputs(recorded | written)  # After a kill, a file is ours in either state.
-        for name, draft in drafts.items():
-            # A person may have saved it while the other drafts were made.
-            if _digest_of(folder / name) != draft.digest and is_ours(name):
+        for name, draft in outdated.items():
+            if is_ours(name):  # A person may have saved it while the other drafts were made.
                 with files.atomic_write(folder / name) as file:
-                    shutil.copyfileobj(draft.content, file)
+                    shutil.copyfileobj(draft, file)
     # An edit may be undone, and then the file is ours again.
-    edited = texts.keys() - drafts.keys()
+    edited = names.keys() - names.values()
     catalogue.set_outputs(written | {(name, digest) for name, digest in recorded if name in edited})
     return names
 
 
-def _draft(text: Iterable[str], content: IO[bytes]) -> _Draft:
+def _write_draft(text: Iterable[str], draft: IO[bytes]) -> str:
+    """Writes the text, rewinds the file, and returns its digest."""
     for piece in text:  # A spooled file's `writelines` would hold all of them in memory first.
-        content.write(piece.encode())
-    content.seek(0)
-    digest = files.stream_digest(content)
-    content.seek(0)
-    return _Draft(content, digest)
+        draft.write(piece.encode())
+    draft.seek(0)
+    digest = files.stream_digest(draft)
+    draft.seek(0)
+    return digest
 
 
 def _digest_of(path: Path) -> str | None:

@@ -1,8 +1,8 @@
-"""What is made from a catalogue for other programs. No model runs, and no footage is read."""
+"""Writes a catalogue's page, table, maps and subtitles. It needs no model and no footage."""
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from capera_jax.catalogue.store import Store
 from capera_jax.errors import first_few, refuse_if
 from capera_jax.inference.captions import Caption
 from capera_jax.inference.transcripts import PLACE, transcript
-from capera_jax.media.tracks import Place
 from capera_jax.pages.rendering import render_stream
 from capera_jax.storage import files
 from capera_jax.text.formats import as_csv, as_json, without_markup
@@ -22,33 +21,31 @@ from capera_jax.text.formats import as_csv, as_json, without_markup
 PAGE, TABLE, SUBTITLES = "index.html", "captions.csv", "subtitles"
 GEOJSON, KML = "captions.geojson", "captions.kml"
 COLUMNS = ("file", "start", "end", "caption", "logprob")
-LONGEST_STEM = 230  # Bytes. A name has at most 255, and ours may end in .captions.new2.srt.
+MAX_STEM_BYTES = 230  # A name has at most 255, and ours may end in .captions.new2.srt.
 log = logging.getLogger(__name__)
 
 
 def check_free(folder: Path) -> None:
-    """Refuses a folder that has outputs but no catalogue: they are another's, or it was lost."""
+    """Refuses a folder that has outputs but no catalogue, since they may be someone else's."""
     refuse_if(folder.exists() and not folder.is_dir(), f"{folder} is a file. --output is a folder.")
     present = files.names(folder)
     taken = sorted(present & {PAGE, TABLE, SUBTITLES, GEOJSON, KML})
     refuse_if(
         taken and database.NAME not in present,
         f"{folder} holds no catalogue, and its {first_few(taken)} would be replaced. "
-        f"Choose another "
-        "--output.",
+        "Choose another --output.",
     )
 
 
 def write(catalogue: Store, folder: Path) -> Contents:
+    """Brings all the outputs in a folder up to date, and returns what they show."""
     contents = Contents(catalogue)
     for partial in [*files.partials(folder), *files.partials(folder / SUBTITLES, deep=True)]:
         partial.unlink()  # A killed run left it.
     texts: dict[str, Iterable[str]] = {}
     if contents.has_places:
         texts[GEOJSON] = _geojson(contents)
-        texts[KML] = render_stream(
-            __package__, "captions.kml", contents=contents, without_markup=without_markup
-        )
+        texts[KML] = render_stream(__package__, KML, contents=contents, inert=without_markup)
     texts |= {TABLE: _table(contents), PAGE: page(contents, folder)}
     for name, video in _subtitle_names(contents).items():
         cues = ((moment.start, moment.end, moment.caption) for moment in contents.moments(video))
@@ -68,7 +65,12 @@ def _table(contents: Contents) -> Iterator[str]:
     yield as_csv([blank]).partition("\n")[0] + "\n"
     for footage, moment in contents.all_moments():
         file = footage.path if contents.has_places else contents.name(footage)
-        yield as_csv([blank | moment.row(file) | {"online": footage.online}]).partition("\n")[2]
+        yield csv_line(blank | moment.row(file) | {"online": footage.online})
+
+
+def csv_line(row: Mapping[str, Any]) -> str:
+    """Returns one row of CSV, without a header."""
+    return as_csv([row]).partition("\n")[2]
 
 
 def _geojson(contents: Contents) -> Iterator[str]:
@@ -76,21 +78,19 @@ def _geojson(contents: Contents) -> Iterator[str]:
         geometry = {"type": kind, "coordinates": coordinates}
         return as_json({"type": "Feature", "geometry": geometry, "properties": properties})
 
-    def position(place: Place) -> list[float]:
-        return [place.longitude, place.latitude]
-
-    def about(footage: FootageRecord) -> dict[str, Any]:
+    def flight_properties(footage: FootageRecord) -> dict[str, Any]:
         span = {"file": contents.name(footage), "start": 0.0, "end": footage.duration}
         return span | {"filmed": footage.filmed or None}
 
+    # A place has its latitude first, and GeoJSON wants the longitude first.
     points = (
-        feature("Point", position(moment.place), moment.row(contents.name(footage)))
+        feature("Point", moment.place[::-1], moment.row(contents.name(footage)))
         for footage, moment in contents.all_moments()
         if moment.place
     )
     lines = (
-        feature("LineString", [*map(position, track)], about(footage))
-        for footage, track in contents.lines()
+        feature("LineString", [place[::-1] for place in track], flight_properties(footage))
+        for footage, track in contents.tracks()
     )
     yield '{"type": "FeatureCollection", "features": ['
     for number, text in enumerate(itertools.chain(points, lines)):
@@ -104,17 +104,17 @@ def subtitles(cues: Iterable[tuple[float, float, str]]) -> str:
 
 
 def _subtitle_names(contents: Contents) -> dict[str, FootageRecord]:
-    """Players find `a.captions.srt` beside `a.mp4`, where `a.srt` would replace the flight log.
+    """Returns the captioned videos by the names of their subtitle files.
 
-    Of videos with one name, one that is online has the usual place. Each other gets a folder
-    that is named for its content.
+    Players find `a.captions.srt` beside `a.mp4`, whereas `a.srt` would replace the flight log. If
+    videos share a name, one that is online keeps it, and the others get folders named by digest.
     """
     videos = [footage for footage in contents.footage if footage.duration and footage.has_captions]
     names, taken = {}, set()
     videos.sort(key=lambda video: video.online)
     for video in reversed(videos):
         name = Path(contents.name(video))
-        is_long = len(bytes(Path(name.stem))) > LONGEST_STEM
+        is_long = len(bytes(Path(name.stem))) > MAX_STEM_BYTES
         name = name.with_name(f"{name.stem[:32] if is_long else name.stem}.captions.srt")
         if str(name).casefold() in taken:
             name = name.parent / video.digest / name.name

@@ -1,4 +1,4 @@
-"""index.html: the flights, their tracks and their moments, in one file."""
+"""Makes index.html, which holds the flights, their maps and their moments in one file."""
 
 import base64
 import hashlib
@@ -18,29 +18,31 @@ from capera_jax.media.tracks import Place
 from capera_jax.pages.axes import round_step
 from capera_jax.pages.rendering import render, render_stream
 
-SIDE, MARGIN = 300, 28  # In the units of the drawing.
-LEAST_METRES = 50.0  # Across. A hovering drone's jitter is not to fill the map.
+MAP_SIDE, MAP_MARGIN = 300, 28  # They are in the units of the SVG.
+MIN_MAP_METRES = 50.0  # This keeps the jitter of a hovering drone from filling the map.
 
 
 class Map(NamedTuple):
+    """A track, numbered marks and a scale bar, in the coordinates of an SVG with north up."""
+
     line: list[tuple[float, float]]
-    marks: dict[int, tuple[float, float]]  # By their numbers, counted from 1.
-    ruler: float  # Its length in the drawing,
-    ruler_label: str  # and on the ground.
+    marks: dict[int, tuple[float, float]]  # The keys are the moments' numbers, counted from 1.
+    ruler: float
+    ruler_label: str
 
 
 def draw_map(track: Sequence[Place], marks: Sequence[Place | None]) -> Map | None:
-    """None if no place is known."""
+    """Draws a track and marks to scale. It returns None if no place is known."""
     placed = {number: place for number, place in enumerate(marks, 1) if place}
     if not (places := [*track, *placed.values()]):
         return None
-    metres = np.array([place.offset(places[0]) for place in places]) * (1, -1)  # Down is south.
+    metres = np.array([place.offset(places[0]) for place in places]) * (1, -1)  # South is down.
     low, high = metres.min(axis=0), metres.max(axis=0)
-    across = max(*(high - low), LEAST_METRES)
-    scale = (SIDE - 2 * MARGIN) / across
-    drawn = ((metres - (low + high) / 2) * scale + SIDE / 2).round(1)
+    extent = max(*(high - low), MIN_MAP_METRES)
+    scale = (MAP_SIDE - 2 * MAP_MARGIN) / extent
+    drawn = ((metres - (low + high) / 2) * scale + MAP_SIDE / 2).round(1)
     points = [(x, y) for x, y in drawn.tolist()]
-    ruler = round_step(across / 6)
+    ruler = round_step(extent / 6)
     label = f"{ruler / 1000:,g} km" if ruler >= 1000 else f"{ruler:g} m"
     numbered = dict(zip(placed, points[len(track) :], strict=True))
     return Map(points[: len(track)], numbered, round(ruler * scale, 1), label)
@@ -56,12 +58,15 @@ class Section(NamedTuple):
 
 
 class Tile(NamedTuple):
+    """A moment on the page, with the link that plays it."""
+
     footage: FootageRecord
     link: str | None
     moment: Moment
 
 
 def page(contents: Contents, folder: Path) -> Iterator[str]:
+    """Yields the page's HTML in pieces. Its links are relative to `folder`."""
     here = folder.resolve()
 
     def tiles(section: Section) -> list[Tile]:
@@ -72,7 +77,7 @@ def page(contents: Contents, folder: Path) -> Iterator[str]:
             for moment in contents.moments(footage)
         ]
 
-    def chart(section: Section, tiles: Sequence[Tile]) -> Map | None:
+    def section_map(section: Section, tiles: Sequence[Tile]) -> Map | None:
         track = contents.track(section.footage[0]) if section.duration else []
         return draw_map(track, [tile.moment.place for tile in tiles])
 
@@ -84,7 +89,7 @@ def page(contents: Contents, folder: Path) -> Iterator[str]:
         contents=contents,
         sections=_sections(contents),
         tiles_of=tiles,
-        chart=chart,
+        section_map=section_map,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -1,4 +1,4 @@
-"""How much of the footage is done, and how long the rest will take."""
+"""Reports how much of the footage is indexed, and how long the rest will take."""
 
 import contextlib
 import logging
@@ -15,15 +15,15 @@ from capera_jax.media.containers import UnreadableMedia, open_video
 from capera_jax.media.finding import PHOTO_SUFFIXES
 from capera_jax.pages.rendering import clock
 
-EACH_FILE = 5.0  # Beginning a file, or all of a photo, is as much work as so many seconds of video.
+EACH_FILE = 5.0  # Opening a file, or reading a photo, is as much work as so many seconds of video.
 log = logging.getLogger(__name__)
 
 
 class Progress(contextlib.AbstractContextManager):
-    """A bar on a terminal, and otherwise a line for each file."""
+    """Shows a progress bar on a terminal, and otherwise logs a line for each file."""
 
     def __init__(self, paths: Sequence[Path], seconds_loading: Callable[[], float]) -> None:
-        """The time that went on loading models says nothing of the pace, so it is left out."""
+        """`seconds_loading` gives the time spent on loading models, which the estimate omits."""
         self._seconds_loading = seconds_loading
         self.lengths = {path: _stated_length(path) for path in paths}
         self._footage, self._footage_done, self._files_done = sum(self.lengths.values()), 0.0, 0
@@ -39,10 +39,11 @@ class Progress(contextlib.AbstractContextManager):
         self._bar.close()
 
     def reached(self, path: Path, seconds: float) -> None:
+        """Notes that a video has been analysed up to this time."""
         self._show(min(seconds, self.lengths[path]))
 
     def finished(self, path: Path, analysed: bool) -> None:
-        """A file that was only moved, or is bad, says nothing of the pace."""
+        """Notes that a file is done. One that was not analysed does not count towards the speed."""
         work = self.lengths[path] + EACH_FILE
         self._footage_done += self.lengths[path]
         self._files_done += 1
@@ -54,8 +55,8 @@ class Progress(contextlib.AbstractContextManager):
         if analysed and self._bar.disable:
             log.info("%s: %s", printable(path.name), text)
 
-    def _show(self, seconds_in_hand: float) -> str:
-        footage, done = self._footage_done + seconds_in_hand, self._work_done + seconds_in_hand
+    def _show(self, seconds_into_file: float) -> str:
+        footage, done = self._footage_done + seconds_into_file, self._work_done + seconds_into_file
         text = f"{self._files_done:,} of {len(self.lengths):,} files"
         if self._footage:
             text += f", {clock(round(footage))} of {clock(round(self._footage))} of footage"
@@ -69,7 +70,7 @@ class Progress(contextlib.AbstractContextManager):
 
 
 def _stated_length(path: Path) -> float:
-    """By the header, which is good enough for an estimate."""
+    """Returns the duration in a video's header, which is good enough for an estimate."""
     if path.suffix.lower() not in PHOTO_SUFFIXES and path.is_file():
         with contextlib.suppress(UnreadableMedia, OSError), path.open("rb") as file:
             container, _ = open_video(file)

@@ -1,4 +1,4 @@
-"""What a catalogue knows of footage and its moments. schema.sql explains the stored fields."""
+"""Defines the records of a catalogue. schema.sql explains the fields that are stored."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ EVENTS_VERSION, PICTURES_VERSION, GEOTAGS_VERSION = 2, 1, 2
 
 
 def stamp_of(path: Path) -> str:
-    """Returns a file's size and time of change, which tell that it is as it was."""
+    """Returns a file's size and modification time, which show whether it has changed."""
     status = path.stat()
     return f"{status.st_size} {status.st_mtime_ns}"
 
@@ -42,10 +42,13 @@ class Copy(NamedTuple):
     log_stamp: str
 
     def is_online(self) -> bool:
+        """Returns whether the file is still at this path, and looks unchanged."""
         return has_stamp(self.path, self.stamp)
 
 
 class UnreadableFile(NamedTuple):
+    """A file that could not be decoded, and the reason."""
+
     path: Path
     name: Path
     stamp: str
@@ -53,7 +56,7 @@ class UnreadableFile(NamedTuple):
 
 
 class Method(NamedTuple):
-    """What made an analysis."""
+    """The kind of an analysis, and the model, question and version of the code that made it."""
 
     kind: Literal["events", "captions", "answers"]
     model: str = ""
@@ -62,7 +65,7 @@ class Method(NamedTuple):
 
 
 class EventResult(NamedTuple):
-    """One result of an analysis: a span, and what a model said of it."""
+    """One result of an analysis: a span, and the caption or the answer that a model gave it."""
 
     start: float
     end: float
@@ -71,6 +74,7 @@ class EventResult(NamedTuple):
 
     @property
     def span(self) -> Span:
+        """The start and the end, in seconds."""
         return self.start, self.end
 
 
@@ -83,6 +87,8 @@ class Pictures(NamedTuple):
 
 
 class Geotags(NamedTuple):
+    """When and where footage was filmed. `fixes` have times, and `track` is the line on a map."""
+
     filmed: str = ""
     fixes: Track = ()
     track: Sequence[Place] = ()
@@ -91,13 +97,13 @@ class Geotags(NamedTuple):
 
 @dataclass(frozen=True)
 class FootageRecord:
-    """A video or a photo, which is known by its content."""
+    """A video or a photo, which is identified by the digest of its content."""
 
     digest: str
     duration: float
     filmed: str
     has_captions: bool
-    copies: Sequence[Copy]  # In the order in which they were first seen.
+    copies: Sequence[Copy]  # They are in the order in which they were first seen.
 
     @cached_property
     def _online_copy(self) -> Copy | None:
@@ -105,11 +111,12 @@ class FootageRecord:
 
     @property
     def online(self) -> bool:
+        """Whether some copy of it can be opened now."""
         return self._online_copy is not None
 
     @property
     def path(self) -> Path:
-        """Where it is now; or, if it is offline, the newest path at which it was seen."""
+        """The path of a copy that is online, or else the newest path at which it was seen."""
         return (self._online_copy or self.copies[-1]).path
 
     @property
@@ -129,7 +136,7 @@ class Moment:
     logprob: float | None
     thumbnail: bytes
     place: Place | None = None
-    answers: Mapping[str, str] = field(default_factory=dict)  # By their questions.
+    answers: Mapping[str, str] = field(default_factory=dict)  # The keys are the questions.
 
     def row(self, file: Path | str) -> Row:
         """Returns the row that `caption` gives, and a field for each answer."""
@@ -140,4 +147,5 @@ class Moment:
 
 
 def answer_field(question: str) -> str:
+    """Returns the name of the field or the column that holds the answers to a question."""
     return f"answer: {printable(question)}"

@@ -1,4 +1,4 @@
-"""What is on the disk now, for comparing with a catalogue. Nothing here writes."""
+"""Lists the footage that is on the disk now, to compare it with a catalogue. It never writes."""
 
 import logging
 from collections.abc import Sequence
@@ -10,16 +10,14 @@ from capera_jax.media.finding import RAW_SUFFIXES, find_media
 from capera_jax.media.geotags import log_beside
 from capera_jax.media.video import Video
 
-# What cameras save beside their footage, and a shell's `*` names with it: logs, proxies, previews.
-COMPANIONS = RAW_SUFFIXES | {".srt", ".lrf", ".lrv", ".thm", ".scr", ".xmp"}
-LOG_STAMP_PREFIX = (
-    f"v{GEOTAGS_VERSION} "  # The stamp of a log that today's code has read begins so.
-)
+# Cameras save these logs, proxies and previews beside footage, so a shell's `*` names them too.
+SIDECAR_SUFFIXES = RAW_SUFFIXES | {".srt", ".lrf", ".lrv", ".thm", ".scr", ".xmp"}
+LOG_STAMP_PREFIX = f"v{GEOTAGS_VERSION} "  # It marks the logs that today's code has read.
 log = logging.getLogger(__name__)
 
 
 class FootageScan:
-    """The footage under some paths."""
+    """The videos and photos that lay under some paths when a run began."""
 
     def __init__(self, paths: Sequence[Path], may_be_empty: bool = False) -> None:
         missing = [path for path in paths if not path.exists()]
@@ -27,31 +25,31 @@ class FootageScan:
         # A link to a file keeps its name, since the flight log lies beside that.
         self.roots = [p.resolve() if p.is_dir() else p.parent.resolve() / p.name for p in paths]
         self.folders = [root for root in self.roots if root.is_dir()]
-        self._identities = self._identify_folders()
-        under = {root: find_media([root]) for root in self.roots}
-        found = {file for listed in under.values() for file in listed}
-        self.files = sorted(file for file in found if file.suffix.lower() not in COMPANIONS)
+        self._devices = self._folder_devices()
+        by_root = {root: find_media([root]) for root in self.roots}
+        found = {file for listed in by_root.values() for file in listed}
+        self.files = sorted(file for file in found if file.suffix.lower() not in SIDECAR_SUFFIXES)
         if not may_be_empty:
-            refuse_if(
-                paths and not self.files, f"There is no video or photo in {first_few(paths)}."
-            )
-            for folder in (folder for folder in self.folders if not under[folder]):
+            is_empty = paths and not self.files
+            refuse_if(is_empty, f"There is no video or photo in {first_few(paths)}.")
+            for folder in (folder for folder in self.folders if not by_root[folder]):
                 log.warning("%s has no video or photo, so it is passed over.", printable(folder))
 
     def covers(self, path: Path) -> bool:
+        """Returns whether a path lies under the scanned ones."""
         return any(map(path.is_relative_to, self.roots))
 
     def name_of(self, path: Path) -> Path:
-        """Returns a path from the nearest given folder on. Those above may name people."""
+        """Returns a path from the nearest scanned folder on, as those above may name people."""
         folder = next((parent for parent in path.parents if parent in self.folders), None)
         return path.relative_to(folder.parent) if folder else Path(path.name)
 
     def is_still_there(self) -> bool:
         """Returns whether no disk was unplugged and no file removed since the files were listed."""
-        return self._identities == self._identify_folders() and not any(map(is_gone, self.files))
+        return self._devices == self._folder_devices() and not any(map(is_gone, self.files))
 
-    def _identify_folders(self) -> list[int | None]:
-        """A mount point is on another device once its card is unplugged."""
+    def _folder_devices(self) -> list[int | None]:
+        """Returns each folder's device, which changes when a card is unplugged from it."""
         return [folder.stat().st_dev if folder.is_dir() else None for folder in self.folders]
 
 

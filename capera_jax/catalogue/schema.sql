@@ -29,7 +29,7 @@ CREATE TABLE moments (
     digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
     start REAL NOT NULL,
     "end" REAL NOT NULL,
-    version INTEGER NOT NULL,  -- Of the code that made the rest. The setting "embedder" has the model.
+    version INTEGER NOT NULL,  -- The version of the code that made the pictures. The setting "embedder" has the model.
     checksum INTEGER NOT NULL,  -- The CRC-32 of the next three.
     times BLOB NOT NULL,  -- The time of each embedded frame, as little-endian float64.
     frames BLOB NOT NULL,  -- A unit vector for each of those times, as little-endian float16.
@@ -44,7 +44,7 @@ CREATE TABLE analyses (
     kind TEXT NOT NULL,  -- events, captions or answers.
     model TEXT NOT NULL,  -- The digest of a model and its fields, which the setting "models" spells out.
     question TEXT NOT NULL,  -- The prompt, for answers.
-    version INTEGER NOT NULL,  -- Of the code that found the events.
+    version INTEGER NOT NULL,  -- The version of the code that found the events.
     UNIQUE (digest, kind, model, question, version)
 );
 
@@ -61,7 +61,7 @@ CREATE INDEX results_by_moment ON results (moment);
 CREATE TABLE geotags (
     id INTEGER PRIMARY KEY,
     digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
-    version INTEGER NOT NULL,  -- Of the code that read the logs and tags.
+    version INTEGER NOT NULL,  -- The version of the code that read the logs and tags.
     filmed TEXT NOT NULL,  -- ISO 8601, or empty.
     fixes TEXT NOT NULL,  -- JSON: [[time, [latitude, longitude]], ...], which give moments their places.
     track TEXT NOT NULL  -- JSON: [[latitude, longitude], ...], the line that maps draw.
@@ -82,7 +82,8 @@ CREATE INDEX corrections_by_digest ON corrections (digest);
 -- What we wrote in the catalogue's folder. A file with any other content is a person's.
 CREATE TABLE outputs (name BLOB NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (name, digest));
 
--- The rest is derived for search, and has a row for each moment that is shown.
+-- The remaining tables are derived for search, and have a row for each moment that is shown.
+-- `gists` holds the pooled embeddings, and `words` is the full-text index.
 CREATE TABLE gists (
     id INTEGER PRIMARY KEY REFERENCES moments ON DELETE CASCADE,
     checksum INTEGER NOT NULL,

@@ -1,4 +1,4 @@
-"""How well moments match a query. docs/benchmarks.md has what each setting adds."""
+"""Runs the `search` command, which ranks a catalogue's moments by how well they match a query."""
 
 import logging
 import math
@@ -20,17 +20,24 @@ from capera_jax.errors import printable, refuse_if
 from capera_jax.pages.rendering import clock
 from capera_jax.text.formats import as_json
 
-GIST_WEIGHT = 2.0  # Beside a frame's 1. One frame alone matches by chance too often.
-WORD_WEIGHT = 0.02  # What a caption with all of the query's words adds to a cosine.
+# One frame alone matches by chance too often: adding the pooled embedding raised recall at 1 on
+# MSR-VTT's val clips from 41.9 to 43.5. The pooled embedding alone would miss what shows briefly.
+POOLED_WEIGHT = 2.0
+# A caption with all of the query's words adds this. On the same clips, 0.05 gained nothing more.
+WORD_WEIGHT = 0.02
 COMMON_WORD = 5000  # A word in more captions, or in over half, tells little and is slow to list.
-SHORTLIST = 100  # So many more than are asked for are chosen by gist, and judged frame by frame.
-SAME_SHOT = 0.95  # Moments of one file whose frames have this cosine count once.
+SHORTLIST = 100  # This many more moments than were asked for are scored frame by frame.
+# Moments of one file whose frames have this cosine count once. In real drone clips, two halves of
+# one event reached 0.96 in 20 of 21 cases, and neighbouring events reached 0.92 at most.
+SAME_SHOT = 0.95
 log = logging.getLogger(__name__)
 
 
 class Hit(NamedTuple):
+    """A moment that matches a query. `time` is that of the frame that matches best."""
+
     score: float
-    time: float  # Of the frame that matches best.
+    time: float
     footage: FootageRecord
     moment: Moment
 
@@ -40,64 +47,65 @@ class _Candidate(NamedTuple):
     time: float
     digest: str
     id: int
-    appearance: Vector  # The mean of its frames.
+    appearance: Vector  # It is the mean of the moment's frames.
 
 
 @jax.jit
 def _cosines(
-    query: Float[jax.Array, "1 width"], gists: Float[jax.Array, "moments width"]
+    query: Float[jax.Array, "1 width"], pooled: Float[jax.Array, "moments width"]
 ) -> Float[jax.Array, "1 moments"]:
-    """In this form a CPU widens the gists as it reads them, which is 20 times as fast."""
-    return query @ gists.astype(query.dtype).T
+    """Returns the cosines. In this form a CPU widens float16 as it reads, 20 times as fast."""
+    return query @ pooled.astype(query.dtype).T
 
 
 class Ranker:
-    """Holds the gists of the moments that the catalogue had when it was made."""
+    """Ranks the moments that a catalogue had when the ranker was made."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._ids, stored = store.pooled_embeddings()
-        self._gists = jax.device_put(stored)
+        self._pooled = jax.device_put(stored)
         self._damaged: set[str] = set()
 
     def best(self, query: str, embedding: Vector | jax.Array, top: int) -> list[Hit]:
-        bonus = WORD_WEIGHT * self._share_said(query)
+        """Returns the `top` best hits. Pooled embeddings choose a shortlist, and frames rank it."""
+        bonus = WORD_WEIGHT * self._word_overlap(query)
         embedding = np.asarray(embedding)
-        rough = np.asarray(_cosines(embedding[None], self._gists))[0] + bonus
+        coarse = np.asarray(_cosines(embedding[None], self._pooled))[0] + bonus
         count = top + SHORTLIST
         while True:  # Near-duplicates may fill a shortlist.
-            shortlist = np.argpartition(-rough, min(count, len(rough)) - 1)[:count]
+            shortlist = np.argpartition(-coarse, min(count, len(coarse)) - 1)[:count]
             with self._store.transaction():  # A run must not remove a moment once it is chosen.
-                best = _distinct(self._judged(sorted(shortlist), embedding, bonus), top)
-                if len(best) == top or count >= len(rough):
+                best = _distinct(self._rescore(sorted(shortlist), embedding, bonus), top)
+                if len(best) == top or count >= len(coarse):
                     return self._hits(best)
             count *= 4
 
-    def _share_said(self, query: str) -> Float[np.ndarray, " moments"]:
-        """Of the query's words, each weighted by its rarity as in BM25."""
-        said, total, count = np.zeros(len(self._ids), np.float32), 0.0, len(self._ids)
+    def _word_overlap(self, query: str) -> Float[np.ndarray, " moments"]:
+        """Returns the share of the query's words in each moment's text, weighted as in BM25."""
+        overlap, total, count = np.zeros(len(self._ids), np.float32), 0.0, len(self._ids)
         for word in dict.fromkeys(re.findall(r"\w+", printable(query).lower())):
-            ids = self._store.full_text_matches(word, most=min(count // 2, COMMON_WORD))
+            ids = self._store.full_text_matches(word, limit=min(count // 2, COMMON_WORD))
             if ids is not None:
                 rarity = math.log(1 + (count - len(ids) + 0.5) / (len(ids) + 0.5))
-                said[np.isin(self._ids, ids)] += rarity
+                overlap[np.isin(self._ids, ids)] += rarity
                 total += rarity
-        return said / (total or 1)
+        return overlap / (total or 1)
 
-    def _judged(
+    def _rescore(
         self, rows: list[int], embedding: Vector, bonus: Float[np.ndarray, " moments"]
     ) -> list[_Candidate]:
-        """By their best frames, so that what shows for a few seconds of a long event is found."""
+        """Scores moments by their best frames, so that a brief sight in a long event is found."""
         candidates = []
         for row in rows:
             id = int(self._ids[row])
             if not (stored := self._store.embeddings(id)):  # A run may have removed it.
                 continue
-            digest, pictures, gist = stored
-            if pictures is None or gist is None:
+            digest, pictures, pooled = stored
+            if pictures is None or pooled is None:
                 self._warn_of_damage(digest)
                 continue
-            cosines = unit(pictures.frames + GIST_WEIGHT * gist) @ embedding
+            cosines = unit(pictures.frames + POOLED_WEIGHT * pooled) @ embedding
             score, time = float(cosines.max() + bonus[row]), float(pictures.times[cosines.argmax()])
             appearance = unit(pictures.frames.mean(axis=0))
             candidates.append(_Candidate(score, time, digest, id, appearance))
@@ -119,6 +127,7 @@ class Ranker:
 
 
 def _distinct(candidates: Sequence[_Candidate], top: int) -> list[_Candidate]:
+    """Returns the best `top` candidates, without near-duplicates from the same file."""
     kept: list[_Candidate] = []
     appearances: dict[str, list[Vector]] = {}
     for candidate in candidates:
@@ -132,6 +141,7 @@ def _distinct(candidates: Sequence[_Candidate], top: int) -> list[_Candidate]:
 def search(
     folder: Path, queries: Sequence[str], top: int, weights: str | None
 ) -> Iterator[tuple[str, list[Hit]]]:
+    """Yields each query with its best hits. `weights` may say where the catalogue's SigLIP lies."""
     refuse_if(not all(map(str.strip, queries)), "A query is empty. Say what to look for.")
     with opening.for_reading(folder) as catalogue:
         refuse_if(not catalogue.count_moments(), f"The catalogue in {folder} has no footage yet.")
@@ -144,6 +154,7 @@ def search(
 
 
 def as_jsonl(query: str, hits: Sequence[Hit]) -> str:
+    """Returns a line of JSON for each hit."""
     rows = (
         {"query": query, "rank": rank, "score": round(hit.score, 5)}
         | hit.moment.row(hit.footage.path)
@@ -154,11 +165,12 @@ def as_jsonl(query: str, hits: Sequence[Hit]) -> str:
 
 
 def as_text(query: str, hits: Sequence[Hit]) -> str:
-    lines = [f"{rank:>3}. {_line(hit)}" for rank, hit in enumerate(hits, 1)]
+    """Returns the query, and below it a numbered line for each hit."""
+    lines = [f"{rank:>3}. {_format_hit(hit)}" for rank, hit in enumerate(hits, 1)]
     return "\n".join(map(printable, [query, *lines]))
 
 
-def _line(hit: Hit) -> str:
+def _format_hit(hit: Hit) -> str:
     moment = hit.moment
     span = f" [{clock(moment.start)} - {clock(moment.end)}]" if moment.end else ""
     place = " at {:.5f}, {:.5f}".format(*moment.place) if moment.place else ""

@@ -36,22 +36,25 @@ _NEWEST_GEOTAGS = "FROM geotags WHERE geotags.digest = {} ORDER BY id DESC LIMIT
 
 
 class Store:
+    """An open catalogue, with the queries that `index` and `search` make of it."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
     def transaction(self) -> contextlib.AbstractContextManager[None]:
+        """Returns a context in which all changes are committed together or not at all."""
         return database.transaction(self._connection)
 
     def _run(self, statement: str, *values: Any) -> list[Any]:
         return self._connection.execute(statement, values).fetchall()
 
-    # Settings, and the record of our outputs.
-
     def setting(self, name: str, default: Any = None) -> Any:
+        """Returns a stored setting, or `default` if there is none of that name."""
         rows = self._run("SELECT value FROM settings WHERE name = ?", name)
         return json.loads(rows[0][0]) if rows else default
 
     def remember(self, name: str, value: Any) -> None:
+        """Stores a setting. An unchanged value is not written, so the file stays as it is."""
         if value != self.setting(name):
             self._run("REPLACE INTO settings VALUES (?, ?)", name, json.dumps(value))
 
@@ -60,15 +63,14 @@ class Store:
         return {(os.fsdecode(name), digest) for name, digest in self._run("SELECT * FROM outputs")}
 
     def set_outputs(self, outputs: set[tuple[str, str]]) -> None:
+        """Replaces the record that `outputs` returns."""
         with self.transaction():
             earlier = self.outputs()
             for name, digest in earlier - outputs:
-                gone = os.fsencode(name), digest
-                self._run("DELETE FROM outputs WHERE name = ? AND digest = ?", *gone)
+                key = os.fsencode(name), digest
+                self._run("DELETE FROM outputs WHERE name = ? AND digest = ?", *key)
             for name, digest in outputs - earlier:
                 self._run("INSERT INTO outputs VALUES (?, ?)", os.fsencode(name), digest)
-
-    # Footage, and where it lies.
 
     def footage(self, digest: str | None = None) -> list[FootageRecord]:
         """Returns all footage, or only that with this digest."""
@@ -88,11 +90,13 @@ class Store:
             ]
 
     def copies(self, digest: str | None = None) -> list[Copy]:
+        """Returns all known paths, or only those of this footage, in the order first seen."""
         only, values = ("WHERE digest = ?", [digest]) if digest else ("", [])
         rows = self._run(f"SELECT * FROM copies {only} ORDER BY rowid", *values)
         return [Copy(key, _path(path), _path(name), *stamps) for key, path, name, *stamps in rows]
 
     def add_copy(self, copy: Copy) -> None:
+        """Records that footage lies at a path, which then no longer counts as unreadable."""
         path = os.fsencode(copy.path)
         with self.transaction():
             self._run(
@@ -103,16 +107,18 @@ class Store:
             self._run("DELETE FROM unreadable WHERE path = ?", path)
 
     def unreadable(self) -> list[UnreadableFile]:
+        """Returns the files that could not be read, in the order of their paths."""
         rows = self._run("SELECT * FROM unreadable ORDER BY path")
         return [UnreadableFile(_path(path), _path(name), *rest) for path, name, *rest in rows]
 
     def add_unreadable(self, file: UnreadableFile) -> None:
+        """Records that a file could not be read, in place of any earlier record of its path."""
         values = os.fsencode(file.path), os.fsencode(file.name), file.stamp, file.problem
         self._run("REPLACE INTO unreadable VALUES (?, ?, ?, ?)", *values)
 
     def forget(self, copies: Iterable[Copy], unreadable: Iterable[Path]) -> None:
         """Deletes these paths, and all that is known of footage that then has no path."""
-        self._run("PRAGMA secure_delete = ON")  # Or its places would stay in the file's free pages.
+        self._run("PRAGMA secure_delete = ON")  # This also erases places from the free pages.
         with self.transaction():
             for copy in copies:
                 key = copy.digest, os.fsencode(copy.path)
@@ -120,8 +126,6 @@ class Store:
             for path in unreadable:
                 self._run("DELETE FROM unreadable WHERE path = ?", os.fsencode(path))
             self._run("DELETE FROM footage WHERE digest NOT IN (SELECT digest FROM copies)")
-
-    # Analyses.
 
     def shown_method(self, digest: str) -> Method | None:
         """Returns what made the moments that are searched and listed, if the footage is known."""
@@ -133,6 +137,7 @@ class Store:
         return Method(*rows[0]) if rows else None
 
     def methods(self, digest: str) -> list[Method]:
+        """Returns what made each analysis of some footage, from the oldest to the newest."""
         query = "SELECT kind, model, question, version FROM analyses WHERE digest = ? ORDER BY id"
         return [Method(*row) for row in self._run(query, digest)]
 
@@ -155,9 +160,9 @@ class Store:
         )
         return {
             (start, end)
-            for start, end, checksum, gist, *pictures in rows
-            if vectors.unpacked(*pictures)
-            and (gist is None or vectors.unpacked_gist(checksum, gist) is not None)
+            for start, end, checksum, pooled, *pictures in rows
+            if vectors.unpack_pictures(*pictures)
+            and (pooled is None or vectors.unpack_pooled(checksum, pooled) is not None)
         }
 
     def add_analysis(
@@ -174,13 +179,13 @@ class Store:
         """
         with self.transaction():
             self._run("INSERT OR IGNORE INTO footage VALUES (?, ?, NULL)", digest, duration)
-            for span, made in pictures.items():
+            for span, moment_pictures in pictures.items():
                 self._run(
                     "INSERT INTO moments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?) "
                     'ON CONFLICT (digest, start, "end") DO UPDATE SET version = excluded.version, '
                     "checksum = excluded.checksum, times = excluded.times, "
                     "frames = excluded.frames, thumbnail = excluded.thumbnail",
-                    *(digest, *span, PICTURES_VERSION, *vectors.packed(made)),
+                    *(digest, *span, PICTURES_VERSION, *vectors.pack_pictures(moment_pictures)),
                 )
             key = digest, *method
             self._run("INSERT OR IGNORE INTO analyses VALUES (NULL, ?, ?, ?, ?, ?)", *key)
@@ -196,6 +201,7 @@ class Store:
             self._index_for_search(digest)
 
     def geotags(self, digest: str) -> Geotags | None:
+        """Returns the newest geotags of some footage, or None if it has none."""
         query = f"SELECT filmed, fixes, track, version {_NEWEST_GEOTAGS.format('?')}"
         for filmed, fixes, track, version in self._run(query, digest):
             timed = [Fix(time, Place(*place)) for time, place in json.loads(fixes)]
@@ -203,6 +209,7 @@ class Store:
         return None
 
     def add_geotags(self, digest: str, geotags: Geotags) -> None:
+        """Stores the geotags that are used from now on. The earlier ones are kept."""
         filmed, fixes, track, version = geotags
         values = digest, version, filmed, json.dumps(fixes), json.dumps(track)
         self._run("INSERT INTO geotags VALUES (NULL, ?, ?, ?, ?, ?)", *values)
@@ -215,9 +222,8 @@ class Store:
             )
             self._index_for_search(digest)
 
-    # Moments, as people see them.
-
     def count_moments(self) -> int:
+        """Returns how many moments are listed and searched."""
         query = "SELECT count(*) FROM footage JOIN results ON analysis = shown"
         return self._run(query)[0][0]
 
@@ -261,47 +267,49 @@ class Store:
             answers[moment][question] = text
         return answers
 
-    # What a search reads.
-
     def _index_for_search(self, digest: str) -> None:
+        """Rebuilds the pooled embeddings and the full-text index of some footage's moments."""
         self._run("DELETE FROM gists WHERE id IN (SELECT id FROM moments WHERE digest = ?)", digest)
-        moments, query = self.moments(digest), f"SELECT {_PICTURES} FROM moments WHERE id = ?"
-        stored = ((moment, vectors.unpacked(*self._run(query, moment.id)[0])) for moment in moments)
-        intact = [(moment, pictures) for moment, pictures in stored if pictures]
-        gists = vectors.gists([pictures for _, pictures in intact])
-        for (moment, _), gist in zip(intact, gists, strict=False):
-            self._run("INSERT INTO gists VALUES (?, ?, ?)", moment.id, *vectors.packed_gist(gist))
+        intact = []
+        for moment in self.moments(digest):
+            [stored] = self._run(f"SELECT {_PICTURES} FROM moments WHERE id = ?", moment.id)
+            if pictures := vectors.unpack_pictures(*stored):
+                intact.append((moment, pictures))
+        embeddings = vectors.pool([pictures for _, pictures in intact])
+        for (moment, _), pooled in zip(intact, embeddings, strict=False):
+            self._run("INSERT INTO gists VALUES (?, ?, ?)", moment.id, *vectors.pack_pooled(pooled))
             text = "\n".join([moment.caption, *moment.answers.values()])
             self._run("INSERT INTO words (rowid, text) VALUES (?, ?)", moment.id, text)
 
     def pooled_embeddings(
         self,
     ) -> tuple[Int[np.ndarray, " moments"], Float[np.ndarray, "moments width"]]:
-        """Returns the ids of the shown moments, in rising order, and their vectors."""
+        """Returns the ids of the shown moments, in rising order, and their pooled embeddings."""
         ids, content = [], bytearray()
-        for id, gist in self._connection.execute("SELECT id, gist FROM gists ORDER BY id"):
+        for id, pooled in self._connection.execute("SELECT id, gist FROM gists ORDER BY id"):
             ids.append(id)
-            content += gist
+            content += pooled
         shape = len(ids), -1 if ids else 0
         return np.array(ids, int), np.frombuffer(content, vectors.VECTOR).reshape(shape)
 
     def embeddings(self, id: int) -> tuple[str, Pictures | None, Vector | None] | None:
-        """Returns a shown moment's footage, pictures and gist. A damaged one of those is None."""
-        for digest, checksum, gist, *pictures in self._run(
+        """Returns a moment's digest, pictures and pooled embedding, with None for damaged ones."""
+        for digest, checksum, pooled, *pictures in self._run(
             f"SELECT digest, gists.checksum, gist, {_PICTURES} FROM gists "
             "JOIN moments USING (id) WHERE id = ?",
             id,
         ):
-            return digest, vectors.unpacked(*pictures), vectors.unpacked_gist(checksum, gist)
+            embedding = vectors.unpack_pooled(checksum, pooled)
+            return digest, vectors.unpack_pictures(*pictures), embedding
         return None
 
-    def full_text_matches(self, word: str, most: int) -> Int[np.ndarray, " moments"] | None:
-        """Returns the ids of the moments that have a form of the word; None if over `most` do."""
+    def full_text_matches(self, word: str, limit: int) -> Int[np.ndarray, " moments"] | None:
+        """Returns the ids of the moments with any form of a word, or None if over `limit` do."""
         found = "FROM (SELECT rowid FROM words WHERE words MATCH ? LIMIT ?)"
         quoted = '"{}"'.format(word.replace('"', '""'))
-        query = f"SELECT count(*), group_concat(rowid) {found}"  # Rows would take far longer.
-        [[count, ids]] = self._run(query, quoted, most + 1)
-        return np.fromstring(ids or "", int, sep=",") if count <= most else None
+        query = f"SELECT count(*), group_concat(rowid) {found}"  # One row is faster than many.
+        [[count, ids]] = self._run(query, quoted, limit + 1)
+        return np.fromstring(ids or "", int, sep=",") if count <= limit else None
 
 
 def _path(stored: bytes) -> Path:

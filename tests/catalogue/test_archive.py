@@ -172,7 +172,7 @@ def test_the_captions_of_earlier_settings_come_back_without_a_model(index, card,
     before = table(out)
     index("--config.decode.longest_event=1")
     assert len(table(out)) == 7
-    with mock.patch.object(Models, "find_events", side_effect=AssertionError):
+    with mock.patch.object(Models, "caption_job", side_effect=AssertionError):
         assert not index("--model=smolvlm").embedded
         assert table(out) == before and "3 unchanged" in index().out
 

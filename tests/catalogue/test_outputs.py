@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
@@ -37,10 +38,10 @@ def out(tmp_path):
 @pytest.mark.parametrize("name", ["captions.geojson", "captions.kml"])
 def test_gdal_reads_each_point_and_line(out, name):
     done = subprocess.run(["ogrinfo", "-ro", "-al", out / name], capture_output=True, check=True)
-    said = done.stdout.decode(errors="replace")
-    assert not done.stderr and said.count("POINT (") == 5 and said.count("LINESTRING (") == 2
-    assert "POINT (151.2134 -33.8612)" in said and "LINESTRING (2 1,2 1)" in said
-    assert all(f"= {text}\n" in said for text in AWKWARD)
+    printed = done.stdout.decode(errors="replace")
+    assert not done.stderr and printed.count("POINT (") == 5 and printed.count("LINESTRING (") == 2
+    assert "POINT (151.2134 -33.8612)" in printed and "LINESTRING (2 1,2 1)" in printed
+    assert all(f"= {text}\n" in printed for text in AWKWARD)
 
 
 def test_captions_and_names_stay_text(out):
@@ -83,6 +84,17 @@ def test_each_video_has_subtitles_of_its_own_and_only_ours_are_removed(tmp_path)
         catalogue.forget(copies[3:], [])
     assert files.names(folder / "b") == {"mine.srt", "x.captions.srt"}
     assert files.names(folder) == {"a", "b"}
+
+
+def test_an_unchanged_output_is_read_once_and_not_written(out):
+    def inodes():
+        return {path: path.stat().st_ino for path in out.rglob("*.*") if path.suffix != ".sqlite"}
+
+    before = inodes()
+    with mock.patch.object(files, "file_digest", wraps=files.file_digest) as digest, filling(out):
+        pass
+    assert sorted(call.args[0] for call in digest.call_args_list) == sorted(before)
+    assert len(before) == 6 and inodes() == before
 
 
 def test_a_map_is_to_scale_with_north_up():

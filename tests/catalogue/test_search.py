@@ -26,10 +26,10 @@ def best(catalogue, query="", vector=X, top=10):
 
 
 def test_the_order_is_that_of_the_cosines(catalogue):
-    looks = np.random.default_rng(0).normal(size=(300, 3))
-    for number, vector in enumerate(looks):
+    embeddings = np.random.default_rng(0).normal(size=(300, 3))
+    for number, vector in enumerate(embeddings):
         enter(catalogue, Path(f"/{number}"), [moment(0, 1, frames=[vector])])
-    order = np.argsort(-looks[:, 1] / np.linalg.norm(looks, axis=1))
+    order = np.argsort(-embeddings[:, 1] / np.linalg.norm(embeddings, axis=1))
     assert best(catalogue, vector=Y, top=5) == [(str(number), 0) for number in order[:5]]
 
 
@@ -40,15 +40,15 @@ def test_what_shows_briefly_in_a_long_event_beats_a_faint_likeness(catalogue):
     assert Ranker(catalogue).best("", X, 1)[0].time == 4.5
 
 
-def test_a_gist_is_half_the_moment_and_half_what_is_near():
+def test_a_pooled_embedding_is_half_the_moment_and_half_what_is_near():
     moments = [moment(0, 2, frames=[X]), moment(2, 4, frames=[Y]), moment(98, 100, frames=[Z])]
-    first, _, far = vectors.gists([made.pictures for made in moments])
+    first, _, far = vectors.pool([made.pictures for made in moments])
     np.testing.assert_allclose(first, [np.cos(np.pi / 8), np.sin(np.pi / 8), 0], atol=1e-6)
     np.testing.assert_allclose(far, Z)
 
 
 def test_a_captions_words_decide_between_like_pictures_but_not_unlike_ones(catalogue):
-    said = [
+    captions = [
         "A field.",
         "Two burning cars.",
         "A burning field.",
@@ -56,7 +56,7 @@ def test_a_captions_words_decide_between_like_pictures_but_not_unlike_ones(catal
         "A lake.",
         "A car burns.",
     ]
-    for caption, look in zip(said, [X + Y] * 5 + [Y], strict=True):
+    for caption, look in zip(captions, [X + Y] * 5 + [Y], strict=True):
         enter(catalogue, Path(f"/{caption}"), [moment(0, 1, caption, [look])])
     names = [name for name, _ in best(catalogue, "a CAR burns")]
     assert (names[:2], names[-1]) == (["Two burning cars.", "A burning field."], "A car burns.")
