@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 from capera_jax.catalogue.records import FootageRecord, Moment, UnreadableFile
 from capera_jax.catalogue.store import Store
@@ -27,17 +28,20 @@ class Contents:
         return file.name.relative_to(self.shared_folder).as_posix()
 
     def link(self, footage: FootageRecord, folder: Path) -> str | None:
-        """Returns the relative path from a folder to the footage, or None if it gets no link.
+        """Returns the URL that leads from a folder to the footage, or None if it gets no link.
 
         Offline footage gets none, since its path may lead to another card's flight. A page without
         places is made to be sent, so it has no link that would name a private folder.
         """
         if not footage.online:
             return None
-        link = Path(os.path.relpath(footage.path, folder))
+        try:
+            link = Path(os.path.relpath(footage.path, folder))
+        except ValueError:  # On Windows, no relative path leads to another drive.
+            return footage.path.as_uri() if self.has_places else None
         named = [part for part in link.parts if part != os.pardir]
         is_public = len(named) <= len(footage.name.parts)
-        return link.as_posix() if self.has_places or is_public else None
+        return quote(os.fsencode(link.as_posix())) if self.has_places or is_public else None
 
     def track(self, footage: FootageRecord) -> list[Place]:
         """Returns the line that a map draws for some footage, which may be empty."""

@@ -26,7 +26,7 @@ def check_exists(folder: Path) -> None:
 
 def schema() -> str:
     """Returns the statements that make an empty catalogue of today's format."""
-    tables = Path(__file__).with_name("schema.sql").read_text()
+    tables = Path(__file__).with_name("schema.sql").read_text("utf-8")
     return f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; {tables}"
 
 

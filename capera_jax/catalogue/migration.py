@@ -79,14 +79,17 @@ class OldCatalogue:
         self.files = [OldFile(*row) for row in rows]
         paths = [Path(os.fsdecode(file.path)) for file in self.files]
         folders = [path.parent for path in paths if not _card_of(path)]
-        self._shared_folder = Path(os.path.commonpath(folders or [Path("/")]))
+        self._shared_folders = {  # On Windows, folders on different drives have nothing in common.
+            drive: Path(os.path.commonpath([one for one in folders if one.anchor == drive]))
+            for drive in {folder.anchor for folder in folders}
+        }
         # Format 1 remembered a prompt with the captioner, and took its answers for captions.
         self._with_prompt = CaptionerChoice(**self.settings.get("recipe", {}))
         self.captioner = self._with_prompt.without(PROMPT)
 
     def name(self, path: Path) -> Path:
         """Returns a path from its card's folder on, or else from the one that all files shared."""
-        return path.relative_to((_card_of(path) or self._shared_folder).parent)
+        return path.relative_to((_card_of(path) or self._shared_folders[path.anchor]).parent)
 
     def method(self, file: OldFile) -> Method:
         """Returns what made a file's moments, as far as format 1 recorded it."""

@@ -3,12 +3,10 @@
 import base64
 import hashlib
 import itertools
-import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 
 import numpy as np
 
@@ -57,31 +55,14 @@ class Section(NamedTuple):
     duration: float
 
 
-class Tile(NamedTuple):
-    """A moment on the page, with the link that plays it."""
-
-    footage: FootageRecord
-    link: str | None
-    moment: Moment
-
-
 def page(contents: Contents, folder: Path) -> Iterator[str]:
     """Yields the page's HTML in pieces. Its links are relative to `folder`."""
-    here = folder.resolve()
+    here, script = folder.resolve(), render(__package__, "catalogue.js")
 
-    def tiles(section: Section) -> list[Tile]:
+    def tiles(section: Section) -> list[tuple[FootageRecord, str | None, Moment]]:
         links = ((footage, contents.link(footage, here)) for footage in section.footage)
-        return [
-            Tile(footage, link and quote(os.fsencode(link)), moment)
-            for footage, link in links
-            for moment in contents.moments(footage)
-        ]
+        return [(footage, link, m) for footage, link in links for m in contents.moments(footage)]
 
-    def section_map(section: Section, tiles: Sequence[Tile]) -> Map | None:
-        track = contents.track(section.footage[0]) if section.duration else []
-        return draw_map(track, [tile.moment.place for tile in tiles])
-
-    script = render(__package__, "catalogue.js")
     return render_stream(
         __package__,
         "catalogue.html",
@@ -89,7 +70,7 @@ def page(contents: Contents, folder: Path) -> Iterator[str]:
         contents=contents,
         sections=_sections(contents),
         tiles_of=tiles,
-        section_map=section_map,
+        draw_map=draw_map,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

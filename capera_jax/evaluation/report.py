@@ -1,6 +1,5 @@
 """Makes report.html, which shows how well a model does on a split and where it fails."""
 
-import itertools
 import math
 import random
 import statistics
@@ -21,6 +20,7 @@ from capera_jax.inference.model import LoadedModel
 from capera_jax.metrics.corpus import TINY_SET
 from capera_jax.metrics.dense import EVENT_METRICS, EventsByVideo, detection
 from capera_jax.metrics.overlap import METRICS
+from capera_jax.metrics.pairing import Prediction
 from capera_jax.nn.variables import Variables
 from capera_jax.pages.axes import Timeline, timeline
 from capera_jax.pages.rendering import render
@@ -65,12 +65,21 @@ def report_page(
     dataset: Dataset,
     layout: Layout,
     scores: Mapping[str, Any],
-    captions: Sequence[ScoredCaption],
+    results: Sequence[tuple[Prediction, float, float | None]],
     found: EventsByVideo,
 ) -> str:
-    """Returns the report's HTML. `found` holds the events of a localiser, and may be empty."""
+    """Returns the report's HTML.
+
+    `results` has each prediction in the layout's order, with its CIDEr-D and the blind baseline's.
+    `found` has the events that a localiser found, and may be empty.
+    """
     settings = scores["settings"]
     split = dataset.splits[settings["split"]]
+    items = [item for item in layout.items for _ in item.events]
+    captions = [
+        ScoredCaption(item, split.examples[item.index], p.event, p.caption, cider, blind)
+        for item, (p, cider, blind) in zip(items, results, strict=True)
+    ]
     listed_videos = len({item.index for item in layout.items}) + scores["left_out"]
     history = read_rows(loaded.workdir.path) if loaded.workdir else []
 
@@ -96,19 +105,6 @@ def report_page(
         found_videos=_video_timelines(found, captions),
         fields=flat_fields(without_private_paths(loaded.settings)),
     )
-
-
-def scored_captions(
-    examples: Sequence[Example],
-    items: Sequence[Item],
-    captions: Sequence[str],
-    ciders: Sequence[float],
-    blind_ciders: Sequence[float] = (),
-) -> list[ScoredCaption]:
-    """Pairs each event of the items with its caption and its scores, which are in that order."""
-    events = [(item, examples[item.index], event) for item in items for event in item.events]
-    rows = itertools.zip_longest(events, captions, ciders, blind_ciders)
-    return [ScoredCaption(*event, caption, cider, blind) for event, caption, cider, blind in rows]
 
 
 def _class_scores(captions: Sequence[ScoredCaption]) -> list[ClassScore]:

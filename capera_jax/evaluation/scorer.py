@@ -21,7 +21,7 @@ from capera_jax.data.naming import data_set_name
 from capera_jax.data.timelines import WholeVideos
 from capera_jax.errors import first_few
 from capera_jax.evaluation.proposals import fit_windows, propose_events, with_events
-from capera_jax.evaluation.report import report_page, scored_captions
+from capera_jax.evaluation.report import report_page
 from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.evaluation.summary import cautions, format_samples
 from capera_jax.inference.model import LoadedModel
@@ -93,11 +93,11 @@ class Scorer:
             scores |= self._leaks() | {"seconds": seconds, "settings": self._settings(step)}
             page = None
             if report:
-                dataset, layout = self.dataset, self.layout
-                examples = dataset.splits[self.split].examples
-                texts = [prediction.caption for prediction in predictions]
-                captions = scored_captions(examples, layout.items, texts, *per_caption.tolist())
-                page = report_page(self.loaded, on_host, dataset, layout, scores, captions, found)
+                blind_ciders = per_caption[1].tolist() if blind else [None] * len(predictions)
+                rows = list(zip(predictions, per_caption[0].tolist(), blind_ciders, strict=True))
+                page = report_page(
+                    self.loaded, on_host, self.dataset, self.layout, scores, rows, found
+                )
             dense_submission = self._activitynet_submission(found) if found else None
             results.write(submission, dense_submission, scores, page)
             return scores

@@ -36,12 +36,6 @@ def thumbnail(video: Video | FrameStream, time: float) -> Image.Image:
     return Image.fromarray(square).resize((width, height))
 
 
-def _strip(video: Video, start: float, end: float, count: int) -> Strip:
-    times = clip_times(start, min(end, video.duration), count if video.duration else 1)
-    jpegs = (encoded(thumbnail(video, time), "jpeg", quality=70) for time in times)
-    return Strip([data_uri(jpeg, "jpeg") for jpeg in jpegs])
-
-
 def strips(
     media: Media, name: str, spans: Sequence[tuple[float, float]], count: int = FRAMES
 ) -> list[Strip]:
@@ -53,7 +47,9 @@ def strips(
     try:
         with Video(media, file_name(name)) as video:
             for start, end in spans:
-                made.append(_strip(video, start, end, count))
+                times = clip_times(start, min(end, video.duration), count if video.duration else 1)
+                jpegs = (encoded(thumbnail(video, time), "jpeg", quality=70) for time in times)
+                made.append(Strip([data_uri(jpeg, "jpeg") for jpeg in jpegs]))
     except MediaError as error:
         made += [Strip(problem=str(error))] * (len(spans) - len(made))
     return made

@@ -1,16 +1,20 @@
 """The table, the maps and the subtitles, as other programs read them."""
 
 import html
+import ntpath
 import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
 from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
 
+from capera_jax.catalogue import migration, opening
+from capera_jax.catalogue.contents import Contents
 from capera_jax.catalogue.page import draw_map
 from capera_jax.media.tracks import Place
 from capera_jax.storage import files
@@ -95,6 +99,29 @@ def test_an_unchanged_output_is_read_once_and_not_written(out):
         pass
     assert sorted(call.args[0] for call in digest.call_args_list) == sorted(before)
     assert len(before) == 6 and inodes() == before
+
+
+@pytest.mark.parametrize(("places", "link"), [(True, "file:///E:/DCIM/a%20b.mp4"), (False, None)])
+def test_a_card_on_another_windows_drive_gets_an_absolute_link(out, places, link):
+    with opening.for_writing(out) as catalogue:
+        catalogue.remember("places", places)
+        contents = Contents(catalogue)
+    footage = SimpleNamespace(online=True, path=PureWindowsPath("E:/DCIM/a b.mp4"))
+    with mock.patch("os.path.relpath", ntpath.relpath):
+        assert contents.link(footage, PureWindowsPath("C:/flights")) == link
+
+
+def test_footage_of_format_1_may_lie_on_several_windows_drives():
+    paths = ["E:/me/flights/a/1.mp4", "E:/me/flights/b/2.mp4", "F:/you/disk/3.mp4"]
+    rows = [(path.encode(), *[""] * 8) for path in paths]
+    connection = SimpleNamespace(execute=lambda query: rows if "files" in query else [])
+    with (
+        mock.patch.object(migration, "Path", PureWindowsPath),
+        mock.patch("os.path.commonpath", ntpath.commonpath),
+    ):
+        old = migration.OldCatalogue(connection)
+    names = [old.name(PureWindowsPath(path)).as_posix() for path in paths]
+    assert names == ["flights/a/1.mp4", "flights/b/2.mp4", "disk/3.mp4"]
 
 
 def test_a_map_is_to_scale_with_north_up():
