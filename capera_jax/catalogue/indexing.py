@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class IndexSummary:
+class IndexResult:
     """What a run of `index` did. As a string, it is what the command prints."""
 
     outcomes: Counter[str]
@@ -56,7 +56,7 @@ def index(
     places: bool | None,
     prune: bool,
     before_loading: Callable[[], None],
-) -> IndexSummary:
+) -> IndexResult:
     """Adds the footage under the paths to the catalogue in `folder`, and writes the outputs.
 
     Without paths it only writes the outputs. If `places` is None, the stored choice stays.
@@ -79,7 +79,7 @@ def index(
         forgotten = _prune(catalogue, scan) if prune else []
         contents = outputs.write(catalogue, folder)
         offline = sum(not footage.online for footage in contents.footage)
-        return IndexSummary(outcomes, forgotten, offline, contents.count, folder / outputs.PAGE)
+        return IndexResult(outcomes, forgotten, offline, contents.count, folder / outputs.PAGE)
 
 
 def _prune(catalogue: Store, scan: FootageScan) -> list[Path]:
