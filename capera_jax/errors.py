@@ -67,9 +67,10 @@ def explained(error: BaseException) -> CaperaError | None:
     """Returns the error as a `CaperaError` if the user can do something about it, or else None."""
     if isinstance(error, CaperaError):
         return error
-    if isinstance(error, ModuleNotFoundError) and str(error.name).startswith(TRAINING_LIBRARIES):
+    missing = str(error.name).partition(".")[0] if isinstance(error, ModuleNotFoundError) else None
+    if missing in TRAINING_LIBRARIES:
         return InputError(
-            f"This needs the training libraries, and {error.name} is not installed. They exist for "
+            f"This needs the training libraries, and {missing} is not installed. They exist for "
             "Linux and macOS, where `pip install .` in the checkout adds them. On Windows, train "
             "under WSL; `caption`, `index`, `search` and `score` work without them."
         )

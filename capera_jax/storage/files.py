@@ -158,15 +158,6 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, as_json(value))
 
 
-def write_json_list(path: Path, members: Iterable[str]) -> None:
-    """Streams members that are already JSON text into a JSON list, one on each line."""
-    with atomic_write(path) as file:
-        file.write(b"[")
-        for number, member in enumerate(members):
-            file.write(f"{',' if number else ''}\n{member}".encode())
-        file.write(b"\n]\n")
-
-
 def names(folder: Path) -> set[str]:
     """Returns the names in a folder, if it exists. In a bucket this beats testing each name."""
     return {path.name for path in folder.iterdir()} if folder.is_dir() else set()

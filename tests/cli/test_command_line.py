@@ -1,5 +1,7 @@
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -206,3 +208,30 @@ def test_make_caption_trains_only_if_given_captions_and_passes_any_name_on(tmp_p
     assert captions == [f"caption|--model={tmp_path}/model|--|{video}|"] * 2
     subprocess.run([word for word in make if "CAPTIONS" not in str(word)], check=True)
     assert (tmp_path / "calls").read_text().splitlines()[4:] == [f"caption|--|{video}|"]
+
+
+def test_every_command_line_in_the_docs_parses():
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+    text = "\n".join(page.read_text().replace("\\\n", " ") for page in pages)
+    lines = re.findall(
+        r"^(?:\$ )?(?:capera|python -m capera_jax.main) (.*?)(?: +[#|>] .*)?$", text, re.M
+    )
+    assert len(lines) > 30
+    for line in lines:
+        if not program.GLOBAL_FLAGS.intersection(line.split()):
+            parsed(line)
+
+
+def test_make_takes_the_newest_python_that_works(tmp_path):
+    for version, status in {"3.11": 0, "3.13": 0, "3.14": 1, "3.15": 0}.items():
+        (python := tmp_path / f"python{version}").write_text(f"#!/bin/sh\nexit {status}")
+        python.chmod(0o755)
+    make = [shutil.which("make"), "--dry-run", "--always-make", "setup"]
+    printed = subprocess.check_output(make, cwd=ROOT, env={"PATH": tmp_path}, text=True)
+    assert "python3.13 -m venv" in printed
+
+
+def test_a_flight_log_in_utf_16_is_not_replaced(tmp_path):
+    cue = "1\n00:00:00,000 --> 00:00:00,033\n[iso: 100] [latitude: 1.5] [longitude: 2.5]\n"
+    (log := tmp_path / "alone.srt").write_text(cue, "utf-16")
+    assert "flight log" in refused("caption", "a.mp4", f"--output={log}", "--overwrite")
