@@ -90,7 +90,7 @@ def _scorer(loaded: LoadedModel, split: str) -> Scorer:
     family, data = loaded.family, loaded.settings.data
     refuse_if(
         data.source == WITHHELD and data.name != "synthetic",
-        f"This model is an export, which does not record where its data lies. Give "
+        "This model is an export, which does not record where its data lies. Give "
         f"a data set in the {data.name} format: --config.data.source=DIR",
     )
     dataset = open_dataset(family)

@@ -38,7 +38,7 @@ class ScoredCaption(NamedTuple):
     event: Event
     caption: str
     cider: float
-    blind: float | None
+    blind: float | None = None
 
 
 class ClassScore(NamedTuple):
@@ -65,20 +65,20 @@ def report_page(
     dataset: Dataset,
     layout: Layout,
     scores: Mapping[str, Any],
-    results: Sequence[tuple[Prediction, float, float | None]],
+    results: Sequence[tuple[Prediction, Sequence[float]]],
     found: EventsByVideo,
 ) -> str:
     """Returns the report's HTML.
 
-    `results` has each prediction in the layout's order, with its CIDEr-D and the blind baseline's.
+    `results` has each prediction in the layout's order, with its CIDEr-D and any blind baseline's.
     `found` has the events that a localiser found, and may be empty.
     """
     settings = scores["settings"]
     split = dataset.splits[settings["split"]]
     items = [item for item in layout.items for _ in item.events]
     captions = [
-        ScoredCaption(item, split.examples[item.index], p.event, p.caption, cider, blind)
-        for item, (p, cider, blind) in zip(items, results, strict=True)
+        ScoredCaption(item, split.examples[item.index], p.event, p.caption, *ciders)
+        for item, (p, ciders) in zip(items, results, strict=True)
     ]
     listed_videos = len({item.index for item in layout.items}) + scores["left_out"]
     history = read_rows(loaded.workdir.path) if loaded.workdir else []

@@ -93,8 +93,7 @@ class Scorer:
             scores |= self._leaks() | {"seconds": seconds, "settings": self._settings(step)}
             page = None
             if report:
-                blind_ciders = per_caption[1].tolist() if blind else [None] * len(predictions)
-                rows = list(zip(predictions, per_caption[0].tolist(), blind_ciders, strict=True))
+                rows = list(zip(predictions, per_caption.T.tolist(), strict=True))
                 page = report_page(
                     self.loaded, on_host, self.dataset, self.layout, scores, rows, found
                 )
@@ -171,10 +170,10 @@ class Scorer:
         self, predictions: Sequence[Prediction], blind: Sequence[Prediction], found: EventsByVideo
     ) -> Scores:
         with meteor.one_process():
-            scores = self._score_by_protocols(predictions, found)
+            scores = self._by_protocol(predictions, found)
             if blind:
                 sentence = blind[0].caption
-                baseline = self._score_by_protocols(blind, self._equal_windows(sentence))
+                baseline = self._by_protocol(blind, self._equal_windows(sentence))
                 keys = [key for key in (*METRICS, "activitynet", "dense") if key in baseline]
                 scores["blind"] = {key: baseline[key] for key in keys} | {"caption": sentence}
         return scores | {"left_out": len(self._left_out), "samples": _samples(predictions, 6)}
@@ -189,9 +188,7 @@ class Scorer:
             )
         return leaks
 
-    def _score_by_protocols(
-        self, predictions: Sequence[Prediction], found: EventsByVideo
-    ) -> Scores:
+    def _by_protocol(self, predictions: Sequence[Prediction], found: EventsByVideo) -> Scores:
         scores = _corpus_scores(predictions)
         references = self.dataset.references.get(self.split)
         if self.videos and not references:
@@ -232,8 +229,8 @@ class Scorer:
         } | settings.decode.model_dump(exclude=UNRECORDED)
 
 
-def _without(layout: Any, examples: set[int]) -> Any:
-    return replace(layout, items=[item for item in layout.items if item.index not in examples])
+def _without(layout: Any, indices: set[int]) -> Any:
+    return replace(layout, items=[item for item in layout.items if item.index not in indices])
 
 
 def _corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) -> Scores:

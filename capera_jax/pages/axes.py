@@ -62,10 +62,8 @@ class Axis(NamedTuple):
     ) -> list[Tick]:
         """Returns evenly spaced ticks. `spacing` rounds the least step up to a pleasant one."""
         step = spacing((self.high - self.low) / MAX_INTERVALS * (1 - TOLERANCE))
-        first, last = (
-            math.ceil(self.low / step - TOLERANCE),
-            math.floor(self.high / step + TOLERANCE),
-        )
+        first = math.ceil(self.low / step - TOLERANCE)
+        last = math.floor(self.high / step + TOLERANCE)
         values = [count * step for count in range(first, last + 1)]
         return [Tick(self.position(value), label(value)) for value in values]
 

@@ -1,4 +1,4 @@
-"""What a catalogue keeps when footage, logs and outputs change, and what `--prune` forgets."""
+"""Tests what a catalogue keeps when footage, logs and outputs change, and what it prunes."""
 
 import os
 import shutil

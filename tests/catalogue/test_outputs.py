@@ -1,4 +1,4 @@
-"""The table, the maps and the subtitles, as other programs read them."""
+"""Tests the table, the maps and the subtitles by reading them as other programs do."""
 
 import html
 import ntpath

@@ -1,4 +1,4 @@
-"""Search, on vectors whose best match is known."""
+"""Tests the ranking of moments, on vectors whose best match is known."""
 
 from pathlib import Path
 

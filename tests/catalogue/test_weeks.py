@@ -1,4 +1,4 @@
-"""Random weeks of a drone operator, after each of which no flight, place or edit is lost."""
+"""Plays random weeks of a drone operator, and checks that no flight, place or edit is lost."""
 
 import random
 import shutil
@@ -20,7 +20,7 @@ class Flight(NamedTuple):
     latitude: int
 
     def rows(self):
-        """The caption and the latitude of each shot. A shot lasts two seconds."""
+        """Returns the caption and the latitude of each shot. A shot lasts two seconds."""
         track = northward(2 * len(self.colours), self.latitude)
         return [(f"A {c} field.", str(track[2 * n + 1][0])) for n, c in enumerate(self.colours)]
 
@@ -29,7 +29,7 @@ class Operator:
     """Has two cards for one mount point and an archive disk, and knows what has been indexed."""
 
     def __init__(self, home, seed):
-        self.chance, self.home, self.out = random.Random(seed), home, home / "out"
+        self.rng, self.home, self.out = random.Random(seed), home, home / "out"
         self.card, self.spare, self.archive = (
             home / n for n in ("media/card", "spare", "media/disk")
         )
@@ -42,9 +42,9 @@ class Operator:
 
     def fly(self):
         """As a camera does, it numbers its files from 1 on each card."""
-        for _ in range(self.chance.randint(1, 2)):
+        for _ in range(self.rng.randint(1, 2)):
             flight = Flight(
-                self.chance.sample(list(RGB), self.chance.randint(1, 3)), len(self.flights) + 1
+                self.rng.sample(list(RGB), self.rng.randint(1, 3)), len(self.flights) + 1
             )
             names = (self.card / f"DCIM/100/DJI_{number:04}.MP4" for number in range(1, 999))
             path = next(name for name in names if not name.exists())
@@ -67,9 +67,9 @@ class Operator:
         held.rename(self.spare)
 
     def unplug(self):
-        """In the middle of a run."""
+        """Pulls the card out in the middle of a run."""
         self.fly()
-        away, moments = self.home / "away", iter(range(self.chance.randint(0, 1)))
+        away, moments = self.home / "away", iter(range(self.rng.randint(0, 1)))
 
         def pull():
             if next(moments, None) is None and not away.exists():
@@ -85,8 +85,8 @@ class Operator:
 
     def _each_of_some(self, folder):
         videos = self.videos(folder)
-        for video in self.chance.sample(videos, min(len(videos), 2)):
-            yield video, f"{self.chance.getrandbits(32):08x}.MP4"
+        for video in self.rng.sample(videos, min(len(videos), 2)):
+            yield video, f"{self.rng.getrandbits(32):08x}.MP4"
 
     def move(self):
         for video, name in self._each_of_some(self.card):
@@ -104,24 +104,24 @@ class Operator:
     def drop_log(self):
         for video, _ in self._each_of_some(self.card):
             log = video.with_suffix(".SRT")
-            if log.exists() and self.chance.random() < 0.5:
+            if log.exists() and self.rng.random() < 0.5:
                 log.write_text(log.read_text().partition("\n\n")[0])
             else:
                 log.unlink(missing_ok=True)
 
     def edit(self):
         outputs = [p for p in sorted(self.out.rglob("*.*")) if p.suffix in (".csv", ".srt", ".kml")]
-        for path in self.chance.sample(outputs, min(len(outputs), 2)):
-            self.edits[path] = path.read_bytes() + b"my note %d\n" % self.chance.getrandbits(32)
+        for path in self.rng.sample(outputs, min(len(outputs), 2)):
+            self.edits[path] = path.read_bytes() + b"my note %d\n" % self.rng.getrandbits(32)
             path.write_bytes(self.edits[path])
 
     def kill(self):
         self.fly()
-        killed_at(self.chance.randint(1, 60), "index", self.card, f"--output={self.out}")
+        killed_at(self.rng.randint(1, 60), "index", self.card, f"--output={self.out}")
         self.check()
 
     def index(self):
-        folder = self.chance.choice([self.card, self.card.parent])
+        folder = self.rng.choice([self.card, self.card.parent])
         if videos := self.videos(folder):
             with colour_models():
                 succeed("index", folder, f"--output={self.out}")
@@ -149,7 +149,7 @@ class Operator:
 @pytest.mark.parametrize("seed", range(3))
 def test_no_flight_place_or_edit_is_ever_lost(tmp_path, seed):
     operator = Operator(tmp_path, seed)
-    for action in ["fly", *operator.chance.sample(ACTIONS * 3, 3 * len(ACTIONS))]:
+    for action in ["fly", *operator.rng.sample(ACTIONS * 3, 3 * len(ACTIONS))]:
         getattr(operator, action)()
         operator.index()
         operator.check()

@@ -1,4 +1,4 @@
-"""The HTML pages, read back as a browser would parse them. A stand-in writes the captions."""
+"""Tests the HTML pages by parsing them as a browser would. A stand-in writes the captions."""
 
 import base64
 import io
@@ -104,7 +104,7 @@ def parse(page):
 
 
 def evaluate(output, config, split, layout, guesses, history=(), variables=None, **data):
-    """The scores, and the page."""
+    """Returns the scores and the report's HTML."""
     stand_in = scorer(
         output, config, split, layout, lambda _: np.zeros((64, 1)), lambda _: guesses, **data
     )
@@ -132,7 +132,7 @@ def clip_report(output, text="", media=footage.clip, config="demo", **options):
 
 
 def dnc_report(output, context=True, text=""):
-    """The scores and page of a video with overlapping events, and what its DNC was given."""
+    """Returns the scores and page for a video with overlapping events, and the DNC's inputs."""
     config = capera_jax.get_config("demo_dnc")
     config.memory.update(controller=8, slots=5, slot_width=4, read_heads=2, context=context)
     spans = [(0, 4), (2, 7), (7, 10)]
@@ -272,7 +272,7 @@ def test_flat_and_absent_histories_are_no_trouble(tmp_path):
 
 
 def reference_accesses(encoder, params, events):
-    """Each step's weights, from the NumPy DNC run on the video up to that step."""
+    """Returns each step's weights, from the NumPy DNC run on the video up to that step."""
     states = [
         reference_dnc.encode(encoder, params, [*events[:number], event[: step + 1]])[1]
         for number, event in enumerate(events)

@@ -1,4 +1,4 @@
-"""How a run scores a split, with a stand-in for the model."""
+"""Tests how a split is scored, with a stand-in for the model."""
 
 import json
 
