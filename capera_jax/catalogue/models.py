@@ -41,9 +41,9 @@ class Models:
     ) -> None:
         self._catalogue, self._options, self._before_loading = catalogue, options, before_loading
         earlier = CaptionerChoice(**catalogue.setting("recipe", {}))
-        self._recipe = earlier.updated(options.model, options.overrides).without(PROMPT)
+        self._choice = earlier.updated(options.model, options.overrides).without(PROMPT)
         question = options.overrides.get(PROMPT, "")
-        described = Method("answers" if question else "captions", self._recipe.digest, question)
+        described = Method("answers" if question else "captions", self._choice.digest, question)
         self.method = described if options.captions else Method("events")
         self.seconds_loading = 0.0
 
@@ -54,27 +54,27 @@ class Models:
         """
         if self.method.kind == "captions" and "captioner" not in vars(self):
             unchecked = [name for name in self._options.overrides if name.startswith(MACHINE)]
-            self._catalogue.remember("recipe", asdict(self._recipe.without(*unchecked)))
+            self._catalogue.remember("recipe", asdict(self._choice.without(*unchecked)))
 
     def _remember_loaded(self) -> None:
         """A question and its fields are for one run, and must not change how all is captioned."""
-        recipe, known = asdict(self._recipe), self._catalogue.setting("models", {})
-        self._catalogue.remember("models", known | {self._recipe.digest: recipe})
+        choice, known = asdict(self._choice), self._catalogue.setting("models", {})
+        self._catalogue.remember("models", known | {self._choice.digest: choice})
         if self.method.kind == "captions":
-            self._catalogue.remember("recipe", recipe)
+            self._catalogue.remember("recipe", choice)
 
     @property
     def shots(self) -> EventFinder:
         """Finds a file's events as a captioner that needs no training does, with no model."""
         longest = DecodeSettings().longest_event
         if self._options.captions:
-            longest = float(self._recipe.overrides.get("decode.longest_event", longest))
+            longest = float(self._choice.overrides.get("decode.longest_event", longest))
         return events.at_shots(longest)
 
     @property
     def takes_windows(self) -> bool:
         """Whether the user chose equal windows in place of the events that are found."""
-        return "decode.window" in self._recipe.overrides
+        return "decode.window" in self._choice.overrides
 
     def caption_job(self, path: Path, spans: Sequence[Span]) -> Job:
         """Returns the job of captioning these spans of a file, or without any all of its events."""
@@ -98,7 +98,7 @@ class Models:
     @cached_property
     def captioner(self) -> "CaptionReader":
         """The reader that captions events, or answers the question."""
-        model, remembered = self._recipe.model or DEFAULT_MODEL, self._recipe.overrides
+        model, remembered = self._choice.model or DEFAULT_MODEL, self._choice.overrides
         with self._loading():
             from capera_jax.inference.caption_reader import CaptionReader
             from capera_jax.inference.opening import open_model

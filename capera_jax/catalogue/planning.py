@@ -117,7 +117,8 @@ class Planner:
         plan = self._plan_events(copy, may_reuse)
         intact = RoundedSpans(self._catalogue.intact_spans(copy.digest))
         job = replace(plan.job, **job_fields)
-        if not plan.listed or not all(span in intact for span in plan.listed):
+        known = plan.listed or [event.span for earlier in plan.stored for event in earlier]
+        if not known or not all(span in intact for span in known):
             reader = self._models.pictures
             skipped = () if plan.merges_windows else intact  # A window may become part of an event.
             job = replace(job, readers=[*job.readers, reader], skipped={reader: skipped})

@@ -31,17 +31,17 @@ log = logging.getLogger(__name__)
 
 
 class Update:
-    """One run of `index` over a card. Each file is stored in a transaction of its own."""
+    """One run of `index` over some paths. Each file is stored in a transaction of its own."""
 
-    def __init__(self, catalogue: Store, models: Models, card: FootageScan) -> None:
-        self._catalogue, self._models, self._card = catalogue, models, card
+    def __init__(self, catalogue: Store, models: Models, scan: FootageScan) -> None:
+        self._catalogue, self._models, self._scan = catalogue, models, scan
         self._planner, self._outcomes = Planner(catalogue, models), Counter[str]()
         self._known = {(copy.path, copy.stamp): copy for copy in catalogue.copies()}
 
     def run(self) -> Counter[str]:
         """Returns how many files had each of the outcomes."""
         pending, unreadable = [], {file.path: file for file in self._catalogue.unreadable()}
-        for path in self._card.files:
+        for path in self._scan.files:
             bad = unreadable.get(path)
             if bad and has_stamp(path, bad.stamp) and not decodes(path):
                 self._outcomes[_unreadable(path, bad.problem)] += 1
@@ -117,14 +117,14 @@ class Update:
             raise OSError("not an ordinary file")
         known = self._known.get((path, stamp))
         digest = known.digest if known else files.file_digest(path)
-        copy = Copy(digest, path, self._card.name_of(path), stamp, stamps_of(path)[1])
+        copy = Copy(digest, path, self._scan.name_of(path), stamp, stamps_of(path)[1])
         self._known[path, stamp] = copy  # So that no file is hashed twice.
         return copy
 
     def _reread_outdated_geotags(self) -> None:
         """It takes no model, so it is done for all that is online, under the paths or not."""
         for copy in self._catalogue.copies():
-            is_outdated = not copy.log_stamp.startswith(LOG_STAMP_PREFIX) and not self._card.covers(
+            is_outdated = not copy.log_stamp.startswith(LOG_STAMP_PREFIX) and not self._scan.covers(
                 copy.path
             )
             if is_outdated and copy.is_online():

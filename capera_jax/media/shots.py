@@ -52,7 +52,7 @@ def _count(duration: float) -> int:
 
 
 def _descriptors(video: FrameStream, times: list[float]) -> Iterator[Descriptor]:
-    """Yields a descriptor for each time. In a steady stretch, those of its key frames are blended."""
+    """Yields a descriptor for each time. A steady stretch blends those of its key frames."""
 
     @functools.lru_cache(2)
     def describe_key(time: float) -> Descriptor | None:
