@@ -28,9 +28,9 @@ STAGES = ("made", "faithful", "distinct", "added")
 
 @dataclass
 class AugmentSummary:
-    """What `augment` added, and how many candidates of each kind passed each stage."""
+    """Counts what `augment` added, and the candidates of each kind that passed each stage."""
 
-    languages: Sequence[str]  # Those that the model can make a round trip through.
+    languages: Sequence[str]  # The model can make a round trip through these.
     candidates: Counter[tuple[str, str]] = field(default_factory=Counter)  # By kind and stage.
     rows: Counter[int] = field(default_factory=Counter)  # By the number of captions added.
 

@@ -17,20 +17,24 @@ from capera_jax.models.decoder import Captions
 from capera_jax.parallel.sharding import HostShard, power_of_two, round_up
 from capera_jax.parallel.threads import read_ahead
 
-SAMPLED_ITEMS = 8192  # About as many items' batches are planned to choose the shapes.
-POSITIONS = 2**48  # More than any run takes. Grain cannot slice an endless data set.
-AT_ONCE = 4  # So many batches are read at a time.
+SAMPLED_ITEMS = 8192  # The shapes are fitted to the first batches, with about this many items.
+POSITIONS = 2**48  # No run takes this many items. Grain cannot slice an endless data set.
+AT_ONCE = 4  # This many batches are read at a time.
 
 
 class Tokenized(Protocol):
+    """Gives the tokens of each training caption."""
+
     def __getitem__(self, caption: str, /) -> Tokens: ...
 
 
 @dataclass(frozen=True)
 class Batching:
+    """The settings that decide a training batch."""
+
     seed: int
     size: int
-    row_length: int  # About how many caption tokens the decoder likes in a row; 0 is one event.
+    row_length: int  # A row holds about this many caption tokens, or with 0 one event.
     captions: int = 5  # The most captions of one event in a step.
     microbatches: int = 1
     share: HostShard = WHOLE
@@ -56,7 +60,7 @@ def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 
 
 def item_batches(items: Sequence[Item], batching: Batching) -> grain.MapDataset[list[Item]]:
-    """Each step's items. Epochs follow one another without a gap, so a batch may span two."""
+    """Returns each step's items. Epochs follow without a gap, so a batch may span two."""
 
     def pick(position: int) -> Item:
         epoch, place = divmod(position, len(items))
@@ -68,7 +72,7 @@ def item_batches(items: Sequence[Item], batching: Batching) -> grain.MapDataset[
 def training_batches(
     layout: Layout, tokens: Tokenized, batching: Batching, videos: WholeVideos | None = None
 ) -> grain.MapDataset[Batch]:
-    """This host's share of each step's batch, indexed by the step."""
+    """Returns this host's share of each step's batch, indexed by the step."""
     steps = item_batches(layout.items, batching)
     sampled = min(max(SAMPLED_ITEMS // batching.size, 32), 1024)
     batches = steps.map_with_index(Packer(layout, tokens, batching, steps[:sampled]))
@@ -80,7 +84,7 @@ def training_batches(
 
 
 def text_rows(lengths: Sequence[Sequence[int]], row_length: int) -> int:
-    """How many rows suit batches whose events have so many targets."""
+    """Returns the number of caption rows for batches whose events have so many target tokens."""
     if not row_length:
         return max(map(len, lengths))
     # Rows shorter than a batch's longest event would all be padded to it.
@@ -89,8 +93,10 @@ def text_rows(lengths: Sequence[Sequence[int]], row_length: int) -> int:
 
 
 class Packer:
-    """Packs one step's items. Grain's packers fill rows from a stream, so with them a batch would
-    depend on the steps before it and on the number of hosts.
+    """Packs one step's items into arrays, whose shapes it fits to the batches of `first_steps`.
+
+    Grain's packers fill rows from a stream, so with them a batch would depend on the steps before
+    it and on the number of hosts.
     """
 
     def __init__(
@@ -100,7 +106,6 @@ class Packer:
         batching: Batching,
         first_steps: grain.MapDataset[list[Item]],
     ) -> None:
-        """The shapes are fitted to the first steps' batches."""
         self.layout, self.tokens, self.batching = layout, tokens, batching
         sample = [self._draw(step, first_steps[step]) for step in range(len(first_steps))]
 
@@ -127,7 +132,7 @@ class Packer:
         return microbatches
 
     def _need(self, microbatches: Sequence[Microbatch]) -> list[int]:
-        """The slots and length of the caption rows, then the layout's sizes."""
+        """Returns the slots and the length that caption rows need, then the layout's sizes."""
         needs = []
         for microbatch in microbatches:
             _, (slots, length) = deal_captions(microbatch.captions, self.text_rows)
@@ -136,7 +141,7 @@ class Packer:
         return np.max(needs, axis=0).tolist()
 
     def __call__(self, step: int, items: Sequence[Item]) -> Batch:
-        """This host's share of the step's batch, which it plans whole."""
+        """Plans the whole of a step's batch, and returns this host's share of it."""
         microbatches, share = self._draw(step, items), self.batching.share
         slots, length, *sizes = self.shapes.fit(self._need(microbatches))
         rng = np.random.default_rng([self.batching.seed, step, 1])
@@ -160,7 +165,7 @@ class Packer:
 def evaluation_batches(
     layout: Layout, size: int, share: HostShard
 ) -> Iterator[tuple[Any, list[int]]]:
-    """Every item once and in order: the encoder's inputs, and each event's context in them."""
+    """Yields all items in order, as the encoder's inputs and each event's index in its output."""
     rows = layout.rows(min(size, len(layout.items)), share.shards)
 
     def fill(start: int) -> tuple[Any, list[int]]:

@@ -1,8 +1,7 @@
-"""Writes a listing as a TFDS data set, and reads its records. TFDS is slow to import, so only
-preparing and the reading of a clip's bytes import this module.
+"""Writes a listing as a TFDS data set, and reads its records.
 
-TFDS gives the folder's layout and version, the record format, the temporary folder that is renamed
-when whole, and random access to a split or a sum of splits. These it cannot do for us:
+TFDS is slow to import, so this module is imported only when it is needed. TFDS gives the folder's
+layout, the record format, an atomic rename and random access. It cannot do these things for us:
 
 - Choose the shards. Its `GeneratorBasedBuilder` holds 1 GB of records in memory, spills the rest
   through TensorFlow, and sorts them all at once when asked to keep their order.
@@ -45,7 +44,7 @@ _Examples = Iterator[tuple[str, dict[str, Any]]]
 
 
 class Builder(ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Keeps the listing's order, so that place i of the index describes record i."""
+    """Writes the records in the listing's order, so that entry i of the index is record i."""
 
     VERSION = tfds.core.Version(FORMAT_VERSION)
 
@@ -62,7 +61,7 @@ class Builder(ShardBasedBuilder, skip_registration=True):  # type: ignore[call-a
             "digest": text,
             "label": text,
             "duration": seconds,
-            # One row for each caption: TFDS cannot read nested sequences without TensorFlow.
+            # Each caption is a row, since TFDS needs TensorFlow to read nested sequences.
             "captions": tfds.features.Sequence({"start": seconds, "end": seconds, "text": text}),
             "path": text,
             "clip": tfds.features.Scalar(np.bytes_),
@@ -74,7 +73,7 @@ class Builder(ShardBasedBuilder, skip_registration=True):  # type: ignore[call-a
         )
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
-        """TFDS runs this in a temporary folder, which it renames only on success."""
+        """Writes the records and the index in a temporary folder, which TFDS then renames."""
         total = sum(map(len, self._listing.splits.values()))
         self._pool = ThreadPoolExecutor(cores())
         self._progress = tqdm(None, f"Preparing {self.name}", total, unit="video", mininterval=1)
@@ -102,7 +101,7 @@ class Builder(ShardBasedBuilder, skip_registration=True):  # type: ignore[call-a
                 yield record.example.id, _encode(record, clip)
 
     def _log_download_bytes(self) -> None:
-        """TFDS would print to stdout, which is for results."""
+        """Does nothing, where TFDS would print to stdout, which is for results."""
 
     _log_download_done = _log_download_bytes
 
@@ -121,14 +120,14 @@ def build(listing: Listing, root: Path, name: str, key: str, skip_bad: bool) -> 
         folder = versions / FORMAT_VERSION
         if (folder / INDEX_FILE).exists():
             return
-        for leftover in [folder, *versions.glob("*incomplete*")]:  # From a killed process.
+        for leftover in [folder, *versions.glob("*incomplete*")]:  # A killed process left it.
             shutil.rmtree(leftover, ignore_errors=True)
         _check_space(listing, versions)
         Builder(listing, root, name, key, skip_bad).download_and_prepare()
 
 
 def data_source(folder: Path, split: str) -> Sequence[dict[str, Any]]:
-    """Random access to the records of a TFDS split, such as "train" or "train+val"."""
+    """Returns the records of a TFDS split, such as "train" or "train+val"."""
     return tfds.builder_from_directory(folder).as_data_source(split)
 
 

@@ -13,12 +13,12 @@ from capera_jax.media.video import Media, Video
 from capera_jax.storage.files import bytes_digest, digest, file_digest
 
 _LATE_SECONDS = 1.0  # Annotations overrun a little; an event later than this is a mistake.
-# The first readers took animations for photos, and misread HEIC, deep TIFFs and joined recordings.
+# Older readers took animations for photos, and misread HEIC, deep TIFFs and joined recordings.
 _ONCE_MISREAD = re.compile(r"(?i)\.(a?png|avif|gif|hei[cf]|hif|m2ts?|mts|mjpe?g|tiff?|ts|webp)$")
 
 
 def check_entry(listing: Listing, split: str, entry: Entry) -> tuple[Record, bytes] | Problem:
-    """The entry's record and the clip to copy, which is empty if the media stay in the source."""
+    """Returns an entry's record and the clip to copy, which is empty for linked media."""
     try:
         match entry.media:
             case Missing(name, cause, expected):
@@ -40,7 +40,7 @@ def check_entry(listing: Listing, split: str, entry: Entry) -> tuple[Record, byt
 
 
 def is_misread(listing: Listing, index: Index) -> bool:
-    """Whether a set that the first readers made has a wrong duration, or left out a good file."""
+    """Returns whether a set from older readers has a wrong duration, or left out a good file."""
     stored = {(s, r.example.id): r for s, records in index.records.items() for r in records}
     for split, entries in listing.splits.items():
         for entry in entries:

@@ -1,4 +1,4 @@
-"""How a data set is laid out for each family of models.
+"""Lays out a data set for each family of models.
 
 A family gets the layout of the nearest class that it inherits from, unless it registers its own.
 """
@@ -44,7 +44,8 @@ def split_layout(family: Family, dataset: Dataset, split: str) -> Layout:
 
 @split_layout.register
 def _clips(family: ClipFamily, dataset: Dataset, split: str) -> Clips:
-    clips, noise = split_reader(family, dataset, split).clips(), family.settings.encoder.noise
+    clips = split_reader(family, dataset, split).clips()
+    noise = family.settings.encoder.noise
     if not noise or family.fine_tuned or split != "train" or not clips.items:
         return clips
     return replace(clips, noise=partial(_shifted, noise * spread(sample_features(clips))))
@@ -57,7 +58,7 @@ def _whole_videos(family: VideoFamily, dataset: Dataset, split: str) -> Videos:
 
 @split_layout.register
 def _captions_as_clips(family: TextOnlyFamily, dataset: Dataset, split: str) -> Clips:
-    """In training each caption is an item, and its own noisy embedding stands for the clip."""
+    """Makes each training caption an item, whose own noisy embedding stands for the clip."""
     if split != "train":
         return _clips(family, dataset, split)
     items = [
@@ -135,7 +136,7 @@ def spread(rows: Float[np.ndarray, "rows width"]) -> np.float32:
 def _shifted(
     deviation: np.float32, clip: Float[np.ndarray, "tokens width"], rng: np.random.Generator
 ) -> Float[np.ndarray, "tokens width"]:
-    """All tokens get the same noise, since the model would average their own away."""
+    """Adds one noise vector to all tokens, since the model would average separate ones away."""
     return clip + deviation * rng.standard_normal(clip.shape[-1], np.float32)
 
 

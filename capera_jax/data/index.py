@@ -47,7 +47,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class IndexSummary:
+class SetSummary:
     """Holds all of an index but its records."""
 
     digest: str
@@ -103,15 +103,15 @@ class Index:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise DamagedCache(f"{folder / INDEX_FILE} cannot be read.") from error
 
-    def summary(self) -> IndexSummary:
+    def summary(self) -> SetSummary:
         """Returns all that the index says of the set as a whole."""
         records = [record for split in SPLITS for record in self.records[split]]
         one_of_width = {record.width: record.example.id for record in records if record.width}
         widths = {id: width for width, id in one_of_width.items()}
-        return IndexSummary(self.digest, self.problems, len(records), widths, self.readers)
+        return SetSummary(self.digest, self.problems, len(records), widths, self.readers)
 
 
-def open_index(folder: Path, cache: Cache) -> tuple[IndexSummary, dict[str, NamedArrays]]:
+def open_index(folder: Path, cache: Cache) -> tuple[SetSummary, dict[str, NamedArrays]]:
     """Returns the summary and each split's table. Only the first opening parses the whole index."""
     cache = cache.scoped(file_digest(folder / INDEX_FILE))
     index = functools.cache(lambda: Index.read(folder))
@@ -121,7 +121,7 @@ def open_index(folder: Path, cache: Cache) -> tuple[IndexSummary, dict[str, Name
 
     summary = cache.value("summary", lambda: asdict(index().summary()))
     summary["problems"] = [Problem(**problem) for problem in summary["problems"]]
-    return IndexSummary(**summary), {split: table(split) for split in SPLITS}
+    return SetSummary(**summary), {split: table(split) for split in SPLITS}
 
 
 def tabulate(records: Sequence[Record]) -> NamedArrays:

@@ -1,4 +1,4 @@
-"""How a batch's inputs are laid out for an encoder: clips side by side, or videos end to end."""
+"""Lays out a batch's inputs for an encoder, as clips side by side or as videos end to end."""
 
 import itertools
 import math
@@ -19,14 +19,15 @@ from capera_jax.parallel.threads import decoders
 
 @dataclass(frozen=True)
 class Item:
-    """What a batch counts: one event as a clip, or for the DNC a video with all its events."""
+    """One member of a batch: an event as a clip, or for the DNC a video with all its events."""
 
-    index: int  # Of the example, in its split.
+    index: int  # The example's index in its split.
     events: tuple[Event, ...]
     spans: tuple[range, ...] = ()  # For the DNC, each event's feature rows.
 
     @property
     def steps(self) -> int:
+        """The number of feature rows in all of its events."""
         return sum(map(len, self.spans))
 
 
@@ -37,6 +38,7 @@ WHOLE = HostShard()
 def clip_items(
     examples: Sequence[Example], event_counts: Sequence[int] | np.ndarray
 ) -> LazySequence[Item]:
+    """Returns an item for each event of these examples."""
     starts = np.concatenate([[0], np.cumsum(event_counts, dtype=int)])
 
     def item(number: int) -> Item:
@@ -47,6 +49,8 @@ def clip_items(
 
 
 def video_items(examples: Sequence[Example], rows: Sequence[int]) -> LazySequence[Item]:
+    """Returns an item for each example, given the number of feature rows in each."""
+
     def item(index: int) -> Item:
         video, count = examples[index], rows[index]
         spans = (event_rows(e.start, e.end, video.duration, count) for e in video.events)
@@ -56,18 +60,21 @@ def video_items(examples: Sequence[Example], rows: Sequence[int]) -> LazySequenc
 
 
 class Layout(Protocol):
+    """A split's items, and the way in which they fill the arrays of a batch."""
+
     @property
-    def items(self) -> Sequence[Item]: ...
+    def items(self) -> Sequence[Item]:
+        """The items, in the split's order."""
 
     @property
     def decodes(self) -> bool:
-        """Whether filling decodes video, which is worth every core."""
+        """Whether `fill` decodes video, in which case it uses every core."""
 
     def rows(self, items: int, shards: int) -> int:
-        """The leading size of the inputs, for batches of so many items."""
+        """Returns the size of the inputs' first axis, for batches of so many items."""
 
     def need(self, items: Sequence[Item], rows: int) -> tuple[int, ...]:
-        """The other sizes that these items need; any larger ones do too."""
+        """Returns the smallest sizes of the other axes that hold these items."""
 
     def fill(
         self,
@@ -77,12 +84,15 @@ class Layout(Protocol):
         rng: np.random.Generator | None = None,
         share: HostShard = WHOLE,
     ) -> tuple[Any, list[int]]:
-        """A share of the encoder's inputs, and each event's context. `rng` marks training."""
+        """Returns a host's share of the inputs, and each event's index in the encoder's output.
+
+        `rng` is given only in training.
+        """
 
 
 @dataclass(frozen=True)
 class Clips:
-    """One row for each clip: its frames, or its cached features."""
+    """A layout with one row for each clip, which holds its frames or its features."""
 
     items: Sequence[Item]
     read: ItemReader
@@ -90,9 +100,11 @@ class Clips:
     decodes: bool = False
 
     def rows(self, items: int, shards: int) -> int:
+        """Returns a row for each clip, and as many more as the shards need to be equal."""
         return round_up(items, shards)
 
     def need(self, items: Sequence[Item], rows: int) -> tuple[int, ...]:
+        """Returns no sizes, since all clips have one shape."""
         return ()
 
     def fill(
@@ -103,12 +115,13 @@ class Clips:
         rng: np.random.Generator | None = None,
         share: HostShard = WHOLE,
     ) -> tuple[np.ndarray, list[int]]:
+        """Stacks this host's clips, and pads them with zeros."""
         rows = share.rows(shape[0])
         real = [row for row in rows if row < len(items)]
         wanted = [items[row] for row in real]
         clips = list(decoders().map(self.read, wanted) if self.decodes else map(self.read, wanted))
         if self.noise and rng is not None:
-            rngs = rng.spawn(len(items))  # One for each, so that it is the same on any host.
+            rngs = rng.spawn(len(items))  # A clip then gets the same noise on any host.
             clips = [self.noise(clip, rngs[row]) for row, clip in zip(real, clips, strict=True)]
         padding = np.zeros_like(clips[0] if clips else self.read(self.items[0]))
         return np.stack(clips + [padding] * (len(rows) - len(real))), list(range(len(items)))
@@ -116,7 +129,7 @@ class Clips:
 
 @dataclass(frozen=True)
 class Videos:
-    """Lanes of time in which videos, and their events, lie end to end."""
+    """A layout whose rows are lanes of time, in which videos and their events lie end to end."""
 
     items: Sequence[Item]
     read: ItemReader
@@ -125,12 +138,14 @@ class Videos:
     decodes = False
 
     def rows(self, items: int, shards: int) -> int:
+        """Returns the number of lanes, which the shards divide equally."""
         return round_up(math.ceil(items / self.per_lane), shards)
 
     def need(self, items: Sequence[Item], rows: int) -> tuple[int, ...]:
+        """Returns the most time steps, and the most events, that any lane gets."""
         steps = [item.steps for item in items]
-        dealt = balance(steps, rows)
-        return extent(dealt, steps), extent(dealt, [len(item.events) for item in items])
+        assigned = balance(steps, rows)
+        return extent(assigned, steps), extent(assigned, [len(item.events) for item in items])
 
     def fill(
         self,
@@ -140,13 +155,14 @@ class Videos:
         rng: np.random.Generator | None = None,
         share: HostShard = WHOLE,
     ) -> tuple[Lanes, list[int]]:
+        """Spreads the videos over the lanes, and fills those of this host."""
         rows, time, events = shape
         steps, own = [item.steps for item in items], share.rows(rows)
-        dealt, first_ids = balance(steps, rows), first_id + np.cumsum([0, *steps])
+        assigned, first_ids = balance(steps, rows), first_id + np.cumsum([0, *steps])
         lanes = empty_lanes(len(own), time, events, self.width)
         for lane, row in enumerate(own):
             end = slot = 0
-            for member in dealt[row]:
+            for member in assigned[row]:
                 features, whole = self.read(items[member]), slice(end, end + steps[member])
                 lanes.video_start[lane, end] = True
                 lanes.valid[lane, whole] = True
@@ -157,8 +173,8 @@ class Videos:
                     lanes.event_start[lane, start] = True
                     lanes.ends[lane, slot] = end - 1
                     slot += 1
-        contexts: list[list[int]] = [[] for _ in items]  # Of all rows, not only this host's.
-        for row, members in enumerate(dealt):
+        contexts: list[list[int]] = [[] for _ in items]  # These cover the rows of all hosts.
+        for row, members in enumerate(assigned):
             places = itertools.count(row * events)
             for member in members:
                 contexts[member] = [next(places) for _ in items[member].spans]

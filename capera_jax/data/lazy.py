@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class LazySequence(Sequence[T]):
-    """`make(number)` for each number. As objects, a million captions would take gigabytes."""
+    """Holds `make(number)` for each number. A list of a million captions would take gigabytes."""
 
     make: Callable[[int], T]
     numbers: range | np.ndarray

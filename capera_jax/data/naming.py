@@ -13,8 +13,8 @@ _UCF_CRIME_CLASSES = (
     "Abuse|Arrest|Arson|Assault|Burglary|Explosion|Fighting|RoadAccidents|Robbery|Shooting|"
     "Shoplifting|Stealing|Vandalism|Normal_Videos_?"
 )
-# The sets that come in ActivityNet's format: what every video id looks like, and the fewest videos
-# that make a match more than chance.
+# For each set in ActivityNet's format, this gives the pattern of its video ids and the fewest
+# videos that make a match more than chance.
 _BY_VIDEO_IDS = {
     "activitynet": (r"v_[\w-]{11}", 100),
     "UCA": (rf"({_UCF_CRIME_CLASSES})\d+_x264", 1),

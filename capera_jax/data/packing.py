@@ -15,32 +15,33 @@ Rows = list[list[int]]  # The items in each row.
 
 
 def balance(lengths: Sequence[int], rows: int, most: int | None = None) -> Rows:
-    """Deals items out, longest first, each to the shortest row that has fewer than `most`."""
-    dealt: Rows = [[] for _ in range(rows)]
+    """Gives each item, longest first, to the shortest row that has fewer than `most` items."""
+    assigned: Rows = [[] for _ in range(rows)]
     open_rows = [(0, row) for row in range(rows)]
     for item in sorted(range(len(lengths)), key=lambda item: -lengths[item]):
         length, row = heapq.heappop(open_rows)
-        dealt[row].append(item)
-        if len(dealt[row]) != most:
+        assigned[row].append(item)
+        if len(assigned[row]) != most:
             heapq.heappush(open_rows, (length + lengths[item], row))
-    return dealt
+    return assigned
 
 
 def extent(rows: Rows, sizes: Sequence[int]) -> int:
-    """The size of the fullest row."""
+    """Returns the size of the fullest row."""
     return max(sum(sizes[item] for item in row) for row in rows)
 
 
 def count_targets(captions: Sequence[Tokens]) -> int:
+    """Returns the number of tokens to predict, which is all but the start tokens."""
     return sum(len(caption) - 1 for caption in captions)
 
 
 def deal_captions(events: Sequence[Sequence[Tokens]], rows: int) -> tuple[Rows, tuple[int, int]]:
-    """Which events share a row, and the slots and length that the rows then need."""
+    """Returns the events of each row, and the slots and the length that the rows then need."""
     lengths = [count_targets(captions) for captions in events]
     slots = math.ceil(len(events) / rows)
-    dealt = balance(lengths, rows, slots)
-    return dealt, (slots, extent(dealt, lengths))
+    assigned = balance(lengths, rows, slots)
+    return assigned, (slots, extent(assigned, lengths))
 
 
 def pack_captions(
@@ -87,11 +88,11 @@ class Shapes:
         # The shapes crowd towards the large batches, whose sizes spread the most.
         shares = 1 - (1 - np.arange(1, count + 1) / count) ** 1.5
         ends = np.minimum(np.ceil(shares * len(sample)).astype(int), len(sample)) - 1
-        self.ladder = np.maximum.accumulate(smallest_first)[ends]
+        self.shapes = np.maximum.accumulate(smallest_first)[ends]
 
     def fit(self, need: Sequence[int]) -> list[int]:
-        """The smallest shape that holds `need`; past the largest, sizes grow by halves."""
-        shape = next((shape for shape in self.ladder if (shape >= need).all()), self.ladder[-1])
+        """Returns the smallest shape that holds `need`. Past the largest, sizes grow by half."""
+        shape = next((shape for shape in self.shapes if (shape >= need).all()), self.shapes[-1])
         while (shape < need).any():
             shape = np.where(shape < need, shape + shape // 2 + 1, shape)
         return shape.tolist()

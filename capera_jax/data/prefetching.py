@@ -24,7 +24,7 @@ def prefetch(
     workers: int = 0,
     send: Callable[[Any], Any] | None = None,
 ) -> Generator[Any, None, None]:
-    """The elements in order, made ahead on threads, or in `workers` processes.
+    """Yields the elements in order, and makes them ahead on threads or in `workers` processes.
 
     `send` then takes each to the devices, on a thread of this process.
     """

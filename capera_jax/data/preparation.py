@@ -1,4 +1,4 @@
-"""Opens the data and finds the weights that the settings name: the `prepare` command."""
+"""Opens the data and the weights that the settings name, for `prepare` and for training."""
 
 from functools import partial
 
@@ -35,30 +35,32 @@ def prepare(config: Config, overrides: Overrides = None) -> Dataset:
     return dataset
 
 
-def open_experiment(settings: Settings, begun: Provenance | None = None) -> tuple[Family, Dataset]:
+def open_experiment(
+    settings: Settings, recorded: Provenance | None = None
+) -> tuple[Family, Dataset]:
     """Opens the data, and then the weights, so that missing data is reported before any download.
 
-    `begun` is what an earlier run recorded. Its hub commits and its splits are used again.
+    `recorded` is the provenance of an earlier run. Its hub commits and its splits are used again.
     """
     unresolved = families.choose(settings)
-    unresolved.encoder()  # Finds a mistake in the sizes before the long work.
-    dataset = open_dataset(unresolved, begun)
+    unresolved.encoder()  # This finds a mistake in the sizes before the long work.
+    dataset = open_dataset(unresolved, recorded)
     captions = int(dataset.splits["train"].caption_counts.sum())
     provenance = Provenance(
         data_digest=dataset.digest,
         feature_width=dataset.feature_width,
         captions=captions,
         split_rules=dataset.split_rules,
-        commits=begun.commits if begun else {},
+        commits=recorded.commits if recorded else {},
     )
     if dataset.feature_width:
         return families.choose(with_absolute_paths(settings), provenance), dataset
     return with_weights(unresolved, provenance), dataset
 
 
-def open_dataset(family: Family, begun: Provenance | None = None) -> Dataset:
-    """Opens the data with the splits that `begun`, or else the family's own run, was given."""
-    data, begun = family.settings.data, begun or family.components.provenance
+def open_dataset(family: Family, recorded: Provenance | None = None) -> Dataset:
+    """Opens the data with the splits that `recorded`, or else the family's own run, was given."""
+    data, recorded = family.settings.data, recorded or family.components.provenance
     spec = DataSpec(
         name=data.name,
         source=data.source,
@@ -68,7 +70,7 @@ def open_dataset(family: Family, begun: Provenance | None = None) -> Dataset:
         examples=data.examples,
         fps=data.fps,
         captions_only=not family.opens_training_media,
-        earlier_digest=begun.data_digest if begun.split_rules < SPLIT_RULES else "",
+        earlier_digest=recorded.data_digest if recorded.split_rules < SPLIT_RULES else "",
     )
     open_set = partial(prepared_sets.prepare, spec, family.components.cache_dir)
     leaders_key = hosts.on_leader(lambda: open_set().key) if jax.process_count() > 1 else ""

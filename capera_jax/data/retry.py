@@ -1,4 +1,4 @@
-"""Damage in a cache shows wherever an entry is read, so the work starts again without the entry."""
+"""Starts a command's work again when it meets a damaged entry of the cache."""
 
 import functools
 import logging
@@ -15,20 +15,20 @@ log = logging.getLogger(__name__)
 
 
 def retry_on_corrupt_cache(work: Callable[P, T]) -> Callable[P, T]:
-    """For work that makes what its cache lacks, and goes on from what it has saved."""
+    """Decorates work that makes what its cache lacks, and resumes from what it has saved."""
 
     @functools.wraps(work)
-    def mended(*args: P.args, **kwargs: P.kwargs) -> T:
-        met = set()
+    def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
+        seen = set()
         while True:
             try:
                 return work(*args, **kwargs)
             except DamagedCache as error:
                 if jax.process_count() > 1:  # The other hosts may not know of it.
                     raise CaperaError(f"{error} Run the same command again.") from error
-                if str(error) in met:
+                if str(error) in seen:
                     raise CaperaError(f"{error} Delete it, and check its disk.") from error
-                met.add(str(error))
+                seen.add(str(error))
                 log.warning("%s It is made again.", error)
 
-    return mended
+    return retrying

@@ -68,6 +68,8 @@ FORMS = {
 
 
 class Candidate(NamedTuple):
+    """A rewording that may become a new caption."""
+
     kind: str  # The language that it went through, PARAPHRASE or SYNONYMS.
     text: str
 

@@ -1,4 +1,4 @@
-"""Whole videos with the times of their events: what a localiser is trained and scored on."""
+"""Whole videos with the times of their events, on which a localiser is trained and scored."""
 
 import math
 from collections.abc import Sequence
@@ -16,13 +16,15 @@ from capera_jax.models.localiser.timelines import VideoSection, make_timelines
 from capera_jax.parallel.sharding import HostShard, round_up
 
 SAMPLED_VIDEOS, SAMPLED_ROWS = 256, 32
-BLUR = 2.0  # In cells.
+BLUR = 2.0  # The standard deviation of the noise's blur, in cells.
 
 
 @dataclass(frozen=True)
 class WholeVideos:
-    examples: Sequence[Example]  # Of the whole split.
-    items: Sequence[Item]  # One for each video that can be read.
+    """A split as the localiser reads it."""
+
+    examples: Sequence[Example]  # These are all the videos of the split.
+    items: Sequence[Item]  # There is one for each video that can be read.
     read: ItemReader
     cells: int
     width: int
@@ -30,7 +32,7 @@ class WholeVideos:
     noise: float = 0.0
 
     def sample(self) -> Float[np.ndarray, "rows width"]:
-        """Rows from all over the split."""
+        """Returns rows of features from all over the split."""
         videos = map(self.read, self.items[:: math.ceil(len(self.items) / SAMPLED_VIDEOS)])
         return np.concatenate(
             [rows[:: math.ceil(len(rows) / SAMPLED_ROWS)].copy() for rows in videos]
@@ -39,7 +41,7 @@ class WholeVideos:
     def batches(
         self, steps: grain.MapDataset[list[Item]], seed: int, parts: int, share: HostShard
     ) -> grain.MapDataset[Timelines]:
-        """This host's share of each step's videos, in parts whose gradients are accumulated."""
+        """Returns this host's share of each step's videos, in `parts` microbatches."""
 
         def batch(step: int, items: Sequence[Item]) -> Timelines:
             groups = np.array_split(np.arange(len(items)), parts)
@@ -59,7 +61,7 @@ class WholeVideos:
         for row, (place, item) in enumerate(zip(places, chosen, strict=True)):
             rng, cells = np.random.default_rng([*seed, place]), timelines.cells[row]
             exact = np.array([(e.start, e.end) for e in item.events]) / timelines.seconds[row]
-            timelines.events[row, : len(exact)] = _whole(exact + rng.random(exact.shape), cells)
+            timelines.events[row, : len(exact)] = _to_cells(exact + rng.random(exact.shape), cells)
             timelines.ids[row] = place
             if self.noise:
                 features = timelines.features[row, :cells]
@@ -70,16 +72,16 @@ class WholeVideos:
 def _distraction(
     features: Float[np.ndarray, "cells width"], rng: np.random.Generator
 ) -> Float[np.ndarray, "cells width"]:
-    """Other moments of the video, each for a few cells, as a backbone confuses them."""
-    from scipy.ndimage import gaussian_filter1d  # Slow to import, and few runs need it.
+    """Returns noise that is made of other moments of the video, each lasting a few cells."""
+    from scipy.ndimage import gaussian_filter1d  # It is slow to import, and few runs need it.
 
     centred = features - features.mean(axis=0)
     blurred = gaussian_filter1d(rng.permutation(centred), BLUR, axis=0)
-    return blurred * (2 * BLUR * math.pi**0.5) ** 0.5  # The scale that the blur took off.
+    return blurred * (2 * BLUR * math.pi**0.5) ** 0.5  # This undoes the blur's loss of scale.
 
 
-def _whole(boundaries: Float[np.ndarray, "events 2"], cells: int) -> Int[np.ndarray, "events 2"]:
-    """Rounds down, which after the jitter is right on average. An event keeps at least a cell."""
+def _to_cells(boundaries: Float[np.ndarray, "events 2"], cells: int) -> Int[np.ndarray, "events 2"]:
+    """Rounds jittered boundaries down to whole cells. An event keeps at least one cell."""
     starts, ends = boundaries.astype(int).T
     starts = starts.clip(0, cells - 1)
     return np.stack([starts, ends.clip(starts + 1, cells)], axis=1)

@@ -7,6 +7,7 @@ discards nothing, even in the same file. Comments, docstrings and layout do not 
 
 import ast
 import functools
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 from capera_jax.storage import files
 
 PACKAGE = Path(__file__).parents[1]
+_LOADED_AT = time.time()
 # An error's wording changes no result, and a download is known by its content.
 _NO_EFFECT = ("capera_jax.errors.", "capera_jax.weights.hub.")
 # This stands for the statements of a module that define no name. They may affect all of it.
@@ -108,6 +110,9 @@ def _parse(path: Path) -> tuple[dict[str, list[ast.stmt]], dict[str, list[str]]]
     for statement in tree.body:
         for name, definition in _defined_by(statement):
             definitions[name].append(definition)
+    if _LOADED_AT < path.stat().st_mtime <= time.time():
+        # This process may still run the code from before the edit, so no other may use its results.
+        definitions[_SIDE_EFFECTS].append(ast.Expr(ast.Constant(_LOADED_AT)))
     return definitions, imports
 
 

@@ -11,7 +11,7 @@ import capera_jax
 from capera_jax.annotations.event_formats import repair_events
 from capera_jax.annotations.readers import read_annotations
 from capera_jax.annotations.records import Event, Example
-from capera_jax.data.batches import Batching, evaluation_batches, training_batches
+from capera_jax.data.batches import Batching, evaluation_batches, item_batches, training_batches
 from capera_jax.data.layouts import Clips, Videos, clip_items, video_items
 from capera_jax.data.packing import Shapes, deal_captions, pack_captions
 from capera_jax.media.sampling import event_rows
@@ -105,6 +105,12 @@ def test_each_epoch_shows_every_clip_once_with_its_own_captions():
     ]
     assert sorted(epochs[0]) == sorted(epochs[1]) == [(i, i, j) for i in range(12) for j in (0, 1)]
     assert epochs[0] != epochs[1]
+
+
+def test_an_epoch_of_a_count_that_grains_shuffle_gets_wrong_has_every_item():
+    count = 2**16 + 1
+    epoch = item_batches(range(count), Batching(seed=0, size=count, row_length=0))[0]
+    assert sorted(epoch) == list(range(count))
 
 
 def test_a_run_of_one_item_a_step_can_begin_at_any_step():

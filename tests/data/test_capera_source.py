@@ -87,11 +87,12 @@ def test_capera_captions_are_downloaded_once(source, load, tmp_path, monkeypatch
                 load("capera")
         path.write_text(good)
         assert_captions_fit(load("capera"))
-        [kept] = tmp_path.glob("cache/downloads/*test.json")
-        for damaged in (good[:-9], good.replace("English", "english")):
-            kept.write_text(damaged)
+        kept, _ = tmp_path.glob("cache/derived/download-*")
+        whole = kept.read_bytes()
+        for damaged in (whole[:-9], whole.replace(b"English", b"english")):
+            kept.write_bytes(damaged)
             assert_captions_fit(load("capera"))
-            assert kept.read_text() == good
+            assert kept.read_bytes() == whole
         shutil.rmtree(site)
         assert len(load("capera").splits["test"]) == 4
         server.shutdown()

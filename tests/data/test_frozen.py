@@ -21,7 +21,7 @@ def test_a_repeated_frame_is_encoded_once_and_gives_the_same_features(platform, 
     frames = np.random.default_rng(0).integers(256, size=(7, 16, 16, 3), dtype=np.uint8)
     clips = frames[np.array([[0, 0, 0, 0], [0, 1, 2, 3], [4, 4, 5, 5], [6, 6, 6, 0]])]
     variables = model.init(jax.random.key(0), clips)
-    frozen, batches = FrozenBackbone(model, lambda: variables, dict), []
+    frozen, batches = FrozenBackbone(model, lambda: variables), []
     encode = frozen._apply
     monkeypatch.setattr(frozen, "_apply", lambda v, x: batches.append(x.shape) or encode(v, x))
 

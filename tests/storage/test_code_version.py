@@ -1,5 +1,6 @@
 """A cache's entry outlives an edit of the code only if the edit cannot affect it."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -50,6 +51,11 @@ def unused(x): return "other function"
 }
 
 
+@pytest.fixture(autouse=True)
+def edits_come_before_the_start(monkeypatch):
+    monkeypatch.setattr(code_version, "_LOADED_AT", math.inf)
+
+
 @pytest.fixture
 def toy_version(tmp_path_factory, monkeypatch):
     """Returns a version in the toy package, after one text in it is replaced by another."""
@@ -93,6 +99,14 @@ def test_comments_docstrings_and_unused_code_change_no_version(toy_version, old)
     assert toy_version(old, "edited") == toy_version()
 
 
+def test_a_process_whose_code_was_edited_under_it_shares_no_version(toy_version, monkeypatch):
+    versions = {toy_version()}
+    for start in (1.0, 2.0):
+        monkeypatch.setattr(code_version, "_LOADED_AT", start)
+        versions.add(toy_version())
+    assert len(versions) == 3
+
+
 def test_a_package_stands_for_all_of_its_folder(toy_version):
     before = toy_version(root="capera_jax.parts")
     assert toy_version("its folder", "edited", "capera_jax.parts") != before
@@ -117,7 +131,7 @@ def test_an_edit_discards_only_what_it_can_affect(tmp_path, tmp_path_factory, mo
     unrelated = "training/loop.py", "models/maxvit/model.py", "weights/hub.py", "errors.py"
     assert not made_again(*unrelated)
     assert made_again("models/timesformer/weights.py") == {"features"}
-    assert made_again("media/tones.py") == {"features", "frames"}
+    assert made_again("media/photos.py") == {"features", "frames"}
     assert made_again("data/index.py") == {"derived"}
 
 

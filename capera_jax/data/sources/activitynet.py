@@ -1,4 +1,4 @@
-"""Timed sentences in ActivityNet's format, with the videos or with features of them."""
+"""Lists timed sentences in ActivityNet's format, with the videos or with features of them."""
 
 import logging
 from pathlib import Path
@@ -19,7 +19,7 @@ FEATURES_PAGE = "http://activity-net.org/challenges/2016/download.html"
 
 
 def list_activitynet(root: Path, cache: Cache, settle: bool) -> Listing:
-    """With `settle`, identical media lie on one side of the line between train and val."""
+    """Lists the videos in `root`. With `settle`, no video has a copy across train and val."""
     if absent := [name for name in ("train.json", "val_1.json") if not (root / name).is_file()]:
         raise _no_data(root, " or ".join(absent))
     names = [name for name in ("train.json", "val_1.json", "val_2.json") if (root / name).exists()]
@@ -49,7 +49,7 @@ def list_activitynet(root: Path, cache: Cache, settle: bool) -> Listing:
 
 
 def _copies(root: Path, entries: list[Entry], cache: Cache) -> list[list[str]]:
-    """The set is listed at every start, so the answer is kept until a file changes."""
+    """Returns the groups of identical media, and caches them since every start lists the set."""
     links = {entry.id: entry.media for entry in entries if isinstance(entry.media, Link)}
     media = {name: Location(link.path, link.group) for name, link in links.items()}
     stamps = {name: link.stamp for name, link in links.items()}

@@ -1,22 +1,26 @@
-"""CapERA: the ERA videos, from their archive or unpacked, and the captions published apart."""
+"""Lists CapERA: the ERA videos, zipped or unpacked, and their separately published captions."""
 
 import functools
 import http.client
 import logging
+import tempfile
 import urllib.request
 import zipfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from capera_jax.annotations import clip_formats, split_assignment
 from capera_jax.annotations.copies import equal_groups
 from capera_jax.annotations.readers import read_annotations
+from capera_jax.annotations.records import Annotations
 from capera_jax.data.sources.listing import Clip, Entry, Link, Listing, Missing, media_file
 from capera_jax.errors import InputError, MediaError
 from capera_jax.media.finding import find_media
-from capera_jax.storage import checksums
-from capera_jax.storage.files import bytes_digest, write_bytes
+from capera_jax.storage.cache import Cache, NamedArrays
+from capera_jax.storage.files import bytes_digest
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +32,12 @@ CAPTIONS_URL = (
 )
 FOLDERS = {"train": "Tra", "test": "Test"}
 
-# Keyed on split and id, since every test id also names a different video in train.
+# Clips are found by split and id, since every test id also names a different video in train.
 _Clips = dict[tuple[str, str], Clip | Link | Missing]
 
 
-def list_capera(source: Path, downloads: Path, needs_videos: bool, settle: bool) -> Listing:
-    """With `settle`, identical clips lie on one side of the line between train and val."""
+def list_capera(source: Path, cache: Cache, needs_videos: bool, settle: bool) -> Listing:
+    """Lists CapERA's clips. With `settle`, no clip has a copy across train and val."""
     root, archive = (source.parent, source) if source.is_file() else (source, source / ARCHIVE)
     clips = _archived(archive) if archive.is_file() else _unpacked(root)
     if needs_videos and not clips:
@@ -46,7 +50,7 @@ def list_capera(source: Path, downloads: Path, needs_videos: bool, settle: bool)
     entries: dict[str, list[Entry]] = {}
     for split, folder in FOLDERS.items():
         entries[split] = []
-        videos = read_annotations(_captions(split, root, downloads), clip_formats.CAPERA)
+        videos = _read_captions(split, root, cache)
         for name, video in sorted(videos.items()):
             label = clip_formats.capera_label(name)
             path = f"Videos/{folder}/{label}/{name}"
@@ -68,7 +72,7 @@ def _copies(entries: Iterable[Entry]) -> list[list[str]]:
 
 
 def _key(path: str) -> tuple[str, str]:
-    """The split's folder and the id, of a path that ends in `<folder>/<class>/<id>`."""
+    """Returns the split's folder and the id from a path that ends in `<folder>/<class>/<id>`."""
     # The archive's names have a space before the extension, which the ids lack.
     parts = path.replace("\\", "/").replace(" ", "").lower().split("/")
     return (parts[-3] if len(parts) >= 3 else ""), parts[-1]
@@ -107,33 +111,27 @@ def _archived(path: Path) -> _Clips:
     }
 
 
-def _captions(split: str, root: Path, downloads: Path) -> Path:
+def _read_captions(split: str, root: Path, cache: Cache) -> Annotations:
+    """Reads a split's caption file from the source folder, or else the published one."""
     name = f"CapERA_DATASET_{split}.json"
     if (root / name).is_file():
-        return root / name
-    if _is_downloaded(downloads / name):
-        return downloads / name
+        return read_annotations(root / name, clip_formats.CAPERA)
     url = f"{CAPTIONS_URL}/{name}"
-    log.info("Downloading %s", url)
     try:
-        with urllib.request.urlopen(url, timeout=30) as response:
-            content = response.read()
-        if not _looks_whole(content):
-            raise OSError("the reply is not the caption file")
+        content = cache.arrays("download", functools.partial(_download, url), url)["content"]
     except (OSError, http.client.HTTPException) as error:
         raise InputError(
             f"Cannot download {url}: {error}. Fetch it some other way and put it in {root}."
         ) from None
-    write_bytes(downloads / name, content)
-    checksums.write_beside(downloads / name)
-    return downloads / name
+    with tempfile.TemporaryDirectory() as folder:
+        content.tofile(Path(folder, name))
+        return read_annotations(Path(folder, name), clip_formats.CAPERA)
 
 
-def _is_downloaded(path: Path) -> bool:
-    if not (path.is_file() and _looks_whole(path.read_bytes())):
-        return False
-    return not checksums.beside(path).exists() or checksums.matches_beside(path)
-
-
-def _looks_whole(content: bytes) -> bool:
-    return b'"ERA_caption"' in content[:100] and content.rstrip().endswith(b"}")
+def _download(url: str) -> NamedArrays:
+    log.info("Downloading %s", url)
+    with urllib.request.urlopen(url, timeout=30) as response:
+        content = response.read()
+    if not (b'"ERA_caption"' in content[:100] and content.rstrip().endswith(b"}")):
+        raise OSError("the reply is not the caption file")
+    return {"content": np.frombuffer(content, np.uint8)}

@@ -1,4 +1,4 @@
-"""Anyone's own videos, photos or features, beside a `metadata.jsonl` or a `metadata.csv`."""
+"""Lists a user's own videos, photos or features, beside a `metadata.jsonl` or a `metadata.csv`."""
 
 import contextlib
 import itertools
@@ -31,7 +31,10 @@ _SLACK_SECONDS = 2.0  # A clip that is cut at key frames is a little longer than
 
 
 def list_folder(source: Path, fps: float, settle: bool) -> Listing:
-    """`fps` is the rate of any clip that is a folder of frames. `settle` runs `assign_splits`."""
+    """Lists the files that the metadata names. With `settle`, their splits follow today's rules.
+
+    `fps` is the frame rate of any clip that is a folder of frames.
+    """
     root, videos = metadata.root(source), read_annotations(source, metadata.FORMAT)
     if settle:
         videos = CaptionSet.of_metadata(videos, source).final_splits()
@@ -78,9 +81,8 @@ def _holds_features(source: Path, names: list[str]) -> bool:
     footage = [name for name in names if not name.lower().endswith(endings)]
     if features and footage:
         raise InputError(
-            f"The metadata of {source} names both features ({first_few(features, 2)}) and "
-            f"videos or "
-            f"photos ({first_few(footage, 2)}). A model reads one kind, so list only one."
+            f"The metadata of {source} names both features ({first_few(features, 2)}) and videos "
+            f"or photos ({first_few(footage, 2)}). A model reads one kind, so list only one."
         )
     return bool(features)
 

@@ -13,7 +13,6 @@ from capera_jax.data.sources.listing import SPLIT_RULES, Listing
 from capera_jax.data.sources.published import list_published
 from capera_jax.data.sources.synthetic import list_synthetic
 from capera_jax.errors import InputError
-from capera_jax.storage import files
 from capera_jax.storage.cache import Cache
 
 
@@ -53,8 +52,7 @@ class DataSpec:
 
 
 def _list_capera(spec: DataSpec, cache: Cache) -> Listing:
-    downloads = files.local(cache.cache_dir) / "downloads"
-    return list_capera(spec.path, downloads, not spec.captions_only, spec.settles_splits)
+    return list_capera(spec.path, cache, not spec.captions_only, spec.settles_splits)
 
 
 def _list_folder(spec: DataSpec, cache: Cache) -> Listing:

@@ -1,4 +1,4 @@
-"""What a source holds, found out without decoding any of its media."""
+"""Describes what a source holds, as far as that is known without decoding any of its media."""
 
 import math
 import os
@@ -22,10 +22,10 @@ SplitReferences = dict[str, list[AnnotatorEvents]]  # The annotators of each spl
 
 @dataclass(frozen=True)
 class Clip:
-    """Encoded bytes, which are copied into the prepared set."""
+    """A small file, whose encoded bytes are copied into the prepared set."""
 
-    name: str  # For messages.
-    stamp: str  # Changes when the content does.
+    name: str  # Messages call it by this name.
+    stamp: str  # It changes when the content does.
     size: int
     read: Callable[[], bytes]
 
@@ -34,23 +34,27 @@ class Clip:
 class Link:
     """A long video, a folder of frames or a feature file, which stays in the source folder."""
 
-    path: str  # From the source folder, so that the folder can move.
+    path: str  # It starts from the source folder, so that the folder can move.
     version: str
-    group: str | None = None  # Within an HDF5 file.
+    group: str | None = None  # The group within an HDF5 file.
 
     @property
     def stamp(self) -> str:
+        """A text that changes when the file does."""
         return f"{self.path}:{self.group}:{self.version}"
 
 
 @dataclass(frozen=True)
 class Missing:
+    """Stands for media that cannot be found or opened."""
+
     name: str
     cause: str = "missing"
-    expected: bool = False  # Left out without `skip_bad`.
+    expected: bool = False  # If it is True, the video is left out even without `skip_bad`.
 
     @property
     def stamp(self) -> str:
+        """A text that changes when the cause does."""
         return self.cause
 
 
@@ -63,15 +67,19 @@ class Unseen:
 
 @dataclass(frozen=True)
 class Entry:
+    """One video of a source, with its events."""
+
     id: str
     media: Clip | Link | Missing | Unseen
-    events: tuple[Event, ...]  # One that ends at inf ends with the video.
+    events: tuple[Event, ...]  # An event that ends at inf ends with the video.
     label: str = ""
-    duration: float | None = None  # Where the annotations state it.
+    duration: float | None = None  # It is set if the annotations state it.
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The videos in each split of a source."""
+
     root: Path
     splits: dict[str, list[Entry]]
     features: bool = False  # Whether links lead to features rather than to videos.
@@ -79,30 +87,32 @@ class Listing:
 
 
 def without_duration(event: Event) -> Event:
-    """A feature file has no duration, so the whole of it is the span from 0 to 0, as in a photo."""
+    """Gives an event that covers a whole feature file the span from 0 to 0, as in a photo."""
     is_whole = event.start == 0 and event.end == math.inf
     return Event(0, 0, event.captions) if is_whole else event
 
 
 def stamp(path: str | Path) -> str:
-    """The change time also shows a mended permission, and an edit that kept the file's date."""
+    """Returns a text that changes when a file, or a folder of frames, does."""
     status = os.stat(path)  # noqa: PTH116
     if stat.S_ISDIR(status.st_mode):
         return digest([(photo.name, stamp(photo)) for photo in photos_in(Path(path))])
+    # The change time also shows a mended permission, and an edit that kept the file's date.
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def link_to(root: Path, place: Location) -> Link:
+    """Returns a link to media that stay in the source folder."""
     return Link(place.path, stamp(root / place.path), place.group)
 
 
 def content_digest(path: Path) -> str | None:
-    """None for a file that cannot be read, which the listing then explains."""
+    """Returns a file's digest, or None if it cannot be read, which the listing then explains."""
     return file_digest(path) if path.is_file() and os.access(path, os.R_OK) else None
 
 
 def media_file(root: Path, name: str, link: bool = False) -> Clip | Link | Missing:
-    """A file in the source folder, to be copied if it is small and no `link` is asked for."""
+    """Describes a source's file, which will be copied if it is small and `link` is False."""
     path = root / name
     try:
         size = path.stat().st_size

@@ -1,4 +1,4 @@
-"""A benchmark's caption files as they are downloaded, with its media anywhere beside them."""
+"""Lists a benchmark from its published caption files, with its media anywhere beside them."""
 
 import logging
 import math
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def list_published(root: Path, caption_files: Sequence[Path], fps: float, settle: bool) -> Listing:
-    """`fps` is the rate of any clip that is a folder of frames. `settle` runs `assign_splits`."""
+    """Lists the videos of the caption files. `fps` and `settle` are as for `list_folder`."""
     videos = read_published(caption_files)
     links, features = locate(root, videos)
     if settle:
@@ -43,7 +43,7 @@ def list_published(root: Path, caption_files: Sequence[Path], fps: float, settle
     splits: dict[str, list[Entry]] = {split: [] for split in SPLITS}
     for name, video in videos.items():
         assert video.split
-        # Untidy captions are scored as they are written, but not learnt so.
+        # Untidy captions are scored as they are written, but are tidied for training.
         events = tuple(replace(e, captions=values.captions(e.captions, name)) for e in video.events)
         duration = video.duration if video.duration < math.inf else None
         link = links.get(name)
@@ -61,7 +61,7 @@ def list_published(root: Path, caption_files: Sequence[Path], fps: float, settle
 
 
 def published_state(root: Path, caption_files: Sequence[Path]) -> str:
-    """Changes when the listing would."""
+    """Returns a digest that changes whenever the listing would."""
     media = sorted(path for path in walk(root) if path.suffix.lower() in SUFFIXES and path.exists())
     captions = [(path.name, content_digest(path)) for path in caption_files]
     return files.digest([captions, [(str(path), stamp(path)) for path in media]])

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import UInt8
 
 VERSION = 1  # Raise it when a shot is drawn differently, or caches would keep the old videos.
-SIZE, RATE = 64, 8  # Pixels a side; frames a second.
-SPEED = 32  # Pixels a second.
-WAVELENGTH, RELIEF = 32, 40  # Of the ground's light and shade: in pixels, and in grey levels.
+SIZE, RATE = 64, 8  # In pixels a side, and in frames a second.
+SPEED = 32  # In pixels a second.
+WAVELENGTH, RELIEF = 32, 40  # The ground's light and shade, in pixels and in grey levels.
 WANDER = 6  # How many pixels the vehicle may lie off the centre.
 
 COLOURS = {
@@ -32,6 +32,8 @@ SHAPES = {
 
 @dataclass(frozen=True)
 class Shot:
+    """One vehicle that moves in a straight line over one kind of ground."""
+
     colour: str
     kind: str
     ground: str
@@ -40,11 +42,11 @@ class Shot:
     y: float
     radius: float
     seconds: int
-    seed: int  # Of the vehicle's place in the frame.
+    seed: int  # It decides the vehicle's place in the frame.
 
 
 def draw(shot: Shot) -> UInt8[np.ndarray, "frames size size 3"]:
-    """The camera follows the vehicle, so only the sliding of the ground shows where it is going."""
+    """Draws a shot. The camera follows the vehicle, so only the ground shows the direction."""
     rng, pixels = np.random.default_rng(shot.seed), np.arange(SIZE) + 0.5
     times = np.arange(shot.seconds * RATE) / RATE - shot.seconds / 2
 
@@ -61,7 +63,7 @@ def draw(shot: Shot) -> UInt8[np.ndarray, "frames size size 3"]:
 
 
 def render(shots: Sequence[Shot]) -> bytes:
-    """Every frame is a key frame: a predicted one would carry traces of the motion."""
+    """Returns an MP4 of key frames alone, since a predicted frame would betray the motion."""
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
         options = {"preset": "ultrafast", "qp": "20", "g": "1", "threads": "1"}

@@ -1,4 +1,4 @@
-"""Rendered videos whose captions need motion (clips) or memory (stories) to get right."""
+"""Lists rendered videos whose captions need motion (clips) or memory (stories) to get right."""
 
 import functools
 import random
@@ -25,6 +25,7 @@ _Scene = tuple[list[Shot], list[tuple[str, ...]]]
 
 
 def list_synthetic(scene: str, examples: int) -> Listing:
+    """Lists so many training videos, and some for val and test. None is rendered yet."""
     if scene not in _SCENES:
         raise InputError(f"data.scene is {scene!r}. Use one of: {', '.join(_SCENES)}.")
     if examples < 1:
@@ -56,7 +57,7 @@ def _clip(rng: random.Random) -> _Scene:
 
 
 def _story(rng: random.Random) -> _Scene:
-    """Each colour is as likely after "the same" as after "another", so one event tells nothing."""
+    """Draws a story in which "the same" and "another" cannot be told from one event alone."""
     colour, which = rng.choice(list(COLOURS)), "a"
     shots, captions = [], []
     for _ in range(rng.randint(3, 5)):
@@ -70,7 +71,7 @@ def _story(rng: random.Random) -> _Scene:
 
 
 def _shot(rng: random.Random, colour: str, kind: str, radius: float, seconds: int) -> Shot:
-    """In every frame the camera is equally likely to be anywhere, whichever way it goes."""
+    """Draws a shot whose camera is equally likely to be anywhere, whichever way it goes."""
     ground, direction = rng.choice(list(GROUNDS)), rng.choice(list(DIRECTIONS))
     x, y = rng.uniform(0, SIZE), rng.uniform(0, SIZE)
     return Shot(colour, kind, ground, direction, x, y, radius, seconds, rng.getrandbits(32))
