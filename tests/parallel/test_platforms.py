@@ -1,4 +1,4 @@
-"""What needs no accelerator opens none, so it can run beside a job that holds them all.
+"""A command that needs no accelerator opens none, so it can run beside a job that holds them all.
 
 The environment names a platform that does not exist, so a process that opened it would fail.
 """
@@ -12,7 +12,7 @@ import grain
 import jax
 import pytest
 
-from capera_jax.parallel import threads
+from capera_jax.data.prefetching import prefetch
 from tests.support.cards import toy_flags
 from tests.support.catalogues import enter, filling, moment
 from tests.support.commands import CLIPS, ROOT, flags
@@ -76,4 +76,4 @@ def test_a_loaders_worker_opens_no_accelerator_even_if_it_computes(monkeypatch):
 
         return jax.numpy.ones(1).device.platform
 
-    assert list(threads.prefetch(grain.MapDataset.range(1).map(platform), 1, workers=1)) == ["cpu"]
+    assert list(prefetch(grain.MapDataset.range(1).map(platform), 1, workers=1)) == ["cpu"]
