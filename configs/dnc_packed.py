@@ -10,5 +10,4 @@ def get_config() -> ConfigDict:
     config.train.update(epochs=30, batch_size=128, learning_rate=1e-3, clip_norm=1.0)
     config.train.update(schedule="cosine", warmup_steps=100, log_every=10, checkpoint_every=150)
     config.train.min_epoch_steps = 15
-    config.revision = 1
     return config

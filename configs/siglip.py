@@ -14,5 +14,4 @@ def get_config() -> ConfigDict:
     config.train.min_epoch_steps = 15
     config.train.update(log_every=25, checkpoint_every=100, patience=5)
     config.decode.update(max_length=30, consensus=32)
-    config.revision = 1
     return config

@@ -13,5 +13,4 @@ def get_config() -> ConfigDict:
     config.train.update(epochs=3, batch_size=8, learning_rate=1e-3, clip_norm=1.0, shapes=3)
     config.train.update(schedule="cosine", warmup_steps=10, checkpoint_every=100)
     config.train.min_epoch_steps = 15
-    config.revision = 1
     return config

@@ -16,5 +16,4 @@ def get_config() -> ConfigDict:
     config.train.update(schedule="cosine", warmup_steps=50, log_every=5, checkpoint_every=50)
     config.train.min_epoch_steps = 3
     config.decode.batch_size = 256
-    config.revision = 1
     return config

@@ -15,5 +15,4 @@ def get_config() -> ConfigDict:
     config.train.update(schedule="cosine", warmup_steps=25, log_every=25, checkpoint_every=1000)
     config.train.min_epoch_steps = 15
     config.decode.update(consensus=64, temperature=0.5)
-    config.revision = 1
     return config

@@ -19,6 +19,8 @@ import pytest
 
 from benchmarks.data import DATA
 
+pytest_plugins = ["tests.support.toy_run"]
+
 gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
 # In the background SIGINT is ignored, which the processes that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

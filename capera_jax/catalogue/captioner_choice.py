@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from capera_jax.config.config_files import DEFAULT_MODEL
+from capera_jax.config.policy import Policy
+from capera_jax.config.reading import policy_of
 from capera_jax.storage import files
 
 PROMPT = "vlm.prompt"
-MACHINE = ("mesh.", "decode.batch_size")
-NO_EFFECT = ("cache_dir", *MACHINE)  # On what a caption says.
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,14 @@ class CaptionerChoice:
     @property
     def digest(self) -> str:
         """A digest of the model's content and its fields. Moving the model does not change it."""
-        fields = {name: x for name, x in self.overrides.items() if not name.startswith(NO_EFFECT)}
+        fields = {name: x for name, x in self.overrides.items() if not is_machine_field(name)}
         return files.digest([self.state or self.model or DEFAULT_MODEL.stem, fields])
+
+
+def is_machine_field(name: str) -> bool:
+    """Returns whether captioning reads this config field, although it cannot change a caption."""
+    policy = policy_of(name)
+    return Policy.NEUTRAL in policy and not policy & (Policy.TRAINING_ONLY | Policy.DATA_SET_ONLY)
 
 
 def _with_absolute_path(name: str, value: str) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from capera_jax.catalogue.captioner_choice import MACHINE, PROMPT, CaptionerChoice
+from capera_jax.catalogue.captioner_choice import PROMPT, CaptionerChoice, is_machine_field
 from capera_jax.catalogue.picture_reader import PictureReader
 from capera_jax.catalogue.records import Method
 from capera_jax.catalogue.store import Store
@@ -53,7 +53,7 @@ class Models:
         It was then not loaded, so only the fields that are known to have made captions are kept.
         """
         if self.method.kind == "captions" and "captioner" not in vars(self):
-            unchecked = [name for name in self._options.overrides if name.startswith(MACHINE)]
+            unchecked = set(filter(is_machine_field, self._options.overrides)) - {"cache_dir"}
             self._catalogue.remember("recipe", asdict(self._choice.without(*unchecked)))
 
     def _remember_loaded(self) -> None:

@@ -1,4 +1,4 @@
-"""Finds a config. Nothing else reads a ConfigDict.
+"""Finds and runs config files. No other module handles a ConfigDict.
 
 It imports no JAX, so that a script may get its config before it sets JAX's environment.
 """
@@ -21,7 +21,7 @@ DEFAULT_MODEL = CONFIGS / "smolvlm_500m.py"
 # It tells the values that a user chose from those that came with the recipe.
 BASED_ON = "based_on"
 
-Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | Path  # A name or a file stands for one.
+Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | Path  # Or a config's name or file.
 
 
 def _packaged() -> dict[str, Path]:
@@ -30,13 +30,13 @@ def _packaged() -> dict[str, Path]:
 
 
 def is_config(model: str | Path) -> bool:
-    """Whether what was given for a model is a config. A folder of the same name goes first."""
+    """Returns whether a model's name is that of a config, and not of an existing folder."""
     path = Path(model).expanduser()
     return not path.is_dir() and (str(model) in _packaged() or path.suffix == ".py")
 
 
 def get_config(name: str | Path) -> ConfigDict:
-    """A new copy of a packaged config ("timesformer"), or of the config in a Python file."""
+    """Returns a new copy of a packaged config, such as "timesformer", or of a Python file's."""
     packaged = _packaged()
     path = packaged.get(str(name), Path(name).expanduser())
     if not path.is_file():
@@ -47,9 +47,8 @@ def get_config(name: str | Path) -> ConfigDict:
     except CaperaError:
         raise
     except Exception as error:
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         where = f"{path}, line {lines[-1]}" if lines else str(path)
         raise InputError(
             f"{where}: {type(error).__name__}: {error}\n"
@@ -63,6 +62,7 @@ def get_config(name: str | Path) -> ConfigDict:
 
 
 def as_dict(config: Config) -> dict[str, Any]:
+    """Returns a config as nested dicts, after running its file if it is given by name."""
     if isinstance(config, ConfigDict | Mapping):
         return ConfigDict(config).to_dict()
     return get_config(config).to_dict()

@@ -10,18 +10,15 @@ from typing import Any
 
 from huggingface_hub import constants as hub_constants
 
-from capera_jax.config.reading import flat_fields, with_overrides
+from capera_jax.config.policy import Policy
+from capera_jax.config.reading import flat_fields, policy_of, with_overrides
 from capera_jax.config.settings import Settings
 from capera_jax.storage.public_names import file_name
-from capera_jax.text.vocabulary import WORDS
 from capera_jax.weights import hub
-from capera_jax.weights.tensors import RANDOM
 
 WITHHELD = "(private path)"  # It takes a path's place. No hub id can be spelled like this.
 
-_PATH_FIELDS = ("cache_dir", "data.source", "train.start_from")
-_HUB_ID_OR_PATH_FIELDS = ("encoder.weights", "decoder.weights", "decoder.tokenizer")
-_TEXT_FIELDS = ("encoder.name", "decoder.name", "vlm.prompt")  # A model cannot run without them.
+_KEYWORDS = ("random", "words")  # These stand for no weights and no tokenizer.
 # These weights are downloaded by hand, and their licences are known by these file names.
 _PUBLISHED_FILE = re.compile(
     r"TimeSformer_divST_\d+x\d+_\d+_(K400|K600|SSv2|HowTo100M)\.pyth"
@@ -44,11 +41,12 @@ def public_value(field: str, value: Any) -> Any:
         return type(value)(public_value(field, member) for member in value)
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    if not isinstance(value, str) or field in _TEXT_FIELDS or value in ("", _default(field)):
+    policy, default = policy_of(field), flat_fields(Settings()).get(field)
+    if not isinstance(value, str) or Policy.PUBLIC in policy or value in ("", default):
         return value
-    if field in _PATH_FIELDS:
+    if Policy.PATH in policy:
         return WITHHELD
-    if field in _HUB_ID_OR_PATH_FIELDS:
+    if Policy.HUB_ID_OR_PATH in policy:
         return _public_source(value)
     return WITHHELD if _is_path(value) else value  # A plugin may add fields that hold paths.
 
@@ -58,16 +56,9 @@ def withheld_fields(settings: Settings) -> tuple[str, ...]:
     return tuple(name for name, value in flat_fields(settings).items() if WITHHELD in str(value))
 
 
-def _default(field: str) -> str | None:
-    value: Any = Settings()
-    for name in field.split("."):
-        value = getattr(value, name, None)
-    return value
-
-
 def _public_source(source: str) -> str:
     """Returns a keyword or a hub id as it is, and of a path at most a published file name."""
-    if source in (RANDOM, WORDS) or _is_on_the_hub(source):
+    if source in _KEYWORDS or _is_on_the_hub(source):
         return source
     return name if _PUBLISHED_FILE.fullmatch(name := file_name(source)) else WITHHELD
 

@@ -1,23 +1,23 @@
-"""Turns a config and its overrides into settings."""
+"""Turns a config and its overrides into settings, and looks up fields by their dotted names."""
 
 import difflib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pydantic
-from flax import traverse_util
 
 from capera_jax.config.config_files import BASED_ON, Config, as_dict
-from capera_jax.config.settings import Group, Limit, Settings, check_window, literal
+from capera_jax.config.policy import Limit, Policy
+from capera_jax.config.settings import Settings, check_window, literal
 from capera_jax.errors import InputError
 
-SIZES = "encoder.sizes."  # Its fields are the chosen backbone's, which checks them itself.
+SIZES = "encoder.sizes."  # The chosen backbone defines the fields of this group, and checks them.
 
 Overrides = Mapping[str, Any] | None  # Values by their dotted names. Text is read as on a flag.
 
 
 def read_settings(config: Config, overrides: Overrides = None) -> Settings:
-    """Refuses a config that cannot run. Fields that it lacks take their defaults."""
+    """Returns a config's checked settings. The fields that it lacks take their defaults."""
     fields = as_dict(config)
     fields.pop(BASED_ON, None)
     if "rows" in fields:
@@ -28,6 +28,7 @@ def read_settings(config: Config, overrides: Overrides = None) -> Settings:
 
 
 def read_table(config: Config) -> dict[str, Any]:
+    """Returns the table of experiments that a sweep's config holds."""
     table = as_dict(config)
     if "rows" not in table or "base" not in table:
         raise InputError(
@@ -36,69 +37,96 @@ def read_table(config: Config) -> dict[str, Any]:
     return table
 
 
-def to_settings(groups: dict[str, Any], overrides: Overrides = None) -> Settings:
-    fields = traverse_util.flatten_dict(groups, sep=".")
-    fields |= expand_overrides(overrides)
+def to_settings(groups: Mapping[str, Any], overrides: Overrides = None) -> Settings:
+    """Checks the names and the types of the fields, but not their limits."""
     known = flat_fields(Settings())
-    for name in fields:
+    nested: dict[str, Any] = {}
+    for name, value in (flat_overrides(groups) | expand_overrides(overrides)).items():
         if name not in known and f"{name.rpartition('.')[0]}." != SIZES:
-            raise _unknown(name, known)
+            raise _unknown_field(name, known)
+        *path, leaf = name.split(".")
+        group = nested
+        for part in path:
+            group = group.setdefault(part, {})
+        group[leaf] = value
     try:
-        return Settings.model_validate(traverse_util.unflatten_dict(fields, sep="."))
+        return Settings.model_validate(nested)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         name, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Input ")
         raise InputError(f"{name} is {first['input']!r}, and {problem}.") from None
 
 
-def flat_overrides(overrides: Overrides) -> dict[str, Any]:
-    """Returns the overrides by their dotted names, even those that were given as nested dicts."""
-    return traverse_util.flatten_dict(dict(overrides or {}), sep=".")
-
-
-def expand_overrides(overrides: Overrides) -> dict[str, Any]:
-    """The overrides by their dotted names, with what follows from them."""
-    fields = _with_one_search(flat_overrides(overrides))
-    # Whoever asks for so many epochs wants no more, however few steps they make.
-    return {"train.min_epoch_steps": 0} | fields if "train.epochs" in fields else fields
-
-
-def _with_one_search(overrides: dict[str, Any]) -> dict[str, Any]:
-    """Asking for beams turns a config's consensus off, and the other way round."""
-    if literal(overrides.get("decode.beam_size", 1)) != 1:
-        return {"decode.consensus": 0} | overrides
-    if literal(overrides.get("decode.consensus", 0)) != 0:
-        return {"decode.beam_size": 1} | overrides
-    return overrides
-
-
-def check_limits(settings: Settings, names: Collection[str]) -> None:
-    """Of the fields that the user has just set."""
-    values = flat_fields(settings)
-    for name, most in _limits(settings):
-        if name in names and values[name] > most:
-            raise InputError(f"{name} is {values[name]:,}, and the limit is {most:,}.")
-    if "decode.window" in names:
-        check_window(settings.decode.window)
-
-
-def _limits(group: Group, prefix: str = "") -> Iterator[tuple[str, int]]:
-    for name, field in type(group).model_fields.items():
-        yield from ((prefix + name, x.most) for x in field.metadata if isinstance(x, Limit))
-        if isinstance(inner := getattr(group, name), Group):
-            yield from _limits(inner, f"{prefix}{name}.")
-
-
 def with_overrides(settings: Settings, overrides: Overrides) -> Settings:
+    """Returns a checked copy of the settings in which these fields are replaced."""
     return to_settings(settings.model_dump(), overrides)
 
 
 def flat_fields(settings: Settings) -> dict[str, Any]:
-    """The fields by their dotted names, as JSON would hold them."""
-    return traverse_util.flatten_dict(settings.model_dump(mode="json"), sep=".")
+    """Returns every field by its dotted name, with its value as JSON would hold it."""
+    return flat_overrides(settings.model_dump(mode="json"))
 
 
-def _unknown(name: str, known: Mapping[str, Any]) -> InputError:
+def flat_overrides(overrides: Overrides) -> dict[str, Any]:
+    """Returns the overrides by their dotted names, even those that were given as nested dicts."""
+    flat = {}
+    for name, value in (overrides or {}).items():
+        if isinstance(value, Mapping):
+            flat |= {f"{name}.{inner}": x for inner, x in flat_overrides(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def expand_overrides(overrides: Overrides) -> dict[str, Any]:
+    """Flattens the overrides. Asking for beams turns consensus off, and the other way round."""
+    fields = flat_overrides(overrides)
+    if literal(fields.get("decode.beam_size", 1)) != 1:
+        return {"decode.consensus": 0} | fields
+    if literal(fields.get("decode.consensus", 0)) != 0:
+        return {"decode.beam_size": 1} | fields
+    return fields
+
+
+def check_limits(settings: Settings, names: Collection[str]) -> None:
+    """Refuses the settings if one of the named fields is past its limit."""
+    values = flat_fields(settings)
+    for name in names:
+        for annotation in _annotations(name):
+            if isinstance(annotation, Limit) and values[name] > annotation.most:
+                most = annotation.most
+                raise InputError(f"{name} is {values[name]:,}, and the limit is {most:,}.")
+    if "decode.window" in names:
+        check_window(settings.decode.window)
+
+
+def policy_of(name: str) -> Policy:
+    """Returns the policy of the field with this dotted name. An unknown field has an empty one."""
+    policy = Policy(0)
+    for annotation in _annotations(name):
+        if isinstance(annotation, Policy):
+            policy |= annotation
+    return policy
+
+
+def fields_with(policy: Policy) -> list[str]:
+    """Returns the dotted names of the fields that have this policy."""
+    return [name for name in flat_fields(Settings()) if policy in policy_of(name)]
+
+
+def _annotations(name: str) -> list[Any]:
+    """Returns the annotations of a field, and those of the groups that hold it."""
+    group: Any = Settings
+    annotations = []
+    for part in name.split("."):
+        if not (field := getattr(group, "model_fields", {}).get(part)):
+            break
+        annotations += field.metadata
+        group = field.annotation
+    return annotations
+
+
+def _unknown_field(name: str, known: Mapping[str, Any]) -> InputError:
     same_leaf = [field for field in known if field.split(".")[-1] == name.split(".")[-1]]
     close = same_leaf or difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {' or '.join(close)}?" if close else "docs/configuration.md lists them."

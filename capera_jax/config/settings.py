@@ -1,32 +1,28 @@
-"""A config's fields as typed values. docs/configuration.md explains them.
+"""The fields of a config, with their types and policies. docs/configuration.md explains them.
 
-The defaults are the CapERA paper's recipe.
+The defaults are the CapERA paper's recipe. A new field also needs a value in `migration.py`.
 """
 
 import ast
 import contextlib
 import math
 from pathlib import PurePath
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints
 
+from capera_jax.config.policy import Limit, Policy
 from capera_jax.errors import refuse_if
 
 Rate = Annotated[float, pydantic.Field(ge=0, lt=1)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 MOST_BEAMS = 1024
 LEAST_FPS, LEAST_WINDOW = 1e-4, 0.01
 INSTRUCTION = "What is visible in this video? Answer in one short sentence."
 
-
-class Limit(NamedTuple):
-    """Far above real use: a greater value is a slip, and would run until memory or patience ends.
-
-    It is not pydantic's `le`, since a model that was stored with a greater one must still open.
-    """
-
-    most: int
+_MACHINE = Policy.ADJUSTABLE | Policy.NEUTRAL  # Such a field suits the work to a machine.
+_CHOOSES_DATA = Policy.OVERRIDABLE | Policy.DATA_SET_ONLY  # A model may be scored on other data.
 
 
 class Reason(NamedTuple):
@@ -45,6 +41,7 @@ def ignored_if(condition: object, names: str, cause: str, remedy: str = "") -> I
 
 
 def check_window(seconds: float) -> None:
+    """Refuses a caption window that is neither 0 nor a usable number of seconds."""
     refuse_if(
         seconds and not LEAST_WINDOW <= seconds < math.inf,
         f"The window must be 0 (a whole file) or at least {LEAST_WINDOW} seconds, not {seconds}.",
@@ -52,18 +49,20 @@ def check_window(seconds: float) -> None:
 
 
 def literal(value: Any) -> Any:
-    """What Python makes of a flag's text, such as 1e3 or (2, 2). Anything else stays as it is."""
+    """Parses a flag's text as a Python literal, such as (2, 2), or else returns it unchanged."""
     with contextlib.suppress(ValueError, SyntaxError):
         return ast.literal_eval(value)
     return value
 
 
 class Group(pydantic.BaseModel):
+    """An immutable group of fields, whose values may be given as the text of a flag."""
+
     model_config = {"frozen": True, "allow_inf_nan": False, "coerce_numbers_to_str": True}
 
     @pydantic.field_validator("*", mode="before")
     @classmethod
-    def _read(cls, value: Any, field: pydantic.ValidationInfo) -> Any:
+    def _parse(cls, value: Any, field: pydantic.ValidationInfo) -> Any:
         if isinstance(value, PurePath):
             return str(value)
         is_text = cls.model_fields[str(field.field_name)].annotation is str
@@ -75,20 +74,20 @@ class Group(pydantic.BaseModel):
 
 
 class FamilyOptions(Group):
-    """A family's own fields. `enabled` chooses the family."""
-
-    adjustable: ClassVar[tuple[str, ...]] = ()  # Those that may change after training has begun.
+    """The fields of one model family. Setting `enabled` chooses that family."""
 
     enabled: bool = False
 
 
 class VideoOptions(FamilyOptions):
-    adjustable: ClassVar[tuple[str, ...]] = ("videos_per_lane",)
+    """The fields of every family that reads whole videos."""
 
-    videos_per_lane: PositiveInt = 8
+    videos_per_lane: Annotated[PositiveInt, Policy.ADJUSTABLE, Policy.DATA_SET_ONLY] = 8
 
 
 class MemoryOptions(VideoOptions):
+    """The fields of the consecutive DNC."""
+
     context: bool = True
     cross_gradients: bool = False
     normalise: bool = False
@@ -104,31 +103,35 @@ class MemoryOptions(VideoOptions):
 
 
 class TextOnlyOptions(FamilyOptions):
-    adjustable = ("temperature",)
+    """The fields of training on captions alone."""
 
     noise: NonNegativeFloat = 0.5
-    temperature: PositiveFloat = 0.01
+    temperature: Annotated[PositiveFloat, Policy.ADJUSTABLE] = 0.01
 
 
 class VlmOptions(FamilyOptions):
-    adjustable = ("prompt",)
+    """The fields of a video-language model."""
 
-    prompt: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = INSTRUCTION
-    lora_rank: Annotated[NonNegativeInt, Limit(1024)] = 16
+    prompt: Annotated[Text, Policy.ADJUSTABLE, Policy.PUBLIC] = INSTRUCTION
+    lora_rank: Annotated[NonNegativeInt, Limit(1024), Policy.TRAINING_ONLY] = 16
 
 
 class DataSettings(Group):
-    name: str = "capera"
-    source: str = "data/capera"
+    """Which data set is read, and how its videos are sampled."""
+
+    name: Annotated[str, _CHOOSES_DATA] = "capera"
+    # The data may move, but its content is compared with the digest that a run recorded.
+    source: Annotated[str, _MACHINE, Policy.DATA_SET_ONLY, Policy.PATH] = "data/capera"
     frames: Annotated[PositiveInt, Limit(2048)] = 8
-    skip_bad: bool = False
-    validation: bool = True
-    augment: bool = False
-    workers: Annotated[NonNegativeInt, Limit(256)] = 2
-    fps: Annotated[PositiveFloat, Limit(1000)] = 30.0
-    stride: PositiveInt = 8
-    scene: Literal["clips", "stories"] = "clips"
-    examples: Annotated[PositiveInt, Limit(1_000_000)] = 2000
+    skip_bad: Annotated[bool, Policy.ADJUSTABLE, Policy.DATA_SET_ONLY] = False
+    # A trained model cannot change this, or it would be scored on its own training clips.
+    validation: Annotated[bool, Policy.DATA_SET_ONLY] = True
+    augment: Annotated[bool, Policy.OVERRIDABLE, Policy.TRAINING_ONLY] = False
+    workers: Annotated[NonNegativeInt, Limit(256), _MACHINE, Policy.TRAINING_ONLY] = 2
+    fps: Annotated[PositiveFloat, Limit(1000), Policy.OVERRIDABLE] = 30.0
+    stride: Annotated[PositiveInt, Policy.OVERRIDABLE] = 8
+    scene: Annotated[Literal["clips", "stories"], _CHOOSES_DATA] = "clips"
+    examples: Annotated[PositiveInt, Limit(1_000_000), _CHOOSES_DATA] = 2000
 
     def ignored_fields(self) -> Ignored:
         if self.name == "synthetic":
@@ -139,24 +142,33 @@ class DataSettings(Group):
 
 
 class EncoderSettings(Group):
-    name: str = "timesformer"
-    weights: str = "facebook/timesformer-base-finetuned-k600"
-    frozen: bool = True
+    """The visual backbone and its weights."""
+
+    name: Annotated[str, Policy.PUBLIC] = "timesformer"
+    # The weights may move, but their content is compared with the digest that a run recorded.
+    weights: Annotated[str, Policy.ADJUSTABLE, Policy.HUB_ID_OR_PATH] = (
+        "facebook/timesformer-base-finetuned-k600"
+    )
+    frozen: Annotated[bool, Policy.TRAINING_ONLY] = True
     centre: bool = False
-    noise: Annotated[NonNegativeFloat, Limit(100)] = 0.0
+    noise: Annotated[NonNegativeFloat, Limit(100), Policy.TRAINING_ONLY] = 0.0
     sizes: dict[str, Annotated[Any, pydantic.BeforeValidator(literal)]] = {}
 
 
 class TemporalSettings(Group):
+    """The module that fuses the frames of a per-frame backbone."""
+
     enabled: bool = True
     heads: PositiveInt = 8
     hidden: Annotated[PositiveInt, Limit(131_072)] = 512
 
 
 class DecoderSettings(Group):
-    name: str = "transformer"
-    weights: str = "random"
-    tokenizer: str = "google-bert/bert-base-uncased"
+    """The text decoder and its vocabulary."""
+
+    name: Annotated[str, Policy.PUBLIC] = "transformer"
+    weights: Annotated[str, Policy.HUB_ID_OR_PATH] = "random"
+    tokenizer: Annotated[str, Policy.HUB_ID_OR_PATH] = "google-bert/bert-base-uncased"
     trim_vocabulary: bool = False
     min_word_count: PositiveInt = 1
     max_tokens: Annotated[PositiveInt, Limit(16_384)] = 120
@@ -175,6 +187,8 @@ class DecoderSettings(Group):
 
 
 class LocaliserSettings(Group):
+    """The optional module that finds the events in a video."""
+
     enabled: bool = False
     cells: Annotated[PositiveInt, Limit(2048)] = 128
     width: Annotated[PositiveInt, Limit(8192)] = 64
@@ -182,14 +196,16 @@ class LocaliserSettings(Group):
     dropout: Rate = 0.3
     feature_dropout: Rate = 0.5
     noise: Annotated[NonNegativeFloat, Limit(100)] = 0.0
-    density: Annotated[PositiveFloat, Limit(100)] = 1.0
+    density: Annotated[PositiveFloat, Limit(100), Policy.ADJUSTABLE] = 1.0
 
 
 class TrainSettings(Group):
-    start_from: str = ""
-    epochs: PositiveInt = 50
-    steps: Annotated[NonNegativeInt, Limit(10**9)] = 0
-    min_epoch_steps: Annotated[NonNegativeInt, Limit(10**9)] = 0
+    """The schedule, the optimizer and the checkpoints of a run."""
+
+    start_from: Annotated[str, Policy.RESUMABLE, Policy.PATH] = ""
+    epochs: Annotated[PositiveInt, Policy.RESUMABLE] = 50
+    steps: Annotated[NonNegativeInt, Limit(10**9), Policy.RESUMABLE] = 0
+    min_epoch_steps: Annotated[NonNegativeInt, Limit(10**9), Policy.RESUMABLE] = 0
     batch_size: Annotated[PositiveInt, Limit(65_536)] = 10
     captions: PositiveInt = 5
     learning_rate: PositiveFloat = 3e-4
@@ -198,13 +214,13 @@ class TrainSettings(Group):
     warmup_steps: NonNegativeInt = 0
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: NonNegativeFloat = 0.0
-    accumulate: PositiveInt = 1
-    remat: bool = True
-    shapes: Annotated[PositiveInt, Limit(1024)] = 4
-    log_every: PositiveInt = 10
-    checkpoint_every: PositiveInt = 250
-    patience: NonNegativeInt = 0
-    score_test: bool = True
+    accumulate: Annotated[PositiveInt, Policy.RESUMABLE] = 1
+    remat: Annotated[bool, Policy.RESUMABLE, Policy.NEUTRAL] = True
+    shapes: Annotated[PositiveInt, Limit(1024), Policy.RESUMABLE, Policy.NEUTRAL] = 4
+    log_every: Annotated[PositiveInt, Policy.RESUMABLE, Policy.NEUTRAL] = 10
+    checkpoint_every: Annotated[PositiveInt, Policy.RESUMABLE] = 250
+    patience: Annotated[NonNegativeInt, Policy.RESUMABLE] = 0
+    score_test: Annotated[bool, Policy.RESUMABLE] = True
 
     def ignored_fields(self) -> Ignored:
         cause = f"train.steps={self.steps} decides the run's length"
@@ -212,8 +228,10 @@ class TrainSettings(Group):
 
 
 class SelfCriticalSettings(Group):
+    """The optional second stage of training, which maximises CIDEr-D."""
+
     steps: Annotated[NonNegativeInt, Limit(10**9)] = 0
-    # Each is judged against the others.
+    # Each sample's baseline is the mean reward of the others, so there must be two.
     samples: Annotated[int, pydantic.Field(ge=2), Limit(1024)] = 5
     learning_rate: PositiveFloat = 5e-5
 
@@ -223,15 +241,17 @@ class SelfCriticalSettings(Group):
 
 
 class DecodeSettings(Group):
+    """How captions are generated, and how `caption` divides a file into spans."""
+
     beam_size: Annotated[PositiveInt, Limit(MOST_BEAMS)] = 1
     max_length: PositiveInt = 50
     length_penalty: NonNegativeFloat = 0.0
     consensus: Annotated[NonNegativeInt, Limit(4096)] = 0
     temperature: PositiveFloat = 0.7
-    batch_size: PositiveInt = 32
-    window: NonNegativeFloat = 5.0
-    longest_event: Annotated[float, pydantic.Field(ge=1), Limit(600)] = 30.0
-    frame_folders: bool = False
+    batch_size: Annotated[PositiveInt, Policy.NEUTRAL] = 32
+    window: Annotated[NonNegativeFloat, Policy.CAPTION_ONLY] = 5.0
+    longest_event: Annotated[float, pydantic.Field(ge=1), Limit(600), Policy.CAPTION_ONLY] = 30.0
+    frame_folders: Annotated[bool, Policy.CAPTION_ONLY] = False
 
     def ignored_fields(self) -> Ignored:
         return ignored_if(
@@ -248,25 +268,30 @@ class DecodeSettings(Group):
 
 
 class MeshSettings(Group):
+    """The number of devices along each axis of the mesh. An axis of -1 takes the rest."""
+
     data: int = -1
     fsdp: int = 1
     tensor: int = 1
 
 
 class Settings(Group):
-    seed: Annotated[NonNegativeInt, Limit(2**63 - 1)] = 0
-    revision: NonNegativeInt = 0
-    cache_dir: str = "~/.cache/capera_jax"
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """A whole config, after its values have been checked."""
+
+    seed: Annotated[NonNegativeInt, Limit(2**63 - 1), Policy.TRAINING_ONLY] = 0
+    cache_dir: Annotated[str, _MACHINE, Policy.PATH] = "~/.cache/capera_jax"
+    dtype: Annotated[Literal["auto", "float32", "bfloat16"], Policy.ADJUSTABLE] = "auto"
     data: DataSettings = DataSettings()
     encoder: EncoderSettings = EncoderSettings()
     temporal: TemporalSettings = TemporalSettings()
     decoder: DecoderSettings = DecoderSettings()
     localiser: LocaliserSettings = LocaliserSettings()
-    train: TrainSettings = TrainSettings()
-    self_critical: SelfCriticalSettings = SelfCriticalSettings()
-    decode: DecodeSettings = DecodeSettings()
-    mesh: MeshSettings = MeshSettings()
+    train: Annotated[TrainSettings, Policy.TRAINING_ONLY] = TrainSettings()
+    self_critical: Annotated[SelfCriticalSettings, Policy.RESUMABLE, Policy.TRAINING_ONLY] = (
+        SelfCriticalSettings()
+    )
+    decode: Annotated[DecodeSettings, Policy.ADJUSTABLE] = DecodeSettings()
+    mesh: Annotated[MeshSettings, _MACHINE] = MeshSettings()
     memory: MemoryOptions = MemoryOptions()
     text_only: TextOnlyOptions = TextOnlyOptions()
     vlm: VlmOptions = VlmOptions()
@@ -284,7 +309,7 @@ class Settings(Group):
         return ignored
 
     @pydantic.model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_consistency(self) -> Self:
         decoder, decode = self.decoder, self.decode
         refuse_if(
             decoder.name == "transformer" and decoder.width % decoder.heads,
@@ -315,9 +340,3 @@ class Settings(Group):
             "localiser.enabled reads features, so it needs encoder.frozen=True.",
         )
         return self
-
-
-def adjustable() -> tuple[str, ...]:
-    """Returns the families' fields that may change after training has begun."""
-    groups = ((name, group) for name, group in Settings() if isinstance(group, FamilyOptions))
-    return tuple(f"{name}.{field}" for name, group in groups for field in group.adjustable)

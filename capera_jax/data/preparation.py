@@ -18,7 +18,7 @@ from capera_jax.data.sources.formats import DataSpec
 from capera_jax.data.sources.listing import SPLIT_RULES
 from capera_jax.families.family import OWN_VALIDATION, Family
 from capera_jax.families.resolving import with_absolute_paths, with_weights
-from capera_jax.inference.ignored_fields import UserFields
+from capera_jax.families.user_fields import UserFields
 from capera_jax.parallel import hosts
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from capera_jax import families
+from capera_jax.config.policy import Policy
 from capera_jax.config.provenance import Provenance
-from capera_jax.config.reading import SIZES, flat_fields, with_overrides
+from capera_jax.config.reading import SIZES, fields_with, flat_fields, with_overrides
 from capera_jax.config.settings import Settings
 from capera_jax.families.family import Family
 from capera_jax.models.backbones import stated_resample, stated_sizes, weights_digest
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def with_weights(unresolved: Family, provenance: Provenance) -> Family:
-    """Fetches the weights, and notes what they are."""
+    """Fetches a family's weights, and returns the family with their sizes and their digest."""
     settings = with_absolute_paths(unresolved.settings)
     provenance = with_commit(provenance, settings.encoder.weights)
     weights = provenance.source(settings.encoder.weights)
@@ -46,13 +47,14 @@ def with_commit(provenance: Provenance, source: str, kind: FileKind = WEIGHTS) -
 
 
 def with_absolute_paths(settings: Settings) -> Settings:
-    """A workdir's settings must mean the same from any folder."""
+    """Makes the paths that exist absolute, so that the settings mean the same from any folder."""
     fields = flat_fields(settings)
-    paths = {"cache_dir": str(files.location(settings.cache_dir))}
-    for name in ("data.source", "encoder.weights", "train.start_from"):
+    paths = {}
+    for name in (*fields_with(Policy.PATH), "encoder.weights"):
         path = Path(fields[name]).expanduser()
         if fields[name] not in ("", RANDOM) and path.exists():
             paths[name] = str(path.absolute())
+    paths["cache_dir"] = str(files.location(settings.cache_dir))  # It need not exist yet.
     return with_overrides(settings, paths)
 
 

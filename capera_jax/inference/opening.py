@@ -1,43 +1,32 @@
 """Opens a workdir, an export, or the config of a model that needs no training."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from capera_jax import families
 from capera_jax.config.config_files import is_config
+from capera_jax.config.policy import Policy
 from capera_jax.config.privacy import WITHHELD, withheld_fields
 from capera_jax.config.provenance import Provenance
 from capera_jax.config.reading import (
     Overrides,
     check_limits,
     flat_fields,
+    policy_of,
     read_settings,
     with_overrides,
 )
-from capera_jax.config.settings import Settings, adjustable
-from capera_jax.errors import InputError, refuse_if
+from capera_jax.config.settings import Settings
+from capera_jax.errors import refuse_if
 from capera_jax.families.resolving import with_weights
-from capera_jax.inference.ignored_fields import (
-    Command,
-    refuse_ignored_overrides,
-    refuse_ignored_without_training,
-)
+from capera_jax.families.user_fields import UserFields
+from capera_jax.inference.ignored_fields import Command, refuse_ignored_overrides
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.workdir import Workdir
 from capera_jax.nn.precision import avoiding_slow_bfloat16
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import RANDOM
 
-# All else is part of a trained model. `encoder.weights` may only say where the same weights lie.
-MAY_OVERRIDE = (
-    "data.",
-    "decode.",
-    "mesh.",
-    "cache_dir",
-    "dtype",
-    "encoder.weights",
-    "localiser.density",
-)
-FIXED = ("data.frames", "data.validation")  # Another validation rule would score training clips.
 PLAIN_MESH = {"mesh.data": -1, "mesh.fsdp": 1, "mesh.tensor": 1}
 UNTRAINED = {"encoder.frozen": True, "data.augment": False, "localiser.enabled": False}
 
@@ -60,18 +49,9 @@ def open_model(
     stored, provenance = workdir.read()
     settings = with_overrides(stored, PLAIN_MESH | overrides)
     check_limits(settings, overrides)
-    allowed = MAY_OVERRIDE + adjustable()
-    settable = allowed + withheld_fields(stored)  # A path that an export lacks may be given.
-    refused = [name for name in overrides if not name.startswith(settable)]
-    refused += [name for name in FIXED if flat_fields(settings)[name] != flat_fields(stored)[name]]
-    if refused:
-        listed = ", ".join(allowed).replace(".,", ".*,")
-        raise InputError(
-            f"{refused[0]} is part of the trained model and cannot change now. "
-            f"You may set {listed}, but not {' or '.join(FIXED)}."
-        )
+    _refuse_changes_to_the_model(stored, settings)
     refuse_if(
-        "vlm.prompt" in overrides and not flat_fields(stored)["vlm.enabled"],
+        "vlm.prompt" in overrides and not stored.vlm.enabled,
         f"{workdir.path} is not a video-language model, so it takes no prompt.",
     )
     # People take these out of a model that they share. Pretrained weights can be found again.
@@ -90,8 +70,19 @@ def open_model(
         family.components.check_weights()
     loaded = LoadedModel(family, Vocabulary.load(workdir.vocabulary), workdir)
     if loaded.consensus and settings.decode.consensus and not stored.decode.consensus:
-        loaded.consensus.check_captions()  # The mistake shows before any video is read.
+        loaded.consensus.check_captions()  # A mistake then shows before any video is read.
     return loaded
+
+
+def _refuse_changes_to_the_model(stored: Settings, settings: Settings) -> None:
+    before, withheld = flat_fields(stored), withheld_fields(stored)
+    for name, value in flat_fields(settings).items():
+        may_change = Policy.OVERRIDABLE in policy_of(name) or name in withheld
+        refuse_if(
+            value != before.get(name) and not may_change,
+            f"{name} is part of the trained model and cannot change now. Take it out; "
+            "docs/configuration.md lists the fields that you may still set, such as decode.*.",
+        )
 
 
 def _untrained(
@@ -101,18 +92,20 @@ def _untrained(
     settings = read_settings(config, overrides)
     if "dtype" not in overrides:
         settings = with_overrides(settings, {"dtype": avoiding_slow_bfloat16(settings.dtype)})
-    unresolved = families.choose(settings)
+    unresolved = families.choose(settings, Provenance(trained=False))
     name = Path(config).stem
     refuse_if(
         not unresolved.works_untrained,
         f"{config} is the config of a model that must be trained first. Give the workdir that "
         f"`train` wrote, such as runs/{name}.",
     )
-    refuse_ignored_without_training(unresolved, config, asked, command)
-    family = with_weights(unresolved, Provenance(trained=False))
+    refuse_ignored_overrides(unresolved, asked, command)
+    # The same config serves `train`, so it may hold whatever training would read.
+    replace(UserFields.of(config, asked), overridden=[]).refuse_ignored(Provenance())
+    family = with_weights(unresolved, unresolved.components.provenance)
     return LoadedModel(family, family.vocabulary_spec().make([]), None)
 
 
 def model_settings(model: str | Path) -> Settings:
-    """Without opening the model."""
-    return read_settings(model) if is_config(model) else Workdir(model).read()[0]
+    """Returns the settings of a workdir, an export or a config, without loading any weights."""
+    return read_settings(model) if is_config(model) else Workdir(model).read().settings

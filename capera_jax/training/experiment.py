@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from clu import parameter_overview
 
-from capera_jax.config.config_files import Config, as_dict
-from capera_jax.config.reading import Overrides, read_settings, with_overrides
+from capera_jax.config.config_files import Config
+from capera_jax.config.reading import Overrides
 from capera_jax.data.batches import training_batches
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.family_data import localiser_videos, split_layout
@@ -18,19 +18,16 @@ from capera_jax.data.tokens import tokenize, vocabulary_for
 from capera_jax.errors import refuse_if, translate_errors
 from capera_jax.evaluation.scorer import Scorer, Scores
 from capera_jax.families.family import Family
-from capera_jax.inference.ignored_fields import UserFields
 from capera_jax.inference.model import LoadedModel
-from capera_jax.inference.workdir import Workdir
 from capera_jax.nn.variables import TrainState, Variables
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import host_shard, make_mesh, put, shardings
 from capera_jax.storage import files
 from capera_jax.text.vocabulary import Vocabulary
-from capera_jax.training.caption_lengths import fit_lengths, with_fitted_lengths
-from capera_jax.training.commits import open_for_training
 from capera_jax.training.loop import BestScore, Loop
 from capera_jax.training.resuming import check_folder, check_schedule
-from capera_jax.training.revisions import as_begun
+from capera_jax.training.run_folder import RunFolder
+from capera_jax.training.run_setup import RunSetup, open_checked
 from capera_jax.training.stages import batching, checkpoint_every, family_objective, plan_stages
 from capera_jax.training.start import starting_variables
 from capera_jax.training.state import Initialiser
@@ -59,27 +56,14 @@ def train(
     Returns:
         The scores of "val" and "test", where the data has those splits, as in `scores/`.
     """
-    config = as_dict(config)  # A config file is run only once.
-    settings, folder = read_settings(config, overrides), Workdir(workdir)
-    settings = as_begun(settings, overrides, folder)
-    chosen = UserFields.of(config, overrides).names
-    settings = with_fitted_lengths(settings, chosen, folder)
-    make_mesh(**dict(settings.mesh))  # This and the next line find mistakes before the long work.
-    hosts.on_leader(lambda: check_folder(folder, settings, None))
-    user_fields = UserFields.of(config, overrides, folder)
-    user_fields.refuse_ignored()
-    family, dataset = open_for_training(settings, folder)
-    user_fields.refuse_ignored(family.components.provenance)
-    refuse_if(
-        "train.patience" in user_fields.names and not dataset.splits["val"].examples,
-        "train.patience would have no effect, since this data has no val split. Take it out.",
-    )
-    family = fit_lengths(family, dataset, chosen, folder)
-    return run_experiment(family, dataset, folder, profile)
+    setup = RunSetup.of(config, overrides, RunFolder(workdir))
+    make_mesh(**dict(setup.settings.mesh))  # A mesh that does not fit shows before the long work.
+    [(family, dataset)] = open_checked([setup])
+    return run_experiment(setup.completed(family, dataset), dataset, setup.folder, profile)
 
 
 def run_experiment(
-    family: Family, dataset: Dataset, workdir: Workdir, profile: range = range(0)
+    family: Family, dataset: Dataset, workdir: RunFolder, profile: range = range(0)
 ) -> dict[str, Scores]:
     settings, provenance = family.settings, family.components.provenance
     refuse_if(
@@ -100,7 +84,7 @@ class Run:
     """One experiment, in a workdir that it has to itself."""
 
     def __init__(
-        self, family: Family, dataset: Dataset, workdir: Workdir, checkpoints: Checkpoints
+        self, family: Family, dataset: Dataset, workdir: RunFolder, checkpoints: Checkpoints
     ) -> None:
         self.dataset, self.workdir, self.checkpoints = dataset, workdir, checkpoints
         self.settings = settings = family.settings
@@ -160,12 +144,9 @@ class Run:
 
     def _resume_or_begin(self) -> TrainState:
         if state := self.checkpoints.resume(self.abstract):
-            step, (before, _) = int(state.step), self.workdir.read()
+            step, before = int(state.step), self.workdir.read().settings
             check_schedule(before, self.settings, len(self.training.items), step)
             log.info(f"Resuming from step {step:,}.")
-            # The record goes on naming the model that the run really started from.
-            start_from = self.settings.train.start_from or before.train.start_from
-            self.settings = with_overrides(self.settings, {"train.start_from": start_from})
             hosts.on_leader(self._write_settings)
             frozen = self.loaded.frozen(self.abstract.variables)
             return state._replace(variables=state.variables | frozen)

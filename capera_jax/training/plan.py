@@ -10,12 +10,12 @@ from jax.sharding import Mesh
 from capera_jax import families
 from capera_jax.config.config_files import Config
 from capera_jax.config.provenance import Provenance
-from capera_jax.config.reading import Overrides, read_settings
+from capera_jax.config.reading import Overrides
 from capera_jax.data.batches import training_batches
 from capera_jax.data.family_data import blank_layout, blank_localiser_videos
 from capera_jax.families.family import Family
 from capera_jax.families.resolving import with_stated_sizes
-from capera_jax.inference.ignored_fields import UserFields
+from capera_jax.families.user_fields import UserFields
 from capera_jax.models.caption_model import Batch
 from capera_jax.nn.variables import TrainState
 from capera_jax.parallel.devices import tracing_for
@@ -101,9 +101,10 @@ class Plan:
 
 def plan(config: Config, overrides: Overrides, count: int, gpu: Gpu | None = None) -> Plan:
     """Plans for `count` of these GPUs, or else for the CPU devices of this process."""
-    UserFields.of(config, overrides).refuse_ignored(Provenance())
+    user = UserFields.of(config, overrides)
+    user.refuse_ignored(Provenance())
     devices = gpu.devices(count) if gpu else jax.devices()
-    settings = with_stated_sizes(read_settings(config, overrides))
+    settings = with_stated_sizes(user.settings)
     mesh = make_mesh(**dict(settings.mesh), devices=devices)
     with tracing_for(devices[0]):
         family = families.choose(settings)

@@ -1,100 +1,90 @@
-"""Whether a run may use a folder, and go on from the checkpoints in it."""
+"""The settings with which a run resumes, and the changes that it refuses."""
 
+import logging
+from pathlib import Path
+
+from capera_jax.config.policy import Policy
 from capera_jax.config.provenance import Provenance
-from capera_jax.config.reading import SIZES, flat_fields
-from capera_jax.config.settings import Settings, adjustable
-from capera_jax.errors import InputError, first_few
-from capera_jax.inference.workdir import Workdir
+from capera_jax.config.reading import SIZES, flat_fields, flat_overrides, policy_of, to_settings
+from capera_jax.config.settings import Settings
+from capera_jax.errors import InputError, refuse_if
+from capera_jax.families.resolving import with_absolute_paths
+from capera_jax.families.user_fields import UserFields
+from capera_jax.inference.workdir import StoredConfig, Workdir
 from capera_jax.storage import files
+from capera_jax.training.run_folder import RunFolder
 from capera_jax.training.stages import recipe
-from capera_jax.weights.checkpoints import saved_steps
 
-OUTPUTS = {"vocabulary.json", "training_captions.json", "backbone.safetensors", "parameters.txt"}
-OUTPUTS |= {"checkpoints", "metrics.jsonl", "predictions", "scores", "report.html", "finished"}
-# These say where and how a run is done, and leave its result alone.
-CIRCUMSTANCES = (
-    "cache_dir",
-    "data.source",
-    "data.workers",
-    "mesh.",
-    "train.log_every",
-    "train.remat",
-    "train.shapes",
-)
-# What a resumed run may change. Data and weights may move, since their content is compared.
-MAY_CHANGE = (
-    *CIRCUMSTANCES,
-    "dtype",
-    "data.skip_bad",
-    "encoder.weights",
-    "localiser.density",
-    "self_critical.",
-    "train.start_from",
-    "train.patience",
-    "train.epochs",
-    "train.steps",
-    "train.min_epoch_steps",
-    "train.accumulate",
-    "train.checkpoint_every",
-    "train.score_test",
-    "decode.",
-)
+log = logging.getLogger(__name__)
 
 
-def check_folder(workdir: Workdir, settings: Settings, provenance: Provenance | None) -> None:
-    """Refuses a stranger's files, and checkpoints of another model, data set, recipe or seed.
+def resumed_settings(user: UserFields, begun: StoredConfig) -> Settings:
+    """Returns the run's stored settings, with the user's own changes applied.
+
+    A field follows today's command if the user sets it now or set it last time, since taking a
+    flag away is a change too. So a new default, or a new value in the recipe, changes nothing.
+    """
+    stored, today = flat_fields(begun.settings), flat_fields(with_absolute_paths(user.settings))
+    chosen = {*user.chosen, *begun.provenance.chosen, "train.start_from"}
+    if begun.provenance.recipe is None:
+        # Earlier releases did not record the recipe. These fields show that it is another one.
+        chosen |= {name for name in stored if name.endswith((".name", ".enabled"))}
+    elif begun.provenance.recipe != user.recipe:
+        chosen |= stored.keys()
+    weights = Path(begun.settings.encoder.weights)
+    if weights.is_absolute() and not weights.exists():  # They have moved with the project.
+        chosen.add("encoder.weights")
+
+    kept = {
+        name: value
+        for name, value in stored.items()
+        if value != today.get(name) and name not in chosen and Policy.NEUTRAL not in policy_of(name)
+    }
+    if listed := [f"{name}={value}" for name, value in kept.items() if name in today]:
+        log.info("This run keeps the values that it began with: %s.", ", ".join(listed))
+    # The record goes on naming the model that the run really started from.
+    kept["train.start_from"] = user.settings.train.start_from or begun.settings.train.start_from
+    return to_settings(flat_overrides(user.settings.model_dump()) | kept)
+
+
+def check_folder(folder: RunFolder, settings: Settings, provenance: Provenance | None) -> None:
+    """Refuses a folder that holds foreign files, or a run of another model, data set or seed.
 
     With no provenance it checks what it can before the data and the weights are opened.
     """
-    if workdir.exported.exists():
-        raise InputError(
-            f"{workdir.path} holds an exported model. Choose another --workdir; to go on from "
-            "these weights, name this folder in --config.train.start_from."
-        )
-    # A finished run's scores outlive its checkpoints, which people delete to make room.
-    has_scores = workdir.finished.exists() and workdir.record.exists()
-    if has_scores or saved_steps(workdir.checkpoints):
-        allowed = MAY_CHANGE + adjustable()
-        found = differences(workdir, settings, provenance, allowed)
-        if found := found + _other_start(workdir, settings):
-            raise InputError(
-                f"{workdir.path} holds a different run:\n  " + "\n  ".join(found) + "\n"
-                "Give this one a folder of its own with --workdir, or set the fields back."
-            )
-    elif workdir.record.exists():
-        workdir.read()  # Never overwrite another program's config.json.
-    elif taken := sorted(files.names(workdir.path) & OUTPUTS):
-        raise InputError(
-            f"{workdir.path} is not a workdir, and training would replace its {first_few(taken)}.\n"
-            "Choose another --workdir."
-        )
-
-
-def _other_start(workdir: Workdir, settings: Settings) -> list[str]:
-    """A resume cannot start from another model. It may name none, or the same one after a move."""
-    then, now = workdir.read()[0].train.start_from, settings.train.start_from
-    if not now or files.location(now) == files.location(then):
-        return []
-    has_moved = then and not Workdir(then).record.exists()
-    return [] if has_moved else [f"train.start_from was {then!r} and is now {now!r}"]
+    folder.refuse_foreign_files()
+    if not folder.has_begun():
+        return
+    begun = folder.read()
+    found = differences(begun, settings, provenance, Policy.RESUMABLE)
+    # A resume may say where the model that it started from has moved, but may not name another.
+    then, now = begun.settings.train.start_from, settings.train.start_from
+    is_same = then == now or files.location(then) == files.location(now)
+    if not (is_same or (then and not Workdir(then).record.exists())):
+        found.append(f"train.start_from was {then!r} and is now {now!r}")
+    refuse_if(
+        found,
+        f"{folder.path} holds a different run:\n  " + "\n  ".join(found) + "\n"
+        "Give this one a folder of its own with --workdir, or set the fields back.",
+    )
 
 
 def differences(
-    workdir: Workdir, settings: Settings, provenance: Provenance | None, allowed: tuple[str, ...]
+    begun: StoredConfig, settings: Settings, provenance: Provenance | None, allowed: Policy
 ) -> list[str]:
-    """From the run in the workdir, but for the fields that begin with one of `allowed`."""
-    old_settings, old = workdir.read()
-    before, now = flat_fields(old_settings), flat_fields(settings)
+    """Describes each difference from the stored run, except in fields with the `allowed` policy."""
+    before, now = flat_fields(begun.settings), flat_fields(with_absolute_paths(settings))
     if not provenance:  # The sizes that come with the weights are not yet known.
         now = {name: size for name, size in before.items() if name.startswith(SIZES)} | now
+    names = (before.keys() | now.keys()) - {"encoder.weights"}  # Their content is compared.
     found = [
         f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
-        for name in sorted(before.keys() | now.keys())
-        if before.get(name) != now.get(name) and not name.startswith(allowed)
+        for name in sorted(names)
+        if before.get(name) != now.get(name) and allowed not in policy_of(name)
     ]
-    if provenance and provenance.data_digest != old.data_digest:
+    if provenance and provenance.data_digest != begun.provenance.data_digest:
         found.append(f"data.source ({settings.data.source}) holds other clips or captions")
-    if provenance and provenance.weights_digest != old.weights_digest:
+    if provenance and provenance.weights_digest != begun.provenance.weights_digest:
         found.append(f"encoder.weights ({settings.encoder.weights}) are other weights")
     return found
 

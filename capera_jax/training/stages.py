@@ -76,7 +76,8 @@ def plan_stages(
     first, fields = recipe(loaded.settings, len(items)), loaded.settings.self_critical
     if _is_stretched(loaded.settings.train, len(items)):
         log.info(
-            f"The training set is small, so train.min_epoch_steps makes {first.steps:,} steps."
+            f"The training set is small, so train.min_epoch_steps makes {first.steps:,} steps. "
+            "Set it to 0 for plain epochs."
         )
     if first.steps <= first.warmup_steps:
         log.warning(

@@ -9,18 +9,17 @@ from typing import Any, NamedTuple
 
 import jax
 
-from capera_jax import families
 from capera_jax.annotations.readers import read_predictions
 from capera_jax.annotations.records import Annotation
 from capera_jax.annotations.values import video_id
+from capera_jax.config.config_files import as_dict
+from capera_jax.config.policy import Policy
 from capera_jax.config.privacy import public_value
-from capera_jax.config.provenance import Provenance
-from capera_jax.config.reading import read_settings, with_overrides
+from capera_jax.config.reading import policy_of, to_settings
 from capera_jax.config.settings import Settings
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.family_data import split_reader
 from capera_jax.data.naming import data_set_name
-from capera_jax.data.preparation import open_experiment
 from capera_jax.data.retry import retry_on_corrupt_cache
 from capera_jax.errors import refuse_if
 from capera_jax.evaluation.learning_curves import read_rows
@@ -28,23 +27,22 @@ from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.evaluation.scorer import Scores
 from capera_jax.evaluation.summary import leak_cautions
 from capera_jax.families.family import Family
-from capera_jax.inference.ignored_fields import UserFields, refuse_ignored_in_sweep
-from capera_jax.inference.workdir import Workdir
 from capera_jax.metrics.pairing import Prediction, by_span
 from capera_jax.metrics.significance import Seeds, p_values_against_best
 from capera_jax.parallel import hosts
+from capera_jax.parallel.devices import use_cpu_only
+from capera_jax.parallel.sharding import make_mesh
 from capera_jax.training import tables
-from capera_jax.training.caption_lengths import fit_lengths, with_fitted_lengths
-from capera_jax.training.commits import open_for_training
 from capera_jax.training.experiment import run_experiment
-from capera_jax.training.resuming import CIRCUMSTANCES, differences
-from capera_jax.training.revisions import as_begun
+from capera_jax.training.resuming import differences
+from capera_jax.training.run_folder import RunFolder
+from capera_jax.training.run_setup import RunSetup, open_checked
 from capera_jax.training.table_files import check_tables, write_tables
 
 log = logging.getLogger(__name__)
 
 
-class Finished(NamedTuple):
+class FinishedRun(NamedTuple):
     """A row's run for one seed."""
 
     scores: Scores
@@ -68,34 +66,35 @@ def sweep(
         for_all_rows.append(note)  # Without it, the rows' names would mislead the table's reader.
 
     # Every mistake in a row, and any missing data or weights, shows before the first one trains.
-    experiments = [read_settings(table["base"], {**row["fields"], **overrides}) for row in rows]
-    asked = seeds or table.get("seeds", [0])
-    seeds = list(
-        dict.fromkeys(with_overrides(experiments[0], {"seed": seed}).seed for seed in asked)
-    )
-    for settings in experiments:
-        families.choose(settings).encoder()
-    first_runs = [Workdir(folder / name / f"seed{seeds[0]}") for name in names]
-    user_fields = [
-        UserFields.of(table["base"], overrides, workdir, row["fields"])
-        for row, workdir in zip(rows, first_runs, strict=True)
-    ]
-    refuse_ignored_in_sweep(user_fields)
-    opened = [open_experiment(settings) for settings in experiments]
-    refuse_ignored_in_sweep(user_fields, [family.components.provenance for family, _ in opened])
-    tested_on = [_test_set(family.settings, dataset) for family, dataset in opened]
-    del opened  # Each row opens its data again when its turn comes.
+    base, asked = as_dict(table["base"]), seeds or table.get("seeds", [0])
+    seeds = list(dict.fromkeys(to_settings({"seed": seed}).seed for seed in asked))
 
-    with Workdir(folder).lock():
+    def set_up(row: Mapping[str, Any], name: str, seed: int) -> RunSetup:
+        workdir = RunFolder(folder / name / f"seed{seed}")
+        return RunSetup.of(base, overrides, workdir, {**row["fields"], "seed": seed})
+
+    setups = [
+        [set_up(row, name, seed) for seed in seeds] for row, name in zip(rows, names, strict=True)
+    ]
+    unfinished = [setup for runs in setups for setup in runs if not _is_done(setup)]
+    for setup in unfinished:
+        make_mesh(**dict(setup.settings.mesh))
+    # A job of several hosts has already opened its accelerators.
+    if not unfinished and not jax.distributed.is_initialized():
+        use_cpu_only()
+    # The opened data is let go at once, and each row opens it again when its turn comes.
+    tested_on = [
+        _test_set(family.settings, dataset)
+        for family, dataset in open_checked([runs[0] for runs in setups])
+    ]
+
+    with RunFolder(folder).lock():
         results, predictions = [], []
-        for row, name, settings, test_set in zip(rows, names, experiments, tested_on, strict=True):
-            runs, fields = [], {**row["fields"], **overrides}
-            chosen = [*fields, *UserFields.of(table["base"], fields).names]
-            for seed in seeds:
-                log.info("Row %r, seed %d.", row["name"], seed)
-                workdir = Workdir(folder / name / f"seed{seed}")
-                own = as_begun(with_overrides(settings, {"seed": seed}), fields, workdir)
-                runs.append(_run_once(own, chosen, workdir))
+        for row, by_seed, test_set in zip(rows, setups, tested_on, strict=True):
+            runs, settings = [], by_seed[0].settings
+            for setup in by_seed:
+                log.info("Row %r, seed %d.", row["name"], setup.settings.seed)
+                runs.append(_run_once(setup))
             scores = [run.scores for run in runs]
             comparable = "paper" in row and test_set == tuple(table.get("paper_data", ()))
             notes = departures(table, row, settings, overrides) if comparable else []
@@ -133,11 +132,11 @@ def _test_set(settings: Settings, dataset: Dataset) -> tuple[str, int]:
     return data_set_name(dataset, settings.data.source), usable + len(dataset.left_out[split])
 
 
-def _run_once(settings: Settings, chosen: Sequence[str], workdir: Workdir) -> Finished:
-    """`chosen` names the fields that the row or the user set."""
-    family, dataset = open_for_training(with_fitted_lengths(settings, chosen, workdir), workdir)
-    family = fit_lengths(family, dataset, chosen, workdir)
-    if hosts.on_leader(lambda: _is_done(workdir, family.settings, family.components.provenance)):
+def _run_once(setup: RunSetup) -> FinishedRun:
+    settings, workdir = setup.settings, setup.folder
+    family, dataset = setup.open()
+    family = setup.completed(family, dataset)
+    if _is_done(setup, family):
         log.info("Already done.")
     else:
         run_experiment(family, dataset, workdir)
@@ -156,7 +155,7 @@ def _run_once(settings: Settings, chosen: Sequence[str], workdir: Workdir) -> Fi
 
     results = ResultFiles(workdir.path, _reported_split(settings))
     predictions = _predictions(results, family, dataset) if hosts.is_leader() else []
-    return Finished(hosts.on_leader(line), predictions)
+    return FinishedRun(hosts.on_leader(line), predictions)
 
 
 def _predictions(results: ResultFiles, family: Family, dataset: Dataset) -> list[Prediction]:
@@ -166,15 +165,23 @@ def _predictions(results: ResultFiles, family: Family, dataset: Dataset) -> list
     return by_span(said, videos)
 
 
-def _scores(workdir: Workdir, split: str) -> Scores:
+def _scores(workdir: RunFolder, split: str) -> Scores:
     return ResultFiles(workdir.path, split).read_scores() or {}
 
 
-def _is_done(workdir: Workdir, settings: Settings, provenance: Provenance) -> bool:
-    ignored = (*CIRCUMSTANCES, "encoder.weights")  # Their content is compared.
-    results = ResultFiles(workdir.path, _reported_split(settings))
-    scored = workdir.is_finished() and bool(results.read_scores()) and results.predictions.exists()
-    return scored and not differences(workdir, settings, provenance, ignored)
+def _is_done(setup: RunSetup, opened: Family | None = None) -> bool:
+    """Returns whether a run has its results. Its data and weights are compared once `opened`."""
+    settings = opened.settings if opened else setup.settings
+    provenance = opened.components.provenance if opened else None
+    if not setup.begun or differences(setup.begun, settings, provenance, Policy.NEUTRAL):
+        return False
+    results = ResultFiles(setup.folder.path, _reported_split(settings))
+
+    def has_results() -> bool:
+        is_scored = setup.folder.is_finished() and bool(results.read_scores())
+        return is_scored and results.predictions.exists()
+
+    return hosts.on_leader(has_results)
 
 
 def departures(
@@ -194,8 +201,12 @@ def departures(
             "Part of train is held out to choose the checkpoint; the paper trains on all of it and "
             "keeps the last (data.validation=False)."
         )
-    said = (*CIRCUMSTANCES, "data.validation", "encoder.weights")
-    unsaid = {name: value for name, value in overrides.items() if not name.startswith(said)}
-    if others := [f"{name}={public_value(name, value)}" for name, value in unsaid.items()]:
+    others = [
+        f"{name}={public_value(name, value)}"
+        for name, value in overrides.items()
+        if name not in ("data.validation", "encoder.weights")  # These have their own notes.
+        and Policy.NEUTRAL not in policy_of(name)
+    ]
+    if others:
         notes.append(f"Set for every row: {', '.join(others)}.")
     return notes

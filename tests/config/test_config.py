@@ -1,4 +1,7 @@
 import math
+import subprocess
+import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -7,8 +10,11 @@ from ml_collections import ConfigDict
 import capera_jax
 from capera_jax import families
 from capera_jax.config.config_files import CONFIGS
-from capera_jax.config.reading import flat_fields, read_settings
-from tests.support.commands import ROOT, refused
+from capera_jax.config.migration import migrate
+from capera_jax.config.policy import Policy
+from capera_jax.config.provenance import Provenance
+from capera_jax.config.reading import flat_fields, flat_overrides, policy_of, read_settings
+from tests.support.commands import ROOT, read, refused
 
 DEFAULTS = flat_fields(read_settings("base"))
 
@@ -67,3 +73,28 @@ def test_every_packaged_config_is_valid(path):
 def test_the_manual_lists_every_config_field():
     page = (ROOT / "docs" / "configuration.md").read_text()
     assert [name for name in DEFAULTS if f"`{name}`" not in page] == []
+
+
+def test_a_field_has_its_own_policy_and_that_of_its_group():
+    assert policy_of("decode.window") == Policy.ADJUSTABLE | Policy.CAPTION_ONLY
+    assert policy_of("train.epochs") == Policy.RESUMABLE | Policy.TRAINING_ONLY
+    for name in ("decoder.width", "encoder.sizes.layers", "no.such.field"):
+        assert not policy_of(name)
+
+
+def test_a_stored_model_takes_no_value_from_todays_defaults():
+    """A new field fails this test until `migrate` gives it a value for earlier models."""
+    stored = migrate(read(Path(__file__).with_name("first_release_config.json")))
+    assert flat_overrides(stored["config"]).keys() == DEFAULTS.keys()
+    assert stored["provenance"].keys() == asdict(Provenance()).keys()
+    assert migrate(stored) == stored
+
+
+def test_reading_a_config_imports_neither_jax_nor_flax():
+    program = (
+        "import sys\n"
+        "from capera_jax.config import migration, privacy, provenance, reading\n"
+        "privacy.without_private_paths(reading.read_settings('smolvlm_500m'))\n"
+        "assert not {'jax', 'flax'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

@@ -13,7 +13,7 @@ from PIL import Image
 import capera_jax
 from capera_jax.config import reading as config_module
 from capera_jax.config.reading import flat_fields, read_settings
-from capera_jax.config.settings import TrainSettings
+from capera_jax.config.settings import Settings, TrainSettings
 from capera_jax.data.preparation import open_experiment
 from capera_jax.data.tokens import vocabulary_for
 from capera_jax.evaluation.scorer import Scorer
@@ -23,6 +23,7 @@ from capera_jax.inference.opening import open_model
 from capera_jax.inference.workdir import Workdir
 from capera_jax.models import registry
 from capera_jax.training import experiment
+from capera_jax.training.run_folder import RunFolder
 from tests.support import observing
 from tests.support.commands import MAXVIT, MEMORY, ROOT, TIMESFORMER, render, sizes, without
 from tests.support.siglip_files import COLOURS, write_siglip
@@ -50,8 +51,7 @@ OTHER_VALUES = {
     "train.shapes": 16,
     "decode.consensus": 4,
 }
-# These are meant to leave a new run as it is. The tests of resuming and of the cache read them.
-NOT_OBSERVED = ("cache_dir", "revision")
+NOT_OBSERVED = ("cache_dir",)  # It leaves a run as it is. The tests of the cache read it.
 
 
 def write_videos(folder):
@@ -251,10 +251,10 @@ def test_a_new_field_that_nobody_reads_is_found(home, monkeypatch):
     class WithNewField(TrainSettings):
         unread: int = 1
 
-    class Extended(config_module._schema()):
+    class Extended(Settings):
         train: WithNewField = WithNewField()
 
-    monkeypatch.setattr(config_module, "_schema", lambda: Extended)
+    monkeypatch.setattr(config_module, "Settings", Extended)
     found = misjudged_in_training(models(home)["clips"], home, only=("train.un", "train.batch"))
     assert found == ({"train.unread"}, set())
 
@@ -262,7 +262,7 @@ def test_a_new_field_that_nobody_reads_is_found(home, monkeypatch):
 def stored_model(fields, home, folder):
     """A workdir without checkpoints, which the observers do not read."""
     family, dataset = open_experiment(read_settings({}, fields))
-    workdir = Workdir(folder)
+    workdir = RunFolder(folder)
     vocabulary_for(family.vocabulary_spec(), dataset).save(workdir.vocabulary)
     workdir.write(family.settings, family.components.provenance)
     return folder

@@ -9,7 +9,7 @@ import capera_jax
 from capera_jax.config.config_files import CONFIGS
 from capera_jax.config.provenance import Provenance
 from capera_jax.errors import InputError
-from capera_jax.inference.ignored_fields import UserFields
+from capera_jax.families.user_fields import UserFields
 from tests.support.commands import (
     STORIES,
     TOY,
@@ -110,6 +110,14 @@ def test_patience_is_refused_where_the_data_has_no_val_split(tmp_path):
     fields = {"data.name": "folder", "data.source": tmp_path, "cache_dir": tmp_path / ".cache"}
     with pytest.raises(InputError, match=r"train\.patience would have no effect"):
         capera_jax.train("siglip", tmp_path / ".run", overrides=fields | {"train.patience": 7})
+
+
+def test_a_sweep_too_refuses_patience_where_the_data_has_no_val_split(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones(3, np.float32))
+    (tmp_path / "metadata.csv").write_text("file_name,split,text\na.npy,test,a car\n")
+    fields = {"data.name": "folder", "data.source": tmp_path, "cache_dir": tmp_path / ".cache"}
+    message = refused("sweep", "--config=table4", *flags(fields | {"train.patience": 7}))
+    assert "train.patience would have no effect, since this data has no val split" in message
 
 
 def test_a_sweep_refuses_only_what_none_of_its_rows_reads(tmp_path):

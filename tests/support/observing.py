@@ -16,10 +16,10 @@ from capera_jax.data import batches
 from capera_jax.data.feature_cache import FeatureCache
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.predictor import Hypothesis
-from capera_jax.inference.workdir import Workdir
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.models.siglip.model import SiglipText
 from capera_jax.training import experiment
+from capera_jax.training.run_folder import RunFolder
 from capera_jax.training.stages import family_objective
 from capera_jax.training.start import starting_variables
 
@@ -167,7 +167,7 @@ def training(family, dataset, folder):
     """Yields what a new run would do, as (name, value). The cheaper observations come first."""
     yield "data", dataset.digest
     checkpoints = SimpleNamespace(latest=0, ciders=dict)
-    run = experiment.Run(family, dataset, Workdir(folder), checkpoints)
+    run = experiment.Run(family, dataset, RunFolder(folder), checkpoints)
     loaded, loop = run.loaded, run._loop(range(0))
     yield from _devices(loaded)
     yield "scored splits", list(run.scorers)

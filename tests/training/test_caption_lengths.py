@@ -1,17 +1,19 @@
 """A recipe's limits on the length of captions follow the data, unless the user set them."""
 
 import json
-from unittest import mock
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from capera_jax.config.reading import flat_fields, read_settings
+from capera_jax.config.reading import read_settings
 from capera_jax.data.preparation import open_experiment
 from capera_jax.inference.workdir import Workdir
-from capera_jax.training.caption_lengths import LEARNT, WRITTEN, fit_lengths
+from capera_jax.training.caption_lengths import DECODING_LIMIT, TRAINING_LIMIT, with_fitted_lengths
 from capera_jax.training.sweep import sweep
-from tests.support.commands import flags, succeed
+from tests.support.commands import ROOT, flags, succeed
 
 
 def write_set(folder, lengths):
@@ -32,14 +34,14 @@ def write_set(folder, lengths):
         ([9, 40], {}, (60, 41)),
         ([9, 80], {}, (81, 81)),
         ([9, 900], {}, (512, 512)),
-        ([9, 80], {LEARNT: 50}, (50, 50)),
-        ([9, 80], {WRITTEN: 20}, (81, 20)),
+        ([9, 80], {TRAINING_LIMIT: 50}, (50, 50)),
+        ([9, 80], {DECODING_LIMIT: 20}, (81, 20)),
     ],
 )
 def test_limits_that_would_cut_many_captions_are_raised(lengths, chosen, limits, tmp_path):
     settings = read_settings("siglip", write_set(tmp_path / "set", lengths) | chosen)
-    family = fit_lengths(*open_experiment(settings), chosen, Workdir(tmp_path / "run"))
-    assert (flat_fields(family.settings)[LEARNT], flat_fields(family.settings)[WRITTEN]) == limits
+    fitted = with_fitted_lengths(*open_experiment(settings), chosen)
+    assert (fitted.decoder.max_tokens, fitted.decode.max_length) == limits
 
 
 def test_a_run_with_raised_limits_resumes_with_the_same_command(tmp_path):
@@ -52,7 +54,7 @@ def test_a_run_with_raised_limits_resumes_with_the_same_command(tmp_path):
     assert (settings.decoder.max_tokens, settings.decode.max_length) == (81, 81)
 
 
-def test_a_sweep_raises_the_limits_too_and_then_finds_its_row_done(tmp_path):
+def test_a_sweep_raises_the_limits_too_and_then_finds_its_row_done_on_the_cpu(tmp_path):
     fields = write_set(tmp_path / "set", [9, 80]) | {"temporal.enabled": False, "data.frames": 1}
     fields |= {"decoder.width": 8, "decoder.heads": 1, "decoder.layers": 1, "train.shapes": 1}
     metadata = tmp_path / "set/metadata.jsonl"
@@ -62,5 +64,17 @@ def test_a_sweep_raises_the_limits_too_and_then_finds_its_row_done(tmp_path):
     table = {"base": "siglip", "rows": [{"name": "one", "fields": fields | {"train.steps": 1}}]}
     first = sweep(table, tmp_path / "sweep", {})
     assert Workdir(tmp_path / "sweep/one/seed0").read()[0].decoder.max_tokens == 81
-    with mock.patch("capera_jax.training.sweep.run_experiment", side_effect=AssertionError):
-        assert sweep(table, tmp_path / "sweep", {}) == first
+    # A finished sweep must not need the accelerator, which here does not exist.
+    program = (
+        "import json, pathlib, sys\n"
+        "from capera_jax.training.sweep import sweep\n"
+        "print(sweep(json.loads(sys.argv[1]), pathlib.Path(sys.argv[2]), {}), end='')"
+    )
+    again = subprocess.run(
+        [sys.executable, "-c", program, json.dumps(table, default=str), tmp_path / "sweep"],
+        cwd=ROOT,
+        env=os.environ | {"JAX_PLATFORMS": "absent"},
+        capture_output=True,
+        text=True,
+    )
+    assert again.stdout == first, again.stderr

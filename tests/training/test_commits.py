@@ -3,9 +3,9 @@
 import pytest
 
 import capera_jax
-from capera_jax.config.reading import read_settings
 from capera_jax.inference.workdir import Workdir
-from capera_jax.training.commits import open_for_training
+from capera_jax.training.run_folder import RunFolder
+from capera_jax.training.run_setup import RunSetup
 from tests.support.commands import CLIPS, edited_record, read
 from tests.support.siglip_files import write_photos
 from tests.support.smolvlm_files import write_smolvlm
@@ -18,6 +18,11 @@ def hub(monkeypatch, tmp_path):
         yield served
 
 
+def family_to_train(fields, run):
+    setup = RunSetup.of("timesformer", fields, RunFolder(run))
+    return setup.completed(*setup.open())
+
+
 def push_smolvlm(hub, folder, seed):
     write_smolvlm(folder, seed)
     return hub.push("a/model", {path.name: path.read_bytes() for path in folder.iterdir()})
@@ -27,8 +32,8 @@ def test_a_new_run_records_the_commits_of_its_tokenizer_and_decoder(hub, tmp_pat
     commit = hub.push("a/gpt", {"tokenizer.json": b"{}", "model.safetensors": b"weights"})
     other = hub.push("a/pieces", {"tokenizer.json": b"{}"})
     fields = {"decoder.weights": "a/gpt", "decoder.tokenizer": "a/pieces", "cache_dir": tmp_path}
-    settings = read_settings("timesformer", CLIPS | fields)
-    family, _ = open_for_training(settings, Workdir(tmp_path / "run"))
+    fields |= {"decoder.max_tokens": 10}
+    family = family_to_train(CLIPS | fields, tmp_path / "run")
     expected = {"a/gpt": f"a/gpt@{commit}", "a/pieces": f"a/pieces@{other}"}
     assert family.components.provenance.commits == expected
 
@@ -60,5 +65,5 @@ def test_a_resumed_run_resizes_its_frames_as_it_began_to(tmp_path):
     capera_jax.train("timesformer", run, overrides=fields)
     with edited_record(run) as stored:
         stored["provenance"]["resample"] = "bicubic"
-    family, _ = open_for_training(read_settings("timesformer", fields), Workdir(run))
+    family = family_to_train(fields, run)
     assert family.components.inputs.sampling.resample == "bicubic"

@@ -8,17 +8,14 @@ import pytest
 
 import capera_jax
 from capera_jax.config.config_files import CONFIGS
-from capera_jax.config.reading import flat_fields, read_settings
+from capera_jax.config.reading import read_settings
 from capera_jax.evaluation.summary import cautions
-from capera_jax.inference.workdir import Workdir
 from capera_jax.metrics import meteor
-from capera_jax.training.revisions import REVISED
 from capera_jax.training.stages import checkpoint_every, recipe
-from tests.support.commands import edited_record, flags, logged, read, refused, succeed
+from tests.support.commands import flags, read, succeed
 
 RECIPES = sorted(path.stem for path in CONFIGS.glob("*.py"))
 THINGS = ["a boat sails up the river", "smoke rises over a field", "two cars wait at a light"]
-FIRST_SIGLIP = "google/siglip-base-patch16-224"
 TINY = {"decoder.width": 16, "decoder.heads": 2, "decoder.layers": 1, "temporal.heads": 2}
 TINY |= {"temporal.hidden": 8, "data.frames": 1, "train.shapes": 1, "decode.consensus": 0}
 
@@ -52,18 +49,22 @@ def test_every_recipe_trains_well_past_its_warm_up_on_40_clips(name):
     assert fitted.steps >= 3 * fitted.warmup_steps
 
 
-def test_the_schedule_is_stretched_only_where_it_is_short_and_nobody_chose_it():
+def test_the_schedule_is_stretched_only_where_an_epoch_is_short():
     def schedule(items, **train):
         settings = read_settings("siglip", {"train": train})
         return recipe(settings, items).steps, checkpoint_every(settings, items)
 
     assert schedule(40) == (300, 50)
     assert schedule(3200) == (2000, 100)
-    assert schedule(40, epochs=4) == (5, 100)
+    assert schedule(40, epochs=4, min_epoch_steps=0) == (5, 100)
     assert schedule(40, steps=7) == (7, 100)
-    config = capera_jax.get_config("siglip")
-    config.train.epochs = 1
-    assert recipe(read_settings(config), 40).steps == 15
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_epochs_mean_the_same_as_a_flag_and_in_a_file(name):
+    config = capera_jax.get_config(name)
+    config.train.epochs = 4
+    assert read_settings(config) == read_settings(name, {"train.epochs": "4"})
 
 
 def test_a_small_set_is_learnt_with_no_setting_of_its_schedule(command, tmp_path):
@@ -97,47 +98,3 @@ def test_the_same_media_in_two_splits_is_named(command, clips, tmp_path):
     assert "The same media lies in test and in another split: 33.npy." in result.err
     assert "The media of 1 of these videos" in result.out
     assert read(tmp_path / "run/scores/val.json")["shared_media"] == 0
-
-
-def test_the_revised_values_are_those_of_packaged_configs():
-    packaged = [flat_fields(read_settings(name)) for name in RECIPES]
-    for name, values in REVISED[1].items():
-        assert set(values) <= {fields[name] for fields in packaged if fields["revision"]}
-    stretched = {fields["train.min_epoch_steps"] for fields in packaged}
-    assert stretched == {0, *REVISED[1]["train.min_epoch_steps"]}
-
-
-@pytest.fixture
-def earlier_run(command, tmp_path):
-    """As the recipe was before its first revision, and as that release stored it."""
-    fields = {"encoder.noise": 0, "train.min_epoch_steps": 0}
-    succeed(*command, *flags(fields))
-    with edited_record(tmp_path / "run") as stored:
-        config = stored["config"]
-        del config["revision"], config["encoder"]["noise"], config["train"]["min_epoch_steps"]
-        config["encoder"]["weights"] = FIRST_SIGLIP
-    return tmp_path / "run"
-
-
-def test_a_start_from_an_earlier_export_keeps_its_backbone(command, earlier_run, tmp_path):
-    succeed("export", f"--model={earlier_run}", f"--output={tmp_path / 'export'}")
-    fields = {"train.start_from": tmp_path / "export", "train.steps": 1}
-    succeed(*command[:-1], *flags(fields), f"--workdir={tmp_path / 'next'}")
-    settings = Workdir(tmp_path / "next").read()[0]
-    assert (settings.encoder.weights, settings.train.min_epoch_steps) == (FIRST_SIGLIP, 15)
-
-
-@pytest.mark.usefixtures("earlier_run")
-def test_a_run_of_an_earlier_recipe_resumes_as_it_began(command, tmp_path):
-    losses = logged(tmp_path / "run")
-    kept = f"keeps encoder.noise=0.0, encoder.weights={FIRST_SIGLIP}, train.min_epoch_steps=0"
-    for _ in range(2):
-        assert kept in succeed(*command).err
-    assert logged(tmp_path / "run") == losses
-    assert "seed was 0" in refused(*command, "--config.seed=1")
-
-    config = capera_jax.get_config("siglip")
-    config.train.min_epoch_steps = 1  # The user's own, so it counts.
-    fields = dict(flag.removeprefix("--config.").split("=") for flag in command[1:-1])
-    capera_jax.train(config, tmp_path / "run", overrides=fields)
-    assert logged(tmp_path / "run", "step")[-1] == 20

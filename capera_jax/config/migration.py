@@ -1,0 +1,52 @@
+"""Brings the config.json of a stored model up to today's format.
+
+A stored model never takes a value from today's defaults, so a default can change without changing
+the model. Each field that an earlier release lacked has its value written out here instead.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+FORMAT = 2
+
+# These values give the behaviour that a model had before each field existed.
+ADDED_FIELDS: dict[str, dict[str, Any]] = {
+    "encoder": {"noise": 0.0},
+    "train": {"min_epoch_steps": 0},
+    "decode": {"longest_event": 30.0, "frame_folders": False},
+    "localiser": {
+        "enabled": False,
+        "cells": 128,
+        "width": 64,
+        "layers": 5,
+        "dropout": 0.3,
+        "feature_dropout": 0.5,
+        "noise": 0.0,
+        "density": 1.0,
+    },
+    "vlm": {
+        "enabled": False,
+        "prompt": "What is visible in this video? Answer in one short sentence.",
+        "lora_rank": 16,
+    },
+}
+ADDED_PROVENANCE: dict[str, Any] = {
+    "resample": None,
+    "decoder_sizes": None,
+    "trained": True,
+    "rounded": False,
+    "split_rules": 1,
+    "commits": {},
+    "recipe": None,
+    "chosen": [],
+}
+
+
+def migrate(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the content of any release's config.json as today's release would write it."""
+    config = dict(stored["config"])
+    config.pop("revision", None)
+    for group, fields in ADDED_FIELDS.items():
+        config[group] = fields | config.get(group, {})
+    provenance = ADDED_PROVENANCE | stored["provenance"]
+    return {**stored, "format": FORMAT, "config": config, "provenance": provenance}
