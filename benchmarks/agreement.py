@@ -20,6 +20,7 @@ from capera_jax.models.llama.decoders import VisionDecoder
 from capera_jax.models.llama.model import Llama
 from capera_jax.nn import layers
 from capera_jax.nn.array_types import Array, PyTree
+from capera_jax.nn.variables import PROMPT
 
 HEADS = (4, 197, 12, 64)  # TimeSformer's, whose odd length has to be padded.
 
@@ -126,12 +127,14 @@ def smolvlm(sizes: Sizes) -> Result:
     """
     tower, language = sizes.vision.clone(layers=2), replace(sizes.language, layers=2)
     clips, image = random_clips(2, 2, tower.image_size), 0
-    prompt = (*range(1, 20), *[image] * tower.tokens(2), *range(20, 40))
+    head, rest = np.arange(1, 20), np.array([*[image] * tower.tokens(2), *range(20, 40)])
     events = np.random.default_rng(0).integers(1, language.vocabulary, size=(2, 2, TOKENS + 1))
     captions = pack_captions(events.tolist(), range(2), (2, 1, 2 * TOKENS))
 
     def model(dtype: Any) -> CaptionModel:
-        decoder = VisionDecoder(Llama(language, frozen=False, dtype=dtype), prompt, image)
+        decoder = VisionDecoder(
+            Llama(language, frozen=False, dtype=dtype), image, (len(head), len(rest))
+        )
         return CaptionModel(ClipEncoder(tower.clone(dtype=dtype)), decoder)
 
     def logprobs(dtype: Any, *arguments: Any) -> Array:
@@ -146,6 +149,7 @@ def smolvlm(sizes: Sizes) -> Result:
 
     # A Llama's norms start with scales near 0, which would leave its layers without an effect.
     variables = initialised(model(jnp.float32), clips, captions)
+    variables[PROMPT] = {"decoder": {"head": head, "rest": rest}}
     weights = variables["params"]["decoder"]["llama"]
     for group in (weights, weights["layers"]):
         group.update({name: 1 + scale for name, scale in group.items() if name.endswith("norm")})

@@ -12,9 +12,9 @@ from benchmarks.peer import device, on_device
 from benchmarks.timing import Work
 from capera_jax.inference.model import LoadedModel
 from capera_jax.media.video import clip_times
-from capera_jax.models.llama.model import LORA_SCALE
 from capera_jax.models.llama.weights import HOMES
-from capera_jax.models.smolvlm.prompt import CLIP_SECONDS
+from capera_jax.models.smolvlm.architecture import CLIP_SECONDS
+from capera_jax.nn.linear import LORA_SCALE
 from capera_jax.weights.tensors import locate
 
 

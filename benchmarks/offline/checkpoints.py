@@ -20,7 +20,7 @@ from benchmarks.random_weights import randomise
 from capera_jax.catalogue import embedder
 from capera_jax.config.config_files import DEFAULT_MODEL
 from capera_jax.config.reading import read_settings
-from capera_jax.models.smolvlm.prompt import IMAGE
+from capera_jax.models.smolvlm.architecture import IMAGE
 from capera_jax.weights.hub import COMMITS
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from capera_jax.config.settings import INSTRUCTION
-from capera_jax.families.vlm import OPENING
-from capera_jax.models.smolvlm import prompt as prompts
+from capera_jax.models.language_model import Replies
+from capera_jax.models.smolvlm import architecture as prompts
 
 SYLLABLES = [consonant + vowel for consonant in "bdfghklmnprstvz" for vowel in "aeiou"]
 CHAT_MARKERS = ["<|endoftext|>", prompts.BEGIN, prompts.AROUND, prompts.WHOLE]
@@ -60,5 +60,7 @@ def smolvlm_tokenizer(size: int) -> Tokenizer:
         return tokenizer
 
     by_letters = with_pieces([])
-    prompt = by_letters.decode(prompts.prompt_tokens(by_letters, 2, 1, INSTRUCTION, OPENING))
+    language = prompts.SmolVlmLanguage()
+    replies = Replies(by_letters, language, 2, 1, INSTRUCTION, language.opening)
+    prompt = by_letters.decode([*replies.prompt, replies.start])
     return with_pieces([piece for piece, _ in split.pre_tokenize_str(prompt)])

@@ -20,7 +20,7 @@ from capera_jax.families.components import Components
 from capera_jax.families.inputs import VideoInputs
 from capera_jax.media.sampling import WINDOWS_AT_ONCE, ClipFrames, Sampling, split_range
 from capera_jax.media.video import Media, Video
-from capera_jax.models.backbones import registered_identity
+from capera_jax.models.backbones import registered_identity, source_modules
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.parallel import hosts
 from capera_jax.storage import files
@@ -136,8 +136,8 @@ class DecodedSplit:
 
 
 def backbone_code(module: Any) -> list[Any]:
-    """Returns the code that imports and runs a frozen module, with its architecture's folder."""
-    return [type(module).__module__.rpartition(".")[0], Tensors, FrozenBackbone]
+    """Returns the code that imports and runs a frozen module."""
+    return [*source_modules(module), Tensors, FrozenBackbone]
 
 
 def _decode_clip(

@@ -11,7 +11,7 @@ from jaxtyping import Int
 
 from capera_jax.decoding.search import Search, beam_search
 from capera_jax.errors import refuse_if
-from capera_jax.models.llama.decoders import ChatDecoder
+from capera_jax.models.llama.decoders import PADDING, ChatDecoder
 from capera_jax.models.llama.model import Llama
 from capera_jax.models.llama.weights import import_llama, read_sizes
 from capera_jax.nn.precision import avoiding_slow_bfloat16, compute_dtype
@@ -19,7 +19,14 @@ from capera_jax.nn.variables import FROZEN, Variables
 from capera_jax.parallel.sharding import round_up
 from capera_jax.text.chat import ChatTemplate, Conversation
 from capera_jax.text.vocabulary import read_tokenizer
-from capera_jax.weights.tensors import TOKENIZER, FileKind, locate, read_config, repository_of
+from capera_jax.weights.tensors import (
+    TOKENIZER,
+    FileKind,
+    Tensors,
+    locate,
+    read_config,
+    repository_of,
+)
 
 TEMPLATE = FileKind("chat template", ("chat_template.jinja",), (".jinja",))
 STEP = 16  # Lengths are multiples of this, since each one costs a compilation.
@@ -42,7 +49,8 @@ class Chat:
 
     @cached_property
     def _variables(self) -> Variables:
-        return jax.device_put({FROZEN: {"llama": import_llama(self.source, self.llama.sizes)}})
+        weights = import_llama(Tensors.open(self.source), self.llama.sizes)
+        return jax.device_put({FROZEN: {"llama": weights}})
 
     @cached_property
     def _stops(self) -> tuple[int, ...]:
@@ -85,4 +93,4 @@ class Chat:
 
 def _padded(rows: Sequence[Sequence[int]]) -> Int[np.ndarray, "rows length"]:
     length = round_up(max(1, *map(len, rows)), STEP)
-    return np.array([[*row, *[-1] * (length - len(row))] for row in rows], np.int32)
+    return np.array([[*row, *[PADDING] * (length - len(row))] for row in rows], np.int32)

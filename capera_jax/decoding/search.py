@@ -1,7 +1,7 @@
 """Beam search and sampling for any decoder, each one compiled loop. One beam is greedy."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -16,6 +16,8 @@ from capera_jax.nn.layers import NEVER
 
 @dataclass(frozen=True)
 class Search:
+    """Holds a search's settings. As a pytree, its leaves are the tokens that a prompt decides."""
+
     start: int
     end: int
     beam_size: int = 1
@@ -35,8 +37,14 @@ class Search:
     ) -> Float[Array, "*batch vocab"]:
         """Rules out the banned pieces, and an empty caption."""
         piece = np.arange(logits.shape[-1])
-        banned, ending = np.isin(piece, self.banned), np.isin(piece, [self.end, *self.stops])
-        return jnp.where(banned | (position == 0) & ending, NEVER, logits)
+        ends_at_once = (position == 0) & self.ends(jnp.asarray(piece))
+        return jnp.where(np.isin(piece, self.banned) | ends_at_once, NEVER, logits)
+
+
+_LEAVES = ["start", "stops"]
+jax.tree_util.register_dataclass(
+    Search, _LEAVES, [field.name for field in fields(Search) if field.name not in _LEAVES]
+)
 
 
 class SearchResult(NamedTuple):
@@ -73,11 +81,17 @@ def top_words(
     return top, jnp.take_along_axis(best, places // size, axis=-1) * size + places % size
 
 
+def _prepared(model: Any, variables: Any) -> Any:
+    """Gathers sharded weights and casts them once, so that the loop does neither at each word."""
+    variables = nn.unbox(variables)
+    return model.cast_for_search(variables) if hasattr(model, "cast_for_search") else variables
+
+
 def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) -> SearchResult:
     """Stops as soon as no live beam could still be among its event's best captions."""
     events, size, longest = len(contexts), search.beam_size, search.max_length
     count = search.keep
-    variables = nn.unbox(variables)  # Sharded weights are gathered once, and not for each word.
+    variables = _prepared(model, variables)
 
     def can_improve(beams: Beams) -> Array:
         # A sum of log-probabilities only falls, and the longest caption is penalised least.
@@ -138,7 +152,7 @@ def sample(
     """Random captions. An event has a key of its own, or all share one, whatever their batch."""
     keys = jax.random.key(0)[None] if keys is None else keys
     shape, longest = (len(contexts), search.samples), search.max_length
-    variables = nn.unbox(variables)  # As in the beam search.
+    variables = _prepared(model, variables)
 
     def live(drawing: Drawing) -> Array:
         return (drawing.position == 0) | ~search.ends(drawing.last)

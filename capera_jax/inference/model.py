@@ -1,6 +1,9 @@
 """A model on today's devices, as `caption`, `train`, `evaluate` and `export` all use it."""
 
+import copy
+import re
 from functools import partial
+from typing import Self
 
 import jax
 import numpy as np
@@ -10,14 +13,17 @@ from capera_jax.decoding.consensus import Consensus
 from capera_jax.decoding.search import Search
 from capera_jax.errors import InputError, refuse_if
 from capera_jax.families.family import Family
+from capera_jax.families.vlm import VlmFamily
 from capera_jax.inference.localising import EventLocaliser
 from capera_jax.inference.predictor import Predictor
 from capera_jax.inference.workdir import Workdir
-from capera_jax.nn.variables import FROZEN, Variables, checkpointed
+from capera_jax.models.language_model import Replies
+from capera_jax.nn.precision import pack
+from capera_jax.nn.variables import FROZEN, PROMPT, Variables, checkpointed
 from capera_jax.parallel.sharding import make_mesh, place, put
 from capera_jax.storage.cache import Cache
 from capera_jax.text.vocabulary import Vocabulary
-from capera_jax.weights.saved import read_arrays, read_bits, to_float32
+from capera_jax.weights.saved import read_arrays, to_float32
 
 
 class LoadedModel:
@@ -47,12 +53,38 @@ class LoadedModel:
             self.finder = EventLocaliser(self.model, self.mesh, batch_size, cells, density)
 
     def frozen(self, abstract: Variables) -> Variables:
-        """The collection FROZEN on the devices, if the model has one."""
-        if FROZEN not in abstract:
-            return {}
-        if self.workdir and self.workdir.frozen.exists():
-            return _put({FROZEN: read_bits(self.workdir.frozen)}, abstract)
-        return _put({FROZEN: self.family.frozen()}, abstract)
+        """Returns the collections that no checkpoint holds, FROZEN and PROMPT, on the devices."""
+        variables: Variables = {}
+        if FROZEN in abstract and self.workdir and self.workdir.frozen.exists():
+            variables[FROZEN] = jax.tree.map(pack, read_arrays(self.workdir.frozen))
+        elif FROZEN in abstract:
+            variables[FROZEN] = self.family.frozen()
+        if PROMPT in abstract and isinstance(self.vocabulary, Replies):
+            variables[PROMPT] = {"decoder": self.vocabulary.prompt_arrays()}
+        return _put(variables, abstract)
+
+    def with_prompt(self, variables: Variables, prompt: str) -> tuple[Self, Variables]:
+        """Returns this model and its variables, made to answer another prompt.
+
+        Both share the weights and the compiled programs of the originals, which stay as they are.
+        Only a prompt with more tokens than the config's is compiled, once for each 32 more.
+        """
+        if not isinstance(self.family, VlmFamily):
+            raise InputError("This is not a video-language model, so it takes no prompt.")
+        refuse_if(
+            not (isinstance(prompt, str) and prompt.strip()),
+            f"The prompt must be some text, such as 'Is there smoke?', not {prompt!r}.",
+        )
+        refuse_if(
+            re.search(r"[\ud800-\udfff]", prompt),
+            f"The prompt {prompt!a} holds bytes that are not UTF-8. Type it again without them.",
+        )
+        replies = self.family.vocabulary(self.vocabulary, prompt.strip())
+        asked = copy.copy(self)
+        asked.vocabulary, asked.predictor = replies, self.predictor.with_vocabulary(replies)
+        asked.search = make_search(self.settings.decode, replies)
+        arrays = replies.prompt_arrays(like=variables[PROMPT]["decoder"])
+        return asked, variables | _put({PROMPT: {"decoder": arrays}}, variables)
 
     def restore(self, checkpoint: str | int = "best") -> tuple[int, Variables]:
         """The step and the variables of "best", "latest" or a step."""

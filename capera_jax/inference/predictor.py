@@ -1,9 +1,10 @@
 """A model's compiled encoder and search, on a mesh."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -51,8 +52,17 @@ class Predictor:
             partial(model.apply, method="encode"), out_shardings=batch_sharding(mesh)
         )
         self._search, self._consensus = search, consensus
-        self._sample = jax.jit(partial(sample, model, search))
-        self._beam_search = jax.jit(partial(beam_search, model), static_argnums=0)
+        self._sample = jax.jit(partial(sample, model))
+        self._beam_search = jax.jit(partial(beam_search, model))
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
+        """Returns a predictor for the replies to another prompt, which shares these programs."""
+        other, search = copy.copy(self), self._search
+        # A program is compiled for a number of stops. To stop at the end token changes nothing.
+        filler = (search.end,) * (len(search.stops) - len(vocabulary.stops))
+        other._search = replace(search, start=vocabulary.start, stops=vocabulary.stops + filler)
+        other.vocabulary = vocabulary
+        return other
 
     def encode(
         self, variables: Variables, inputs: Any, carry: Any = None
@@ -89,7 +99,7 @@ class Predictor:
     ) -> SearchResult | Samples:
         search = self._search
         if search.samples:
-            return self._sample(variables, contexts)
+            return self._sample(search, variables, contexts)
         first_words = len(self.vocabulary) - len(search.banned) - 1
         count = min(count, max(first_words, 1))
         wide_enough = replace(search, beam_size=max(search.beam_size, count), keep=count)

@@ -10,28 +10,16 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 from jaxtyping import PRNGKeyArray
 
-from capera_jax.errors import InputError, refuse_if
+from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.models import registry
-from capera_jax.models.c3d.weights import import_c3d
-from capera_jax.models.maxvit.weights import import_maxvit
-from capera_jax.models.siglip import weights as siglip
-from capera_jax.models.smolvlm import weights as smolvlm
-from capera_jax.models.timesformer.weights import import_timesformer
 from capera_jax.storage.files import bytes_digest, digest
 from capera_jax.weights.tensors import RANDOM, Tensors, checkpoint_digest
 from capera_jax.weights.trees import Tree
 
 _MOST_SIZES = {"image_size": 4096, "width": 32_768, "hidden": 131_072, "layers": 256, "depths": 256}
-IMPORTERS: dict[str, Callable[[Tensors, Any], Tree]] = {
-    "timesformer": import_timesformer,
-    "maxvit": import_maxvit,
-    "c3d": import_c3d,
-    "siglip": siglip.import_siglip,
-    "smolvlm": smolvlm.import_smolvlm,
-}
-SIZE_READERS = {"siglip": siglip.configured_sizes, "smolvlm": smolvlm.configured_sizes}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,13 +35,22 @@ class BackboneSpec:
 
 def stated_sizes(name: str, weights: str) -> dict[str, int]:
     """The sizes that come with the weights."""
-    return SIZE_READERS[name](weights) if name in SIZE_READERS and weights != RANDOM else {}
+    return (
+        {} if weights == RANDOM else registry.architecture("backbone", name).stated_sizes(weights)
+    )
 
 
 def stated_resample(name: str, weights: str) -> str | None:
     """How frames are resized for these weights, where that is not as for the rest of their kind."""
-    second = name == "siglip" and weights != RANDOM and siglip.is_second_version(weights)
-    return "bilinear" if second else None
+    architecture = registry.architecture("backbone", name)
+    return None if weights == RANDOM else architecture.stated_resample(weights)
+
+
+def source_modules(module: nn.Module) -> list[str]:
+    """Returns the names of the files that define a module and import its weights."""
+    home = type(module).__module__
+    beside = (x for x in registry.built_in("backbone").values() if x.module.__module__ == home)
+    return [home, *(x.import_weights.__module__ for x in beside if x.import_weights)]
 
 
 def make_backbone(spec: BackboneSpec, dtype: Any, remat: bool = False) -> Any:
@@ -96,7 +93,7 @@ def _one_clip(spec: BackboneSpec, model: Any, key: PRNGKeyArray) -> tuple[jax.Ar
 def output_shape(spec: BackboneSpec) -> tuple[int, int]:
     """The tokens of one clip, and their width."""
     model = make_backbone(spec, jnp.float32)
-    if spec.name in IMPORTERS:  # Ours are too slow to trace at every start.
+    if spec.name in registry.built_in("backbone"):  # Ours are too slow to trace at every start.
         return model.tokens(spec.frames), model.width
     features, _ = jax.eval_shape(functools.partial(_one_clip, spec, model), jax.random.key(0))
     if features.ndim != 3:
@@ -111,7 +108,7 @@ def registered_identity(spec: BackboneSpec, load: Callable[[], Tree]) -> dict[st
 
     Its code may be edited anywhere, and it must not get its old features then.
     """
-    if spec.name in IMPORTERS:
+    if spec.name in registry.built_in("backbone"):
         return {}
     program = jax.jit(functools.partial(_one_clip, spec, make_backbone(spec, jnp.float32)))
     identity = {"program": digest(program.lower(jax.random.key(0)).as_text())}
@@ -134,8 +131,18 @@ def load_variables(spec: BackboneSpec) -> Tree:
         return jax.device_get(hasty(key))
     tensors = Tensors.open(spec.weights)
     tensors.unwrap("module.")  # Left by PyTorch's data-parallel wrappers.
-    variables = IMPORTERS.get(spec.name, _import_registered)(tensors, model)
+    architecture = registry.architecture("backbone", spec.name)
+    if architecture.language_model:
+        tensors.discard(architecture.language_model.tensor_names)
+    variables = (architecture.import_weights or _import_registered)(tensors, model)
     tensors.finish()
+
+    shapes = jax.eval_shape(initialise, key)
+    if missed := _paths(shapes) ^ _paths(variables):
+        raise InputError(
+            f"The weight import of {spec.name} and its module must have the same variables, "
+            f"but only one of them has {first_few(sorted(missed))}."
+        )
 
     def check(where: Any, wanted: jax.ShapeDtypeStruct, found: np.ndarray) -> np.ndarray:
         if found.shape != wanted.shape:
@@ -143,7 +150,11 @@ def load_variables(spec: BackboneSpec) -> Tree:
             raise tensors.error(f"{name} comes out as {found.shape}, not {wanted.shape}")
         return np.ascontiguousarray(found, np.float32)
 
-    return jax.tree.map_with_path(check, jax.eval_shape(initialise, key), variables)
+    return jax.tree.map_with_path(check, shapes, variables)
+
+
+def _paths(variables: Tree) -> set[str]:
+    return set(traverse_util.flatten_dict(variables, sep="/"))
 
 
 def _import_registered(tensors: Tensors, model: Any) -> Tree:

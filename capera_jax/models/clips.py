@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from capera_jax.models.decoder import Contexts
 from capera_jax.nn.array_types import Array, Float, PRNGKeyArray, Shaped
-from capera_jax.nn.layers import Block, dense, exact_gelu, small_normal
+from capera_jax.nn.layers import Block, exact_gelu
+from capera_jax.nn.linear import Linear, small_normal
 
 
 class Centre(nn.Module):
@@ -31,12 +32,12 @@ class FrameFusion(nn.Module):
     @nn.compact
     def __call__(self, features: Float[Array, "clips frames features"]) -> Contexts:
         clips, frames, _ = features.shape
-        x = exact_gelu(dense(self.width, ("embed", "mlp"), "project", self.dtype)(features))
+        x = exact_gelu(Linear(self.width, ("embed", "mlp"), self.dtype, name="project")(features))
         if not self.temporal:
             return x  # Eq. 2
         token = self.param("token", small_normal, (1, 1, self.width))
         position = self.param("position", small_normal, (frames + 1, self.width))
-        x = dense(self.width, ("mlp", "embed"), "embed", self.dtype)(x)
+        x = Linear(self.width, ("mlp", "embed"), self.dtype, name="embed")(x)
         x = jnp.concatenate([token.repeat(clips, axis=0), x], axis=1) + position  # Eq. 3
         return Block(self.heads, self.hidden, dtype=self.dtype, name="block")(x.astype(self.dtype))
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from capera_jax.nn.array_types import Array, Float, Int, Shaped
-from capera_jax.nn.layers import NEVER, small_normal
+from capera_jax.nn.layers import NEVER
+from capera_jax.nn.linear import weight
 from capera_jax.nn.precision import einsum_float32
 from capera_jax.parallel.sharding import round_up
 
@@ -60,8 +61,9 @@ class TiedEmbedding(nn.Module):
     dtype: Any = jnp.float32
 
     def setup(self) -> None:
-        init = nn.with_logical_partitioning(small_normal, ("vocab", "embed"))
-        self.table: Any = self.param("table", init, (round_up(self.size, 128), self.width))
+        """Declares the table."""
+        shape = round_up(self.size, 128), self.width
+        self.table = weight(self, "table", shape, ("vocab", "embed"))
 
     def __call__(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
         return look_up(self.table, tokens).astype(self.dtype)

@@ -11,42 +11,20 @@ from jax.nn.initializers import Initializer
 
 from capera_jax.nn.array_types import Array, Float
 from capera_jax.nn.fused import Heads, Visible, attend_fused, fusable
-from capera_jax.nn.precision import dot_general
+from capera_jax.nn.linear import Linear, small_normal
 from capera_jax.parallel.devices import on_cpu
 
 Attend = Callable[[Heads, Heads, Heads], Heads]
-Axes = tuple[str | None, ...]
+Tokens = Float[Array, "batch tokens width"]
 
 NEVER = -1e9  # The logit of what cannot happen; finite, so that sums of it stay numbers.
 MANY_TOKENS = 512  # From here on, the logits of all heads overflow a CPU's caches.
-small_normal = nn.initializers.normal(0.02)
 
 
 def exact_gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
     """GELU by erf. JAX's own goes through erfc, which takes three times as long on a CPU."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
-
-
-def dense(
-    features: int | tuple[int, ...],
-    axes: Axes,
-    name: str,
-    dtype: Any,
-    inputs: int = 1,
-    bias: bool = True,
-    init: Initializer = small_normal,
-) -> nn.DenseGeneral:
-    """A linear layer over the last `inputs` axes, whose kernel has the logical `axes`."""
-    return nn.DenseGeneral(
-        features,
-        axis=tuple(range(-inputs, 0)),
-        use_bias=bias,
-        dtype=dtype,
-        kernel_init=nn.with_logical_partitioning(init, axes),
-        dot_general=dot_general,
-        name=name,
-    )
 
 
 def attend(
@@ -102,11 +80,12 @@ class Attention(nn.Module):
     def __call__(
         self, x: Float[Array, "*batch tokens width"], attend: Attend = attend
     ) -> Float[Array, "*batch tokens width"]:
-        linear, width = partial(dense, dtype=self.dtype, init=self.kernel_init), x.shape[-1]
+        linear = partial(Linear, dtype=self.dtype, kernel_init=self.kernel_init)
+        width = x.shape[-1]
         shape = (3, self.heads, width // self.heads)
-        qkv = linear(shape, ("embed", None, "heads", None), "qkv")(x)
+        qkv = linear(shape, ("embed", None, "heads", None), name="qkv")(x)
         mixed = attend(*jnp.moveaxis(qkv, -3, 0))
-        return linear(width, ("heads", None, "embed"), "out", inputs=2)(mixed)
+        return linear(width, ("heads", None, "embed"), inputs=2, name="out")(mixed)
 
 
 class Mlp(nn.Module):
@@ -119,9 +98,9 @@ class Mlp(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        linear = partial(dense, dtype=self.dtype, init=self.kernel_init)
-        hidden = self.activation(linear(self.hidden, ("embed", "mlp"), "up")(x))
-        return linear(x.shape[-1], ("mlp", "embed"), "down")(hidden)
+        linear = partial(Linear, dtype=self.dtype, kernel_init=self.kernel_init)
+        hidden = self.activation(linear(self.hidden, ("embed", "mlp"), name="up")(x))
+        return linear(x.shape[-1], ("mlp", "embed"), name="down")(hidden)
 
 
 class Block(nn.Module):

@@ -1,61 +1,23 @@
-"""Multiplying and storing bfloat16 in the forms that XLA runs at its full rate."""
+"""Decides in which type a model computes, and how bfloat16 is multiplied and stored.
+
+Parameters are float32, and frozen weights are bfloat16. Both are cast where they are read.
+"""
 
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from capera_jax.nn.array_types import Array, Float, Shaped
+from capera_jax.nn.array_types import Array, Float
 from capera_jax.parallel.devices import on_cpu
-from capera_jax.parallel.fsdp import gathered_after_cast
 
 # Embeddings are computed in this type on every device, since one catalogue may be made and searched
 # on several machines.
 PORTABLE_DTYPE = jnp.float32
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def einsum_float32(subscripts: str, x: Float[Array, "..."], y: Float[Array, "..."]) -> Array:
-    """`einsum` into float32.
-
-    Autodiff would widen the operands to meet the float32 cotangent, so that two of a training
-    step's three products would miss a GPU's bfloat16 rate.
-    """
-    return jnp.einsum(subscripts, x, y, preferred_element_type=jnp.float32)
-
-
-def backward(subscripts: str, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, ...]:
-    (x, y), (left, right, out) = operands, subscripts.replace("->", ",").split(",")
-    narrow = cotangent.astype(jnp.result_type(x, y))
-    return (
-        einsum_float32(f"{out},{right}->{left}", narrow, y).astype(x.dtype),
-        einsum_float32(f"{out},{left}->{right}", narrow, x).astype(y.dtype),
-    )
-
-
-einsum_float32.defvjp(lambda subscripts, *x: (einsum_float32(subscripts, *x), x), backward)
-
-
-def dot_general(x: Array, kernel: Array, dimensions: Any, precision: Any = None) -> Array:
-    """`lax.dot_general`. A CPU uses its bfloat16 instructions only for a float32 result."""
-    wide = jnp.float32 if on_cpu() else None
-    product = jax.lax.dot_general(x, gathered_after_cast(kernel), dimensions, precision, wide)
-    return product.astype(x.dtype)
-
-
-def as_bits(x: Float[Array, "..."]) -> Shaped[Array, "..."]:
-    """bfloat16 as integers, for an array that a loop slices. Other types stay as they are.
-
-    To take one layer of a bfloat16 stack, a CPU widens the whole stack, which takes eight times as
-    long as the layer's products.
-    """
-    return jax.lax.bitcast_convert_type(x, jnp.uint16) if x.dtype == jnp.bfloat16 else x
-
-
-def from_bits(x: Shaped[Array, "..."]) -> Float[Array, "..."]:
-    return jax.lax.bitcast_convert_type(x, jnp.bfloat16) if x.dtype == jnp.uint16 else x
 
 
 def compute_dtype(setting: str) -> Any:
@@ -76,4 +38,58 @@ def avoiding_slow_bfloat16(setting: str) -> str:
 def cpu_multiplies_bfloat16() -> bool:
     """Returns whether the CPU has instructions for bfloat16. Only Linux tells us."""
     processors = Path("/proc/cpuinfo")
-    return processors.exists() and "bf16" in processors.read_text()
+    return processors.exists() and "bf16" in processors.read_text("utf-8")
+
+
+class PackedBfloat16(flax.struct.PyTreeNode):
+    """Holds a bfloat16 array as 16-bit integers, so that a loop can slice it cheaply.
+
+    To take one layer of a bfloat16 stack, XLA on a CPU widens the whole stack, which takes eight
+    times as long as the layer's products. It leaves integers alone.
+    """
+
+    bits: Any
+
+    # These describe the array that it stands for, as in the overview of a model's variables.
+    dtype = np.dtype(jnp.bfloat16)
+    shape = property(lambda self: self.bits.shape)
+    sharding = property(lambda self: self.bits.sharding)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(np.asarray(self.bits).view(jnp.bfloat16), dtype)
+
+
+Packable = Array | PackedBfloat16
+
+
+def pack(x: Any) -> Packable:
+    """Packs a JAX or NumPy array of bfloat16, and returns an array of any other type as it is."""
+    return PackedBfloat16(x.view(jnp.uint16)) if x.dtype == jnp.bfloat16 else x
+
+
+def unpack(x: Packable) -> Float[Array, "..."]:
+    """Undoes `pack`."""
+    return x.bits.view(jnp.bfloat16) if isinstance(x, PackedBfloat16) else x
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def einsum_float32(subscripts: str, x: Float[Array, "..."], y: Float[Array, "..."]) -> Array:
+    """Computes an `einsum` with a float32 result, and keeps the operands' type in its gradient.
+
+    Autodiff would widen the operands to meet the float32 cotangent, so that two of a training
+    step's three products would miss a GPU's bfloat16 rate.
+    """
+    return jnp.einsum(subscripts, x, y, preferred_element_type=jnp.float32)
+
+
+def _backward(subscripts: str, operands: tuple[Array, Array], d_out: Array) -> tuple[Array, Array]:
+    x, y = operands
+    left, right, out = subscripts.replace("->", ",").split(",")
+    narrow = d_out.astype(jnp.result_type(x, y))
+    return (
+        einsum_float32(f"{out},{right}->{left}", narrow, y).astype(x.dtype),
+        einsum_float32(f"{out},{left}->{right}", narrow, x).astype(y.dtype),
+    )
+
+
+einsum_float32.defvjp(lambda subscripts, *x: (einsum_float32(subscripts, *x), x), _backward)

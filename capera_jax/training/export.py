@@ -12,19 +12,17 @@ from capera_jax.config.reading import Overrides, with_overrides
 from capera_jax.config.settings import Settings
 from capera_jax.errors import first_few, refuse_if, translate_errors
 from capera_jax.evaluation.result_files import ResultFiles
-from capera_jax.families.family import Family, flatten
+from capera_jax.families.family import flatten
 from capera_jax.families.text_only import CAPTIONS
 from capera_jax.families.vlm import VlmFamily
 from capera_jax.inference.opening import open_model
 from capera_jax.inference.workdir import Workdir, as_record
-from capera_jax.models.llama.weights import peft_files
-from capera_jax.nn.variables import FROZEN, Variables, checkpointed
+from capera_jax.nn.variables import FROZEN, checkpointed
 from capera_jax.parallel.sharding import to_host
 from capera_jax.storage import files
 from capera_jax.text.vocabulary import WORDS
 from capera_jax.training.model_card import model_card
-from capera_jax.weights.saved import as_safetensors, bits_as_safetensors, in_dtype
-from capera_jax.weights.tensors import repository_of
+from capera_jax.weights.saved import as_safetensors, in_dtype
 
 DTYPES = ("float32", "bfloat16")
 
@@ -70,7 +68,7 @@ def export(
     if consensus:
         contents[target.captions] = consensus.path.read_bytes()
     if FROZEN in variables:
-        contents[target.frozen] = bits_as_safetensors(variables[FROZEN])
+        contents[target.frozen] = as_safetensors(variables[FROZEN])
     if components.frozen:
         contents[target.backbone] = as_safetensors(in_dtype(components.frozen.load(), dtype))
     digests = {path.name: files.bytes_digest(content) for path, content in contents.items()}
@@ -79,7 +77,10 @@ def export(
     )
     # The family that writes files for other programs is never given the paths.
     public_family = families.choose(settings, components.provenance)
-    for name, content in _adapter_files(public_family, variables).items():
+    adapters = (
+        public_family.adapter_files(variables) if isinstance(public_family, VlmFamily) else {}
+    )
+    for name, content in adapters.items():
         contents[target.path / name] = content  # Not ours to read, so users may edit or move it.
     scores = _scores(source) if source else []
     vocabulary = loaded.vocabulary
@@ -99,14 +100,6 @@ def export(
     _check_empty(target)  # Again, since loading took a while.
     files.write_together(contents)
     return step
-
-
-def _adapter_files(family: Family, variables: Variables) -> dict[str, bytes]:
-    """Returns a LoRA adapter in PEFT's files, unless it would lack changes to the vision tower."""
-    if not isinstance(family, VlmFamily) or not family.rank or family.fine_tuned:
-        return {}
-    layers = variables["params"]["decoder"]["llama"]["layers"]
-    return peft_files(layers, repository_of(family.components.spec.weights))
 
 
 def _scores(source: Workdir) -> list[dict[str, Any]]:

@@ -15,9 +15,9 @@ from capera_jax.evaluation.summary import (
     search_of,
 )
 from capera_jax.metrics.overlap import METRICS
+from capera_jax.models.registry import licence
 from capera_jax.pages.rendering import render
 from capera_jax.text.vocabulary import WORDS
-from capera_jax.weights.licences import licence
 from capera_jax.weights.tensors import RANDOM
 
 

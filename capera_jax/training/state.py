@@ -41,7 +41,7 @@ class Initialiser:
         """Random values but for those in `imported`, all created already sharded."""
         wanted = traverse_util.flatten_dict(shardings(self.abstract.variables))
         given = traverse_util.flatten_dict(imported)
-        given = {path: put(value, wanted[path]) for path, value in given.items()}
+        given = {path: jax.tree.map(put, x, wanted[path]) for path, x in given.items()}
 
         def create(given: dict[tuple[str, ...], jax.Array]) -> TrainState:
             drawn = traverse_util.flatten_dict(nn.unbox(self._random()))

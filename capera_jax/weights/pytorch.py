@@ -56,7 +56,7 @@ class Tensor(NamedTuple):
         return np.ndarray(self.shape, dtype, content or b"\0", offset, strides)
 
 
-class Ignored:
+class Inert:
     """Stands in for any class or function that a pickle names, and does nothing."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...
@@ -86,7 +86,7 @@ class Unpickler(pickle.Unpickler):
             case "torch" | "torch.cuda" | "torch.storage", _ if name in DTYPES:
                 return name
         self.ignored.append(f"{module}.{name}")
-        return type("Ignored", (Ignored,), {})
+        return type("Inert", (Inert,), {})
 
     def persistent_load(self, pid: Any) -> Storage:
         _, kind, key, _device, _size, *rest = pid

@@ -43,12 +43,3 @@ def in_dtype(variables: dict[str, Any], dtype: str) -> dict[str, Any]:
 def to_float32(variables: dict[str, Any]) -> dict[str, Any]:
     """Parameters are float32 in memory, however they were stored."""
     return in_dtype(variables, "float32")
-
-
-def bits_as_safetensors(tree: dict[str, Any]) -> bytes:
-    """Frozen weights are integers on a device, and in a file the bfloat16 that those stand for."""
-    return as_safetensors(jax.tree.map(lambda bits: bits.view(jnp.bfloat16), tree))
-
-
-def read_bits(path: Path) -> dict[str, Any]:
-    return jax.tree.map(lambda array: array.view(np.uint16), read_arrays(path))

@@ -12,7 +12,6 @@ from safetensors.numpy import load_file
 import capera_jax
 from capera_jax import InputError
 from capera_jax.config.settings import INSTRUCTION
-from capera_jax.families.vlm import OPENING
 from capera_jax.inference.opening import open_model
 from tests.support.accelerators import pretend
 from tests.support.commands import (
@@ -100,11 +99,46 @@ def test_untrained_it_shuns_bfloat16_on_a_cpu_that_lacks_it(toy, capable, given,
 
 def test_only_an_untrained_models_own_instruction_has_its_reply_begun(toy, tuned):
     end = "<end_of_utterance>\nAssistant:"
-    assert spelled_prompt("smolvlm", toy).endswith(f"{INSTRUCTION}{end} {OPENING}")
+    assert spelled_prompt("smolvlm", toy).endswith(f"{INSTRUCTION}{end} This is a view of")
     assert spelled_prompt("smolvlm", toy | {"vlm.prompt": "Smoke?"}).endswith(f"Smoke?{end}")
     assert spelled_prompt(tuned, {}).endswith(f"{INSTRUCTION}{end}")
     assert open_model("smolvlm", toy).search.stops
     assert not open_model(tuned).search.stops
+
+
+def test_another_prompt_compiles_nothing_and_is_answered_as_if_it_were_the_configs(toy):
+    contexts = np.random.default_rng(0).standard_normal((2, 8, 32), np.float32)
+
+    def answers(loaded, variables):
+        return [best for [best] in loaded.predictor.describe(variables, contexts)]
+
+    loaded = open_model("smolvlm", toy)
+    _, variables = loaded.restore()
+    captions = answers(loaded, variables)
+    with jax.no_tracing():
+        asked = {q: answers(*loaded.with_prompt(variables, q)) for q in ("Smoke?", "Is it red?")}
+        assert answers(*loaded.with_prompt(variables, INSTRUCTION)) == captions
+    assert len({found[0].logprob for found in (captions, *asked.values())}) == 3
+
+    long = "Is there smoke? " * 5 + "Say."
+    asked[long] = answers(*loaded.with_prompt(variables, long))
+    with jax.no_tracing():
+        answers(*loaded.with_prompt(variables, f"{long} Why?"))
+    for question in ("Smoke?", long):
+        fresh = open_model("smolvlm", toy | {"vlm.prompt": question})
+        expected = answers(fresh, fresh.restore()[1])
+        assert asked[question] == [(text, pytest.approx(p, abs=1e-4)) for text, p in expected]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "message"),
+    [(" ", "some text"), (3, "some text"), ("caf\udce9", "UTF-8"), ("why " * 200, "Shorten")],
+    ids=["empty", "number", "bytes", "long"],
+)
+def test_a_prompt_that_cannot_be_asked_is_refused(toy, prompt, message):
+    loaded = open_model("smolvlm", toy)
+    with pytest.raises(InputError, match=message):
+        loaded.with_prompt({}, prompt)
 
 
 def test_markers_in_a_prompt_or_a_caption_are_only_text(toy):
@@ -172,7 +206,7 @@ def test_all_weights_can_be_trained_from_where_an_adapter_starts(
     whole = {"vlm.lora_rank": 0, "encoder.frozen": False, "train.backbone_learning_rate": 1e-3}
     capera_jax.train("uavic", tmp_path / "run", overrides=with_data | TRAINING | whole)
     assert logged(tmp_path / "run")[0] == pytest.approx(logged(tuned)[0], rel=1e-4)
-    assert parameters(tmp_path / "run").keys() == {"params", "constants"}
+    assert parameters(tmp_path / "run").keys() == {"params", "constants", "prompt"}
     capera_jax.export(tmp_path / "run", tmp_path / "model")
     assert texts(tmp_path / "model", photos) == FIELDS
 
@@ -233,6 +267,7 @@ def test_files_share_a_batch_and_a_bad_one_keeps_its_place(tuned, photos, tmp_pa
         (["--config.decoder.layers=2"], "Take out decoder.layers"),
         (["--config.decode.consensus=4"], "not fine-tuned"),
         (["--config.encoder.weights=random"], "pretrained"),
+        (["--config.encoder.name=siglip"], "Set encoder.name=smolvlm"),
     ],
 )
 def test_what_cannot_work_is_refused(toy, photos, arguments, message):

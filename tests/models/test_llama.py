@@ -14,6 +14,8 @@ from capera_jax.decoding.search import Search, beam_search, sample
 from capera_jax.models.llama.decoders import ChatDecoder, VisionDecoder
 from capera_jax.models.llama.model import Llama
 from capera_jax.models.llama.weights import import_llama, read_sizes
+from capera_jax.nn.precision import PackedBfloat16
+from capera_jax.weights.tensors import Tensors
 from tests.support.accelerators import fusing_without_cudnn
 from tests.support.smolvlm_files import TEXT, llama_shapes, random_tensors, write_llama
 from tests.support.tiny_models import forward, scramble
@@ -27,9 +29,9 @@ EVENTS = [[[START, 5, 6, END], [START, 7, END]], [[START, 4, 4, 4, END]], [[STAR
 
 @pytest.fixture(scope="module")
 def variables(tmp_path_factory):
-    return {
-        "frozen": {"llama": import_llama(str(write_llama(tmp_path_factory.mktemp("a"))), SIZES)}
-    }
+    tensors = Tensors.open(str(write_llama(tmp_path_factory.mktemp("a"))))
+    prompt = {"head": np.array(PROMPT[:1]), "rest": np.array(PROMPT[1:])}
+    return {"frozen": {"llama": import_llama(tensors, SIZES)}, "prompt": prompt}
 
 
 def plain_logprobs(x):
@@ -68,7 +70,13 @@ def expected(prompt, caption, context=None):
 
 
 def decoder(**fields):
-    return VisionDecoder(Llama(SIZES, **fields), PROMPT, IMAGE)
+    return VisionDecoder(Llama(SIZES, **fields), IMAGE, (1, 5))
+
+
+def as_parameters(variables):
+    widen, is_packed = partial(np.array, dtype=np.float32), lambda x: isinstance(x, PackedBfloat16)
+    params = jax.tree.map(widen, variables["frozen"], is_leaf=is_packed)
+    return {"params": params, "prompt": variables["prompt"]}
 
 
 def assert_packed_as_alone(model, variables, shape, tolerance=1e-4):
@@ -82,6 +90,28 @@ def assert_packed_as_alone(model, variables, shape, tolerance=1e-4):
 @pytest.mark.parametrize("shape", [(3, 1, 8), (1, 3, 16), (2, 2, 9)], ids=str)
 def test_packed_captions_have_the_probabilities_of_the_equations(variables, shape):
     assert_packed_as_alone(decoder(), variables, shape)
+
+
+@pytest.mark.parametrize("head", [[9, -1, -1], []], ids=["padded head", "no head"])
+def test_padding_in_a_prompt_changes_nothing(variables, head):
+    rest = [*([] if head else [9]), *PROMPT[1:], -1, -1]
+    padded = variables | {"prompt": {"head": np.array(head, int), "rest": np.array(rest)}}
+    assert_packed_as_alone(decoder(), padded, (2, 2, 9))
+    search = Search(START, END, max_length=3, banned=(END,))
+    found = jax.jit(partial(beam_search, decoder(), search))(padded, CONTEXTS)
+    for context, [caption], [mean] in zip(CONTEXTS, found.tokens, found.logprob, strict=True):
+        assert mean == pytest.approx(expected(PROMPT, [START, *caption], context).mean(), abs=1e-4)
+
+
+def test_a_search_casts_trained_matrices_before_its_loop_and_finds_the_same(variables):
+    search = Search(START, END, max_length=4, banned=(END,))
+    find = partial(beam_search, decoder(frozen=False, dtype=jnp.bfloat16), search)
+    traced = jax.jit(find).trace(as_parameters(variables), CONTEXTS)
+    [loop] = (equation for equation in traced.jaxpr.eqns if equation.primitive.name == "while")
+    assert [x.aval.dtype for x in loop.invars if x.aval.shape == (2, 48, 32)] == [jnp.uint16] * 2
+    frozen = jax.jit(partial(beam_search, decoder(dtype=jnp.bfloat16), search))(variables, CONTEXTS)
+    found = traced.lower().compile()(as_parameters(variables), CONTEXTS)
+    np.testing.assert_array_equal(found.tokens, frozen.tokens)
 
 
 def test_bfloat16_stays_near_the_equations(variables):
@@ -99,13 +129,13 @@ def test_an_adapter_begins_as_nothing_and_then_adds_its_product(variables):
     assert_packed_as_alone(model, variables | {"params": adapters}, (3, 1, 8))
 
     adapters = scramble(adapters, 0.1)
-    merged = jax.tree.map(lambda bits: np.float32(bits.view(jnp.bfloat16)), variables["frozen"])
+    merged = as_parameters(variables)["params"]
     layers, halves = merged["llama"]["layers"], adapters["llama"]["layers"]
     for name in (name.removesuffix("_kernel") for name in layers if name.endswith("_kernel")):
         layers[f"{name}_kernel"] += 2 * halves[f"{name}_lora_B"] @ halves[f"{name}_lora_A"]
     np.testing.assert_allclose(
         forward(model, variables | {"params": adapters}, CONTEXTS, packed),
-        forward(decoder(frozen=False), {"params": merged}, CONTEXTS, packed),
+        forward(decoder(frozen=False), variables | {"params": merged}, CONTEXTS, packed),
         atol=1e-4,
     )
 

@@ -9,7 +9,7 @@ import transformers
 from capera_jax.decoding.chat import Chat
 from capera_jax.models.llama.model import Llama
 from capera_jax.models.llama.weights import import_llama, read_sizes
-from capera_jax.weights.tensors import read_config
+from capera_jax.weights.tensors import Tensors, read_config
 from tests.parity.backbone_peers import assert_close, randomise
 from tests.support.smolvlm_files import TEXT
 
@@ -52,6 +52,6 @@ def test_each_kind_of_llama_has_the_same_logits(kind, tmp_path):
         x, _ = llama(llama.embed(tokens), np.arange(40)[None], np.tri(40, dtype=bool)[None])
         return llama.logits(x)
 
-    variables = {"params": import_llama(str(tmp_path), sizes, frozen=False)}
+    variables = {"params": import_llama(Tensors.open(str(tmp_path)), sizes, frozen=False)}
     ours = jax.jit(lambda v: Llama(sizes, frozen=False).apply(v, method=logits))(variables)
     assert_close(np.asarray(ours), peer(torch.tensor(tokens)).logits)

@@ -1,5 +1,7 @@
 """The offline run's models have the sizes of the published ones."""
 
+from dataclasses import asdict
+
 import jax.numpy as jnp
 
 from benchmarks.offline import words
@@ -8,10 +10,10 @@ from capera_jax.catalogue import embedder
 from capera_jax.config.config_files import DEFAULT_MODEL
 from capera_jax.config.reading import read_settings
 from capera_jax.config.settings import INSTRUCTION
-from capera_jax.families.vlm import OPENING
+from capera_jax.models.language_model import Replies
 from capera_jax.models.siglip import weights as siglip
 from capera_jax.models.smolvlm import weights as smolvlm
-from capera_jax.models.smolvlm.prompt import prompt_tokens
+from capera_jax.models.smolvlm.architecture import SmolVlmLanguage
 from capera_jax.text.vocabulary import read_tokenizer
 from capera_jax.weights.tensors import TOKENIZER, locate
 
@@ -19,9 +21,11 @@ from capera_jax.weights.tensors import TOKENIZER, locate
 def test_smolvlm_has_the_default_models_sizes_and_about_its_prompts_length():
     source = read_settings(DEFAULT_MODEL).encoder.weights
     assert PAPER.vision.clone(**smolvlm.configured_sizes(source)) == PAPER.vision
-    assert smolvlm.language_sizes(source) == PAPER.language
+    language = SmolVlmLanguage()
+    assert language.stated_sizes(source) == asdict(PAPER.language)
     tokenizers = words.smolvlm_tokenizer(49_280), read_tokenizer(locate(source, TOKENIZER))
-    ours, real = (len(prompt_tokens(x, 2, 64, INSTRUCTION, OPENING)) for x in tokenizers)
+    replies = (Replies(x, language, 2, 64, INSTRUCTION, language.opening) for x in tokenizers)
+    ours, real = (len(one.prompt) for one in replies)
     assert 0.9 * real < ours <= real
 
 

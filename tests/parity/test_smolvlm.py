@@ -13,7 +13,8 @@ from benchmarks import smolvlm_peer
 from capera_jax.data.packing import pack_captions
 from capera_jax.inference.captioner import Captioner
 from capera_jax.inference.opening import open_model
-from capera_jax.models.smolvlm.prompt import MOST_FRAMES, Replies
+from capera_jax.models.language_model import Replies
+from capera_jax.models.smolvlm.architecture import SmolVlmLanguage
 from capera_jax.text.vocabulary import read_tokenizer
 from capera_jax.weights.tensors import TOKENIZER, locate
 from tests.parity.backbone_peers import random_clips, randomise
@@ -75,8 +76,10 @@ def test_the_same_tokens_give_the_same_logits_and_text(config, frames):
 
 def test_every_number_of_frames_has_the_processors_prompt():
     processor, tokenizer = smolvlm_peer.Processor(SMALL), read_tokenizer(locate(SMALL, TOKENIZER))
-    for frames in range(1, MOST_FRAMES + 1):
-        ours = Replies(tokenizer, frames, 64, "Is there smoke?", "This is a view of")
+    for frames in range(1, SmolVlmLanguage.most_frames + 1):
+        ours = Replies(
+            tokenizer, SmolVlmLanguage(), frames, 64, "Is there smoke?", "This is a view of"
+        )
         assert [*ours.prompt, ours.start] == processor.prompt(
             frames, "Is there smoke?", "This is a view of"
         )

@@ -110,6 +110,7 @@ def _model(loaded):
 
     program, ((contexts, _), _) = traced(model.encoder, encode, family.blank_batch().inputs)
     yield "encoder", program
+    yield "prompt", getattr(loaded.vocabulary, "prompt", None)
     program, (_, variables) = _traced_model(loaded)
     yield "forward pass", program
     search = partial(loaded.predictor._find, count=1)

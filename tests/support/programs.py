@@ -229,7 +229,9 @@ class Programs:
             shape, encoded.dtype, sharding=batch_sharding(self.target.mesh)
         )
         if self._search.samples:
-            return lower(self._predictor._sample, self.target, self._variables, contexts)
+            return lower(
+                self._predictor._sample, self.target, self._search, self._variables, contexts
+            )
         find = self._predictor._beam_search
         return lower(find, self.target, self._search, self._variables, contexts)
 

@@ -13,8 +13,8 @@ from huggingface_hub import file_download
 
 from capera_jax.errors import InputError, RunStopped, translate_errors
 from capera_jax.models.llama.weights import HOMES, peft_files
+from capera_jax.models.registry import licence
 from capera_jax.weights.hub import COMMITS
-from capera_jax.weights.licences import licence
 from capera_jax.weights.tensors import INDEX, TOKENIZER, Tensors, locate, pinned
 from tests.weights import fake_hub
 
@@ -159,5 +159,7 @@ def test_a_missing_path_is_not_looked_for_on_the_hub(source, hub):
 
 def test_an_adapter_names_a_local_base_model_without_its_path(tmp_path):
     layers = {f"{name}_lora_{half}": np.zeros((1, 2, 2)) for name in HOMES for half in "AB"}
-    config = json.loads(peft_files(layers, str(tmp_path / "smolvlm"))["adapter_config.json"])
+    config = json.loads(
+        peft_files(layers, str(tmp_path / "smolvlm"), "model.")["adapter_config.json"]
+    )
     assert config["base_model_name_or_path"] == "smolvlm"

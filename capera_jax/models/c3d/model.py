@@ -6,13 +6,13 @@ import flax.linen as nn
 
 from capera_jax.models.backbone import Backbone, Features, Frames, convolution, relu_init
 from capera_jax.nn.array_types import Array, Float
-from capera_jax.nn.layers import dense
+from capera_jax.nn.linear import Linear
 
 Volumes = Float[Array, "clips frames rows columns channels"]
 DEPTHS = (1, 1, 2, 2, 2)
 
 
-class Stage(nn.Module):
+class ConvStage(nn.Module):
     """3 x 3 x 3 convolutions, then a pool."""
 
     width: int
@@ -48,11 +48,11 @@ class C3D(Backbone):
     @nn.compact
     def __call__(self, frames: Frames) -> Features:
         x = self.normalise(frames)
-        stage = nn.remat(Stage) if self.remat else Stage
+        stage = nn.remat(ConvStage) if self.remat else ConvStage
         for index, (width, depth) in enumerate(zip(self.channels, DEPTHS, strict=True)):
             pool = (2, 2, 2) if index else (1, 2, 2)
             x = stage(width, depth, pool, self.dtype, name=f"stage_{index}")(x)
         x = x.transpose(0, 4, 1, 2, 3).reshape(len(x), 1, -1)  # fc6 reads channel by channel.
         for name, axes in (("fc6", ("embed", "mlp")), ("fc7", ("mlp", "embed"))):
-            x = nn.relu(dense(self.width, axes, name, self.dtype, init=relu_init)(x))
+            x = nn.relu(Linear(self.width, axes, self.dtype, kernel_init=relu_init, name=name)(x))
         return x

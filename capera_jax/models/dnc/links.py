@@ -13,35 +13,39 @@ from capera_jax.models.dnc.products import match, matmul, mix, outer, settled
 from capera_jax.nn.array_types import Array, Float
 
 Links = Float[Array, "slots slots"]
-Weights = Float[Array, " slots"]
-Heads = Float[Array, "heads slots"]
+SlotWeights = Float[Array, " slots"]
+HeadWeights = Float[Array, "heads slots"]
 
 
 def off_diagonal(links: Links) -> Links:
     return jnp.where(jnp.eye(len(links), dtype=bool), 0, links)
 
 
-def fade(links: Links, write: Weights) -> Links:
+def fade(links: Links, write: SlotWeights) -> Links:
     """Weakens the links to and from the slots that are being written."""
     write = settled(write)
     return (1 - write[:, None] - write) * links
 
 
-def relink(links: Links, write: Weights, precedence: Weights) -> Links:
+def relink(links: Links, write: SlotWeights, precedence: SlotWeights) -> Links:
     """`links[i, j]` is the degree to which slot i was written right after slot j."""
     return off_diagonal(fade(links, write) + outer(write[None], precedence[None]))
 
 
 @jax.custom_vjp
 def relink_and_follow(
-    links: Links, write: Weights, precedence: Weights, backward: Heads, forward: Heads
-) -> tuple[Links, Heads]:
+    links: Links,
+    write: SlotWeights,
+    precedence: SlotWeights,
+    backward: HeadWeights,
+    forward: HeadWeights,
+) -> tuple[Links, HeadWeights]:
     """The new links, and the sum of `backward` moved one write back and `forward` one write on."""
     links = relink(links, write, precedence)
     return links, mix(backward, links) + match(forward, links)
 
 
-def gradients(arguments: Any, cotangents: tuple[Links, Heads]) -> Any:
+def gradients(arguments: Any, cotangents: tuple[Links, HeadWeights]) -> Any:
     old, write, precedence, backward, forward = arguments
     d_links, d_moved = cotangents
     new = relink(old, write, precedence)

@@ -21,7 +21,7 @@ from capera_jax.parallel.devices import on_cpu
 
 FORGET_BIAS = 1.0  # The LSTM starts out remembering.
 
-Weights = tuple[Array, Array, Array]  # The features' kernel, and the two biases.
+FeedWeights = tuple[Array, Array, Array]  # The features' kernel, and the two biases.
 Key = PRNGKeyArray | None  # Without a key there is no dropout.
 
 
@@ -110,7 +110,7 @@ class DncEncoder(nn.Module):
 
     @nn.nowrap
     def run_on_cpu(
-        self, weights: Weights, kernels: Named, carry: Carry, inputs: Lanes, key: Key
+        self, weights: FeedWeights, kernels: Named, carry: Carry, inputs: Lanes, key: Key
     ) -> tuple[Carry, Float[Array, "time lanes outputs"]]:
         """Returns the last state and each step's output, from loops that stop with the data."""
         lanes, time, features = inputs.features.shape
@@ -125,7 +125,7 @@ class DncEncoder(nn.Module):
 
     @nn.nowrap
     def run_on_accelerator(
-        self, weights: Weights, kernels: Named, carry: Carry, inputs: Lanes, key: Key
+        self, weights: FeedWeights, kernels: Named, carry: Carry, inputs: Lanes, key: Key
     ) -> tuple[Carry, Float[Array, "time lanes outputs"]]:
         """Returns the last state and each step's output, from loops of a fixed length."""
         _, time, features = inputs.features.shape
@@ -153,7 +153,7 @@ class DncEncoder(nn.Module):
     @nn.nowrap
     def feed(
         self,
-        weights: Weights,
+        weights: FeedWeights,
         features: Float[Array, "lanes chunk features"],
         flags: Flags,
     ) -> tuple[Named, tuple[Array, ...]]:

@@ -1,88 +1,119 @@
-"""A Llama as the search and the training loop see it: behind a prompt of text, or of frames too."""
+"""Makes a Llama a decoder that continues a prompt of text, or one of text and frames."""
+
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from capera_jax.models.decoder import Captions, Contexts, SearchState
-from capera_jax.models.llama.model import Llama, Tokens
+from capera_jax.models.llama.model import Llama
 from capera_jax.models.transformer.model import packed_mask
 from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray
+from capera_jax.nn.layers import Tokens
+from capera_jax.nn.linear import cast_weights
+from capera_jax.nn.variables import PROMPT, Variables
+
+PADDING = -1  # This token may stand anywhere in a prompt. It has no position, and nothing sees it.
 
 
-class Continuing(nn.Module):
-    """Goes on from a prefix, with the one cache for all beams that `TransformerDecoder` has."""
+class PrefixDecoder(nn.Module):
+    """Continues a prefix. All beams of an event share one cache, as in `TransformerDecoder`."""
 
     llama: Llama
 
+    @nn.nowrap
+    def cast_for_search(self, variables: Variables) -> Variables:
+        """Casts the trained matrices once, so that a search does not cast them at every word."""
+        return cast_weights(variables, r"\w+_(kernel|lora_A|lora_B)", self.llama.dtype)
+
     def _prefill(
-        self, x: Tokens, real: Bool[Array, "events prefix"], n: int, beams: int, length: int
+        self, x: Tokens, real: Bool[Array, "events prefix"], shared: int, beams: int, length: int
     ) -> SearchState:
-        """The first `n` tokens are the same for all events, and are computed once."""
+        """Fills the cache. All events begin with `shared` equal tokens, which are computed once."""
         positions = real.cumsum(axis=1) - 1
         visible = jnp.tri(real.shape[1], dtype=bool) & real[:, None]
-        if len(x) == 1:  # With nothing to share, the weights are read once.
+        if len(x) == 1 or not shared:  # With nothing to share, the weights are read only once.
             _, past = self.llama(x, positions, visible)
         else:
-            _, common = self.llama(x[:1, :n], positions[:1, :n], visible[:1, :n, :n])
-            common = common.repeat(len(x), axis=2)
-            _, own = self.llama(x[:, n:], positions[:, n:], visible[:, n:], common)
-            past = jnp.concatenate([common, own], axis=-2)
+            head, rest = slice(shared), slice(shared, None)
+            _, common = self.llama(x[:1, head], positions[:1, head], visible[:1, head, head])
+            common = jax.tree.map(partial(jnp.repeat, repeats=len(x), axis=2), common)
+            _, own = self.llama(x[:, rest], positions[:, rest], visible[:, rest], common)
+            past = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-2), common, own)
         none, room = (0, 0), (0, beams * length)
-        stored = jnp.pad(past, (none, none, none, none, room, none))
+        cache = jax.tree.map(partial(jnp.pad, pad_width=(none, none, none, none, room, none)), past)
         seen = jnp.pad(real, (none, room))[:, None].repeat(beams, axis=1)
-        return SearchState((stored, jnp.int32(real.shape[1]), real.sum(axis=1)), seen)
+        return SearchState((cache, jnp.int32(real.shape[1]), real.sum(axis=1)), seen)
 
     def step(
         self, state: SearchState, tokens: Int[Array, "events beams"], position: Int[Array, ""]
     ) -> tuple[Float[Array, "events beams vocab"], SearchState]:
-        """The logits of the word after `tokens`."""
-        (stored, filled, prefix), seen = state
-        (events, beams), positions = tokens.shape, prefix[:, None] + position
+        """Returns the logits of the word after `tokens`, and the new state."""
+        (cache, filled, prefix), seen = state
+        events, beams = tokens.shape
         itself = jnp.broadcast_to(jnp.eye(beams, dtype=bool), (events, beams, beams))
         visible = jnp.concatenate([seen, itself], axis=-1)
-        x, new = self.llama(self.llama.embed(tokens), positions, visible, stored)
-        stored = jax.lax.dynamic_update_slice_in_dim(stored, new, filled, axis=-2)
-        seen = jax.lax.dynamic_update_slice_in_dim(seen, itself, filled, axis=-1)
-        return self.llama.logits(x), SearchState((stored, filled + beams, prefix), seen)
+        x, new = self.llama(self.llama.embed(tokens), prefix[:, None] + position, visible, cache)
+        append = partial(jax.lax.dynamic_update_slice_in_dim, start_index=filled)
+        cache = jax.tree.map(partial(append, axis=-2), cache, new)
+        seen = append(seen, itself, axis=-1)
+        return self.llama.logits(x), SearchState((cache, filled + beams, prefix), seen)
 
 
-class ChatDecoder(Continuing):
-    """Each event has a prompt of its own, in which -1 is padding."""
+class ChatDecoder(PrefixDecoder):
+    """Continues a different prompt for each event."""
 
-    shared: int  # So many columns are the same in all prompts.
+    shared: int  # All prompts begin with this many equal tokens.
 
     def start(self, prompts: Int[Array, "events prefix"], beams: int, length: int) -> SearchState:
-        return self._prefill(self.llama.embed(prompts), prompts >= 0, self.shared, beams, length)
+        """Returns the state before the first word."""
+        real = prompts != PADDING
+        return self._prefill(self.llama.embed(prompts), real, self.shared, beams, length)
 
 
-class VisionDecoder(Continuing):
-    """All events have one prompt, and the tokens of a context take the places of its `image`s."""
+class VisionDecoder(PrefixDecoder):
+    """Continues one prompt for all events, with an event's context in place of its image tokens.
 
-    prompt: tuple[int, ...]  # Up to the token that captions start with.
-    image: int
+    The prompt is passed with the variables, in the collection PROMPT, so that another question
+    runs the same program. "head" holds its tokens before the first image, and "rest" the others.
+    """
 
-    def _prefix(self, contexts: Contexts) -> Tokens:
-        places = [place for place, token in enumerate(self.prompt) if token == self.image]
-        words = self.llama.embed(jnp.array(self.prompt))[None].repeat(len(contexts), axis=0)
-        return words.at[:, jnp.array(places)].set(contexts.astype(words.dtype))
+    image: int  # This token marks a place for one token of the context.
+    prompt_lengths: tuple[int, int]  # Only `init` reads these, for the shapes of the two parts.
+
+    def setup(self) -> None:
+        """Declares the two parts of the prompt."""
+        head, rest = self.prompt_lengths
+        self.head = self.variable(PROMPT, "head", jnp.zeros, head, jnp.int32)
+        self.rest = self.variable(PROMPT, "rest", jnp.zeros, rest, jnp.int32)
+
+    def _prefix(self, contexts: Contexts) -> tuple[Tokens, Bool[Array, " prefix"]]:
+        """Returns each event's embedded prompt, and which of the tokens are not padding."""
+        prompt = jnp.concatenate([self.head.value, self.rest.value])
+        places = jnp.flatnonzero(prompt == self.image, size=contexts.shape[1])
+        words = self.llama.embed(prompt)[None].repeat(len(contexts), axis=0)
+        return words.at[:, places].set(contexts.astype(words.dtype)), prompt != PADDING
 
     def __call__(
         self, contexts: Contexts, captions: Captions, key: PRNGKeyArray | None = None
     ) -> Float[Array, "rows length"]:
-        """The log-probability of each target. Nothing drops out, so the key is not used."""
-        (rows, slots), prefix = captions.contexts.shape, len(self.prompt)
+        """Returns the log-probability of each target. Nothing drops out, so the key is unused."""
+        rows, slots = captions.contexts.shape
         # Rows fetch their contexts from other devices, so the prompt's words are added afterwards.
-        prefixes = self._prefix(contexts[captions.contexts.reshape(-1)])
-        prefixes = prefixes.reshape(rows, slots * prefix, -1)
+        prefixes, real = self._prefix(contexts[captions.contexts.reshape(-1)])
+        prefixes = prefixes.reshape(rows, slots * len(real), -1)
         x = jnp.concatenate([prefixes, self.llama.embed(captions.tokens)], axis=1)
-        in_prefixes = jnp.tile(jnp.arange(prefix), (rows, slots))
-        positions = jnp.concatenate([in_prefixes, prefix + captions.positions], axis=1)
-        x, _ = self.llama(x, positions, packed_mask(captions, prefix))
-        logits = self.llama.logits(x[:, slots * prefix :])
+        in_prefixes = jnp.tile(real.cumsum() - 1, (rows, slots))
+        positions = jnp.concatenate([in_prefixes, real.sum() + captions.positions], axis=1)
+        real_keys = jnp.append(jnp.tile(real, slots), jnp.ones(captions.tokens.shape[1], bool))
+        x, _ = self.llama(x, positions, packed_mask(captions, len(real)) & real_keys)
+        logits = self.llama.logits(x[:, prefixes.shape[1] :])
         targets = jnp.take_along_axis(logits, captions.targets[..., None], axis=-1)[..., 0]
         return targets - jax.nn.logsumexp(logits, axis=-1)
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
-        x, shared = self._prefix(contexts), self.prompt.index(self.image)
-        return self._prefill(x, jnp.ones(x.shape[:2], bool), shared, beams, length)
+        """Returns the state before the first word."""
+        x, real = self._prefix(contexts)
+        real = jnp.broadcast_to(real, x.shape[:2])
+        return self._prefill(x, real, len(self.head.value), beams, length)

@@ -1,11 +1,12 @@
 """A Llama (Touvron et al. 2023), with grouped queries, whose weights may be frozen and adapted.
 
 Matrices have Hugging Face's names and its [outputs, inputs] order, so that neither loading a
-checkpoint nor writing an adapter moves a number.
+checkpoint nor writing an adapter moves a number. Only products are in `dtype`. The rest is float32.
 """
 
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import flax.linen as nn
@@ -13,22 +14,21 @@ import jax
 import jax.numpy as jnp
 
 from capera_jax.models.decoder import look_up
-from capera_jax.nn.array_types import Array, Bool, Float, Int, Shaped
-from capera_jax.nn.layers import NEVER, Axes, Heads, attend, small_normal
-from capera_jax.nn.precision import as_bits, einsum_float32, from_bits
+from capera_jax.nn.array_types import Array, Bool, Float, Int
+from capera_jax.nn.layers import NEVER, Heads, Tokens, attend
+from capera_jax.nn.linear import Axes, Linear, matmul, weight
+from capera_jax.nn.precision import Packable, einsum_float32, pack, unpack
 from capera_jax.nn.variables import FROZEN
-from capera_jax.parallel.fsdp import gathered_after_cast
 
-Tokens = Float[Array, "batch tokens width"]
-Visible = Bool[Array, "#batch tokens keys"]  # The keys are those of the past, then the tokens' own.
+KeyMask = Bool[Array, "#batch tokens keys"]  # The keys are those of the past, then the tokens' own.
 Angles = Float[Array, "#batch tokens half"]
-KeysAndValues = Shaped[Array, "*layers 2 batch key_heads tokens size"]  # See `as_bits`.
-
-LORA_SCALE = 2  # PEFT's alpha over the rank.
+KeysAndValues = Packable  # Its shape is [*layers, 2, batch, key_heads, tokens, size].
 
 
 @dataclass(frozen=True)
 class Sizes:
+    """Holds the sizes that a language model's config.json states."""
+
     vocabulary: int
     width: int
     layers: int
@@ -36,129 +36,128 @@ class Sizes:
     key_heads: int
     head_size: int
     hidden: int
-    positions: int  # The most that it was trained on.
+    positions: int  # The model was trained on at most this many tokens.
     epsilon: float
-    frequencies: tuple[float, ...]  # Of the rotary positions, in radians for each token.
-    tied: bool = False  # Whether the input's table also gives the logits.
-    bias: bool = False  # On queries, keys and values, as Qwen2 has.
+    frequencies: tuple[float, ...]  # The rotary positions turn by so many radians for each token.
+    tied: bool = False  # If so, the input's table also gives the logits.
+    bias: bool = False  # If so, queries, keys and values have a bias, as in Qwen2.
 
 
 def rotate(x: Heads, angles: Angles) -> Heads:
-    """Rotary positions (Su et al. 2021). Feature i of a head is paired with i + size / 2."""
+    """Applies rotary positions (Su et al. 2021), pairing a head's feature i with i + size / 2."""
     cos, sin = jnp.cos(angles)[:, :, None], jnp.sin(angles)[:, :, None]
     first, second = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
-def attend_to_past(
-    query: Heads, past: KeysAndValues, own: KeysAndValues, visible: Visible
-) -> Heads:
-    """The past and the tokens' own keys are read apart, since joining them would copy the cache.
+def rms_norm(x: Tokens, scale: Packable, epsilon: float) -> Tokens:
+    """Divides each token by its root mean square, and multiplies it by `scale`."""
+    mean_square = (x * x).mean(axis=-1, keepdims=True)
+    return x * jax.lax.rsqrt(mean_square + epsilon) * unpack(scale)
 
-    A group of the queries' heads shares each head of keys and values (Ainslie et al. 2023). They
-    are asked as so many more tokens, so that the cache is read once.
+
+def attend_to_past(
+    query: Heads, past: KeysAndValues, own: KeysAndValues, visible: KeyMask
+) -> Heads:
+    """Attends to the cache and to the new tokens apart, since joining them would copy the cache.
+
+    A group of query heads shares each head of keys and values (Ainslie et al. 2023). The group is
+    treated as more tokens of one head, so that the cache is read once.
     """
-    (batch, tokens, heads, size), (key_heads, earlier) = query.shape, past.shape[2:4]
+    keys, values = (
+        [unpack(jax.tree.map(itemgetter(half), part)) for part in (past, own)] for half in (0, 1)
+    )
+    batch, tokens, heads, size = query.shape
+    _, key_heads, cached, _ = keys[0].shape
     grouped = (query * size**-0.5).swapaxes(1, 2).reshape(batch, key_heads, -1, size)
     hidden = jnp.tile(jnp.where(visible, 0.0, NEVER), (1, heads // key_heads, 1))[:, None]
     logits = [
-        einsum_float32("bhqd,bhkd->bhqk", grouped, from_bits(keys)) + mask
-        for (keys, _), mask in zip((past, own), jnp.split(hidden, [earlier], axis=-1), strict=True)
+        einsum_float32("bhqd,bhkd->bhqk", grouped, part) + mask
+        for part, mask in zip(keys, jnp.split(hidden, [cached], axis=-1), strict=True)
     ]
     top = jnp.maximum(*(part.max(axis=-1, keepdims=True) for part in logits))
     weights = [jnp.exp(part - top) for part in logits]
     mixed = [
-        einsum_float32("bhqk,bhkd->bhqd", part.astype(query.dtype), from_bits(values))
-        for part, (_, values) in zip(weights, (past, own), strict=True)
+        einsum_float32("bhqk,bhkd->bhqd", part.astype(query.dtype), value)
+        for part, value in zip(weights, values, strict=True)
     ]
     mean = jnp.add(*mixed) / jnp.add(*(part.sum(axis=-1, keepdims=True) for part in weights))
     return mean.reshape(batch, heads, tokens, size).swapaxes(1, 2)
 
 
-class Part(nn.Module):
-    """What the model and its layers share. Only products are in `dtype`; the rest is float32."""
+class LlamaLayer(nn.Module):
+    """Applies attention and a gated MLP. It also returns the tokens' keys and values."""
 
     sizes: Sizes
-    frozen: bool = True  # Whether the weights are bfloat16 that is never trained, or parameters.
-    rank: int = 0  # Of the adapters (Hu et al. 2021), which are parameters.
-    dtype: Any = jnp.float32
+    frozen: bool
+    rank: int
+    dtype: Any
 
-    def weight(self, name: str, shape: tuple[int, ...], axes: Axes) -> Any:
-        if not self.frozen:
-            return self.param(name, nn.with_logical_partitioning(small_normal, axes), shape)
-        zeros = nn.with_logical_partitioning(jnp.zeros, axes)
-        return self.variable(FROZEN, name, zeros, shape, jnp.uint16).value
+    def _linear(self, name: str, x: Tokens, outputs: int, axes: Axes, bias: bool = False) -> Tokens:
+        layer = Linear(
+            outputs,
+            axes,
+            self.dtype,
+            bias=bias,
+            outputs_first=True,
+            frozen=self.frozen,
+            lora_rank=self.rank,
+            prefix=f"{name}_",
+        )
+        nn.share_scope(self, layer)  # Stored models have these weights directly under "layers".
+        return layer(x)
 
-    def times(
-        self, x: Float[Array, "*batch inputs"], matrix: Shaped[Array, "outputs inputs"]
-    ) -> Float[Array, "*batch outputs"]:
-        rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)
-        matrix = gathered_after_cast(from_bits(matrix).astype(self.dtype))
-        if len(rows) == 1:  # In this form a CPU widens the matrix as it reads it, and not before.
-            product = einsum_float32("ri,io->ro", rows, matrix.T)
-        else:
-            product = einsum_float32("ri,oi->ro", rows, matrix)
-        return product.reshape(*x.shape[:-1], -1)
-
-    def normalise(self, x: Tokens, scale: Shaped[Array, " width"]) -> Tokens:
-        mean_square = (x * x).mean(axis=-1, keepdims=True)
-        return x * jax.lax.rsqrt(mean_square + self.sizes.epsilon) * from_bits(scale)
-
-
-class Layer(Part):
-    def linear(self, name: str, x: Tokens, outputs: int, axes: Axes, bias: bool = False) -> Tokens:
-        inputs = x.shape[-1]
-        y = self.times(x, self.weight(f"{name}_kernel", (outputs, inputs), axes))
-        if self.rank:  # It begins as nothing, with PEFT's spread in its first half.
-            spread = nn.initializers.variance_scaling(1 / 3, "fan_out", "uniform")
-            down = self.param(f"{name}_lora_A", spread, (self.rank, inputs))
-            up = self.param(f"{name}_lora_B", nn.initializers.zeros, (outputs, self.rank))
-            y += LORA_SCALE * self.times(self.times(x, down), up)
-        return y + from_bits(self.weight(f"{name}_bias", (outputs,), axes[:1])) if bias else y
-
-    def norm(self, name: str, x: Tokens) -> Tokens:
-        return self.normalise(x, self.weight(name, x.shape[-1:], (None,)))
+    def _norm(self, name: str, x: Tokens) -> Tokens:
+        scale = weight(self, name, x.shape[-1:], (None,), self.frozen)
+        return rms_norm(x, scale, self.sizes.epsilon)
 
     @nn.compact
     def __call__(
-        self, x: Tokens, past: KeysAndValues | None, angles: Angles, visible: Visible
+        self, x: Tokens, past: KeysAndValues | None, angles: Angles, visible: KeyMask
     ) -> tuple[Tokens, KeysAndValues]:
-        sizes, normed = self.sizes, self.norm("input_layernorm", x)
+        sizes, normed = self.sizes, self._norm("input_layernorm", x)
 
         def heads(name: str, count: int) -> Heads:
-            y = self.linear(name, normed, count * sizes.head_size, ("heads", "embed"), sizes.bias)
+            y = self._linear(name, normed, count * sizes.head_size, ("heads", "embed"), sizes.bias)
             return y.reshape(*x.shape[:2], count, sizes.head_size)
 
         query = rotate(heads("q_proj", sizes.heads), angles).astype(self.dtype)
         key = rotate(heads("k_proj", sizes.key_heads), angles)
         value = heads("v_proj", sizes.key_heads)
-        own = as_bits(jnp.stack([key, value]).swapaxes(2, 3).astype(self.dtype))
+        own = pack(jnp.stack([key, value]).swapaxes(2, 3).astype(self.dtype))
         if past is not None:
             mixed = attend_to_past(query, past, own, visible)
-        else:  # With a head of keys for each of queries, a fused kernel may take it.
+        else:  # A fused kernel needs a head of keys for each head of queries.
             group = sizes.heads // sizes.key_heads
             key, value = (y.astype(self.dtype).repeat(group, axis=2) for y in (key, value))
             mixed = attend(query, key, value, visible=visible[:, None])
         mixed = mixed.reshape(*x.shape[:2], -1)
-        x += self.linear("o_proj", mixed, sizes.width, ("embed", "heads"))
+        x += self._linear("o_proj", mixed, sizes.width, ("embed", "heads"))
 
-        normed = self.norm("post_attention_layernorm", x)
-        widen = partial(self.linear, x=normed, outputs=sizes.hidden, axes=("mlp", "embed"))
+        normed = self._norm("post_attention_layernorm", x)
+        widen = partial(self._linear, x=normed, outputs=sizes.hidden, axes=("mlp", "embed"))
         hidden = nn.silu(widen("gate_proj")) * widen("up_proj")
-        return x + self.linear("down_proj", hidden, sizes.width, ("embed", "mlp")), own
+        return x + self._linear("down_proj", hidden, sizes.width, ("embed", "mlp")), own
 
 
-class Llama(Part):
-    remat: bool = False  # Recompute each layer in the backward pass, to save memory.
+class Llama(nn.Module):
+    """Holds the embedding table, the stack of layers and the output head."""
+
+    sizes: Sizes
+    frozen: bool = True  # If so, the weights are bfloat16 that is never trained.
+    rank: int = 0  # This is the rank of the LoRA adapters, which are always parameters.
+    dtype: Any = jnp.float32
+    remat: bool = False  # If so, the backward pass recomputes each layer, to save memory.
 
     def setup(self) -> None:
-        sizes, axes = self.sizes, ("vocab", "embed")
-        shape = (sizes.vocabulary, sizes.width)
-        self.table = self.weight("table", shape, axes)
-        self.head = self.table if sizes.tied else self.weight("head_kernel", shape, axes)
-        self.scale = self.weight("norm", (sizes.width,), (None,))
+        """Declares the weights. The layers are one scan, so that they are compiled once."""
+        sizes, declare = self.sizes, partial(weight, self, frozen=self.frozen)
+        shape, axes = (sizes.vocabulary, sizes.width), ("vocab", "embed")
+        self.table = declare("table", shape, axes)
+        self.head = self.table if sizes.tied else declare("head_kernel", shape, axes)
+        self.scale = declare("norm", (sizes.width,), (None,))
         self.layers = nn.scan(
-            nn.remat(Layer, prevent_cse=False) if self.remat else Layer,
+            nn.remat(LlamaLayer, prevent_cse=False) if self.remat else LlamaLayer,
             variable_axes={"params": 0, FROZEN: 0},
             split_rngs={"params": True},
             in_axes=(0, nn.broadcast, nn.broadcast),
@@ -167,19 +166,22 @@ class Llama(Part):
         )(sizes, self.frozen, self.rank, self.dtype)
 
     def embed(self, tokens: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
-        return from_bits(look_up(self.table, tokens)).astype(jnp.float32)
+        """Returns each token's row of the table."""
+        rows = jax.tree.map(partial(look_up, tokens=tokens), self.table)
+        return unpack(rows).astype(jnp.float32)
 
     def __call__(
         self,
         x: Tokens,
         positions: Int[Array, "#batch tokens"],
-        visible: Visible,
+        visible: KeyMask,
         past: KeysAndValues | None = None,
     ) -> tuple[Tokens, KeysAndValues]:
-        """The last layer's output, and every layer's keys and values of these tokens."""
-        return self.layers(
-            x, past, positions[..., None] * jnp.array(self.sizes.frequencies), visible
-        )
+        """Returns the last layer's output, and every layer's keys and values of these tokens."""
+        angles = positions[..., None] * jnp.array(self.sizes.frequencies)
+        return self.layers(x, past, angles, visible)
 
     def logits(self, x: Tokens) -> Float[Array, "batch tokens vocabulary"]:
-        return self.times(self.normalise(x, self.scale), self.head)
+        """Returns the logits of the next token, from the last layer's output."""
+        normed = rms_norm(x, self.scale, self.sizes.epsilon)
+        return matmul(normed, self.head, self.dtype, outputs_first=True)

@@ -1,15 +1,19 @@
 """Llama-style language models from Hugging Face's files, and their adapters to PEFT's."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from capera_jax.errors import InputError, refuse_if
-from capera_jax.models.llama.model import LORA_SCALE, Sizes
+from capera_jax.models.llama.model import Sizes
+from capera_jax.nn.linear import LORA_SCALE
+from capera_jax.nn.precision import pack
 from capera_jax.storage import files
 from capera_jax.weights.hub import is_hub_id, split_revision
 from capera_jax.weights.saved import as_safetensors
@@ -67,16 +71,23 @@ def _frequencies(text: Mapping[str, Any], size: int, source: str) -> Float[np.nd
     return plain * (kept + (1 - kept) / rope["factor"])
 
 
-def import_llama(source: str, sizes: Sizes, frozen: bool = True) -> Tree:
-    """`Llama`'s weights: as the bits of bfloat16 if they are frozen, and otherwise as float32."""
-    tensors = Tensors.open(source)
-    tensors.discard(r"model\.(vision_model|connector)\..*|.*\.inv_freq")
-    tensors.unwrap("model.")
-    tensors.unwrap("text_model.")
+def import_llama(
+    tensors: Tensors,
+    sizes: Sizes,
+    frozen: bool = True,
+    prefix: str = "model.",
+    head: str = "lm_head.weight",
+) -> Tree:
+    """Returns a `Llama`'s weights: packed bfloat16 if they are frozen, and otherwise float32.
+
+    The name of the output layer's tensor is `head`. The other names begin with `prefix`.
+    """
+    tensors.discard(r".*\.inv_freq")
+    tensors.unwrap(prefix)
+    head = head.removeprefix(prefix)
 
     def take(name: str, *shape: int) -> np.ndarray:
-        tensor = tensors.take(name, shape)
-        return tensor.astype(jnp.bfloat16).view(np.uint16) if frozen else tensor
+        return tensors.take(name, shape).astype(jnp.bfloat16 if frozen else np.float32, copy=False)
 
     def stacked(name: str, *shape: int) -> np.ndarray:
         return np.stack([take(f"layers.{i}.{name}", *shape) for i in range(sizes.layers)])
@@ -99,16 +110,16 @@ def import_llama(source: str, sizes: Sizes, frozen: bool = True) -> Tree:
         "norm": take("norm.weight", width),
     }
     if sizes.tied:
-        tensors.discard(r"lm_head\.weight")
+        tensors.discard(re.escape(head))
     else:
-        weights["head_kernel"] = take("lm_head.weight", sizes.vocabulary, width)
+        weights["head_kernel"] = take(head, sizes.vocabulary, width)
     tensors.finish()
-    return weights
+    return jax.tree.map(pack, weights)
 
 
-def peft_files(layers: Tree, base: str) -> dict[str, bytes]:
-    """The adapters of a SmolVLM's language model, as `PeftModel.from_pretrained` reads them."""
-    within = "model.text_model.layers"
+def peft_files(layers: Tree, base: str, prefix: str) -> dict[str, bytes]:
+    """Returns the files from which PEFT reads the adapters of the Llama at `prefix` in `base`."""
+    within = f"{prefix}layers"
     tensors = {
         f"base_model.model.{within}.{number}.{home}.{name}.{half}.weight": matrix
         for name, home in HOMES.items()

@@ -15,7 +15,8 @@ from capera_jax.models.clips import Centre
 from capera_jax.models.decoder import subkey
 from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.nn.dropout import dropout
-from capera_jax.nn.layers import NEVER, dense
+from capera_jax.nn.layers import NEVER
+from capera_jax.nn.linear import Linear
 from capera_jax.nn.precision import einsum_float32
 
 LAGS = (-8, -4, -2, -1, 1, 2, 4, 8)  # Each cell is told how much it resembles these neighbours.
@@ -100,21 +101,22 @@ class Localiser(nn.Module):
         self.variable("constants", "longest", jnp.ones, ())  # Training video, in seconds.
         real, cells = timelines.real_cells[..., None], timelines.features.shape[1]
         ids = timelines.ids[:, None] * cells + jnp.arange(cells)
-        linear = partial(dense, self.width, dtype=self.dtype, init=nn.initializers.lecun_normal())
+        init = nn.initializers.lecun_normal()
+        linear = partial(Linear, self.width, dtype=self.dtype, kernel_init=init)
         up, down = partial(linear, ("embed", "mlp")), partial(linear, ("mlp", "embed"))
 
         features = real * Centre(name="centre")(timelines.features)
-        x = up("features")(dropout(features, self.feature_dropout, subkey(key, 0), ids))
-        x += up("clues")(clues(features, timelines))
+        x = up(name="features")(dropout(features, self.feature_dropout, subkey(key, 0), ids))
+        x += up(name="clues")(clues(features, timelines))
         for layer in range(self.layers):
             y, reach = real * nn.LayerNorm(dtype=self.dtype)(x), min(2**layer, cells)
             y = jnp.concatenate([shifted(y, -reach), y, shifted(y, reach)], axis=-1)
-            y = down(f"mix{layer}")(nn.relu(up(f"convolution{layer}")(y)))
+            y = down(name=f"mix{layer}")(nn.relu(up(name=f"convolution{layer}")(y)))
             x += dropout(y, self.dropout, subkey(key, 1 + layer), ids)
 
         x = jnp.pad(real * nn.LayerNorm(dtype=self.dtype)(x), ((0, 0), (1, 1), (0, 0)))
-        both_sides = nn.relu(up("sides")(jnp.concatenate([x[:, :-1], x[:, 1:]], axis=-1)))
-        boundaries = dense(7 + 2 * RANK, ("mlp", None), "boundaries", self.dtype)(both_sides)
+        both_sides = nn.relu(up(name="sides")(jnp.concatenate([x[:, :-1], x[:, 1:]], axis=-1)))
+        boundaries = Linear(7 + 2 * RANK, ("mlp", None), self.dtype, name="boundaries")(both_sides)
         return log_rates(boundaries, timelines)
 
     def rates(self, timelines: Timelines) -> BySpan:

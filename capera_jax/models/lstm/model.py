@@ -1,5 +1,6 @@
 """The LSTM decoder (Kim et al., Eqs. 9-11)."""
 
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 from capera_jax.models.decoder import Captions, Contexts, SearchState, TiedEmbedding, subkey
 from capera_jax.nn.array_types import Array, Float, Int, PRNGKeyArray
 from capera_jax.nn.dropout import dropout
+from capera_jax.nn.linear import Linear, cast_weights, weight
+from capera_jax.nn.variables import Variables
 from capera_jax.parallel.devices import on_cpu
 
 Hidden = Float[Array, "*batch width"]
@@ -29,17 +32,14 @@ class LstmDecoder(nn.Module):
     dtype: Any = jnp.float32
 
     def setup(self) -> None:
-        def init(*axes: str | None) -> Any:
-            return nn.with_logical_partitioning(nn.initializers.lecun_normal(), axes)
-
-        def linear(width: int, *axes: str | None) -> nn.Dense:
-            return nn.Dense(width, dtype=self.dtype, kernel_init=init(*axes))
-
+        """Declares the embedding table and the layers."""
+        init, gates = nn.initializers.lecun_normal(), 4 * self.width
+        linear = partial(Linear, dtype=self.dtype, kernel_init=init)
         self.embedding = TiedEmbedding(self.vocabulary, self.embedding_width, self.dtype)
-        self.bridge = linear(self.width, None, "embed")
-        self.input = linear(4 * self.width, "embed", "mlp")
-        self.recurrent = self.param("recurrent", init("embed", "mlp"), (self.width, 4 * self.width))
-        self.output = linear(self.embedding_width, "mlp", "embed")
+        self.bridge = linear(self.width, (None, "embed"))
+        self.input = linear(gates, ("embed", "mlp"))
+        self.recurrent = weight(self, "recurrent", (self.width, gates), ("embed", "mlp"), init=init)
+        self.output = linear(self.embedding_width, ("mlp", "embed"))
 
     def _initial(self, contexts: Contexts) -> Float[Array, "events width"]:
         """Eq. 9's vector, which starts both the cell and the hidden state."""
@@ -73,6 +73,11 @@ class LstmDecoder(nn.Module):
         _, hidden = jax.lax.scan(step, (initial[:, 0], initial[:, 0]), by_time)
         hidden = dropout(hidden.swapaxes(0, 1), self.dropout, subkey(key, 1), captions.ids)
         return self.embedding.logprobs(self.output(hidden), captions)
+
+    @nn.nowrap
+    def cast_for_search(self, variables: Variables) -> Variables:
+        """Casts the matrices once, so that a search does not cast them at every word."""
+        return cast_weights(variables, "kernel|table|recurrent", self.dtype)
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
         """The state before the first word."""

@@ -10,7 +10,8 @@ import numpy as np
 
 from capera_jax.models.backbone import Backbone, Features, Frames, convolution, relu_init, scanned
 from capera_jax.nn.array_types import Array, Float
-from capera_jax.nn.layers import Block, attend, dense, small_normal
+from capera_jax.nn.layers import Block, attend
+from capera_jax.nn.linear import Linear, small_normal
 
 Maps = Float[Array, "images rows columns channels"]
 EXPANSION = 4  # Of the MLPs and of MBConv; squeeze-excitation narrows by as much.
@@ -56,19 +57,19 @@ class MBConv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Maps) -> Maps:
-        linear, wide = partial(dense, dtype=self.dtype), EXPANSION * self.width
+        linear, wide = partial(Linear, dtype=self.dtype), EXPANSION * self.width
         shortcut = nn.avg_pool(x, (2, 2), (2, 2)) if self.stride == 2 else x
         if x.shape[-1] != self.width:
-            shortcut = linear(self.width, (None, "embed"), "shortcut")(shortcut)
+            shortcut = linear(self.width, (None, "embed"), name="shortcut")(shortcut)
 
         x = FixedBatchNorm(name="input_norm")(x)
-        x = linear(wide, ("embed", "mlp"), "up", bias=False)(x)
+        x = linear(wide, ("embed", "mlp"), name="up", bias=False)(x)
         x = nn.gelu(FixedBatchNorm(name="up_norm")(x))
         x = Depthwise(self.stride, name="depthwise")(x)
         x = nn.gelu(FixedBatchNorm(name="depthwise_norm")(x))
-        gate = linear(self.width // EXPANSION, ("mlp", None), "squeeze")(x.mean((1, 2)))
-        gate = nn.sigmoid(linear(wide, (None, "mlp"), "excite")(nn.silu(gate)))
-        return shortcut + linear(self.width, ("mlp", "embed"), "down")(x * gate[:, None, None])
+        gate = linear(self.width // EXPANSION, ("mlp", None), name="squeeze")(x.mean((1, 2)))
+        gate = nn.sigmoid(linear(wide, (None, "mlp"), name="excite")(nn.silu(gate)))
+        return shortcut + linear(self.width, ("mlp", "embed"), name="down")(x * gate[:, None, None])
 
 
 class PartitionedBlock(nn.Module):

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 
 from capera_jax.models.backbone import Backbone, Features, Frames, scanned
 from capera_jax.nn.array_types import Array, Float, Int
-from capera_jax.nn.layers import Attention, Block, Mlp, attend, dense, small_normal
+from capera_jax.nn.layers import Attention, Block, Mlp, Tokens, attend
+from capera_jax.nn.linear import Linear, small_normal
 
-Tokens = Float[Array, "batch tokens width"]
 norm = partial(nn.LayerNorm, epsilon=1e-6)
 
 
-class Layer(nn.Module):
+class EncoderLayer(nn.Module):
     heads: int
     hidden: int
     dtype: Any
@@ -30,9 +30,11 @@ def encode_patches(tower: Any, frames: Frames, width: int) -> Tokens:
     x = tower.normalise(frames)[:, :, : grid * patch, : grid * patch]
     x = x.reshape(-1, grid, patch, grid, patch * 3).swapaxes(2, 3)
     x = x.reshape(len(x), grid * grid, -1)
-    x = dense(width, (None, "embed"), "patches", tower.dtype)(x)
+    x = Linear(width, (None, "embed"), tower.dtype, name="patches")(x)
     x += tower.param("positions", small_normal, x.shape[1:])
-    stack = scanned(nn.remat(Layer, prevent_cse=False) if tower.remat else Layer, tower.layers)
+    stack = scanned(
+        nn.remat(EncoderLayer, prevent_cse=False) if tower.remat else EncoderLayer, tower.layers
+    )
     x, _ = stack(tower.heads, tower.hidden, tower.dtype, name="layers")(x.astype(tower.dtype))
     return norm(dtype=tower.dtype, name="norm")(x)
 
@@ -89,6 +91,6 @@ class SiglipText(nn.Module):
         x = (jnp.asarray(table)[tokens] + positions).astype(self.dtype)
         # No scan, whose copy of each layer's weights would take a fifth of one query's time.
         for number in range(self.layers):
-            x, _ = Layer(self.heads, self.hidden, self.dtype, name=f"layer_{number}")(x)
+            x, _ = EncoderLayer(self.heads, self.hidden, self.dtype, name=f"layer_{number}")(x)
         last = norm(dtype=self.dtype, name="norm")(x[:, -1:])
-        return dense(self.output, ("embed", None), "head", self.dtype)(last)
+        return Linear(self.output, ("embed", None), self.dtype, name="head")(last)

@@ -4,7 +4,7 @@ import flax.linen as nn
 
 from capera_jax.models.backbone import Backbone, Features, Frames
 from capera_jax.models.siglip.model import encode_patches
-from capera_jax.nn.layers import dense
+from capera_jax.nn.linear import Linear
 
 
 class SmolVlmVision(Backbone):
@@ -43,4 +43,4 @@ class SmolVlmVision(Backbone):
         x = encode_patches(self, frames, self.tower_width)
         squares = x.reshape(-1, self.side, self.shuffle, self.side, self.shuffle * self.tower_width)
         x = squares.swapaxes(2, 3).reshape(len(frames), self.tokens(frames.shape[1]), -1)
-        return dense(self.width, ("mlp", "embed"), "connector", self.dtype, bias=False)(x)
+        return Linear(self.width, ("mlp", "embed"), self.dtype, bias=False, name="connector")(x)

@@ -3,8 +3,6 @@
 from typing import Any
 
 from capera_jax.errors import refuse_if
-from capera_jax.models.llama.model import Sizes
-from capera_jax.models.llama.weights import read_sizes
 from capera_jax.models.siglip.weights import patch_encoder
 from capera_jax.models.smolvlm.model import SmolVlmVision
 from capera_jax.weights.tensors import Tensors, read_config
@@ -21,7 +19,8 @@ TOWER = {
 }
 
 
-def _read_config(source: str) -> dict[str, Any]:
+def smolvlm_config(source: str) -> dict[str, Any]:
+    """Returns the config.json of these weights, and refuses that of another architecture."""
     config = read_config(source)
     refuse_if(
         config.get("model_type") != "smolvlm",
@@ -32,20 +31,15 @@ def _read_config(source: str) -> dict[str, Any]:
 
 
 def configured_sizes(source: str) -> dict[str, int]:
-    config = _read_config(source)
+    """Returns the sizes of the tower and the connector that come with the weights."""
+    config = smolvlm_config(source)
     vision, text = config.get("vision_config", {}), config.get("text_config", {})
     tower = {ours: vision.get(*theirs) for ours, theirs in TOWER.items()}
     return tower | {"shuffle": config.get("scale_factor", 2), "width": text.get("hidden_size")}
 
 
-def language_sizes(source: str) -> Sizes:
-    config = _read_config(source)
-    tying = {"tie_word_embeddings": config.get("tie_word_embeddings", False)}
-    return read_sizes(config.get("text_config", {}) | tying, source)
-
-
 def import_smolvlm(tensors: Tensors, model: SmolVlmVision) -> Tree:
-    tensors.discard(r"model\.text_model\..*|lm_head\.weight")
+    """Returns the variables of the tower and the connector."""
     tensors.unwrap("model.vision_model.")
     shape = (model.width, model.tower_width * model.shuffle**2)
     connector = tensors.take("model.connector.modality_projection.proj.weight", shape)

@@ -10,11 +10,12 @@ from jax.experimental.layout import Layout, with_layout_constraint
 
 from capera_jax.models.backbone import Backbone, Features, Frames, scanned
 from capera_jax.nn.array_types import Array, Float
-from capera_jax.nn.layers import Attention, Heads, Mlp, attend, small_normal
+from capera_jax.nn.layers import Attention, Heads, Mlp, attend
+from capera_jax.nn.linear import Linear, small_normal
 from capera_jax.parallel import devices
 
 # Slot 0 of every frame holds a copy of the clip's one class token, and the patches follow.
-Tokens = Float[Array, "clips frames slots width"]
+FrameTokens = Float[Array, "clips frames slots width"]
 
 # Motion shows only in products of what a patch holds and when. To find it from scratch in a few
 # hundred steps, kernels keep their input's scale, and times start strong beside faint positions.
@@ -29,7 +30,7 @@ def attend_over_time(query: Heads, key: Heads, value: Heads) -> Heads:
     return attend(*(x.swapaxes(1, 2) for x in (query, key, value))).swapaxes(1, 2)
 
 
-def row_major(x: Tokens) -> Tokens:
+def row_major(x: FrameTokens) -> FrameTokens:
     """Keeps a token's features side by side in a GPU's memory, as its products need them.
 
     Left to choose, XLA lays the tokens out in another order, and transposes them for each product.
@@ -47,7 +48,7 @@ class DividedBlock(nn.Module):
     dtype: Any
 
     @nn.compact
-    def __call__(self, x: Tokens) -> tuple[Tokens, None]:
+    def __call__(self, x: FrameTokens) -> tuple[FrameTokens, None]:
         norm = partial(nn.LayerNorm, epsilon=1e-6, dtype=self.dtype)
         attention = partial(Attention, self.heads, self.dtype, kernel_init)
         mlp = Mlp(self.hidden, dtype=self.dtype, kernel_init=kernel_init, name="mlp")
@@ -85,12 +86,12 @@ class TimeSformer(Backbone):
         return jnp.concatenate([x[:, :1, 0], x[:, :, 1:].mean(2)], axis=1)  # Eqs. 12-13
 
     @nn.nowrap
-    def embed(self, frames: Frames) -> Tokens:
+    def embed(self, frames: Frames) -> FrameTokens:
         """Eq. 7: each patch, projected, plus where and when it is."""
         clips, grid, patch = len(frames), self.image_size // self.patch, self.patch
         x = self.normalise(frames).reshape(clips, self.frames, grid, patch, grid, patch * 3)
         x = x.swapaxes(3, 4).reshape(clips, self.frames, grid * grid, -1)
-        x = nn.Dense(self.width, dtype=self.dtype, kernel_init=kernel_init, name="patches")(x)
+        x = Linear(self.width, None, self.dtype, kernel_init=kernel_init, name="patches")(x)
 
         where = self.param("positions", small_normal, (grid * grid, self.width))
         when = self.param("times", times_init, (self.frames, self.width))

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 from capera_jax.models.decoder import Captions, Contexts, SearchState, TiedEmbedding, subkey
 from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.nn.dropout import dropout
-from capera_jax.nn.layers import Attend, Block, Heads, attend, dense, small_normal
+from capera_jax.nn.layers import Attend, Block, Heads, attend
+from capera_jax.nn.linear import Linear, cast_weights, small_normal
+from capera_jax.nn.variables import Variables
 
 EPSILON = 1e-5  # This and the tanh form of GELU are GPT-2's, so that its weights fit.
 
@@ -64,7 +66,7 @@ class TransformerDecoder(nn.Module):
     def setup(self) -> None:
         self.embedding = TiedEmbedding(self.vocabulary, self.width, self.dtype)
         self.position = self.param("position", small_normal, (self.positions, self.width))
-        self.bridge = dense(self.width, (None, "embed"), "bridge", self.dtype)
+        self.bridge = Linear(self.width, (None, "embed"), self.dtype, name="bridge")
         self.blocks = [
             Block(self.heads, 4 * self.width, nn.gelu, EPSILON, self.dtype)
             for _ in range(self.layers)
@@ -108,6 +110,11 @@ class TransformerDecoder(nn.Module):
             lambda x: dropout(x, self.dropout, subkey(key, next(places)), ids),
         )
         return self.embedding.logprobs(x[:, -length:], captions)
+
+    @nn.nowrap
+    def cast_for_search(self, variables: Variables) -> Variables:
+        """Casts the matrices once, so that a search does not cast them at every word."""
+        return cast_weights(variables, "kernel|table", self.dtype)
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
         """The state before the first word.
