@@ -1,4 +1,4 @@
-"""Other people's caption files as one kind of record, for training and for scoring.
+"""Reads other people's caption files into one kind of record, for training and for scoring.
 
-`readers` is the way in. Each form of file has a module of its own, which `readers.FORMS` lists.
+Start with `readers`, whose `FORMATS` lists every format that is read.
 """

@@ -23,66 +23,73 @@ log = logging.getLogger(__name__)
 HDF5_SUFFIXES = {".h5", ".hdf5"}
 SUFFIXES = HDF5_SUFFIXES | FEATURE_SUFFIXES | VIDEO_SUFFIXES | PHOTO_SUFFIXES
 
-Fit = tuple[bool, bool, bool]  # A file has the stated path; its stem; a folder named for the split.
+# Whether a file has the stated path, the stated stem, and a folder named for the video's split.
+_Match = tuple[bool, bool, bool]
 
 
 def locate(root: Path, videos: Annotations) -> tuple[dict[str, Location], bool]:
-    """The media of the videos that have any, and whether those are features."""
-    stems = {name: _stems(name, video) for name, video in videos.items()}
+    """Returns the location of each video that has media, and whether the media are features."""
+    stems = {name: _possible_stems(name, video) for name, video in videos.items()}
     by_stem, features = find_by_name(root, {stem for each in stems.values() for stem in each})
     claims = {}
     for name, video in videos.items():
-        if found := [place for stem in stems[name] for place in by_stem.get(stem, ())]:
-            claims[name] = _best(name, video, found)
+        if found := [location for stem in stems[name] for location in by_stem.get(stem, ())]:
+            claims[name] = _best_match(name, video, found)
     # A video whose own file is missing must not borrow another's.
-    strongest = {place: fit for fit, place in sorted(claims.values(), key=lambda claim: claim[0])}
-    media = {name: place for name, (fit, place) in claims.items() if fit == strongest[place]}
+    best_claim = {
+        location: match for match, location in sorted(claims.values(), key=lambda claim: claim[0])
+    }
+    media = {
+        name: location
+        for name, (match, location) in claims.items()
+        if match == best_claim[location]
+    }
     return media, features
 
 
-def _best(name: str, video: Annotation, found: Sequence[Location]) -> tuple[Fit, Location]:
+def _best_match(name: str, video: Annotation, found: Sequence[Location]) -> tuple[_Match, Location]:
     stated = PurePosixPath(video.file or name)
 
-    def fit(place: Location) -> Fit:
-        path = PurePosixPath(place.path)
+    def match(location: Location) -> _Match:
+        path = PurePosixPath(location.path)
         return (
             f"/{path}".endswith(f"/{stated}"),
             path.stem in (stated.stem, stated.name),
             video.split in map(splits.split_in_name, path.parent.parts),
         )
 
-    best = max(found, key=fit)
-    rivals = [place.path for place in found if fit(place) == fit(best)]
-    folders = {PurePosixPath(path).parent for path in rivals}
-    # Two copies of a video show the same thing, but a photo's namesake may be its mask.
+    best = max(found, key=match)
+    tied = [location.path for location in found if match(location) == match(best)]
+    folders = {PurePosixPath(path).parent for path in tied}
+    # Two copies of a video show the same thing, but a photo of the same name may be a mask.
     refuse_if(
         len(folders) > 1 and PurePosixPath(best.path).suffix.lower() in PHOTO_SUFFIXES,
-        f"{name} may be any of {first_few(rivals)}. Move the others out of the data's folder.",
+        f"{name} may be any of {first_few(tied)}. Move the others out of the data's folder.",
     )
-    return fit(best), best
+    return match(best), best
 
 
-def _stems(name: str, video: Annotation) -> list[str]:
-    """What its file may be called. Copies are often converted, and tools put v_ before an id."""
+def _possible_stems(name: str, video: Annotation) -> list[str]:
+    """Returns a video's possible file stems. Copies get new suffixes, and tools add "v_"."""
     paths = map(PurePosixPath, filter(None, (video.file, name)))
     stems = [path.stem if path.suffix.lower() in SUFFIXES else path.name for path in paths]
     return [*stems, f"v_{stems[-1]}"] if stems else []
 
 
 def find_by_name(root: Path, names: set[str]) -> tuple[dict[str, list[Location]], bool]:
-    """The files of one kind by their names without a suffix, and whether those are features."""
+    """Returns the media files of one kind by their stems, and whether they are features."""
     paths = sorted(walk(root))
 
-    def ending_in(suffixes: Collection[str]) -> list[Path]:
+    def with_suffix(suffixes: Collection[str]) -> list[Path]:
         return [path for path in paths if path.suffix.lower() in suffixes and path.is_file()]
 
-    hdf5, videos = ending_in(HDF5_SUFFIXES), ending_in(VIDEO_SUFFIXES)
+    hdf5, videos = with_suffix(HDF5_SUFFIXES), with_suffix(VIDEO_SUFFIXES)
     photos = [path for path in paths if path.suffix.lower() in PHOTO_SUFFIXES]
     frames = sorted({path.parent for path in photos if path.parent.name in names})
     stills = [path for path in photos if path.stem in names and path.parent.name not in names]
-    kinds = [hdf5, ending_in({".npy"}), videos, ending_in({".npz"}), frames, stills]
+    kinds = [hdf5, with_suffix({".npy"}), videos, with_suffix({".npz"}), frames, stills]
     # A stray mean.npy or demo.gif is not the set's media.
-    named = (kind for kind in kinds if any(_is_among(path, names) for path in kind))
+    named = (kind for kind in kinds if any(_has_named_video(path, names) for path in kind))
     chosen = next(named, None) or next(filter(None, kinds), None)
     if not chosen:
         return {}, False
@@ -100,26 +107,26 @@ def find_by_name(root: Path, names: set[str]) -> tuple[dict[str, list[Location]]
 
     features = chosen is not frames and chosen[0].suffix.lower() in FEATURE_SUFFIXES
     stems = [path.name if chosen is frames else path.stem for path in chosen]
-    ending = _added_ending(stems, names, root)
-    places: dict[str, list[Location]] = {}
+    ending = _added_suffix(stems, names, root)
+    locations: dict[str, list[Location]] = {}
     for path, stem in zip(chosen, stems, strict=True):
-        name, place = stem.removesuffix(ending), Location(path.relative_to(root).as_posix())
-        # Two copies of a video show the same thing; two feature files may not, as RGB and flow.
-        if features and name in places:
-            both = f"{places[name][0].path} and {place.path}"
+        name, location = stem.removesuffix(ending), Location(path.relative_to(root).as_posix())
+        # Two copies of a video show the same thing; two feature files may be RGB and flow.
+        if features and name in locations:
+            both = f"{locations[name][0].path} and {location.path}"
             raise InputError(f"{root} holds both {both}. Keep one set of features there.")
-        places.setdefault(name, []).append(place)
-    return places, features
+        locations.setdefault(name, []).append(location)
+    return locations, features
 
 
-def _is_among(path: Path, names: set[str]) -> bool:
+def _has_named_video(path: Path, names: set[str]) -> bool:
     if path.suffix.lower() in HDF5_SUFFIXES:
         return not names.isdisjoint(hdf5_groups(path))
     return not names.isdisjoint([path.name, *name_prefixes(path.name)])
 
 
-def _added_ending(stems: list[str], names: set[str], root: Path) -> str:
-    """What a tool has put after each video's name, such as "_rgb" or ".mp4"."""
+def _added_suffix(stems: list[str], names: set[str], root: Path) -> str:
+    """Returns what a tool has put after each video's name, such as "_rgb" or ".mp4"."""
     if not names.isdisjoint(stems):
         return ""
     endings: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""What the columns of a metadata file mean, under the names that people give them."""
+"""Decides what each column of a metadata file means, under the names that people give them."""
 
 import contextlib
 import functools
@@ -16,12 +16,12 @@ from capera_jax.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
 
-Fields = Mapping[str, Any]  # One row, by `key_of` each heading. A blank field is None.
+Fields = Mapping[str, Any]  # One row, keyed by normalised heading. A blank field is None.
 
 _NAME = re.compile(r"filename|(video_|image_)?file_name")
 _CAPTION = re.compile(r"(captions?|text)(_?\d+)?")
 
-# Each of these is used only in a file that lacks the proper name.
+# Each of these is used only in a file that lacks the standard name.
 _OTHER_NAME = re.compile(r"path|(file|video|image|clip)(_?(name|path|file))?")
 _OTHER_CAPTION = re.compile(r"(sentences?|descriptions?)(_?\d+)?")
 _OTHER_SPLIT = re.compile(r"(data_?)?(sub_?set|set|split|partition|phase|fold)(_?name)?")
@@ -30,44 +30,45 @@ _OTHER_START = re.compile(rf"((t|time|clip|event|segment)_?)?(start|begin|onset|
 _OTHER_END = re.compile(rf"((t|time|clip|event|segment)_?)?(end|stop|finish|to){_UNIT}")
 _LENGTH = re.compile(rf"(duration|length){_UNIT}")
 _SPAN = re.compile(r"(time_?stamp|segment|span|interval)s?")
-_JUDGED = 1000  # So many of a column's values show what it holds.
-_DATES_FROM = 10**6  # A greater number is a clock's reading, and no time in a video.
+_SAMPLED_VALUES = 1000  # This many of a column's values show what it holds.
+_MAX_SECONDS = 10**6  # A greater number is a date, and not a time within a video.
 
 
 @functools.lru_cache
-def key_of(heading: str) -> str:
-    """One spelling for "File Name", "file-name", "fileName" and "Start (s)"."""
+def normalise_heading(heading: str) -> str:
+    """Returns one key for "File Name" and "file-name", or for "Start" and "Start (s)"."""
     heading = re.sub(r"[(\[](s|secs?|seconds)[)\]]", "", heading.lower())
     return "_".join(re.findall(r"[^\W_]+", heading))
 
 
-def is_proper(key: str) -> bool:
+def is_standard(key: str) -> bool:
+    """Returns whether the key is a documented name, and not one of the alternatives."""
     return key in ("split", "start", "end") or any(_matching([key], _NAME, _CAPTION))
 
 
-def describe_a_file(headings: Iterable[str]) -> bool:
-    """Whether these columns or keys include a file's name and a caption."""
-    keys = list(map(key_of, headings))
+def has_name_and_caption(headings: Iterable[str]) -> bool:
+    """Returns whether these headings include a file's name and a caption."""
+    keys = list(map(normalise_heading, headings))
     return bool(_matching(keys, _NAME, _OTHER_NAME) and _matching(keys, _CAPTION, _OTHER_CAPTION))
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The keys that give each thing, or "" where none does."""
+    """The key of the column that gives each thing, or "" if no column does."""
 
     names: list[str]
     captions: list[str]
     split: str = ""
     start: str = ""
     end: str = ""
-    length: str = ""  # In the place of an end.
-    span: str = ""  # A start and an end in one.
+    length: str = ""  # It stands in for `end`.
+    span: str = ""  # It holds both a start and an end.
     implied_split: str = ""  # It has some other heading, but holds the names of splits.
-    unused_times: "Columns | None" = None  # Those that may say where each clip was cut from.
+    unused_times: "Columns | None" = None  # They may say where each clip was cut from.
 
 
 def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
-    """By their names and their values. It says which it took under other names, and which not."""
+    """Chooses columns by their names and values, and logs the renamed and the unused ones."""
     table = _Table(rows)
     names = _matching(table.keys, _NAME) or [table.find(_OTHER_NAME, _is_text)]
     captions = _matching(table.keys, _CAPTION, _OTHER_CAPTION)
@@ -79,8 +80,8 @@ def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
     implied_split = "" if split else next(filter(table.holds_splits, table.keys), "")
     uses = roles | {"split": split or implied_split}
 
-    if taken := [f"{key} as {role}" for role, key in uses.items() if key not in ("", role)]:
-        log.info("%s: using %s.", path, ", ".join(taken))
+    if renamed := [f"{key} as {role}" for role, key in uses.items() if key not in ("", role)]:
+        log.info("%s: using %s.", path, ", ".join(renamed))
     used = {*names, *captions, *uses.values(), "split"}
     if unused := [key for key in table.keys if key not in used]:
         log.warning(
@@ -100,15 +101,15 @@ class _Table:
         return [row[key] for row in self.rows if row.get(key) is not None]
 
     def find(self, pattern: re.Pattern[str], fits: Callable[[Any], bool]) -> str:
-        """A key of such a name, most of whose values fit. The others are then mistakes."""
+        """Returns the first matching key most of whose values fit, or "" if there is none."""
         for key in _matching(self.keys, pattern):
-            values = self.values(key)[:_JUDGED]
+            values = self.values(key)[:_SAMPLED_VALUES]
             if 2 * sum(map(fits, values)) > len(values):
                 return key
         return ""
 
     def holds_splits(self, key: str) -> bool:
-        """Whether most of its values name splits, and those are train and at least one more."""
+        """Returns whether most of the values name splits, including train and one more."""
         values = self.values(key)
         splits = [SPLIT_NAMES[str(value).lower()] for value in values if _names_a_split(value)]
         return 2 * len(splits) > len(values) and has_held_out_split(splits)
@@ -118,8 +119,8 @@ class _Table:
 
 
 def _time_columns(table: _Table) -> dict[str, Any]:
-    has_proper = "start" in table.keys or "end" in table.keys
-    if not has_proper and (span := table.find(_SPAN, _is_spans)):
+    has_standard = "start" in table.keys or "end" in table.keys
+    if not has_standard and (span := table.find(_SPAN, _is_spans)):
         return {"span": span}
     start = "start" if "start" in table.keys else table.find(_OTHER_START, _is_time)
     end = "end" if "end" in table.keys else table.find(_OTHER_END, _is_time)
@@ -131,14 +132,14 @@ def _time_columns(table: _Table) -> dict[str, Any]:
 
 
 def _are_events(table: _Table, names: Sequence[str], times: Mapping[str, str]) -> bool:
-    """With one `start_time` for each file, it may be where a clip was cut from a longer video."""
+    """Returns False for one span a file, which may say where the clip was cut from."""
     if "start" in table.keys or "end" in table.keys or "span" in times:
         return True
     return table.count_distinct([*names, *times.values()]) > table.count_distinct(names)
 
 
 def _matching(keys: Sequence[str], *patterns: re.Pattern[str]) -> list[str]:
-    """The keys that fit the first pattern which any of them fits."""
+    """Returns the keys that match the first pattern which any key matches."""
     found = (list(filter(pattern.fullmatch, keys)) for pattern in patterns)
     return next(filter(None, found), [])
 
@@ -152,7 +153,7 @@ def _names_a_split(value: Any) -> bool:
 
 
 def _seconds(value: Any) -> float:
-    """Roughly, since a comma may yet prove to be a decimal one. NaN if it is no time."""
+    """Returns the time in either locale, which is not yet known, or NaN if it is no time."""
     for decimal_comma in (False, True):
         with contextlib.suppress(InputError):
             return spreadsheets.seconds(value, decimal_comma, "")
@@ -160,7 +161,7 @@ def _seconds(value: Any) -> float:
 
 
 def _is_time(value: Any) -> bool:
-    return 0 <= _seconds(value) < _DATES_FROM
+    return 0 <= _seconds(value) < _MAX_SECONDS
 
 
 def _is_spans(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Finds the videos whose media have the same content, and reads as little as it can to do so."""
+"""Finds the videos whose media have the same content, while reading as little as possible."""
 
 import contextlib
 from collections import defaultdict
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from capera_jax.errors import MediaError
+from capera_jax.media.feature_files import open_hdf5, read_features
 from capera_jax.media.frame_folders import photos_in
 from capera_jax.storage.files import bytes_digest, file_digest
 
@@ -15,10 +16,10 @@ _SAMPLE_BYTES = 4096
 
 
 class Location(NamedTuple):
-    """Where the media of one video lie."""
+    """The file, or the group in an HDF5 file, that holds one video's media."""
 
-    path: str  # From the data's folder.
-    group: str | None = None  # Within an HDF5 file.
+    path: str  # It is relative to the data set's folder.
+    group: str | None = None
 
 
 def find_copies(root: Path, media: Mapping[str, Location]) -> list[list[str]]:
@@ -26,8 +27,8 @@ def find_copies(root: Path, media: Mapping[str, Location]) -> list[list[str]]:
     return equal_groups(
         {name: (root / place.path, place.group) for name, place in media.items()},
         lambda item: _size(*item),
-        lambda item: _sample(*item),
-        lambda item: _content(*item),
+        lambda item: _sample_digest(*item),
+        lambda item: _content_digest(*item),
     )
 
 
@@ -37,7 +38,7 @@ def equal_groups(items: Mapping[str, T], *measures: Callable[[T], Hashable]) -> 
     An item that cannot be read is in no group. Preparing the data set reports it.
     """
 
-    def divided(names: list[str], measure: Callable[[T], Hashable]) -> Iterator[list[str]]:
+    def subdivide(names: list[str], measure: Callable[[T], Hashable]) -> Iterator[list[str]]:
         by_value = defaultdict(list)
         for name in names:
             with contextlib.suppress(OSError, KeyError, ValueError, MediaError):
@@ -47,7 +48,7 @@ def equal_groups(items: Mapping[str, T], *measures: Callable[[T], Hashable]) -> 
 
     groups = [list(items)]
     for measure in measures:
-        groups = [part for group in groups for part in divided(group, measure)]
+        groups = [part for group in groups for part in subdivide(group, measure)]
     return groups
 
 
@@ -61,10 +62,14 @@ def _size(path: Path, group: str | None) -> Hashable:
     return size
 
 
-def _sample(path: Path, group: str | None) -> Hashable:
-    """Tells apart most media of one size, as all the feature files of a set may be."""
+def _sample_digest(path: Path, group: str | None) -> Hashable:
+    """Hashes a small part, since all the feature files of a set may have the same size."""
     if group is not None:
-        return _first_rows(path, group)
+        with open_hdf5(path) as file:
+            node = file[group]
+            members = node.values() if isinstance(node, Mapping) else [node]
+            arrays = [member for member in members if getattr(member, "ndim", 0)]
+            return tuple((array.shape, bytes_digest(array[:1].tobytes())) for array in arrays)
     if path.is_dir():
         return None
     with path.open("rb") as file:
@@ -72,19 +77,7 @@ def _sample(path: Path, group: str | None) -> Hashable:
         return bytes_digest(file.read(_SAMPLE_BYTES))
 
 
-def _first_rows(path: Path, group: str) -> Hashable:
-    import h5py  # It is slow to import, and scoring seldom needs it.
-
-    with h5py.File(path, "r", locking=False) as file:
-        node = file[group]
-        members = node.values() if isinstance(node, h5py.Group) else [node]
-        arrays = [member for member in members if getattr(member, "ndim", 0)]
-        return tuple((array.shape, bytes_digest(array[:1].tobytes())) for array in arrays)
-
-
-def _content(path: Path, group: str | None) -> Hashable:
+def _content_digest(path: Path, group: str | None) -> Hashable:
     if group is not None:
-        from capera_jax.media.feature_files import read_features  # It imports h5py.
-
         return bytes_digest(read_features(path, group).data)
     return tuple(sorted(map(file_digest, photos_in(path)))) if path.is_dir() else file_digest(path)

@@ -1,4 +1,4 @@
-"""The captions of anyone's own files, in `metadata.jsonl` or `metadata.csv`."""
+"""Reads the captions of a user's own files from `metadata.jsonl` or `metadata.csv`."""
 
 import logging
 import math
@@ -16,9 +16,9 @@ from capera_jax.annotations.columns import (
     Columns,
     Fields,
     choose_columns,
-    describe_a_file,
-    is_proper,
-    key_of,
+    has_name_and_caption,
+    is_standard,
+    normalise_heading,
 )
 from capera_jax.annotations.records import Annotation, Annotations, Event, Format
 from capera_jax.annotations.splits import (
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _FILES = ("metadata.jsonl", "metadata.csv", "metadata.tsv")
 _IS_TABLE = {".csv": True, ".tsv": True, ".json": False, ".jsonl": False}
-# What spreadsheets, R and pandas put where there is no value.
+# Spreadsheets, R and pandas write these where there is no value.
 _BLANK = re.compile(r"(?i)-?|n/?a|<na>|nan|null|none|#n/a|#(name\?|ref!|value!|error!|div/0!)")
 _ROW = '{"file_name": "a.mp4", "caption": "..."}'
 
@@ -43,24 +43,25 @@ _Span = tuple[float, float]
 
 
 def recognises(document: Document) -> bool:
+    """Returns whether this is a folder, a table, JSON Lines, or JSON rows of file names."""
     if document.path.is_dir() or _is_table(document):
         return True
     try:
         first = first_row(document)
-    except NotJson as error:  # As a whole; but each line may be.
+    except NotJson as error:  # The file is not one JSON value, but each line may be.
         return "Extra data" in str(error) or document.path.suffix.lower() == ".jsonl"
     return bool(first) and "image_id" not in first  # COCO's rows may have a file_name too.
 
 
 def first_row(document: Document) -> Fields:
-    """Of a file that is one JSON value. It is empty unless it has a file's name and a caption."""
+    """Returns the first row of a JSON file if it has a file name and a caption, or else {}."""
     content = document.json
     first = content[0] if isinstance(content, list) and content else content
-    return first if isinstance(first, dict) and describe_a_file(first) else {}
+    return first if isinstance(first, dict) and has_name_and_caption(first) else {}
 
 
 def read(document: Document) -> Annotations:
-    """From a metadata file or its folder. A file's path is its id, and each is given a split."""
+    """Reads a metadata file or its folder. Each file's path is its id, and each gets a split."""
     captions: dict[str, dict[_Span, tuple[str, ...]]] = {}
     splits: dict[str, str] = {}
     implied: dict[str, str] = {}
@@ -87,10 +88,10 @@ def read(document: Document) -> Annotations:
     splits = by_folder(captions) | splits
     if len(splits) < len(captions):
         implied = implied_by_folders(captions) | implied
-    placed = splits.keys() | implied.keys()
-    if placed and (unplaced := [name for name in captions if name not in placed]):
+    with_split = splits.keys() | implied.keys()
+    if with_split and (without_split := [name for name in captions if name not in with_split]):
         message = "%s gives no split for %s. Assigning 80/10/10 by a hash of each name."
-        log.warning(message, document.path, first_few(unplaced))
+        log.warning(message, document.path, first_few(without_split))
     videos = {}
     for name, by_span in captions.items():
         events = tuple(Event(*span, by_span[span]) for span in sorted(by_span))
@@ -112,7 +113,7 @@ def root(source: Path) -> Path:
 
 
 def spelled_on_disk(root: Path, name: str) -> str:
-    """Accented names are spelled in two ways, and copying from a Mac changes which."""
+    """Returns the name in the Unicode form that is on disk. Copying from a Mac changes it."""
     if name.isascii():
         return name
     spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
@@ -122,7 +123,7 @@ def spelled_on_disk(root: Path, name: str) -> str:
 
 
 def metadata_files(source: Path) -> dict[str, Path | None]:
-    """By the folder within the source that their paths start from. A split's may have none."""
+    """Returns each metadata file by its subfolder. A split's folder without one has None."""
     if not source.is_dir() and (source.exists() or source.suffix.lower() in _IS_TABLE):
         return {"": source}
     found = files_in(source)
@@ -142,7 +143,7 @@ def metadata_files(source: Path) -> dict[str, Path | None]:
 
 
 def files_in(source: Path) -> dict[str, Path | None]:
-    """As `metadata_files`, for a folder that may have none."""
+    """Returns what `metadata_files` does, but accepts a folder that has no metadata."""
     if path := _file_in(source):
         return {"": path}
     folders = [
@@ -166,33 +167,39 @@ def _documents(source: Document) -> dict[str, Document]:
     found = metadata_files(source.path)
     if found == {"": source.path}:
         return {"": source}
-    if bare := [folder for folder, path in found.items() if not path]:
-        log.warning("In %s, %s has no metadata file and is left out.", source.path, first_few(bare))
+    if without_file := [folder for folder, path in found.items() if not path]:
+        log.warning(
+            "In %s, %s has no metadata file and is left out.", source.path, first_few(without_file)
+        )
     return {folder: Document(path) for folder, path in found.items() if path}
 
 
 def _is_table(document: Document) -> bool:
-    """Whether a file is CSV rather than JSON: by its name, or failing that by how it starts."""
+    """Returns whether a file is CSV rather than JSON, by its suffix or else by its start."""
     if (suffix := document.path.suffix.lower()) in _IS_TABLE:
         return _IS_TABLE[suffix]
     return not document.text.lstrip().startswith(("{", "["))
 
 
 def _rows(document: Document) -> list[tuple[str, Fields]]:
-    """Each row's place and fields, alike for tables and for JSON."""
+    """Returns the place and the fields of each row that is not blank, in a table or in JSON."""
     path, is_table = document.path, _is_table(document)
     if is_table:
-        written = spreadsheets.table_rows(document.text, path, describe_a_file)
+        raw_rows = spreadsheets.table_rows(document.text, path, has_name_and_caption)
     else:
-        written = _json_rows(document)
+        raw_rows = _json_rows(document)
     rows = []
-    for line, pairs in written:
+    for line, pairs in raw_rows:
         where = f"{path}, line {line}"
         fields = _fields(pairs, where)
         if any(fields.values()):
             rows.append((where, fields))
     if not rows:
-        raise _no_header(document) if is_table else InputError(f"{path} has no rows like {_ROW}.")
+        raise (
+            _missing_header_error(document)
+            if is_table
+            else InputError(f"{path} has no rows like {_ROW}.")
+        )
     return rows
 
 
@@ -206,15 +213,15 @@ def _json_rows(document: Document) -> Iterator[tuple[int, list[tuple[str, Any]]]
 def _fields(pairs: Iterable[tuple[str, Any]], where: str) -> Fields:
     fields: dict[str, Any] = {}
     for heading, value in pairs:
-        key = key_of(heading) or repr(heading)
-        if key in fields and is_proper(key):
+        key = normalise_heading(heading) or repr(heading)
+        if key in fields and is_standard(key):
             raise InputError(f"{where}: {key!r} occurs twice. Rename or remove one.")
         value = value.strip() if isinstance(value, str) else value
         fields[key] = None if _BLANK.fullmatch(str(value)) else value
     return fields
 
 
-def _no_header(document: Document) -> InputError:
+def _missing_header_error(document: Document) -> InputError:
     lines = [pair for pair in enumerate(document.text.split("\n"), 1) if pair[1].strip()]
     likely = [pair for pair in lines if re.search(r"(?i)file.?name|caption|text", pair[1])]
     number, line = (likely or lines or [(1, "")])[0]
@@ -233,7 +240,7 @@ def _file_name(fields: Fields, columns: Columns, folder: str, where: str) -> str
 
 
 def _captions(fields: Fields, columns: Columns, where: str) -> tuple[str, ...]:
-    """From one column, or from numbered ones such as caption_1 and caption_2."""
+    """Returns a row's captions from one column, or from numbered ones such as caption_1."""
     keys = [key for key in fields if key in columns.captions]
     given = [key for key in keys if fields[key] not in (None, [])]
     unnumbered = [key for key in given if key.isalpha()]
@@ -248,7 +255,7 @@ def _captions(fields: Fields, columns: Columns, where: str) -> tuple[str, ...]:
 
 
 def _times(fields: Fields, columns: Columns) -> list[tuple[Any, Any]]:
-    """The start and the end, or the length, of each event in a row, as they are written."""
+    """Returns the start and the end, or the length, of each event in a row, unparsed."""
     if columns.span:
         cell = fields.get(columns.span)
         return [(None, None)] if cell is None else spreadsheets.as_spans(cell)
@@ -258,7 +265,7 @@ def _times(fields: Fields, columns: Columns) -> list[tuple[Any, Any]]:
 def _events(
     fields: Fields, columns: Columns, decimal_comma: bool, where: str
 ) -> list[tuple[_Span, tuple[str, ...]]]:
-    """A row with a list of spans has a caption for each."""
+    """Returns a row's spans with their captions. A list of spans has one caption for each."""
     times, texts = _times(fields, columns), _captions(fields, columns, where)
     if not times:
         cell = fields[columns.span]

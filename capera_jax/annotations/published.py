@@ -6,8 +6,8 @@ from capera_jax.annotations import metadata, msvd
 from capera_jax.errors import InputError, first_few
 from capera_jax.storage.documents import Document
 
-# The files that match one pattern are the parts of one set. Going by content would mean parsing
-# all that lies beside them, such as COCO's 450 MB of boxes.
+# The files that match one pattern are the parts of one set. Recognising them by content would
+# mean parsing every file beside them, such as COCO's 450 MB of boxes.
 _PATTERNS = (
     "*videodatainfo*.json",
     "MSRVTT_data.json",
@@ -24,13 +24,13 @@ _PATTERNS = (
     "dataset_rsicd.json",
     "captions*.json",
 )
-# Copies of MSR-VTT often have this one as well as the files above, which then go first.
+# Copies of MSR-VTT often have this one as well as the files above, which are then preferred.
 _FALLBACK = "MSR_VTT.json"
 _FOLDERS = ("annotations", "annotation")
 
 
 def root(source: Path) -> Path:
-    """The folder under which a set's media lie."""
+    """Returns the folder under which a benchmark's media lie."""
     if source.is_dir():
         return source
     folder = source.absolute().parent
@@ -38,7 +38,7 @@ def root(source: Path) -> Path:
 
 
 def caption_files(source: Path) -> list[Path]:
-    """Of a folder, or the file itself. There are none where the captions are in metadata."""
+    """Returns the benchmark files that `source` is or holds, or [] if it is metadata."""
     if not source.is_dir():
         return [source] if source.is_file() and not _is_metadata(Document(source)) else []
     if any(metadata.files_in(source).values()):
@@ -57,7 +57,7 @@ def caption_files(source: Path) -> list[Path]:
 
 def _is_metadata(document: Document) -> bool:
     if document.path.suffix.lower() == ".jsonl" or document.path.stem.lower() == "metadata":
-        return True  # Without reading it, so that a warm start stays quick.
+        return True  # The file is not read, so that a warm start stays quick.
     if msvd.recognises(document):
         return False
     return metadata.recognises(document) or bool(metadata.first_row(document))

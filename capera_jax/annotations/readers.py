@@ -1,4 +1,4 @@
-"""Recognises the form of a caption file, and reads it for training or for scoring."""
+"""Recognises the format of a caption file, and reads it for training or for scoring."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from capera_jax.annotations import clip_formats, event_formats, metadata, msvd, published, splits
-from capera_jax.annotations.caption_sets import CaptionSet, copies_by_id, no_copies, with_splits
+from capera_jax.annotations.caption_sets import CaptionSet, copies_by_id, with_splits
 from capera_jax.annotations.clip_formats import CAPERA, COCO, KARPATHY, MAPPING, MSRVTT, VATEX
 from capera_jax.annotations.event_formats import ACTIVITYNET, SUBMISSION, YOUCOOK2
 from capera_jax.annotations.records import Annotation, Annotations, Format
@@ -19,7 +19,7 @@ from capera_jax.storage.documents import Document, NotJson
 
 log = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str] | Mapping[Any, Any]  # A file, or captions by id.
+CaptionSource = str | os.PathLike[str] | Mapping[Any, Any]  # It is a file, or captions by id.
 
 
 # The first format to recognise a file reads it, so the order matters. VATEX is a list, as COCO may
@@ -40,94 +40,96 @@ _PREDICTIONS = (
 
 @dataclass(frozen=True)
 class References:
+    """The reference captions of the videos that are to be scored."""
+
     videos: Annotations
-    training: list[Annotation]  # The train split of the same file, if it has one.
-    advice: str = ""  # Why the predictions may be of other videos, where a hash chose these.
+    training: list[Annotation]  # This is the train split of the same file, if it has one.
+    advice: str = ""  # If a hash chose the videos, this explains why predictions may not match.
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """The predicted captions that are to be scored."""
+
     videos: Annotations  # Each event has one caption.
-    left_out: frozenset[str]  # Videos that the author says could not be captioned.
+    left_out: frozenset[str]  # The submission says that these videos could not be captioned.
 
 
-def read_annotations(path: Path, form: Format | None = None) -> Annotations:
-    """What a file says of each video. Its form is recognised, unless the caller requires one."""
+def read_annotations(path: Path, format: Format | None = None) -> Annotations:
+    """Returns a file's annotations. The format is recognised unless one is given."""
     document = Document(path)
-    return (form or _form_of(document)).read(document)
+    return (format or _recognise(document)).read(document)
 
 
 def read_references(
-    source: Source, split: str | None, repair: bool, predicted: Set[str]
+    source: CaptionSource, split: str | None, repair: bool, predicted: Set[str]
 ) -> References:
-    """The true captions of one split, or of all. `repair` is for ActivityNet's events."""
+    """Reads the references of one split, or of all. `repair` tidies timed events."""
     if isinstance(source, Mapping):
         document = Document.loaded(source, "The references")
-        videos = _captioned(document, _form_of(document, JSON_FORMATS), repair)
-        read = CaptionSet(_by_matching_id(videos, document.path), document.path, [document.path])
+        videos = _read_true_captions(document, _recognise(document, JSON_FORMATS), repair)
+        path = document.path
+        captions = CaptionSet(_with_normal_ids(videos, path), path, [path])
     else:
-        read = _all_in(_open(source), repair)
+        captions = _read_caption_set(_open(source), repair)
+    videos, advice = captions.videos, ""
     if split:
-        videos, advice = read.splits_for_predictions(split, predicted)
-    else:
-        videos, advice = read.final_splits_by_names() if read.has_splits else read.videos, ""
-    scored = _of_split(videos, split, read.path) if split else videos
+        videos, advice = captions.splits_for_predictions(split, predicted)
+    elif captions.has_splits:
+        videos = captions.final_splits(read_media=False)
+    scored = _select_split(videos, split, captions.path) if split else videos
     training = [video for video in videos.values() if video.split == "train"]
-    return References(_by_matching_id(scored, read.path), training, advice)
+    return References(_with_normal_ids(scored, captions.path), training, advice)
 
 
 def read_captioned(path: Path) -> Annotations:
-    """As references of all splits, but each video keeps its name as the file spells it."""
-    read = _all_in(_open(path), repair=True)
-    refuse_if(not read.videos, f"{read.path} holds no captions.")
-    return read.final_splits() if read.has_splits else read.videos
+    """Reads the captions of all splits, under the ids as the file spells them."""
+    captions = _read_caption_set(_open(path), repair=True)
+    refuse_if(not captions.videos, f"{captions.path} holds no captions.")
+    return captions.final_splits() if captions.has_splits else captions.videos
 
 
 def read_published(paths: Sequence[Path], repair: bool = True) -> Annotations:
-    """The files of one set as one, with a stated or a hashed split for every video."""
+    """Reads the files of one benchmark, and gives every video a stated or a hashed split."""
     videos: Annotations = {}
     for document in map(Document, paths):
-        form = _form_of(document)
-        read = _captioned(document, form, repair)
-        if twice := [name for name in read if name in videos]:
+        format = _recognise(document)
+        part = _read_true_captions(document, format, repair)
+        if repeated := [name for name in part if name in videos]:
             raise InputError(
-                f"{first_few(twice, 3)}: in both {document.path} and a file beside it. "
-                f"Keep the files "
-                "of one set there, or give the path of the one to use."
+                f"{document.path} and a file beside it both hold {first_few(repeated, 3)}. "
+                "Keep the files of one set there, or give the path of the one to use."
             )
-        if (
-            form is msvd.FORMAT and len(paths) > 1
-        ):  # Its reader goes by the ids, whatever file has them.
-            of_file = splits.split_in_name(document.path.stem)
-            read = {name: replace(video, implied_split=of_file) for name, video in read.items()}
-        videos |= with_splits(read, document.path)
+        if format is msvd.FORMAT and len(paths) > 1:  # Its reader ignores the file's name.
+            file_split = splits.split_in_name(document.path.stem)
+            part = {name: replace(video, implied_split=file_split) for name, video in part.items()}
+        videos |= with_splits(part, document.path)
     refuse_if(not videos, f"There are no captions in {first_few(paths)}.")
     return videos
 
 
-def _all_in(source: Document, repair: bool) -> CaptionSet:
+def _read_caption_set(source: Document, repair: bool) -> CaptionSet:
     path = source.path
     if path.is_dir() and (paths := published.caption_files(path)):
         return CaptionSet(read_published(paths, repair), path, paths, partial(copies_by_id, path))
-    form = _form_of(source)
-    videos = _captioned(source, form, repair)
-    if form is metadata.FORMAT:
+    format = _recognise(source)
+    videos = _read_true_captions(source, format, repair)
+    if format is metadata.FORMAT:
         return CaptionSet.of_metadata(videos, path)
     # CapERA's ids do not tell its training clips from its test clips of the same names.
-    copies = no_copies if form is CAPERA else partial(copies_by_id, path)
+    copies = None if format is CAPERA else partial(copies_by_id, path)
     is_training_file = splits.split_in_name(path.stem) == "train"
-    return CaptionSet(
-        videos, path, [path], copies, _VALIDATION_SPLITS.get(form) if is_training_file else None
-    )
+    validation_split = _VALIDATION_SPLITS.get(format) if is_training_file else None
+    return CaptionSet(videos, path, [path], copies, validation_split)
 
 
-def _captioned(document: Document, form: Format, repair: bool) -> Annotations:
-    if form is SUBMISSION:
+def _read_true_captions(document: Document, format: Format, repair: bool) -> Annotations:
+    if format is SUBMISSION:
         raise InputError(f"{document.path} holds predictions. Are the two sides swapped?")
-    videos = form.read(document)
-    if repair and form in (ACTIVITYNET, YOUCOOK2):
+    videos = format.read(document)
+    if repair and format in (ACTIVITYNET, YOUCOOK2):
         videos, _ = event_formats.repair_events(videos)
-    if form in BENCHMARKS:
+    if format in BENCHMARKS:
         videos = {name: replace(video, may_be_absent=True) for name, video in videos.items()}
     for name, video in videos.items():
         if not all(event.captions for event in video.events):
@@ -135,24 +137,24 @@ def _captioned(document: Document, form: Format, repair: bool) -> Annotations:
     return videos
 
 
-def read_predictions(source: Source | list[Any]) -> Predictions:
-    """From COCO results, an ActivityNet submission, or a mapping from id to caption."""
+def read_predictions(source: CaptionSource | list[Any]) -> Predictions:
+    """Reads COCO results, an ActivityNet submission, or a mapping from id to caption."""
     is_loaded = isinstance(source, Mapping | list)
     document = Document.loaded(source, "The predictions") if is_loaded else _open(source)
     try:
-        form = next((form for form in PREDICTION_FORMATS if form.recognises(document)), None)
+        format = next((each for each in PREDICTION_FORMATS if each.recognises(document)), None)
     except NotJson as error:
         raise InputError(f"{error} {_PREDICTIONS}") from None
-    if not form:
+    if not format:
         raise InputError(f"{document.path} holds no captions. {_PREDICTIONS}")
-    videos = form.read(document)
+    videos = format.read(document)
     for name, video in videos.items():
         if counts := [len(event.captions) for event in video.events if len(event.captions) != 1]:
             raise InputError(
                 f"{document.path}: {name} must have one caption, not {counts[0]}. {_PREDICTIONS}"
             )
-    left_out = event_formats.left_out(document) if form is SUBMISSION else frozenset()
-    return Predictions(_by_matching_id(videos, document.path), left_out)
+    left_out = event_formats.left_out(document) if format is SUBMISSION else frozenset()
+    return Predictions(_with_normal_ids(videos, document.path), left_out)
 
 
 def _open(source: Any) -> Document:
@@ -161,14 +163,14 @@ def _open(source: Any) -> Document:
     return Document(Path(source).expanduser())
 
 
-def _form_of(document: Document, forms: Sequence[Format] = FORMATS) -> Format:
-    for form in forms:
-        if form.recognises(document):
-            return form
-    raise InputError(f"{document.path} holds no captions in any form of docs/annotations.md.")
+def _recognise(document: Document, formats: Sequence[Format] = FORMATS) -> Format:
+    for format in formats:
+        if format.recognises(document):
+            return format
+    raise InputError(f"{document.path} holds no captions in any format of docs/annotations.md.")
 
 
-def _of_split(videos: Annotations, split: str, path: Path) -> Annotations:
+def _select_split(videos: Annotations, split: str, path: Path) -> Annotations:
     present = sorted({video.split for video in videos.values() if video.split})
     if not present:
         log.warning("%s has no splits, so all of its videos are taken as %r.", path, split)
@@ -179,13 +181,13 @@ def _of_split(videos: Annotations, split: str, path: Path) -> Annotations:
     return {name: video for name, video in videos.items() if video.split == wanted}
 
 
-def _by_matching_id(videos: Annotations, path: Path) -> Annotations:
-    """Under the spelling of each id by which predictions and references find each other."""
-    respelled = {}
+def _with_normal_ids(videos: Annotations, path: Path) -> Annotations:
+    """Respells the ids in the way by which predictions and references are matched."""
+    by_id = {}
     for name, video in videos.items():
-        if (key := video_id(name, str(path))) in respelled:
+        if (key := video_id(name, str(path))) in by_id:
             raise InputError(f"{path}: {name} occurs more than once. Keep one entry for each id.")
-        respelled[key] = video
-    if not respelled:
+        by_id[key] = video
+    if not by_id:
         raise InputError(f"{path}: there are no captions to score.")
-    return respelled
+    return by_id

@@ -1,4 +1,4 @@
-"""What every data set is made of, whatever files it came from."""
+"""The records that every data set is made of, whatever files it came from."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ SPLITS = ("train", "val", "test")
 
 @dataclass(frozen=True)
 class Event:
-    """A span of a video, in seconds, and what was written about it."""
+    """A span of a video, in seconds, and its captions."""
 
     start: float
     end: float
@@ -21,16 +21,16 @@ class Event:
 
 @dataclass(frozen=True)
 class Annotation:
-    """All that a caption file says of one video. A whole clip is an event that ends at inf."""
+    """What a caption file says about one video. A whole clip is one event that ends at inf."""
 
     events: tuple[Event, ...]
-    duration: float = math.inf  # Where the file gives none.
+    duration: float = math.inf  # It is inf if the file gives none.
     split: str | None = None
-    file: str = ""  # The name of its media, where that is not its id.
-    may_be_absent: bool = False  # As in the benchmarks, of which most copies lack some videos.
-    split_is_assigned: bool = False  # Whether we dealt out `split`, which the file leaves open.
-    implied_split: str | None = None  # As the file spells it. New runs take it for `split`.
-    unused_span: tuple[float, float] | None = None  # It may be where the clip was cut from.
+    file: str = ""  # The name of the media file, if that is not the video's id.
+    may_be_absent: bool = False  # Most copies of a benchmark lack some of its videos.
+    split_is_assigned: bool = False  # Whether we chose `split`, because the file gives none.
+    implied_split: str | None = None  # From a folder or another column. New runs use it.
+    unused_span: tuple[float, float] | None = None  # Times that may refer to a longer video.
 
 
 Annotations = dict[str, Annotation]  # By video id, in the order of the file.
@@ -48,11 +48,12 @@ class Example:
     """A video and its events in order of time. A clip is a video with one event."""
 
     id: str  # Unique within a split. It may give away the answer, so no model ever sees it.
-    digest: str  # Of the media's content.
+    digest: str  # A hash of the media's content.
     duration: float
     events: tuple[Event, ...]
-    label: str = ""  # The class, where the data set has classes; for reports only.
+    label: str = ""  # The class, if the data set has classes. Only reports use it.
 
 
 def whole_clip(captions: tuple[str, ...], split: str | None = None, file: str = "") -> Annotation:
+    """Returns the annotation of a clip whose captions describe all of it."""
     return Annotation((Event(0, math.inf, captions),), split=split, file=file)

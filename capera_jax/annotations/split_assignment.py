@@ -1,9 +1,10 @@
-"""Settles the splits that caption files leave open, so that no footage lies in two of them.
+"""Assigns the splits that caption files leave open, so that no footage lies in two of them.
 
-The readers give each video its stated split, or else a hash of its id. Releases up to bd4c606 used
-that as it is, and their runs still do. `assign_splits` improves on it for everything else.
+The readers give each video its stated split, or else a hash of its id. Runs that were begun by
+releases up to bd4c606 use that as it is. For everything else, `assign_splits` improves on it.
 """
 
+import bisect
 import logging
 import posixpath
 import re
@@ -26,32 +27,35 @@ Groups = Iterable[Sequence[str]]  # Each holds the ids of videos that show the s
 _YOUTUBE_SPAN = re.compile(
     r"(?:v_)?(?=.{1,9}[A-Z])([\w-]{10}[AEIMQUYcgkosw048])_(\d{1,6})_(\d{1,6})(?:\.\w+)?"
 )
+# Xu et al. 2016: video0 to video6512 are train, the next 497 val, and the last 2,990 test.
+_MSRVTT_FIRST_OF_VAL, _MSRVTT_FIRST_OF_TEST, _MSRVTT_CLIPS = 6513, 7010, 10_000
+_MSRVTT_ID = re.compile(r"video(0|[1-9]\d{0,3})")
+_MSRVTT_9K = 9000  # Retrieval papers train on all but the 1,000 clips of the 1k-A test set.
+_MSVD_CLIPS = 1970
 
 
 def assign_splits(
-    videos: Annotations, caption_files: Sequence[Path], copies: Callable[[Annotations], Groups]
+    videos: Annotations,
+    caption_files: Sequence[Path],
+    copies: Callable[[Annotations], Groups] | None,
 ) -> Annotations:
     """Returns the videos with the splits that training and scoring use.
 
     A split that the files imply goes first, then a benchmark's published one, and then the hash.
     `copies` finds identical media, and is called only if some split is still a hash.
     """
-    path = caption_files[0]
-    videos = videos | {
-        name: replace(
-            video,
-            split=parse_split(video.implied_split, f"{path}, {name}"),
-            split_is_assigned=False,
-        )
-        for name, video in videos.items()
-        if video.implied_split
-    }
+    videos = dict(videos)
+    for name, video in videos.items():
+        if video.implied_split:
+            split = parse_split(video.implied_split, f"{caption_files[0]}, {name}")
+            videos[name] = replace(video, split=split, split_is_assigned=False)
     videos = with_published_split(videos, caption_files)
     hashed = dict.fromkeys(name for name, video in videos.items() if video.split_is_assigned)
     if not hashed:
         return videos
     splits = {name: str(video.split) for name, video in videos.items()}
-    moved = moves_for_groups(splits, hashed, [*copies(videos), *clips_of_one_video(videos)])
+    groups = [*(copies(videos) if copies else ()), *clips_of_one_video(videos)]
+    moved = moves_for_groups(splits, hashed, groups)
     return videos | {name: replace(videos[name], split=split) for name, split in moved.items()}
 
 
@@ -73,7 +77,7 @@ def moves_for_groups(
     A group follows a member that cannot move, or else the first of its ids in sorted order.
     """
     moved: dict[str, str] = {}
-    for group in _merged(groups):
+    for group in _merge_groups(groups):
         fixed = [splits[name] for name in group if name not in movable]
         target = min(fixed, key=SPLITS.index) if fixed else splits[min(group)]
         moved |= {name: target for name in group if name in movable and splits[name] != target}
@@ -82,8 +86,8 @@ def moves_for_groups(
     return moved
 
 
-def _merged(groups: Groups) -> list[set[str]]:
-    """Joins the groups that share a member."""
+def _merge_groups(groups: Groups) -> list[set[str]]:
+    """Merges the groups that share a member."""
     group_of: dict[str, set[str]] = {}
     for group in groups:
         joined = set(group).union(*(group_of.get(name, ()) for name in group))
@@ -91,28 +95,21 @@ def _merged(groups: Groups) -> list[set[str]]:
     return list({id(group): group for group in group_of.values()}.values())
 
 
-# Xu et al. 2016: video0 to video6512 are train, the next 497 val, and the last 2,990 test.
-_MSRVTT_FIRST_OF_VAL, _MSRVTT_FIRST_OF_TEST, _MSRVTT_CLIPS = 6513, 7010, 10_000
-_MSRVTT_ID = re.compile(r"video(0|[1-9]\d{0,3})")
-_MSRVTT_9K = 9000  # Retrieval papers train on all but the 1,000 clips of the 1k-A test set.
-_MSVD_CLIPS = 1970
-
-
 def with_published_split(videos: Annotations, caption_files: Sequence[Path]) -> Annotations:
-    """Gives a benchmark its published split, unless its files show that someone chose another."""
+    """Gives MSR-VTT or MSVD its published split, unless the files show another choice."""
     stated = {video.split for video in videos.values() if not video.split_is_assigned}
     if not videos or stated - {"train"}:
         return videos
     ids = {name: posixpath.splitext(posixpath.basename(name))[0] for name in videos}
     file_names = " ".join(path.stem for path in caption_files)
-    for benchmark, split_of in {"MSR-VTT": _msrvtt, "MSVD": _msvd}.items():
+    for benchmark, split_of in {"MSR-VTT": _msrvtt_splits, "MSVD": _msvd_splits}.items():
         published = split_of(set(ids.values()), file_names)
         if not {"train", "test"} <= set(published.values()):
             continue
-        # A part of the set is someone's choice if they call it a split, or marked it themselves.
+        # A subset is the user's own choice if its file is named for a split, or they marked it.
         is_whole = len(published) == (_MSRVTT_CLIPS if benchmark == "MSR-VTT" else _MSVD_CLIPS)
-        own_marks = stated and not all(video.may_be_absent for video in videos.values())
-        if not is_whole and (own_marks or any(map(split_of_caption_file, caption_files))):
+        is_marked_by_user = stated and not all(video.may_be_absent for video in videos.values())
+        if not is_whole and (is_marked_by_user or any(map(split_of_caption_file, caption_files))):
             continue
         log.info(
             "%s %s. These are the clips of %s, so new runs use its published split.",
@@ -127,7 +124,7 @@ def with_published_split(videos: Annotations, caption_files: Sequence[Path]) -> 
     return videos
 
 
-def _msrvtt(ids: Collection[str], file_names: str) -> dict[str, str]:
+def _msrvtt_splits(ids: Collection[str], file_names: str) -> dict[str, str]:
     """Returns each id's split, or nothing if these are not MSR-VTT's captioning clips."""
     if not all(map(_MSRVTT_ID.fullmatch, ids)) or len(ids) == _MSRVTT_9K:
         return {}
@@ -138,15 +135,11 @@ def _msrvtt(ids: Collection[str], file_names: str) -> dict[str, str]:
     if not (has_gaps or is_named or len(ids) == _MSRVTT_CLIPS):
         return {}
 
-    def split(number: int) -> str:
-        if number < _MSRVTT_FIRST_OF_VAL:
-            return "train"
-        return "val" if number < _MSRVTT_FIRST_OF_TEST else "test"
-
-    return {name: split(number) for name, number in numbers.items()}
+    limits = _MSRVTT_FIRST_OF_VAL, _MSRVTT_FIRST_OF_TEST
+    return {name: SPLITS[bisect.bisect(limits, number)] for name, number in numbers.items()}
 
 
-def _msvd(ids: Collection[str], file_names: str) -> dict[str, str]:
+def _msvd_splits(ids: Collection[str], file_names: str) -> dict[str, str]:
     """Returns each id's split, or nothing if these are not MSVD's clips."""
     if not all(map(msvd.CLIP.fullmatch, ids)):
         return {}

@@ -1,4 +1,4 @@
-"""Which of train, val and test a video is in, by the names that people give those."""
+"""Reads a video's split from the names that people give to train, val and test."""
 
 import posixpath
 import re
@@ -22,6 +22,7 @@ SPLIT_NAMES = {
 
 
 def parse_split(name: Any, where: str) -> str | None:
+    """Returns "train", "val" or "test" for any usual name of that split, and None for None."""
     if name is None:
         return None
     if str(name).lower() not in SPLIT_NAMES:
@@ -30,7 +31,7 @@ def parse_split(name: Any, where: str) -> str | None:
 
 
 def split_in_name(name: str) -> str | None:
-    """The one that a name such as captions_val2017 gives, if it gives just one."""
+    """Returns the split in a name such as captions_val2017, if it has exactly one."""
     words = re.findall("[a-z]+", name.lower())
     found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
     return found.pop() if len(found) == 1 else None
@@ -42,7 +43,10 @@ def split_of_caption_file(path: Path) -> str | None:
 
 
 def by_folder(paths: Iterable[str]) -> dict[str, str]:
-    """Hugging Face's layout. A train/ folder alone is only where it keeps an undivided set."""
+    """Returns each path's split in Hugging Face's layout, or {} for any other layout.
+
+    A train/ folder alone does not count, since that is where Hugging Face keeps an undivided set.
+    """
     splits = {}
     for path in paths:
         folder, slash, _ = path.removeprefix("data/").lower().partition("/")
@@ -66,15 +70,16 @@ def implied_by_folders(paths: Iterable[str]) -> dict[str, str]:
 
 
 def has_held_out_split(splits: Iterable[str]) -> bool:
-    """Whether these splits are train and at least one more."""
+    """Returns whether these splits are train and at least one more."""
     return set(splits) > {"train"}
 
 
 def stable_fraction(name: str) -> float:
-    """A number in [0, 1) that depends on the name alone, so adding files moves no other."""
+    """Hashes a name to a number in [0, 1), so that adding files changes no other file's split."""
     return int(digest(name), 16) / 16**16
 
 
 def hashed_split(video: str) -> str:
+    """Assigns a video to train, val or test by a hash of its id, in shares of 80/10/10."""
     fraction = stable_fraction(video)
     return "train" if fraction < 0.8 else "val" if fraction < 0.9 else "test"

@@ -1,4 +1,4 @@
-"""Tables of media files, as spreadsheets save them and as people type them."""
+"""Parses tables of media files, as spreadsheets save them and as people type them."""
 
 import ast
 import csv
@@ -17,7 +17,7 @@ from capera_jax.errors import InputError
 _SEPARATORS = ",;\t|"
 _MEDIA_SUFFIX = r"\.(?i:mp4|m4v|mov|avi|mkv|webm|m?ts|jpe?g|png|tiff?|webp|heic|np[yz])"
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-# 1.234,5 and 0:01,5; 0,250 and 1234,567; 1,5 and 1,2345. None can be a thousands separator.
+# The comma cannot separate thousands in 1.234,5 or 0:01,5; in 0,250 or 1234,567; or in 1,5.
 _DECIMAL_COMMA = re.compile(r"(.*[.:]\d+|0|\d{4,}),\d+|[\d\s]+,(\d\d?|\d{4,})")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _TIME = r"""['"]?(\d[\d.:,]*?)\s?s?['"]?"""
@@ -28,12 +28,12 @@ _RANGE = re.compile(rf"{_TIME}\s*(?:-->|-|\N{{EN DASH}}|to)\s*{_TIME}")
 def table_rows(
     text: str, path: Path, is_header: Callable[[Sequence[str]], bool]
 ) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-    """Each row's line, and its cells beside their headings. Nothing, if there is no header."""
+    """Yields each row's line number and its (heading, cell) pairs, if there is a header."""
     lines = text.split("\n")
     # The separator is the one that makes a header of some line. A sniffer, which counts
     # characters, takes the commas of captions and of numbers for it.
     for first, separator in itertools.product(range(len(lines)), _SEPARATORS):
-        if is_header(header := _loose_cells(lines[first], separator)):
+        if is_header(header := _split_line(lines[first], separator)):
             break
     else:
         return
@@ -42,14 +42,14 @@ def table_rows(
             where = f"{path}, line {line}"
             raise InputError(f"{where}: this row is above the header. Move line {first + 1} up.")
     for line, cells in _cells(lines, first, separator, path):
-        if is_header(cells):  # Again, where files were joined or pages printed.
+        if is_header(cells):  # The header repeats where files were joined or pages printed.
             header = cells
         elif any(cells):
-            yield line, _under_headings(cells, header, separator, f"{path}, line {line}")
+            yield line, _pair_with_headings(cells, header, separator, f"{path}, line {line}")
 
 
 def as_list(cell: str, where: str) -> Any:
-    """The list in a cell, as JSON, Python or NumPy prints one; or else the cell."""
+    """Parses a list as JSON, Python or NumPy prints one. Any other cell is returned as it is."""
     if not re.fullmatch(r"""(?s)\[\s*(['"].*['"][\s,]*)?\]""", cell):
         return cell
     try:
@@ -67,7 +67,7 @@ def as_list(cell: str, where: str) -> Any:
 
 
 def as_spans(cell: Any) -> list[tuple[Any, Any]]:
-    """The starts and ends in [0, 4], "0-4", "0:00 --> 0:04" or [[0, 4], [4, 9]], if it has any."""
+    """Returns the (start, end) pairs in [0, 4], "0-4", "0:00 --> 0:04" or [[0, 4], [4, 9]]."""
     if isinstance(cell, dict):
         return [(cell["start"], cell["end"])] if {"start", "end"} <= cell.keys() else []
     if isinstance(cell, list):
@@ -84,12 +84,12 @@ def as_spans(cell: Any) -> list[tuple[Any, Any]]:
 
 
 def shows_decimal_comma(cell: Any) -> bool:
-    """Whether this time, such as 1,5, can only be read with a decimal comma."""
+    """Returns whether this time, such as 1,5, can only be read with a decimal comma."""
     return bool(_DECIMAL_COMMA.fullmatch(str(cell)))
 
 
 def seconds(cell: Any, decimal_comma: bool, where: str) -> float:
-    """A time in any locale. `decimal_comma` says that some time in the file shows one."""
+    """Parses a time in any locale. `decimal_comma` says that some time in the file has one."""
     if not isinstance(cell, str):
         return values.seconds(cell, where)
     text = re.sub(r"(?<=\d)\s*(s|secs?|seconds?)$", "", cell)
@@ -108,8 +108,8 @@ def seconds(cell: Any, decimal_comma: bool, where: str) -> float:
     return values.seconds(text, where)
 
 
-def _loose_cells(line: str, separator: str) -> list[str]:
-    """For lines that need not be sound CSV, such as a title with one quote."""
+def _split_line(line: str, separator: str) -> list[str]:
+    """Splits a line that need not be valid CSV, such as a title with one quote."""
     return [cell.strip().strip('"') for cell in line.split(separator)]
 
 
@@ -118,8 +118,8 @@ def _is_comment(line: str) -> bool:
 
 
 def _holds_a_row(text: str, separator: str) -> bool:
-    """Whether a file's name stands in a cell of its own, beside another."""
-    cells = list(filter(None, _loose_cells(text, separator)))
+    """Returns whether the line has several cells, one of which is a media file's name."""
+    cells = list(filter(None, _split_line(text, separator)))
     return len(cells) > 1 and any(re.search(f"{_MEDIA_SUFFIX}$", cell) for cell in cells)
 
 
@@ -147,7 +147,7 @@ def _cells(
         ) from None
 
 
-def _under_headings(
+def _pair_with_headings(
     cells: list[str], header: list[str], separator: str, where: str
 ) -> list[tuple[str, str]]:
     pairs = list(itertools.zip_longest(header, cells, fillvalue=""))

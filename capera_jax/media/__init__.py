@@ -1,1 +1,1 @@
-"""Files to frames and times. It knows no caption."""
+"""Turns files into frames, times, places and shots. This package knows nothing of captions."""

@@ -1,4 +1,4 @@
-"""Opens a video file, and nothing but that file, after checking that it is whole."""
+"""Opens a video file without following references to other files, and checks that it is whole."""
 
 import io
 import struct
@@ -11,9 +11,9 @@ from PIL import Image, ImageSequence
 
 MAX_PIXELS = 150_000_000  # 8K video has 33 million; a drone's largest photos, 100 million.
 
-# Self-contained formats only: playlists and concat scripts name other files and URLs.
+# Only self-contained formats are allowed, since playlists and concat scripts name other files.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,gif,h264,hevc,mjpeg,mpjpeg"
-_SOUND_FORMATS = "mp3,wav,flac,aac"  # So that the message can say what such a file is.
+_SOUND_FORMATS = "mp3,wav,flac,aac"  # These open so that the error can say "no video".
 _MATROSKA_START, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 # Before version 19, which needs Python 3.12, PyAV refuses tags that are not UTF-8 unless told.
@@ -21,11 +21,11 @@ _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "1
 
 
 class UnreadableMedia(Exception):
-    """Why a file cannot be read, as a phrase to put after its name."""
+    """A file cannot be read. The message is a phrase to put after the file's name."""
 
 
 def open_video(file: BinaryIO) -> tuple[InputContainer, av.VideoStream]:
-    """The container, at its start, and the stream that holds the footage."""
+    """Returns the container, positioned at its start, and the stream that holds the footage."""
     file.seek(0)
     options = {"format_whitelist": f"{_FORMATS},{_SOUND_FORMATS}", "protocol_whitelist": "none"}
     try:
@@ -39,20 +39,21 @@ def open_video(file: BinaryIO) -> tuple[InputContainer, av.VideoStream]:
     except (av.FFmpegError, OSError):
         raise UnreadableMedia("not a video or photo in a known format, or damaged") from None
     try:
-        return container, _footage(container)
+        return container, _main_stream(container)
     except UnreadableMedia:
         container.close()
         raise
 
 
 def check_resolution(width: int, height: int) -> None:
+    """Refuses a picture that has more than `MAX_PIXELS` pixels."""
     if width * height > MAX_PIXELS:
         limit = f"{MAX_PIXELS // 10**6} megapixels"
         raise UnreadableMedia(f"{width} x {height} is over the limit of {limit}; scale it down")
 
 
 def check_whole(file: BinaryIO) -> None:
-    """Refuses a file that is shorter than it says. FFmpeg would play what is there in silence."""
+    """Refuses a file that is shorter than its header says, which FFmpeg would not report."""
     size = file.seek(0, io.SEEK_END)
     if size == 0:
         raise UnreadableMedia("the file is empty")
@@ -64,7 +65,7 @@ def check_whole(file: BinaryIO) -> None:
         declared = _mp4_size(file, size)
     elif head.startswith(_MATROSKA_START):
         declared = _matroska_size(head)
-    elif head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:  # All ones: it does not say.
+    elif head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:  # All ones mean no length.
         declared = 8 + int.from_bytes(head[4:8], "little")
     else:
         return
@@ -72,7 +73,7 @@ def check_whole(file: BinaryIO) -> None:
         raise UnreadableMedia(f"cut off at {size:,} of at least {declared:,} bytes; copy it again")
 
 
-def _footage(container: InputContainer) -> av.VideoStream:
+def _main_stream(container: InputContainer) -> av.VideoStream:
     streams = [s for s in container.streams.video if not s.disposition & _NOT_FOOTAGE]
     if not streams:
         raise UnreadableMedia(
@@ -81,31 +82,31 @@ def _footage(container: InputContainer) -> av.VideoStream:
     decodable = [stream for stream in streams if stream.codec_context]
     if not decodable:
         raise UnreadableMedia("its codec is unknown; convert it to H.264")
-    stream = max(decodable, key=_rank)
+    stream = max(decodable, key=_stream_priority)
     check_resolution(stream.codec_context.width, stream.codec_context.height)
     return stream
 
 
-def _rank(stream: av.VideoStream) -> tuple[bool, bool, int]:
-    """A cover image is not always flagged as one, and a preview stream is smaller."""
+def _stream_priority(stream: av.VideoStream) -> tuple[bool, bool, int]:
+    """Ranks footage above cover images, which may lack their flag, and smaller previews."""
     codec = stream.codec_context
     return stream.frames != 1, codec.name not in ("mjpeg", "png"), codec.width * codec.height
 
 
 def _mp4_size(file: BinaryIO, size: int) -> int:
-    """Where the last box of picture or index ends. Cameras may append data of their own."""
-    position, end, kinds = 0, 0, set()
+    """Returns where the last box of media or index ends. Cameras may append their own data."""
+    position, end, box_types = 0, 0, set()
     while position + 8 <= size:
         file.seek(position)
-        length, kind, long_length = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
-        kinds.add(kind)
+        length, box_type, long_length = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
+        box_types.add(box_type)
         length = long_length if length == 1 else length
         if length < 8:  # Zero means "to the end of the file".
             break
         position += length
-        if kind in (b"mdat", b"moov", b"moof"):
+        if box_type in (b"mdat", b"moov", b"moof"):
             end = position
-    if b"mdat" in kinds and not kinds & {b"moov", b"meta"}:
+    if b"mdat" in box_types and not box_types & {b"moov", b"meta"}:
         raise UnreadableMedia(
             "cut off before its index, as a recorder leaves a file when it loses power. If the "
             "original plays, copy it again; if not, a repair tool such as untrunc may save it"
@@ -114,7 +115,7 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
 
 
 def _is_whole_gif(file: BinaryIO) -> bool:
-    """Some writers leave out the trailer or add to it, so without one every frame is tried."""
+    """Checks the trailer or, since some writers omit or extend it, decodes every frame."""
     file.seek(-2, io.SEEK_END)
     if file.read() == b"\0;":
         return True
@@ -127,7 +128,7 @@ def _is_whole_gif(file: BinaryIO) -> bool:
 
 
 def _matroska_size(head: bytes) -> int:
-    """Where the segment ends, or 0 for a live recording, which does not say."""
+    """Returns where the segment ends, or 0 for a live recording, which does not say."""
     found = head.find(_MATROSKA_SEGMENT, 0, 128)
     if found < 0:
         return 0

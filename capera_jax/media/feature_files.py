@@ -1,5 +1,7 @@
-"""Reads someone else's features: `.npy` and `.npz` files, or the groups of an HDF5 file."""
+"""Reads precomputed features from `.npy` and `.npz` files, or from the groups of an HDF5 file."""
 
+import threading
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -9,15 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Float32
 
-from capera_jax.errors import MediaError
-from capera_jax.media import npy
+from capera_jax.errors import InputError, MediaError
 
 FeatureRows = Float32[np.ndarray, "rows width"]
 _USUAL_NAMES = ("features", "feature", "feats", "feat", "embeddings", "embedding")
+# NumPy reads a header with `ast`, which in Python 3.11 can raise if two threads use it at once.
+_header_lock = threading.Lock()
 
 
 def read_features(path: Path, group: str | None = None) -> FeatureRows:
-    """One video's features, from a NumPy file or from `group` of an HDF5 file."""
+    """Returns one video's features, from a NumPy file or from `group` of an HDF5 file."""
     name = f"{path}" if group is None else f"{path}, {group}"
     try:
         array = _read_numpy(Path(path)) if group is None else _read_group(path, group)
@@ -25,7 +28,7 @@ def read_features(path: Path, group: str | None = None) -> FeatureRows:
         raise MediaError(f"{name}: {getattr(error, 'strerror', None) or error}.") from None
     if array.ndim > 2:  # Extractors leave a batch axis, or pooled axes, of length one.
         array = array.squeeze()
-    if array.ndim == 1:  # A pooled embedding.
+    if array.ndim == 1:  # It is a pooled embedding.
         array = array[None]
     if array.ndim != 2 or array.size == 0 or array.dtype.kind not in "fiu":
         found = f"{array.dtype} of shape {array.shape}"
@@ -37,11 +40,22 @@ def read_features(path: Path, group: str | None = None) -> FeatureRows:
     return array
 
 
-def hdf5_groups(path: Path) -> list[str]:
-    import h5py  # Captioning does without it.
-
+def open_hdf5(path: Path) -> Any:
+    """Opens an HDF5 file for reading. Only this needs h5py, so captioning runs without it."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        import h5py
+    except ImportError:
+        raise InputError(
+            f"{path} is an HDF5 file, and reading it needs the package h5py, which is missing or "
+            "does not load. Install it with `pip install h5py`."
+        ) from None
+    return h5py.File(path, "r", locking=False)
+
+
+def hdf5_groups(path: Path) -> list[str]:
+    """Returns the names at the top level of an HDF5 file, which has one for each video."""
+    try:
+        with open_hdf5(path) as file:
             return list(file)
     except OSError as error:
         raise MediaError(f"{path}: not a whole HDF5 file ({error}). Copy it again.") from None
@@ -54,15 +68,20 @@ def _read_numpy(path: Path) -> np.ndarray:
         raise ValueError("not a .npy file; save one array with numpy.save")
     try:
         if not start.startswith(b"PK"):
-            return npy.load(path)
-        arrays = npy.load_archive(path)
+            with _header_lock:  # Mapping checks the header against the file's size.
+                mapped = np.load(path, mmap_mode="r")
+            return np.array(mapped)
+        with _header_lock, path.open("rb") as file, np.load(file) as archive:
+            arrays = {key: array for key, array in archive.items() if isinstance(array, np.ndarray)}
+    except (OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise ValueError(f"its header is damaged ({error})") from None
     except (ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"cut off, or not a plain array ({error})") from None
     return _features_among(arrays)
 
 
 def _features_among(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Extractors also store times, or the frame rate."""
+    """Picks the features out of an archive, which may also hold times or a frame rate."""
     named = [name for name in arrays if name.lower() in _USUAL_NAMES]
     tables = [name for name, array in arrays.items() if array.ndim >= 2]
     chosen = named or tables or list(arrays)
@@ -72,12 +91,10 @@ def _features_among(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def _read_group(path: Path, group: str) -> np.ndarray:
-    import h5py  # Captioning does without it.
-
-    # Opened for each read, so that no handle is shared between threads or processes.
-    with h5py.File(path, "r", locking=False) as file:
-        node: Any = file[group]
-        if isinstance(node, h5py.Group):
+    # The file is opened for each read, so that no handle is shared between threads or processes.
+    with open_hdf5(path) as file:
+        node = file[group]
+        if isinstance(node, Mapping):
             arrays = {key: value for key, value in node.items() if getattr(value, "ndim", 0) >= 2}
             if len(arrays) != 1:
                 raise ValueError(f"expected one 2-d dataset in the group, found {list(arrays)}")

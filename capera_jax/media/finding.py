@@ -24,15 +24,14 @@ FEATURE_SUFFIXES = _suffixes("npy npz")
 RAW_SUFFIXES = _suffixes("3fr arw cr2 cr3 dng gpr iiq nef orf raf rw2")  # These are not read.
 
 _SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "@eaDir", "System Volume Information")
-# A folder of cached features, named for its format and key. It may hold `.npy` files, which nothing
-# else in a cache or a workdir does. Going by the name also covers the caches of other runs.
+# A cache's folder is named for its format and key. Nothing in it is a user's footage or features.
 _CACHE_FOLDER = re.compile(r"v\d+-[0-9a-f]{16}")
 
 
 def find_media(
     paths: Iterable[str | Path], suffixes: Collection[str] = VIDEO_SUFFIXES | PHOTO_SUFFIXES
 ) -> list[Path]:
-    """The paths, with each folder replaced by the files under it that have one of the suffixes."""
+    """Replaces each folder among the paths by the files under it that have one of the suffixes."""
     found: list[Path] = []
     for path in map(Path, paths):
         if path.is_dir():
@@ -46,7 +45,7 @@ def find_media(
 
 
 def walk(root: Path) -> Iterator[Path]:
-    """Every file under a folder, but for hidden ones, the system's and our own cached features."""
+    """Yields every file under a folder, except hidden files, system folders and our caches."""
     visited = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
         real = Path(folder).resolve()
@@ -54,23 +53,23 @@ def walk(root: Path) -> Iterator[Path]:
             subfolders.clear()
             continue
         visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not _is_passed_over(name))
+        subfolders[:] = sorted(name for name in subfolders if not _is_skipped(name))
         yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
 def name_prefixes(stem: str) -> list[str]:
-    """What a name may be without an ending that a tool added: v_a_rgb gives v_a, then v."""
+    """Returns a name without each ending that a tool may have added: v_a_rgb gives v_a and v."""
     return [stem[: mark.start()] for mark in re.finditer(r"(?<=.)[_.\- ]", stem)][::-1]
 
 
 def _warn_of_raw_photos(files: list[Path], wanted: list[Path]) -> None:
-    """Cameras often save a JPEG beside each, and then nothing is missed."""
-    covered = {file.with_suffix("") for file in wanted}
+    """Warns of skipped raw photos, unless the camera saved a JPEG beside them."""
+    with_twin = {file.with_suffix("") for file in wanted}
     raw = (file for file in files if file.suffix.lower() in RAW_SUFFIXES)
-    if missed := [file for file in raw if file.with_suffix("") not in covered]:
+    if missed := [file for file in raw if file.with_suffix("") not in with_twin]:
         log.warning("Raw photos are passed over: %s. Export them as JPEG.", first_few(missed, 3))
 
 
-def _is_passed_over(folder: str) -> bool:
+def _is_skipped(folder: str) -> bool:
     is_cache = _CACHE_FOLDER.fullmatch(folder) is not None
     return is_cache or folder.startswith(".") or folder in _SYSTEM_FOLDERS

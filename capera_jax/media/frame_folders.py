@@ -1,4 +1,4 @@
-"""A clip that is stored as a folder of numbered photos, one for each frame."""
+"""Finds the frames of a clip that is stored as a folder of numbered photos."""
 
 import re
 from collections.abc import Iterable
@@ -9,31 +9,36 @@ from capera_jax.errors import first_few
 from capera_jax.media.containers import UnreadableMedia
 from capera_jax.media.finding import PHOTO_SUFFIXES
 
-_NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)  # By the last number in the name.
+_NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)  # It finds the last number in a name.
 
 
 class FrameFolder(NamedTuple):
+    """A folder of frames, and the duration in seconds that they share equally."""
+
     path: Path
-    duration: float  # The frames are equal slices of it.
+    duration: float
 
     def __str__(self) -> str:
         return str(self.path)
 
 
 def with_duration(path: Path, duration: float) -> Path | FrameFolder:
-    """A video knows its own duration, and a folder of frames must be told."""
+    """Attaches a duration to a folder of frames. A video has its own, so it is unchanged."""
     return FrameFolder(path, duration) if path.is_dir() else path
 
 
 def with_frame_rate(path: Path, fps: float) -> Path | FrameFolder:
+    """Attaches the duration at `fps` to a folder of frames. A file is returned unchanged."""
     return FrameFolder(path, seconds_in(path, fps)) if path.is_dir() else path
 
 
 def seconds_in(folder: Path, fps: float) -> float:
+    """Returns the duration of a folder of frames at a given frame rate."""
     return len(photos_in(folder)) / fps
 
 
 def photos_in(folder: Path) -> list[Path]:
+    """Returns the photos directly in a folder, sorted by name, without hidden ones."""
     paths = (path for path in folder.iterdir() if not path.name.startswith("."))
     return sorted(
         path for path in paths if path.suffix.lower() in PHOTO_SUFFIXES and path.is_file()
@@ -41,7 +46,7 @@ def photos_in(folder: Path) -> list[Path]:
 
 
 def frames_in(folder: Path) -> list[Path]:
-    """In the order of their numbers: 1, 2, 10."""
+    """Returns a folder's frames in the order of their numbers: 1, 2, 10."""
     series: dict[str, dict[int, Path]] = {}
     for path in photos_in(folder):
         if not (match := _NUMBERED.fullmatch(path.stem)):
@@ -62,15 +67,13 @@ def frames_in(folder: Path) -> list[Path]:
 
 
 def looks_like_frames(path: Path) -> bool:
-    """Cameras number their photos too, but not under such names."""
+    """Returns whether a folder's photos are named like 001 or frame_1, unlike a camera's."""
     stems = [photo.stem for photo in photos_in(path)] if path.is_dir() else []
     return len(stems) > 1 and all(re.fullmatch(r"(?i)(frame\D?)?\d+", stem) for stem in stems)
 
 
 def folders_for_frames(paths: Iterable[Path], named: Iterable[Path] = ()) -> list[Path]:
-    """The paths, with a folder in the place of its photos, but for those that were `named`."""
-    kept = set(named)
-    is_frame = (
-        (path, path.suffix.lower() in PHOTO_SUFFIXES and path not in kept) for path in paths
-    )
-    return list(dict.fromkeys(path.parent if frame else path for path, frame in is_frame))
+    """Replaces photos by their folder, except for the photos that the user `named`."""
+    paths = list(paths)
+    frames = {path for path in paths if path.suffix.lower() in PHOTO_SUFFIXES} - set(named)
+    return list(dict.fromkeys(path.parent if path in frames else path for path in paths))

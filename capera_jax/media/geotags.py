@@ -1,4 +1,4 @@
-"""Where and when a file was filmed: from its flight log, its subtitle track or its tags."""
+"""Reads where and when a file was filmed, from its flight log, its subtitle track or its tags."""
 
 import contextlib
 import logging
@@ -24,23 +24,25 @@ from capera_jax.media.tracks import Fix, Place, Track, place_of_span
 from capera_jax.media.video import Video
 from capera_jax.storage.documents import decode_text
 
-MOST_LOG_BYTES = 500_000_000  # An hour at 120 frames a second has half as many.
+MAX_LOG_BYTES = 500_000_000  # An hour at 120 frames a second has half as many.
 GPS = ExifTags.GPS
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class FileGeotags:
-    track: Track = ()  # A photo's has one fix.
+    """The GPS track and the date of one video or photo, as far as they are known."""
+
+    track: Track = ()  # A photo's track has one fix.
     filmed: datetime | None = None
-    source: str = ""  # What the track was read from.
-    is_final: bool = True  # Not if the disk failed to give the log, which may pass.
+    source: str = ""  # It names the file that the track was read from.
+    is_final: bool = True  # It is False after a read error, which may be temporary.
     is_aligned: bool = True  # If not, the track has only approximate places, and is no route.
     outlasts_video: bool = False  # Whether the log goes on after the video's length.
     _warned: bool = field(default=False, compare=False)
 
     def place(self, start: float, end: float) -> Place | None:
-        """At the middle of a span."""
+        """Returns the place at the middle of a span. The first gap in the track gives a warning."""
         found = place_of_span(self.track, start, end)
         if self.track and self.is_aligned and not found and not self._warned:
             log.warning("%s has no fix for some of the footage, which gets no place.", self.source)
@@ -49,6 +51,7 @@ class FileGeotags:
 
 
 def log_beside(video: Path) -> Path | None:
+    """Returns the SRT file that has the video's name, if there is one."""
     if video.suffix.lower() not in VIDEO_SUFFIXES:
         return None
     logs = map(video.with_suffix, (".SRT", ".srt", ".Srt"))
@@ -56,29 +59,29 @@ def log_beside(video: Path) -> Path | None:
 
 
 def read_geotags(path: Path) -> FileGeotags:
-    """What is unknown is left out. If a log or a tag is to blame, one warning says why."""
+    """Returns what is known of a file's track and date. A bad log or tag gives one warning."""
     if not path.is_file():
         return FileGeotags()
     if path.suffix.lower() in PHOTO_SUFFIXES:
-        return _of_photo(path)
-    beside, complaints, is_final = log_beside(path), [], True
-    inside, created = _inside(path)
+        return _read_photo_geotags(path)
+    log_file, problems, is_final = log_beside(path), [], True
+    embedded_cues, created = _read_embedded(path)
     filmed, unaligned = created, None
-    for origin in filter(None, (beside, path)):
-        source = printable(origin) if origin is beside else f"The log in {printable(path)}"
+    for origin in filter(None, (log_file, path)):
+        source = printable(origin) if origin is log_file else f"The log in {printable(path)}"
         try:
-            cues = _read_log(origin) if origin is beside else inside
+            cues = _read_log(origin) if origin is log_file else embedded_cues
             if cues is not None:
                 filmed = flight_logs.start_time(cues) or filmed
-                found = replace(_aligned(cues, origin, path, created), source=source)
+                found = replace(_align_log(cues, origin, path, created), source=source)
                 found.filmed = found.filmed or filmed
                 if found.is_aligned:
                     return found
                 unaligned = found  # A log within the video was trimmed with it, and is better.
         except UnreadableMedia as error:
-            complaints.append(f"{source} {error}")
+            problems.append(f"{source} {error}")
         except OSError as error:
-            complaints.append(f"{source} cannot be read ({error.strerror})")
+            problems.append(f"{source} cannot be read ({error.strerror})")
             is_final = False
         except MediaError:  # Whoever reads the frames reports that.
             is_final = False
@@ -90,39 +93,39 @@ def read_geotags(path: Path) -> FileGeotags:
             log_alignment.AGREEMENT_METRES,
         )
         return unaligned
-    if complaints:
-        log.warning("%s, so the video gets no place.", complaints[0])
+    if problems:
+        log.warning("%s, so the video gets no place.", problems[0])
     return FileGeotags(filmed=filmed, is_final=is_final)
 
 
-def _aligned(cues: list[Cue], origin: Path, path: Path, created: datetime | None) -> FileGeotags:
+def _align_log(cues: list[Cue], origin: Path, path: Path, created: datetime | None) -> FileGeotags:
     """Returns the part of a log that the video at `path` shows. `origin` holds the log."""
-    track, began = flight_logs.parse_track(cues), flight_logs.start_time(cues)
+    track, log_start = flight_logs.parse_track(cues), flight_logs.start_time(cues)
     with Video(path) as video:
         duration = video.duration
     surplus = cues[-1].time - duration
     offset = 0.0 if origin == path or surplus <= log_alignment.MAX_SURPLUS_SECONDS else None
-    if offset is None and began and created:
-        clock = began, flight_logs.start_time(reversed(cues)) or began
+    if offset is None and log_start and created:
+        clock = log_start, flight_logs.start_time(reversed(cues)) or log_start
         offset = log_alignment.offset_by_clocks(
-            clock, _saved(origin), created, _saved(path), surplus
+            clock, _modified_time(origin), created, _modified_time(path), surplus
         )
     if offset is None:
         agreed = log_alignment.agreed_by_all_offsets(track, surplus, duration)
-        return FileGeotags(agreed, began, is_aligned=False, outlasts_video=True)
-    filmed = began and began + timedelta(seconds=offset)
-    own = log_alignment.trim_track(track, offset, duration)
-    return FileGeotags(own, filmed, outlasts_video=surplus > 0)
+        return FileGeotags(agreed, log_start, is_aligned=False, outlasts_video=True)
+    filmed = log_start and log_start + timedelta(seconds=offset)
+    own_track = log_alignment.trim_track(track, offset, duration)
+    return FileGeotags(own_track, filmed, outlasts_video=surplus > 0)
 
 
-def _saved(path: Path) -> datetime:
+def _modified_time(path: Path) -> datetime:
     return datetime.fromtimestamp(path.stat().st_mtime, UTC)
 
 
 def _read_log(path: Path) -> list[Cue] | None:
     """Returns the cues of a flight log, or None if the file holds ordinary subtitles."""
-    if path.stat().st_size > MOST_LOG_BYTES:
-        raise UnreadableMedia(f"is over the limit of {MOST_LOG_BYTES // 10**6} MB")
+    if path.stat().st_size > MAX_LOG_BYTES:
+        raise UnreadableMedia(f"is over the limit of {MAX_LOG_BYTES // 10**6} MB")
     cues = flight_logs.parse_cues("\n".join(decode_text(path.read_bytes()).splitlines()))
     return cues if not cues or _is_log(cues) else None
 
@@ -131,8 +134,8 @@ def _is_log(cues: list[Cue]) -> bool:
     return any(flight_logs.TELEMETRY.search(cue.text) for cue in cues)
 
 
-def _inside(video: Path) -> tuple[list[Cue] | None, datetime | None]:
-    """Returns a subtitle track that is a log, and the date. Reading frames tells of damage."""
+def _read_embedded(video: Path) -> tuple[list[Cue] | None, datetime | None]:
+    """Returns a video's embedded flight log and its date. Damage is left to the decoder."""
     cues, created = None, None
     with contextlib.suppress(UnreadableMedia, av.FFmpegError, OSError), video.open("rb") as file:
         container, footage = open_video(file)
@@ -150,7 +153,7 @@ def _subtitle_tracks(container: InputContainer, footage: av.VideoStream) -> list
     origin = float((footage.start_time or 0) * (footage.time_base or 0))
     for stream in container.streams:
         if stream.index not in tracks:
-            stream.discard = Discard.all  # Or the whole file would be read.
+            stream.discard = Discard.all  # Otherwise the whole file would be read.
     for packet in container.demux(list(container.streams.subtitles)):
         if packet.pts is not None and packet.time_base:
             length_bytes = 2 if packet.stream.name == "mov_text" else 0
@@ -160,7 +163,7 @@ def _subtitle_tracks(container: InputContainer, footage: av.VideoStream) -> list
     return list(tracks.values())
 
 
-def _of_photo(path: Path) -> FileGeotags:
+def _read_photo_geotags(path: Path) -> FileGeotags:
     name, filmed = printable(path), None
     try:
         with (
@@ -181,14 +184,14 @@ def _of_photo(path: Path) -> FileGeotags:
         _degrees(gps, GPS.GPSLatitude, GPS.GPSLatitudeRef, {"N": 1, "S": -1}),
         _degrees(gps, GPS.GPSLongitude, GPS.GPSLongitudeRef, {"E": 1, "W": -1}),
     )
-    if place.is_real and gps.get(GPS.GPSStatus) != "V":  # "Void".
+    if place.is_real and gps.get(GPS.GPSStatus) != "V":  # V means that the fix is void.
         return FileGeotags([Fix(0, place)], filmed, name)
     log.warning("%s has GPS tags that are incomplete or hold no fix, so it gets no place.", name)
     return FileGeotags(filmed=filmed)
 
 
 def _degrees(gps: Mapping[int, Any], tag: int, side_tag: int, signs: Mapping[str, int]) -> float:
-    """NaN unless the tags give both the angle and the side of the globe."""
+    """Returns a signed angle, or NaN unless the tags give both the angle and the hemisphere."""
     try:
         degrees, minutes, seconds = map(float, gps[tag])
         sign = signs[gps[side_tag].strip("\0 ").upper()]

@@ -7,10 +7,8 @@ import numpy as np
 
 from capera_jax.media.tracks import REACH, Fix, Track, every_second, fix_at
 
-MAX_SURPLUS_SECONDS = (
-    3.0  # A log that outlasts its video by no more seconds than this began with it.
-)
-AGREEMENT_METRES = 100.0  # Metres between the places that different offsets would give.
+MAX_SURPLUS_SECONDS = 3.0  # A log that outlasts its video by no more than this began with it.
+AGREEMENT_METRES = 100.0  # The places that different offsets give must be this close.
 ZONE_STEP, WIDEST_ZONE = timedelta(minutes=15), timedelta(hours=14)
 CLOSING_DELAY = timedelta(seconds=30)  # A camera closes its log this soon after the last entry.
 EXPORT_TIME = timedelta(minutes=10)  # An editor finishes a file this soon after stamping it.
@@ -23,7 +21,7 @@ def offset_by_clocks(
     video_saved: datetime,
     surplus: float,
 ) -> float | None:
-    """Returns the seconds that were cut from the video's start, if the clocks settle that.
+    """Returns the seconds that were cut from the video's start, if the clocks show that.
 
     Args:
         log_clock: The log's first and last time on the drone's clock, which names no zone.
@@ -67,7 +65,10 @@ def trim_track(track: Track, offset: float, duration: float) -> list[Fix]:
 
 
 def agreed_by_all_offsets(track: Track, surplus: float, duration: float) -> list[Fix]:
-    """Returns places that hold wherever in its log the video begins: the middle offset's."""
+    """Returns the fixes that are about right wherever in its log the video begins.
+
+    Each has the place that the middle offset gives.
+    """
     fixes = every_second(track)
     leaving = _leaving_times(fixes)
     times = [fix.time for fix in fixes]

@@ -15,10 +15,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 # of a few bytes differ many times over.
 OFFSET = 0.1
 # The largest packet is compared with the one of this rank. Two cuts may each enlarge two packets.
-USUAL_RANK, MOST_PEAK = 5, 1.4
+USUAL_RANK, MAX_PEAK_RATIO = 5, 1.4
 # Sizes are averaged over this many packets, which hold whole groups of B-frames.
-WINDOW, MOST_STEP = 8, 1.35
-FEWEST = 8  # Fewer packets than this do not show what is usual.
+WINDOW, MAX_STEP_RATIO = 8, 1.35
+MIN_PACKETS = 8  # Fewer packets than this do not show what is usual.
 
 
 def may_hold_cut(packet_sizes: Sequence[int], key_size: int) -> bool:
@@ -29,26 +29,26 @@ def may_hold_cut(packet_sizes: Sequence[int], key_size: int) -> bool:
         key_size: The bytes in the smaller key frame.
     """
     sizes, offset = np.asarray(packet_sizes), OFFSET * key_size
-    if len(sizes) < FEWEST or _has_filler(sizes, least_size=offset):
+    if len(sizes) < MIN_PACKETS or _has_filler(sizes, min_size=offset):
         return True
-    if key_size + offset <= MOST_PEAK * (np.median(sizes) + offset):
+    if key_size + offset <= MAX_PEAK_RATIO * (np.median(sizes) + offset):
         return True  # Not even a key frame would stand out here.
     return _has_peak(sizes + offset) or _has_step(sizes + offset)
 
 
-def _has_filler(sizes: Int[np.ndarray, " packets"], least_size: float) -> bool:
+def _has_filler(sizes: Int[np.ndarray, " packets"], min_size: float) -> bool:
     """Returns whether the encoder padded packets to one size, which then says nothing of them."""
     runs = sliding_window_view(sizes, 3)
-    return bool(((np.ptp(runs, axis=1) <= 1) & (runs[:, 0] > least_size)).any())
+    return bool(((np.ptp(runs, axis=1) <= 1) & (runs[:, 0] > min_size)).any())
 
 
 def _has_peak(sizes: Float[np.ndarray, " packets"]) -> bool:
     # A short stretch has a lower rank, since three packets in four may be small B-frames.
     rank = min((len(sizes) + 1) // 4, USUAL_RANK)
-    return bool(sizes.max() > MOST_PEAK * np.sort(sizes)[-rank])
+    return bool(sizes.max() > MAX_PEAK_RATIO * np.sort(sizes)[-rank])
 
 
 def _has_step(sizes: Float[np.ndarray, " packets"]) -> bool:
     window = WINDOW if len(sizes) >= 2 * WINDOW else WINDOW // 2
     rates = sliding_window_view(sizes, window).mean(axis=1)
-    return bool(rates.max() > MOST_STEP * rates.min())
+    return bool(rates.max() > MAX_STEP_RATIO * rates.min())

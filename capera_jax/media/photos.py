@@ -17,44 +17,44 @@ from capera_jax.media.tone_mapping import to_8_bits
 
 FORMATS = ("AVIF", "BMP", "HEIF", "JPEG", "PNG", "TIFF", "WEBP")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_STREAM_HEAD_BYTES = 16 << 20  # Enough for three frames of 4K.
+_STREAM_HEAD_BYTES = 16 << 20  # This is enough for three frames of 4K.
 
 if "HEIF" not in Image.OPEN:  # A program may have registered pillow-heif, which also writes.
     pi_heif.register_heif_opener()
 
 
 def open_picture(file: BinaryIO, name: str) -> Image.Image | None:
-    """A photo or an animation, or None if the file is neither. `upright` gives its pixels."""
+    """Opens a photo or an animation, or returns None. Call `upright` to get its pixels."""
     file.seek(0)
     is_tiff = file.read(4) in _TIFF_STARTS
     with decoding():
         file.seek(0)
         if is_tiff:
-            from capera_jax.media import tiff  # Only now, since tifffile imports imagecodecs.
+            from capera_jax.media import tiff  # It imports imagecodecs, which is slow.
 
-            if image := tiff.read_measurements(file, name):
+            if image := tiff.read_sensor_image(file, name):
                 return image
         try:
-            with warnings.catch_warnings(action="ignore"):  # Of its size, or of broken tags.
+            with warnings.catch_warnings(action="ignore"):  # Pillow warns of size and of bad tags.
                 image = Image.open(file, formats=FORMATS)
         except UnidentifiedImageError:
             return None
         check_resolution(*image.size)
-        if image.format == "JPEG" and "mp" not in image.info and _is_stream(file, image.size):
+        if image.format == "JPEG" and "mp" not in image.info and _is_motion_jpeg(file, image.size):
             return None
         if image.format == "PNG" and ";16" in str(image.tile) and not is_animated(image):
-            return _deep_png(file, image)
+            return _read_16_bit_png(file, image)
         image.draft(None, (1024, 1024))  # A large JPEG decodes several times faster.
         return image
 
 
 def is_animated(image: Image.Image) -> bool:
-    """The further pictures of a JPEG, a TIFF or a HEIC are previews, pages or a burst."""
+    """Returns whether it is an animation. A JPEG, TIFF or HEIC has only previews or pages."""
     return image.format in ("AVIF", "PNG", "WEBP") and getattr(image, "is_animated", False)
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """In RGB, and turned as its EXIF says."""
+    """Returns the image in RGB, rotated as its EXIF orientation says."""
     with decoding():
         image.load()
         if is_animated(image):
@@ -65,7 +65,7 @@ def upright(image: Image.Image) -> Image.Image:
 
 @contextlib.contextmanager
 def decoding() -> Iterator[None]:
-    """Explains a decoder's failure."""
+    """Turns any failure of an image decoder into an `UnreadableMedia` that explains it."""
     try:
         yield
     except UnreadableMedia:
@@ -97,8 +97,8 @@ def _lacks_codec(error: Exception) -> bool:
     return False
 
 
-def _is_stream(file: BinaryIO, size: tuple[int, int]) -> bool:
-    """Motion JPEG is one JPEG after another. A photo may hold a preview, or one copy of itself."""
+def _is_motion_jpeg(file: BinaryIO, size: tuple[int, int]) -> bool:
+    """Returns whether three JPEGs of one size follow. A photo may hold one copy of itself."""
     file.seek(0)
     head = file.read(_STREAM_HEAD_BYTES)
     starts = itertools.islice(re.finditer(b"\xff\xd8\xff", head), 1, 16)
@@ -111,8 +111,8 @@ def _jpeg_size(content: bytes) -> tuple[int, int] | None:
     return None
 
 
-def _deep_png(file: BinaryIO, opened: Image.Image) -> Image.Image:
-    """Pillow would keep only the upper 8 of its 16 bits, or clip them to white."""
+def _read_16_bit_png(file: BinaryIO, opened: Image.Image) -> Image.Image:
+    """Reads all 16 bits. Pillow would keep only the upper 8, or clip them to white."""
     import imagecodecs
 
     file.seek(0)

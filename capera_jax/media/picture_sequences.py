@@ -1,4 +1,4 @@
-"""Footage that is a row of whole pictures: a photo, an animation, or a folder of frames."""
+"""Reads footage that is a sequence of whole pictures: a photo, an animation or a frame folder."""
 
 import bisect
 import functools
@@ -13,20 +13,21 @@ from capera_jax.media import photos
 from capera_jax.media.containers import UnreadableMedia
 from capera_jax.media.frame_folders import FrameFolder, frames_in
 
-_UNSTATED_MS = 100  # Browsers show a frame for so long if its file gives it no time.
+_DEFAULT_FRAME_MS = 100  # Browsers show a frame for so long if its file gives it no time.
 _ROUNDING = 1e-6  # Seconds.
 
 
 class PictureSequence:
+    """Pictures that are shown in turn: `picture(i)` is on screen for `seconds[i]`."""
+
     def __init__(self, picture: Callable[[int], Image.Image], seconds: Sequence[float]) -> None:
-        """`picture(i)` is on screen for `seconds[i]`."""
         self._picture = functools.lru_cache(1)(picture)
         *self._starts, end = itertools.accumulate(seconds, initial=0.0)
         self.duration = round(end, 6)
 
     @classmethod
     def of_file(cls, file: BinaryIO, name: str) -> Self | None:
-        """None if it is neither a photo nor an animation."""
+        """Opens a photo or an animation, or returns None if the file is neither."""
         if not (image := photos.open_picture(file, name)):
             return None
         if not photos.is_animated(image):
@@ -47,24 +48,27 @@ class PictureSequence:
 
     @classmethod
     def of_folder(cls, folder: FrameFolder) -> Self:
+        """Opens a folder of frames, which share its duration equally."""
         paths = frames_in(folder.path)
         seconds = [folder.duration / len(paths)] * len(paths)
-        return cls(lambda number: _frame(paths[number]), seconds)
+        return cls(lambda number: _read_frame(paths[number]), seconds)
 
     def at(self, time: float) -> Image.Image:
+        """Returns the picture that is on screen at a time in seconds."""
         return self._picture(bisect.bisect_right(self._starts, max(time, 0) + _ROUNDING) - 1)
 
     def decode_all(self) -> None:
+        """Decodes every picture, so that a damaged one raises an error."""
         for start in self._starts:
             self.at(start)
 
 
 def _seconds(frame: Image.Image) -> float:
     frame.load()  # Only then is a WebP frame's time known.
-    return (frame.info.get("duration") or _UNSTATED_MS) / 1000
+    return (frame.info.get("duration") or _DEFAULT_FRAME_MS) / 1000
 
 
-def _frame(path: Path) -> Image.Image:
+def _read_frame(path: Path) -> Image.Image:
     try:
         with path.open("rb") as file:
             if not (image := photos.open_picture(file, str(path))):

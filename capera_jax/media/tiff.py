@@ -1,4 +1,4 @@
-"""TIFFs from thermal, multispectral and mapping cameras, which Pillow misreads or refuses."""
+"""Reads TIFFs from thermal, multispectral and mapping cameras, which Pillow misreads or refuses."""
 
 import logging
 from typing import Any, BinaryIO
@@ -12,14 +12,14 @@ from capera_jax.media.containers import UnreadableMedia, check_resolution
 from capera_jax.media.tone_mapping import to_8_bits
 
 log = logging.getLogger(__name__)
-# It logs each oddity of a file's tags, and then either reads the file or raises.
+# tifffile logs each oddity of a file's tags, and then either reads the file or raises.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
-def read_measurements(file: BinaryIO, name: str) -> Image.Image | None:
-    """The first page, or None if it is an everyday picture, which Pillow reads."""
+def read_sensor_image(file: BinaryIO, name: str) -> Image.Image | None:
+    """Returns the first page in 8 bits, or None for an ordinary picture that Pillow can read."""
     with tifffile.TiffFile(file) as tiff:
         page: Any = tiff.pages.first
         check_resolution(page.imagewidth, page.imagelength)
@@ -31,12 +31,12 @@ def read_measurements(file: BinaryIO, name: str) -> Image.Image | None:
             return None
         if not (is_grey or is_rgb):
             return None
-        image = _picture(page, is_rgb)
+        image = _to_image(page, is_rgb)
         image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
         return image
 
 
-def _picture(page: Any, is_rgb: bool) -> Image.Image:
+def _to_image(page: Any, is_rgb: bool) -> Image.Image:
     has_alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
     bands = 3 if is_rgb else page.samplesperpixel - has_alpha
     if bands not in (1, 3):
@@ -48,12 +48,12 @@ def _picture(page: Any, is_rgb: bool) -> Image.Image:
     samples = np.moveaxis(samples, page.axes.index("S"), -1) if "S" in page.axes else samples
     samples = samples.reshape(page.imagelength, page.imagewidth, -1)
     pixels = samples[..., :bands]
-    shown = np.isfinite(pixels).all(axis=-1)
+    valid = np.isfinite(pixels).all(axis=-1)
     if has_alpha:
-        shown &= samples[..., -1] > 0
-    if no_data := page.tags.valueof("GDAL_NODATA"):  # As text, in which a float may be rounded.
-        shown &= ~np.isclose(pixels, np.float64(no_data), rtol=1e-5, atol=0).all(axis=-1)
-    levels = to_8_bits(pixels, shown)
+        valid &= samples[..., -1] > 0
+    if no_data := page.tags.valueof("GDAL_NODATA"):  # It is text, so it may be rounded.
+        valid &= ~np.isclose(pixels, np.float64(no_data), rtol=1e-5, atol=0).all(axis=-1)
+    levels = to_8_bits(pixels, valid)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         levels = 255 - levels
     return Image.fromarray(levels if bands == 3 else levels[..., 0])

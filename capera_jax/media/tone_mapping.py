@@ -1,4 +1,4 @@
-"""Tone-maps HDR video, as phones and drones record it, to the SDR that the models have learnt from.
+"""Tone-maps HDR video and deep sensor images to the 8-bit SDR that the models were trained on.
 
 The transfer functions are those of ITU-R BT.2100. FFmpeg's scaler can do this too, but takes
 seconds to build its tables for each video.
@@ -18,9 +18,13 @@ _BT2020_LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
 _BT2020_TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
 )
+_PERCENTILES = (0.5, 99.5)  # These set a sensor's range, so that dead or hot pixels do not.
+_SAMPLE_SIDE = 512  # The percentiles come from a grid with about this many pixels on a side.
+_FULL_RANGE_SHARE = 1 / 4  # Values that span this share of their type's range are not stretched.
 
 
 def is_hdr(frame: av.VideoFrame) -> bool:
+    """Returns whether the frame has the PQ or the HLG transfer function."""
     return frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 
 
@@ -56,41 +60,37 @@ def _compress_highlights(light: Light) -> Light:
     return light * compressed / peak
 
 
-_TAILS = (0.5, 99.5)  # Percentiles, so that a few dead or hot pixels do not set the range.
-_SAMPLED = 512  # Pixels on a side, for finding them.
-_WIDE = 1 / 4  # Values that span this share of their type's range are a picture already.
-
-
 def to_8_bits(
-    pixels: Shaped[np.ndarray, "height width bands"], shown: Bool[np.ndarray, "height width"]
+    pixels: Shaped[np.ndarray, "height width bands"], valid: Bool[np.ndarray, "height width"]
 ) -> UInt8[np.ndarray, "height width bands"]:
-    """Temperatures, or 12 bits stored in 16, fill so little of their range that they are stretched.
+    """Scales a sensor's values of any depth and range to 8 bits.
 
-    Pixels that are not `shown` hold no measurement, and become black.
+    Temperatures, or 12 bits stored in 16, fill little of their type's range and are stretched.
+    Pixels that are not `valid` hold no measurement, and become black.
     """
-    step = max(min(shown.shape) // _SAMPLED, 1)
-    sample = pixels[::step, ::step][shown[::step, ::step]].astype(float)
+    step = max(min(valid.shape) // _SAMPLE_SIDE, 1)
+    sample = pixels[::step, ::step][valid[::step, ::step]].astype(float)
     if not sample.size:
         return np.zeros(pixels.shape, np.uint8)
-    low, high = _range(sample)
+    low, high = _value_range(sample)
     full = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else None
-    if full and (low == high or high - low >= _WIDE * full or full == 255):
+    if full and (low == high or high - low >= _FULL_RANGE_SHARE * full or full == 255):
         low, high = 0, full + 1
     elif pixels.shape[-1] == 3 and 0 < low < high / 2:
         low = 0  # Moving the black point would change the colours, for little more contrast.
     levels = pixels.astype(np.float32)
-    levels[~shown] = low
+    levels[~valid] = low
     levels.clip(low, high, out=levels)
     levels -= low
     levels *= 256 / (high - low or 1)
     return levels.clip(0, 255, out=levels).astype(np.uint8)
 
 
-def _range(values: Float[np.ndarray, "pixels bands"]) -> tuple[float, float]:
-    """Without a mosaic's border or a sensor's dead rows: 0 or -10000, far below all the rest."""
+def _value_range(values: Float[np.ndarray, "pixels bands"]) -> tuple[float, float]:
+    """Returns the range without a fill value, such as 0 or -10000, far below all the rest."""
     fill = values.min()
     rest = values[values > fill]
     if fill <= 0 and rest.size and rest.min() - fill > np.ptp(rest) > 0:
         values = rest
-    low, high = np.percentile(values, _TAILS)
+    low, high = np.percentile(values, _PERCENTILES)
     return (low, high) if low < high else (values.min(), values.max())

@@ -1,6 +1,7 @@
-"""Where a camera was, and when."""
+"""GPS tracks, which say where a camera was at each time."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,16 +11,18 @@ REACH = 2.0  # Seconds. Some logs begin a second after their video, and none is 
 
 
 class Place(NamedTuple):
+    """A position on the Earth, in degrees."""
+
     latitude: float
     longitude: float
 
     @property
     def is_real(self) -> bool:
-        """Without a fix, cameras write zeros."""
+        """Whether it is on the globe and has no zero, which cameras write without a fix."""
         return abs(self.latitude) <= 90 and abs(self.longitude) <= 180 and all(self)
 
     def offset(self, origin: "Place") -> tuple[float, float]:
-        """Metres east and north of `origin`, on a map that is true around it."""
+        """Returns the metres east and north of `origin`, on a flat map centred there."""
         east = (self.longitude - origin.longitude + 180) % 360 - 180
         north = self.latitude - origin.latitude
         degree = math.radians(EARTH_RADIUS)
@@ -27,15 +30,17 @@ class Place(NamedTuple):
 
 
 class Fix(NamedTuple):
+    """One GPS reading: a time in the video, and the camera's place at that time."""
+
     time: float  # Seconds into the video.
     place: Place
 
 
-Track = Sequence[Fix]  # In order of time.
+Track = Sequence[Fix]  # The fixes are in order of time.
 
 
 def fix_at(track: Track, time: float) -> Fix | None:
-    """Returns the latest fix, or just before a run of fixes its first."""
+    """Returns the last fix before a time, or else the next, if it is within `REACH`."""
     after = bisect.bisect_right(track, time, key=lambda fix: fix.time)
     near = (fix for fix in track[max(after - 1, 0) : after + 1] if abs(fix.time - time) <= REACH)
     return next(near, None)
@@ -54,6 +59,5 @@ def every_second(track: Track) -> list[Fix]:
 
 
 def outline(track: Track) -> list[Place]:
-    """For drawing: a place a second, the last, and none twice in a row."""
-    places = [fix.place for fix in every_second(track)]
-    return [place for place, last in zip(places, [None, *places], strict=False) if place != last]
+    """Returns the places to draw: one for each second and the last, with no repeats."""
+    return [place for place, _ in itertools.groupby(fix.place for fix in every_second(track))]

@@ -1,1 +1,1 @@
-"""Strings and spans to numbers."""
+"""Scores predicted captions and events against references."""

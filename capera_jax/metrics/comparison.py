@@ -1,4 +1,4 @@
-"""Two runs' predictions against the same references, by the corpus protocol."""
+"""Compares two runs' predictions against the same references, under the corpus protocol."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from capera_jax.metrics.significance import paired_bootstrap
 
 
 class ComparedClip(NamedTuple):
-    """What each run says of one event, and its CIDEr-D for that."""
+    """Both runs' predictions for one event, and the CIDEr-D of each."""
 
     a: Prediction
     b: Prediction
@@ -23,34 +23,37 @@ class ComparedClip(NamedTuple):
 
     @property
     def gain(self) -> float:
+        """The CIDEr-D of run B minus that of run A."""
         return self.cider_b - self.cider_a
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The paired test of each metric, and the clips that were compared."""
+
     scores: dict[str, Any]
     clips: Sequence[ComparedClip]
 
 
 def compare(a: Any, b: Any, references: Any, split: str | None) -> Comparison:
-    """The arguments are as in `score`. A metric has `a`, `b`, and the test of `b` less `a`."""
+    """Scores both runs as `score` does, and tests each metric's difference, `b` minus `a`."""
     first = Scoring.of(a, references, split, "corpus")
     second = replace(first, predicted=readers.read_predictions(b))
-    if odd := sorted(first.predicted.videos.keys() ^ second.predicted.videos.keys()):
+    if unmatched := sorted(first.predicted.videos.keys() ^ second.predicted.videos.keys()):
         raise InputError(
-            f"A paired test needs the same videos in both runs, and {len(odd):,} are in only one: "
-            f"{first_few(odd)}. Caption the same split with both."
+            f"A paired test needs the same videos in both runs, and {len(unmatched):,} are in only "
+            f"one: {first_few(unmatched)}. Caption the same split with both."
         )
     videos = [pair.id for pair in first.pairs]
     refuse_if(len(set(videos)) < 2, "One video cannot show a difference. Compare a whole split.")
     warn_if_tiny(len(videos))
 
-    tallies = caption_statistics([first.pairs, second.pairs])
-    of_a, of_b = map(metrics_from_statistics, tallies.sum(axis=1).tolist())
+    statistics = caption_statistics([first.pairs, second.pairs])
+    scores_a, scores_b = map(metrics_from_statistics, statistics.sum(axis=1).tolist())
     scores: dict[str, Any] = dict.fromkeys(METRICS)
-    for key, test in paired_bootstrap(tallies, videos, metrics_from_statistics).items():
-        scores[key] = {"a": of_a[key], "b": of_b[key], **test}
+    for key, test in paired_bootstrap(statistics, videos, metrics_from_statistics).items():
+        scores[key] = {"a": scores_a[key], "b": scores_b[key], **test}
     scores |= {"count": len(videos), "videos": len(set(videos)), "protocol": "corpus"}
-    ciders = ([metrics_from_statistics(row)["cider"] for row in run] for run in tallies.tolist())
+    ciders = ([metrics_from_statistics(row)["cider"] for row in run] for run in statistics.tolist())
     clips = [ComparedClip(*row) for row in zip(first.pairs, second.pairs, *ciders, strict=True)]
     return Comparison(scores | first.count_left_out(), clips)

@@ -1,4 +1,4 @@
-"""The corpus protocol: a whole split at once, each caption against its own references."""
+"""Scores a whole split at once, each caption against its own references: the corpus protocol."""
 
 import functools
 import itertools
@@ -21,8 +21,9 @@ from capera_jax.text.scripts import by_characters, lacks_spaces
 
 log = logging.getLogger(__name__)
 
-TINY_SET = 50  # Captions. Fewer give a warning.
+TINY_SET = 50  # Fewer captions than this give a warning.
 RESAMPLES = 1000
+_BLEU_COLUMNS = 2 * ORDERS + 1
 
 
 def corpus_scores(
@@ -33,21 +34,21 @@ def corpus_scores(
     words: Words = tokenize,
     videos: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Each caption against the references of its id. Give a whole split, never a batch.
+    """Scores each caption against the references of its id. Give a whole split, never a batch.
 
-    Beside the metrics: `count`, a bootstrap 95% `cider_interval`, and the `distinct` share.
-    `videos` gives the video of each id, where one video has several captions to score.
+    The result also has `count`, a bootstrap 95% `cider_interval`, and the share of `distinct`
+    captions. If one video has several captions to score, `videos` gives the video of each id.
     """
     pairing.check_ids(predictions, references)
     if not references:
         raise InputError("There are no captions to score.")
-    if bare := [name for name, captions in references.items() if not captions]:
+    if uncaptioned := [name for name, captions in references.items() if not captions]:
         raise InputError(
-            f"There is no reference caption for {first_few(bare)}. Give each at least one."
+            f"There is no reference caption for {first_few(uncaptioned)}. Give each at least one."
         )
     warn_if_tiny(len(references))
-    parse = parser(words, predictions.values(), itertools.chain(*references.values()))
-    # Sorted, so that the interval does not depend on the order in which captions were made.
+    parse = sentence_parser(words, predictions.values(), itertools.chain(*references.values()))
+    # The ids are sorted, so that the interval does not depend on the order of the captions.
     names = sorted(references)
     samples = [
         (parse(predictions[name]), [parse(text) for text in references[name]]) for name in names
@@ -55,15 +56,16 @@ def corpus_scores(
     scores, ciders = overlap_scores(samples)
     if meteor and (meteors := meteor_scores([samples])):
         scores["meteor"] = meteors[0]
-    owners = [videos[name] for name in names] if videos else names
+    video_ids = [videos[name] for name in names] if videos else names
     return percent(scores) | {
         "count": len(samples),
-        "cider_interval": _interval(100 * np.array(ciders), owners),
+        "cider_interval": _bootstrap_interval(100 * np.array(ciders), video_ids),
         "distinct": len({candidate.text for candidate, _ in samples}) / len(samples),
     }
 
 
 def warn_if_tiny(captions: int) -> None:
+    """Warns if there are too few captions for the scores to mean much."""
     if captions < TINY_SET:
         log.warning(
             "Scores of only %d captions are noisy, and CIDEr-D, which weighs words by their rarity "
@@ -73,7 +75,7 @@ def warn_if_tiny(captions: int) -> None:
 
 
 def overlap_scores(samples: Sequence[CaptionPair]) -> tuple[dict[str, Any], list[float]]:
-    """All but METEOR for one corpus, and each sample's CIDEr-D."""
+    """Returns BLEU, ROUGE-L and CIDEr-D for one corpus, and each sample's CIDEr-D."""
     cider = Cider.of([references for _, references in samples])
     ciders = [cider.score(*sample) for sample in samples]
     scores = {f"bleu_{n}": value for n, value in enumerate(bleu(samples), 1)}
@@ -83,11 +85,13 @@ def overlap_scores(samples: Sequence[CaptionPair]) -> tuple[dict[str, Any], list
 
 
 def percent(scores: Mapping[str, float], keys: Iterable[str] = METRICS) -> dict[str, Any]:
-    """Every metric, with None for one that could not be computed."""
+    """Returns every metric times 100, with None for one that could not be computed."""
     return {key: 100 * scores[key] if key in scores else None for key in keys}
 
 
-def _interval(values: Float[np.ndarray, " captions"], videos: Sequence[str]) -> list[float]:
+def _bootstrap_interval(
+    values: Float[np.ndarray, " captions"], videos: Sequence[str]
+) -> list[float]:
     """Returns the percentile bootstrap's 95% interval for the mean.
 
     The captions of one video score alike, so whole videos are drawn, unless there is only one.
@@ -101,8 +105,8 @@ def _interval(values: Float[np.ndarray, " captions"], videos: Sequence[str]) -> 
     return np.percentile(means, [2.5, 97.5]).tolist()
 
 
-def parser(words: Words, *sides: Iterable[str]) -> Callable[[str], Sentence]:
-    """If either side's words cannot be told apart, both sides are cut into characters."""
+def sentence_parser(words: Words, *sides: Iterable[str]) -> Callable[[str], Sentence]:
+    """Returns a caching tokenizer, which cuts into characters if either side lacks spaces."""
     if not any(lacks_spaces(" ".join(t for t in side if not t.isascii())) for side in sides):
         return functools.cache(lambda text: Sentence(text, words))
     log.warning(
@@ -112,23 +116,25 @@ def parser(words: Words, *sides: Iterable[str]) -> Callable[[str], Sentence]:
     return functools.cache(lambda text: Sentence(by_characters(text), words))
 
 
-Tallies = Float[np.ndarray, "runs captions columns"]
-_BLEU_COLUMNS = 2 * ORDERS + 1
+def caption_statistics(
+    runs: Sequence[Sequence[Prediction]], words: Words = tokenize
+) -> Float[np.ndarray, "runs captions columns"]:
+    """Returns each caption's counts, for runs that caption the same events in the same order.
 
-
-def caption_statistics(runs: Sequence[Sequence[Prediction]], words: Words = tokenize) -> Tallies:
-    """Returns each caption's counts, for runs that caption the same events in the same order."""
+    Every metric is a function of the sums of these counts, so `metrics_from_statistics` can score
+    any subset of the captions. CIDEr-D keeps the document frequencies of the whole split.
+    """
     with one_process(start_now=True):  # Java loads its tables while we count.
-        samples, cider = _parsed(runs, words)
+        samples, cider = _parse_runs(runs, words)
         rows = [[1, cider.score(*each), rouge_l(*each), *bleu_counts(each)] for each in samples]
         meteors = meteor_counts(samples)
     if meteors:
-        rows = [row + more for row, more in zip(rows, meteors, strict=True)]
+        rows = [row + meteor_row for row, meteor_row in zip(rows, meteors, strict=True)]
     return np.reshape(rows, (len(runs), len(runs[0]), -1))
 
 
 def metrics_from_statistics(sums: Sequence[float]) -> dict[str, float]:
-    """Times 100, from one caption's tally or from the sum of many."""
+    """Returns the metrics times 100, from one caption's counts or from the sum of many."""
     captions, cider, rouge, *counts = sums
     scores = {f"bleu_{n}": value for n, value in enumerate(bleu_of(counts[:_BLEU_COLUMNS]), 1)}
     if meteor := counts[_BLEU_COLUMNS:]:
@@ -138,15 +144,19 @@ def metrics_from_statistics(sums: Sequence[float]) -> dict[str, float]:
 
 
 def cider_per_caption(runs: Sequence[Sequence[Prediction]]) -> Float[np.ndarray, "runs captions"]:
-    """Each caption's CIDEr-D alone, times 100."""
-    samples, cider = _parsed(runs, tokenize)
+    """Returns the CIDEr-D of each caption, times 100."""
+    samples, cider = _parse_runs(runs, tokenize)
     return 100 * np.reshape([cider.score(*sample) for sample in samples], (len(runs), -1))
 
 
-def _parsed(runs: Sequence[Sequence[Prediction]], words: Words) -> tuple[list[CaptionPair], Cider]:
-    """The samples of one run after another."""
-    said = [prediction.caption for run in runs for prediction in run]
-    written = [prediction.event.captions for prediction in runs[0]]
-    parse = parser(words, said, itertools.chain(*written))
-    references = [[*map(parse, captions)] for captions in written]
-    return list(zip(map(parse, said), references * len(runs), strict=True)), Cider.of(references)
+def _parse_runs(
+    runs: Sequence[Sequence[Prediction]], words: Words
+) -> tuple[list[CaptionPair], Cider]:
+    """Returns the samples of one run after another, and a scorer for their references."""
+    predicted = [prediction.caption for run in runs for prediction in run]
+    true_captions = [prediction.event.captions for prediction in runs[0]]
+    parse = sentence_parser(words, predicted, itertools.chain(*true_captions))
+    references = [[*map(parse, captions)] for captions in true_captions]
+    return list(zip(map(parse, predicted), references * len(runs), strict=True)), Cider.of(
+        references
+    )

@@ -1,4 +1,4 @@
-"""ActivityNet's protocol, for captions of events that a model may have found by itself."""
+"""ActivityNet's protocol, which scores captions of events that a model may have found itself."""
 
 import functools
 import logging
@@ -16,7 +16,7 @@ from capera_jax.annotations.records import Event
 from capera_jax.errors import InputError, first_few
 from capera_jax.media.spans import THRESHOLDS
 from capera_jax.metrics import pairing
-from capera_jax.metrics.corpus import overlap_scores, parser, percent
+from capera_jax.metrics.corpus import overlap_scores, percent, sentence_parser
 from capera_jax.metrics.meteor import meteor_of_each, meteor_scores, one_process
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.text.cider import Sentence
@@ -34,13 +34,14 @@ Parse = Callable[[str], Sentence]
 def activitynet_scores(
     predictions: EventsByVideo, references: Sequence[EventsByVideo]
 ) -> dict[str, Any]:
-    """The official scores of 2018, detection and SODA_c. `references` are the reference files.
+    """Returns the official scores of 2018, the detection scores and SODA_c.
 
-    `count` is the number of their videos, and `events` that of the predictions for those.
+    `references` has one item for each reference file. In the result, `count` is the number of their
+    videos, and `events` is the number of predictions for those videos.
     """
-    videos = _pooled(references)
+    videos = _pool_references(references)
     _check_timed_videos(predictions, videos)
-    return _scores(predictions, references, videos, _parser(predictions, videos))
+    return _scores(predictions, references, videos, _sentence_parser(predictions, videos))
 
 
 def without_detection(scores: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,20 +52,20 @@ def without_detection(scores: Mapping[str, Any]) -> dict[str, Any]:
 def scores_by_video(
     predictions: EventsByVideo, references: Sequence[EventsByVideo]
 ) -> dict[str, dict[str, Any]]:
-    """The same for each reference video alone. One without predictions scores 0."""
-    rows, videos = {}, _pooled(references)
-    parse = _parser(predictions, videos)
+    """Returns the scores of each reference video alone. One without predictions scores 0."""
+    rows, videos = {}, _pool_references(references)
+    parse = _sentence_parser(predictions, videos)
     with one_process():
         for name, events in videos.items():
             if predictions.get(name):
-                own = [{name: file[name]} for file in references if name in file]
-                rows[name] = _scores({name: predictions[name]}, own, {name: events}, parse)
+                files = [{name: file[name]} for file in references if name in file]
+                rows[name] = _scores({name: predictions[name]}, files, {name: events}, parse)
             else:
                 rows[name] = dict.fromkeys([*METRICS, *EVENT_METRICS, "events"], 0)
     return rows
 
 
-def _pooled(references: Sequence[EventsByVideo]) -> EventsByVideo:
+def _pool_references(references: Sequence[EventsByVideo]) -> EventsByVideo:
     videos: dict[str, list[Event]] = defaultdict(list)
     for file in references:
         for name, events in file.items():
@@ -78,7 +79,7 @@ def _scores(
     videos: EventsByVideo,
     parse: Parse,
 ) -> dict[str, Any]:
-    """`videos` are the references, pooled."""
+    """Computes every score. `videos` holds the events of all the reference files together."""
     with one_process():
         scores = _caption_scores(predictions, videos, parse)
         scores |= _soda_c(predictions, references, parse)
@@ -88,11 +89,11 @@ def _scores(
 
 
 def detection(predictions: EventsByVideo, references: Sequence[EventsByVideo]) -> dict[str, float]:
-    """Precision and recall each take their own best reference file, at each threshold."""
+    """Returns precision, recall and F1. At each threshold, each takes its best reference file."""
 
     def of_video(name: str) -> np.ndarray:
-        found = predictions.get(name, ())[: pairing.MOST_PREDICTIONS]
-        shares = [covered(found, file[name]) for file in references if name in file]
+        found = predictions.get(name, ())[: pairing.MAX_PREDICTIONS]
+        shares = [_precision_and_recall(found, file[name]) for file in references if name in file]
         return np.max(shares, axis=0).mean(axis=1)
 
     names = sorted({name for file in references for name in file})
@@ -104,7 +105,7 @@ def detection(predictions: EventsByVideo, references: Sequence[EventsByVideo]) -
 def _caption_scores(
     predictions: EventsByVideo, videos: EventsByVideo, parse: Parse
 ) -> dict[str, float]:
-    """Each video is scored alone, at four IoU thresholds."""
+    """Scores each video alone at four IoU thresholds, and returns the means."""
     # Thresholds often give a video the same pairs, which are then scored once.
     corpora = Counter(
         pairs
@@ -112,7 +113,7 @@ def _caption_scores(
         if predictions.get(name)
         for pairs in pairing.by_overlap(predictions[name], events)
     )
-    samples = [[(parse(ours), [parse(theirs)]) for ours, theirs in pairs] for pairs in corpora]
+    samples = [[(parse(text), [parse(truth)]) for text, truth in pairs] for pairs in corpora]
     rows = [overlap_scores(corpus)[0] for corpus in samples]
     columns = {key: [row[key] for row in rows] for key in rows[0]}
     if meteors := meteor_scores(samples):
@@ -124,23 +125,23 @@ def _caption_scores(
 def _soda_c(
     predictions: EventsByVideo, references: Sequence[EventsByVideo], parse: Parse
 ) -> dict[str, float]:
-    """Fujita et al. 2020: the mean over the reference files. Without METEOR there is none."""
+    """Returns SODA_c (Fujita et al. 2020), averaged over reference files; {} without METEOR."""
     by_file = []
     for file in references:
-        stories = [
-            _story(sorted(predictions[name], key=lambda event: event.start), events, parse)
+        f_scores = [
+            _soda_f_score(sorted(predictions[name], key=lambda event: event.start), events, parse)
             for name, events in file.items()
             if name in predictions
         ]
-        known = [story for story in stories if story is not None]
-        if len(known) < len(stories):
+        known = [score for score in f_scores if score is not None]
+        if len(known) < len(f_scores):
             return {}
         by_file += [statistics.fmean(known)] if known else []
     return {"soda_c": statistics.fmean(by_file)}
 
 
-def _story(found: Sequence[Event], true: Sequence[Event], parse: Parse) -> float | None:
-    """The F-score of one video's best matching in order, by IoU times METEOR."""
+def _soda_f_score(found: Sequence[Event], true: Sequence[Event], parse: Parse) -> float | None:
+    """Returns the F-score of one video's best ordered matching, by IoU times METEOR."""
     overlaps = pairing.iou(found, true)
     # Pairs that do not overlap count for nothing, whatever they say.
     pairs = [(i, j, text) for i, j in np.argwhere(overlaps) for text in true[j].captions]
@@ -154,15 +155,15 @@ def _story(found: Sequence[Event], true: Sequence[Event], parse: Parse) -> float
     return 2 * best_in_order(gains) / max(len(found) + len(true), 1)
 
 
-def _parser(predictions: EventsByVideo, references: EventsByVideo) -> Parse:
+def _sentence_parser(predictions: EventsByVideo, references: EventsByVideo) -> Parse:
     """Returns the function that turns a caption into its tokens.
 
     The official scorer erases every character outside ASCII. That would leave nothing of captions
     in another script, so such references are tokenized as in the corpus protocol.
     """
-    truths = _texts(references)
-    if any(4 * len(_OUTSIDE_ASCII.findall(text)) > len(text) for text in truths):
-        return parser(tokenize, _texts(predictions), truths)
+    true_captions = _texts(references)
+    if any(4 * len(_OUTSIDE_ASCII.findall(text)) > len(text) for text in true_captions):
+        return sentence_parser(tokenize, _texts(predictions), true_captions)
     return functools.cache(lambda text: Sentence(_OUTSIDE_ASCII.sub(" ", text)))
 
 
@@ -170,9 +171,7 @@ def _texts(videos: EventsByVideo) -> list[str]:
     return [text for events in videos.values() for event in events for text in event.captions]
 
 
-def _check_timed_videos(
-    predictions: Mapping[str, Sequence[Event]], videos: Mapping[str, Sequence[Event]]
-) -> None:
+def _check_timed_videos(predictions: EventsByVideo, videos: EventsByVideo) -> None:
     for side, given in (("predictions", predictions), ("references", videos)):
         if untimed := [name for name in given if any(math.isinf(e.end) for e in given[name])]:
             raise InputError(
@@ -196,8 +195,10 @@ def _check_timed_videos(
         )
 
 
-def covered(found: Sequence[Event], true: Sequence[Event]) -> Float[np.ndarray, "2 thresholds"]:
-    """The share of the found events, then of the true ones, whose best IoU is above a threshold."""
+def _precision_and_recall(
+    found: Sequence[Event], true: Sequence[Event]
+) -> Float[np.ndarray, "2 thresholds"]:
+    """Returns the shares of found and of true events whose best IoU is above each threshold."""
     hits = pairing.iou(found, true)[..., None] > THRESHOLDS
     precision = hits.any(axis=1).sum(axis=0) / max(len(found), 1)
     recall = hits.any(axis=0).sum(axis=0) / max(len(true), 1)
@@ -205,8 +206,8 @@ def covered(found: Sequence[Event], true: Sequence[Event]) -> Float[np.ndarray, 
 
 
 def best_in_order(gains: Float[np.ndarray, "found true"]) -> float:
-    """The greatest sum of a one-to-one matching that keeps the order of both sides."""
-    best = np.zeros(gains.shape[1] + 1)  # For the rows so far, and each number of columns.
+    """Returns the greatest sum of a one-to-one matching that keeps the order of both sides."""
+    best = np.zeros(gains.shape[1] + 1)  # Entry j is the best sum with j columns.
     for row in gains:
         best[1:] = np.maximum.accumulate(np.maximum(best[1:], best[:-1] + row))
     return float(best[-1])

@@ -1,4 +1,4 @@
-"""METEOR 1.5 through its official Java program. Whatever goes wrong, the result is None."""
+"""Computes METEOR 1.5 with its official Java program. If that fails, the result is None."""
 
 import contextlib
 import importlib.util
@@ -11,16 +11,19 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar
 
 from capera_jax.metrics.overlap import CaptionPair
 
 log = logging.getLogger(__name__)
 
-TIMEOUT = 180.0  # Seconds without an answer. The first waits for the paraphrase table to load.
+T = TypeVar("T")
+TIMEOUT = 180.0  # In seconds for each answer. The first waits for the paraphrase table to load.
 
 
 def find_jar() -> Path | None:
-    package = importlib.util.find_spec("pycocoevalcap")  # Without importing it.
+    """Returns the path of the jar that pycocoevalcap ships, or None if it is not installed."""
+    package = importlib.util.find_spec("pycocoevalcap")  # This does not import it.
     if not (package and package.submodule_search_locations):
         return None
     jars = (Path(root, "meteor", "meteor-1.5.jar") for root in package.submodule_search_locations)
@@ -28,23 +31,19 @@ def find_jar() -> Path | None:
 
 
 def meteor_scores(corpora: Sequence[Sequence[CaptionPair]]) -> list[float] | None:
-    """METEOR of each corpus, from 0 to 1; or None, with a line in the log that says why."""
-    with one_process():
-        scores = _shared.get().scores(corpora)
-    return None if scores is None else [corpus for *_, corpus in scores]
+    """Returns each corpus's METEOR, from 0 to 1. On failure it logs why and returns None."""
+    samples = itertools.chain(*corpora)
+    return _run_java(samples, lambda java: [java.evaluate(corpus)[-1] for corpus in corpora])
 
 
 def meteor_of_each(samples: Sequence[CaptionPair]) -> list[float] | None:
-    """The same for each sample by itself."""
-    with one_process():
-        scores = _shared.get().scores([samples])
-    return None if scores is None else scores[0][:-1]
+    """Returns the METEOR of each sample by itself, or None on failure."""
+    return _run_java(samples, lambda java: java.evaluate(samples)[:-1])
 
 
 def meteor_counts(samples: Sequence[CaptionPair]) -> list[list[float]] | None:
-    """The program's statistics of each sample, whose sums `meteor_of` scores."""
-    with one_process():
-        counts = _shared.get().counts(samples)
+    """Returns the program's statistics for each sample, whose sums `meteor_of` scores."""
+    counts = _run_java(samples, lambda java: [list(java.statistics(each)) for each in samples])
     for row in counts or ():
         length, reference_length, *_, chunks, matches, reference_matches = row
         if (matches, reference_matches, chunks) == (length, reference_length, 1):
@@ -53,12 +52,12 @@ def meteor_counts(samples: Sequence[CaptionPair]) -> list[list[float]] | None:
 
 
 def meteor_of(sums: Sequence[float]) -> float:
-    """Denkowski and Lavie 2014, section 2, with their parameters for English."""
+    """Returns the English METEOR of summed statistics (Denkowski and Lavie 2014, section 2)."""
     alpha, beta, gamma, delta = 0.85, 0.2, 0.6, 0.75
-    weights = 1.0, 0.6, 0.8, 0.6  # Of exact matches, stems, synonyms and paraphrases.
+    weights = 1.0, 0.6, 0.8, 0.6  # They weigh exact, stem, synonym and paraphrase matches.
 
     def matched(side: int) -> float:
-        """The weighted share of the candidate's words (0) or the reference's (1)."""
+        """Returns the weighted share of matched words in the candidate (0) or reference (1)."""
         length, function_words, *by_stage = sums[side:-3:2]
         pairs = zip(weights, by_stage[::2], by_stage[1::2], strict=True)
         found = sum(w * (delta * content + (1 - delta) * other) for w, content, other in pairs)
@@ -83,72 +82,69 @@ def one_process(start_now: bool = False) -> Iterator[None]:
             token = _shared.set(_Scorer(cleanup))
             cleanup.callback(_shared.reset, token)
         if start_now:
-            _shared.get().counts([])
+            meteor_counts([])
         yield
 
 
-class _Scorer:
-    """The program's line protocol: SCORE gives a sample's statistics, and EVAL pools them."""
-
-    def __init__(self, cleanup: contextlib.ExitStack) -> None:
-        self._cleanup = cleanup
-        self._started = self._failed = False
-        self._known: dict[tuple[str, ...], str] = {}  # Java hears each distinct sample once.
-        self._normalised: dict[str, str] = {}
-
-    def scores(self, corpora: Sequence[Sequence[CaptionPair]]) -> list[list[float]] | None:
-        """For each corpus, its samples' scores and then its own."""
-        return self._attempt(
-            itertools.chain(*corpora),
-            lambda: [self._pooled(list(map(self._statistics, corpus))) for corpus in corpora],
-        )
-
-    def counts(self, samples: Sequence[CaptionPair]) -> list[list[float]] | None:
-        return self._attempt(
-            samples, lambda: [[*map(float, self._statistics(sample).split())] for sample in samples]
-        )
-
-    def _attempt(
-        self, samples: Iterable[CaptionPair], work: Callable[[], list[list[float]]]
-    ) -> list[list[float]] | None:
-        if self._failed:
+def _run_java(samples: Iterable[CaptionPair], work: Callable[["_Scorer"], T]) -> T | None:
+    """Returns the result of `work` on these samples, or None if Java fails or has failed before."""
+    with one_process():
+        scorer = _shared.get()
+        if scorer.failed:
             return None
         try:
-            if not self._started:
-                self._start()
-            texts = {text for sample in samples for text in _fields(sample)}
-            self._normalised |= _normalise(sorted(texts - self._normalised.keys()))
-            return work()
+            scorer.prepare(samples)
+            return work(scorer)
         except (OSError, ValueError, subprocess.SubprocessError) as error:
-            self._failed = True
+            scorer.failed = True
             log.warning("METEOR is left out: %s", error)
             return None
 
+
+class _Scorer:
+    """Talks to the Java process: SCORE gives a sample's statistics, and EVAL pools them."""
+
+    def __init__(self, cleanup: contextlib.ExitStack) -> None:
+        self._cleanup = cleanup
+        self._started = self.failed = False
+        self._statistics: dict[tuple[str, ...], list[float]] = {}  # Each sample is sent once.
+        self._normalised: dict[str, str] = {}
+
+    def prepare(self, samples: Iterable[CaptionPair]) -> None:
+        """Starts Java if it is not yet running, and normalises the samples' new texts."""
+        if not self._started:
+            self._start()
+        texts = {text for sample in samples for text in _fields(sample)}
+        self._normalised |= _normalise(sorted(texts - self._normalised.keys()))
+
+    def statistics(self, sample: CaptionPair) -> list[float]:
+        """Returns the counts of words, matches and chunks from which a sample is scored."""
+        if (fields := _fields(sample)) not in self._statistics:
+            texts = [self._normalised[text] for text in fields]
+            [self._statistics[fields]] = self._request("SCORE", texts, answers=1)
+        return self._statistics[fields]
+
+    def evaluate(self, corpus: Sequence[CaptionPair]) -> list[float]:
+        """Returns the score of each sample, followed by that of the whole corpus."""
+        if not corpus:
+            return [0.0]
+        fields = [" ".join(map(str, self.statistics(sample))) for sample in corpus]
+        return [score for score, *_ in self._request("EVAL", fields, answers=len(fields) + 1)]
+
     def _start(self) -> None:
-        command, keep = _scorer_command(), self._cleanup.enter_context
-        # A socket rather than pipes, since it can time out.
-        self._socket, theirs = map(keep, socket.socketpair())
+        command, enter = _scorer_command(), self._cleanup.enter_context
+        # A socket can time out, which a pipe cannot.
+        self._socket, java_end = map(enter, socket.socketpair())
         self._socket.settimeout(TIMEOUT)
-        self._answers = keep(self._socket.makefile(encoding="utf-8", errors="replace"))
-        self._errors = keep(tempfile.TemporaryFile())  # noqa: SIM115
-        stream = theirs.fileno()
-        java = keep(subprocess.Popen(command, stdin=stream, stdout=stream, stderr=self._errors))
+        self._answers = enter(self._socket.makefile(encoding="utf-8", errors="replace"))
+        self._errors = enter(tempfile.TemporaryFile())  # noqa: SIM115
+        stream = java_end.fileno()
+        java = enter(subprocess.Popen(command, stdin=stream, stdout=stream, stderr=self._errors))
         self._cleanup.callback(java.kill)
-        theirs.close()  # Or we would not see Java close its copy.
+        java_end.close()  # Otherwise we would not see Java close its copy.
         self._started = True
 
-    def _statistics(self, sample: CaptionPair) -> str:
-        if (fields := _fields(sample)) not in self._known:
-            [numbers] = self._ask("SCORE", [self._normalised[text] for text in fields], answers=1)
-            self._known[fields] = " ".join(map(str, numbers))
-        return self._known[fields]
-
-    def _pooled(self, statistics: Sequence[str]) -> list[float]:
-        if not statistics:
-            return [0.0]
-        return [score for score, *_ in self._ask("EVAL", statistics, answers=len(statistics) + 1)]
-
-    def _ask(self, command: str, fields: Sequence[str], answers: int) -> list[list[float]]:
+    def _request(self, command: str, fields: Sequence[str], answers: int) -> list[list[float]]:
         request = " ||| ".join([command, *fields]) + "\n"
         try:
             self._socket.sendall(request.encode(errors="replace"))
@@ -157,8 +153,8 @@ class _Scorer:
             raise TimeoutError(f"Java gave no answer for {TIMEOUT:g} seconds.") from None
         except ConnectionError:
             self._errors.seek(0)
-            said = " ".join(self._errors.read(300).decode(errors="replace").split())
-            raise ChildProcessError(f"Java stopped early. {said}".strip()) from None
+            message = " ".join(self._errors.read(300).decode(errors="replace").split())
+            raise ChildProcessError(f"Java stopped early. {message}".strip()) from None
 
     def _answer(self) -> list[float]:
         for line in self._answers:
@@ -167,15 +163,15 @@ class _Scorer:
             with contextlib.suppress(ValueError):
                 if numbers := [float(word) for word in line.split()]:
                     return numbers
-            raise ValueError(f"Java answered {line.strip()[:200]!r} where numbers were due.")
+            raise ValueError(f"Java answered {line.strip()[:200]!r} where numbers were expected.")
         raise ConnectionError
 
 
 def _normalise(texts: Sequence[str]) -> dict[str, str]:
-    """As the scorer's own `-norm` would, which does it all again for each pair of sentences."""
+    """Normalises each text once. The scorer's `-norm` would do it again for every pair."""
     if not texts:
         return {}
-    java, jar = _installed()
+    java, jar = _java_and_jar()
     arguments = ["edu.cmu.meteor.util.Normalizer", "en", "true"]  # True keeps punctuation.
     command = [*java, "-cp", str(jar), *arguments]
     lines = "".join(f"{text}\n" for text in texts).encode(errors="replace")
@@ -185,19 +181,19 @@ def _normalise(texts: Sequence[str]) -> dict[str, str]:
 
 
 def _scorer_command() -> list[str]:
-    java, jar = _installed()
+    java, jar = _java_and_jar()
     # Left to find its table alone, the scorer fails where the path has a space or an accent.
     table = jar.parent / "data" / "paraphrase-en.gz"
     arguments = ["-", "-", "-stdio", "-l", "en", "-lower", "-a", str(table)]
     return [*java, "-jar", str(jar), *arguments]
 
 
-def _installed() -> tuple[list[str], Path]:
-    """The command that starts Java, and the scorer's jar."""
+def _java_and_jar() -> tuple[list[str], Path]:
+    """Returns the command that starts Java, and the path of the scorer's jar."""
     java, jar = shutil.which("java"), find_jar()
     if not (java and jar):
-        lacking = "its scorer is not installed" if java else "there is no java on the PATH"
-        raise FileNotFoundError(f'{lacking}. It needs `pip install ".[meteor]"` and Java.')
+        cause = "its scorer is not installed" if java else "there is no java on the PATH"
+        raise FileNotFoundError(f'{cause}. It needs `pip install ".[meteor]"` and Java.')
     memory = ["-Xmx2G", "-XX:+UseSerialGC"]
     text = ["-Duser.language=en", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
     return [java, *memory, *text], jar

@@ -1,4 +1,4 @@
-"""BLEU and ROUGE-L, on the conventions of the COCO caption scorer. None is scaled."""
+"""Computes BLEU and ROUGE-L from 0 to 1, with the conventions of the COCO caption scorer."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,12 +21,12 @@ CaptionPair = tuple[Sentence, Sequence[Sentence]]  # A candidate and its referen
 
 
 def bleu(samples: Iterable[CaptionPair]) -> list[float]:
-    """Corpus BLEU-1 to BLEU-4 (Papineni et al. 2002), against the closest reference length."""
+    """Returns corpus BLEU-1 to 4 (Papineni et al. 2002), using the closest reference length."""
     return bleu_of([sum(column) for column in zip(*map(bleu_counts, samples), strict=True)])
 
 
 def bleu_counts(sample: CaptionPair) -> list[int]:
-    """The n-grams matched at each order, those proposed, and the closest reference's length."""
+    """Returns the matched and the proposed n-grams of each order, then the reference length."""
     candidate, references = sample
     matched = []
     for order, counts in enumerate(candidate.ngrams):
@@ -42,11 +42,11 @@ def bleu_counts(sample: CaptionPair) -> list[int]:
 
 
 def bleu_of(sums: Sequence[float]) -> list[float]:
-    """From the sums of `bleu_counts`."""
+    """Returns BLEU-1 to 4 from the sums of `bleu_counts`."""
     matched, proposed, reference_length = sums[:ORDERS], sums[ORDERS:-1], sums[-1]
 
-    def ratio(top: float, bottom: float) -> float:
-        return (top + 1e-15) / (bottom + 1e-9)  # The official smoothing; it shows on one video.
+    def ratio(numerator: float, denominator: float) -> float:
+        return (numerator + 1e-15) / (denominator + 1e-9)  # This is the official smoothing.
 
     brevity = math.exp(min(1 - 1 / ratio(proposed[0], reference_length), 0))
     precisions = list(map(ratio, matched, proposed))
@@ -54,19 +54,19 @@ def bleu_of(sums: Sequence[float]) -> list[float]:
 
 
 def rouge_l(candidate: Sentence, references: Sequence[Sentence]) -> float:
-    """The F-score of the best precision and the best recall over the references (Lin 2004)."""
-    places: dict[str, int] = {}  # A bit for each place of the token in the candidate.
-    for place, token in enumerate(candidate.tokens):
-        places[token] = places.get(token, 0) | 1 << place
-    everywhere = (1 << len(candidate.tokens)) - 1
+    """Returns the F-score of the best precision and best recall over the references (Lin 2004)."""
+    positions: dict[str, int] = {}  # Each token has a bit set for each of its positions.
+    for position, token in enumerate(candidate.tokens):
+        positions[token] = positions.get(token, 0) | 1 << position
+    all_bits = (1 << len(candidate.tokens)) - 1
     precision = recall = 0.0
     for reference in references:
         # A row of the longest-common-subsequence table is one integer (Hyyrö 2004).
-        row = everywhere
+        row = all_bits
         for token in reference.tokens:
-            if hits := row & places.get(token, 0):
+            if hits := row & positions.get(token, 0):
                 row = (row + hits) | (row - hits)
-        if common := (~row & everywhere).bit_count():
+        if common := (~row & all_bits).bit_count():
             precision = max(precision, common / len(candidate.tokens))
             recall = max(recall, common / len(reference.tokens))
     if not precision:

@@ -1,4 +1,4 @@
-"""Which reference each prediction is scored against, under each protocol."""
+"""Pairs each prediction with the references that it is scored against, under each protocol."""
 
 import logging
 import math
@@ -19,14 +19,14 @@ from capera_jax.text.ptb import cleaned
 
 log = logging.getLogger(__name__)
 
-SPAN_TOLERANCE = 0.051  # Seconds, so that a time rounded to one decimal still finds its event.
-MOST_PREDICTIONS = 1000  # For one video.
-NO_PARTNER = "abc123!@#"  # The official reference for a prediction that overlaps no event.
+SPAN_TOLERANCE = 0.051  # In seconds. A time rounded to one decimal still finds its event.
+MAX_PREDICTIONS = 1000  # The official scorer reads no more than this for one video.
+UNMATCHED_REFERENCE = "abc123!@#"  # Officially, a prediction with no event is scored on this.
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """What was said of one event, whose own captions are the references."""
+    """The predicted caption of one event. The event's own captions are the references."""
 
     id: str
     event: Event
@@ -34,6 +34,7 @@ class Prediction:
 
 
 def check_ids(predicted: Collection[str], expected: Collection[str], advice: str = "") -> None:
+    """Raises an `InputError` that names the ids which only one side has, if there are any."""
     problems = []
     if missing := [name for name in expected if name not in predicted]:
         problems.append(
@@ -48,16 +49,16 @@ def check_ids(predicted: Collection[str], expected: Collection[str], advice: str
         )
 
 
-def merged(files: Sequence[Annotations]) -> Annotations:
-    """Several reference files as one, pooling the captions of a video that is in more than one."""
+def merge_references(files: Sequence[Annotations]) -> Annotations:
+    """Merges reference files, and pools the captions of a video that is in more than one."""
     videos: Annotations = {}
     for file in files:
         for name, video in file.items():
-            videos[name] = _pooled(name, videos[name], video) if name in videos else video
+            videos[name] = _pool_captions(name, videos[name], video) if name in videos else video
     return videos
 
 
-def _pooled(name: str, first: Annotation, second: Annotation) -> Annotation:
+def _pool_captions(name: str, first: Annotation, second: Annotation) -> Annotation:
     if [(e.start, e.end) for e in first.events] != [(e.start, e.end) for e in second.events]:
         raise InputError(
             f"The reference files give {name} different events, and the corpus protocol "
@@ -69,35 +70,33 @@ def _pooled(name: str, first: Annotation, second: Annotation) -> Annotation:
 
 
 def by_span(predictions: Predictions, references: Annotations) -> list[Prediction]:
-    """The corpus protocol: the prediction for each event, in the references' order."""
-    said = predictions.videos
+    """Returns the prediction for each reference event, in order, for the corpus protocol."""
+    predicted = predictions.videos
     # A benchmark's videos may be missing, but a whole split of them is a mistake.
-    splits = {video.split for name, video in references.items() if name in said}
+    splits = {video.split for name, video in references.items() if name in predicted}
     absent = {name for name, v in references.items() if v.may_be_absent and v.split in splits}
-    excused = (predictions.left_out | absent) - said.keys()
+    excused = (predictions.left_out | absent) - predicted.keys()
     videos = {name: video for name, video in references.items() if name not in excused}
     advice = ""
-    if said.keys() < videos.keys():
+    if predicted.keys() < videos.keys():
         advice = (
             "Choose a split with --split; list the videos that a submission omits under "
             '"left_out"; or predict them all.'
         )
-    check_ids(said, videos, advice)
-    paired = [
-        Prediction(name, event, partner.captions[0])
-        for name, video in videos.items()
-        for event, partner in zip(
-            video.events, _partners(name, said[name].events, video), strict=True
-        )
-    ]
+    check_ids(predicted, videos, advice)
+    paired = []
+    for name, video in videos.items():
+        matches = _match_events(name, predicted[name].events, video)
+        for event, match in zip(video.events, matches, strict=True):
+            paired.append(Prediction(name, event, match.captions[0]))
     refuse_if(not paired, "There are no captions to score.")
     return paired
 
 
-def _partners(name: str, predicted: Sequence[Event], video: Annotation) -> Sequence[Event]:
-    """The prediction for each of a video's events. Events that share a span pair off in order."""
+def _match_events(name: str, predicted: Sequence[Event], video: Annotation) -> Sequence[Event]:
+    """Returns the prediction for each event. Events that share a span are paired in order."""
     if len(predicted) == len(video.events) == 1 and math.isinf(predicted[0].end):
-        return predicted  # The caption of a whole clip.
+        return predicted  # It is the caption of a whole clip.
     spans = [sorted((event.start, event.end)) for event in predicted]
     # Where the references give no duration, the latest prediction shows where ends were cut.
     duration = video.duration
@@ -112,15 +111,15 @@ def _partners(name: str, predicted: Sequence[Event], video: Annotation) -> Seque
         "The corpus protocol needs one prediction for each reference event, with its span. "
         "For events of your own use --protocol=activitynet."
     )
-    partners = []
+    matches = []
     for event in video.events:
         gaps = [_gap(other, event.start, min(event.end, duration)) for other in unpaired]
         if min(gaps, default=math.inf) > SPAN_TOLERANCE:
-            raise InputError(f"{name} has no prediction for {_in_words(event)}. {advice}")
-        partners.append(unpaired.pop(gaps.index(min(gaps))))
+            raise InputError(f"{name} has no prediction for {_describe(event)}. {advice}")
+        matches.append(unpaired.pop(gaps.index(min(gaps))))
     if unpaired:
-        raise InputError(f"{name} has no reference left for {_in_words(unpaired[0])}. {advice}")
-    return partners
+        raise InputError(f"{name} has no reference left for {_describe(unpaired[0])}. {advice}")
+    return matches
 
 
 def _gap(event: Event, start: float, end: float) -> float:
@@ -128,7 +127,7 @@ def _gap(event: Event, start: float, end: float) -> float:
     return max(abs(event.start - start), at_end)
 
 
-def _in_words(event: Event) -> str:
+def _describe(event: Event) -> str:
     return f"the event from {event.start:g} s to {event.end:g} s"
 
 
@@ -140,39 +139,44 @@ def iou(found: Sequence[Event], true: Sequence[Event]) -> Float[np.ndarray, "fou
 def by_overlap(
     predicted: Sequence[Event], references: Sequence[Event]
 ) -> Iterator[tuple[tuple[str, str], ...]]:
-    """The ActivityNet protocol: one video's (caption, reference) pairs at each IoU threshold."""
-    predicted = predicted[:MOST_PREDICTIONS]
+    """Yields one video's (caption, reference) pairs at each of ActivityNet's IoU thresholds."""
+    predicted = predicted[:MAX_PREDICTIONS]
     overlaps = iou(predicted, references)
     for threshold in THRESHOLDS:
         pairs = []
         for event, near in zip(predicted, overlaps >= threshold, strict=True):
-            partners = [text for other in compress(references, near) for text in other.captions]
-            pairs += [(event.captions[0], text) for text in partners or [NO_PARTNER]]
+            matches = [text for other in compress(references, near) for text in other.captions]
+            pairs += [(event.captions[0], text) for text in matches or [UNMATCHED_REFERENCE]]
         yield tuple(pairs)
 
 
 def by_paragraph(predictions: Annotations, references: Sequence[Annotations]) -> list[Prediction]:
-    """The references choose the videos, since published scores are on subsets of a split."""
-    truths: dict[str, list[str]] = defaultdict(list)
+    """Joins each video's predictions into one paragraph, for the paragraph protocol.
+
+    The references choose the videos, since published scores are on subsets of a split.
+    """
+    references_of: dict[str, list[str]] = defaultdict(list)
     for file in references:
         for name, video in file.items():
-            truths[name] += _paragraphs(video)
-    if predictions.keys().isdisjoint(truths):
-        check_ids(predictions, truths)
-    if missing := [name for name in truths if name not in predictions]:
+            references_of[name] += _paragraphs(video)
+    if predictions.keys().isdisjoint(references_of):
+        check_ids(predictions, references_of)
+    if missing := [name for name in references_of if name not in predictions]:
         log.warning(
             "%d of %d videos have no predictions, and count as empty paragraphs: %s.",
             len(missing),
-            len(truths),
+            len(references_of),
             first_few(missing),
         )
-    said = {name: _paragraphs(predictions.get(name, Annotation(())))[0] for name in truths}
-    whole = {name: Event(0, math.inf, tuple(texts)) for name, texts in truths.items()}
-    return [Prediction(name, whole[name], said[name]) for name in truths]
+    paired = []
+    for name, texts in references_of.items():
+        paragraph = _paragraphs(predictions[name])[0] if name in predictions else ""
+        paired.append(Prediction(name, Event(0, math.inf, tuple(texts)), paragraph))
+    return paired
 
 
 def _paragraphs(video: Annotation) -> Sequence[str]:
-    """A lone event's captions are a paragraph each. Several events give one, in order of time."""
+    """Returns a lone event's captions, or else one paragraph of all events in time order."""
     if len(video.events) == 1:
         return video.events[0].captions
     events = sorted(video.events, key=lambda event: event.start)
@@ -180,6 +184,6 @@ def _paragraphs(video: Annotation) -> Sequence[str]:
 
 
 def paragraph_words(text: str) -> list[str]:
-    """Runs of letters, as in the scorer behind the published figures, which knows only a to z."""
+    """Splits a text into runs of letters, as the published paragraph scorer does for a to z."""
     letters = (c if unicodedata.category(c)[0] in "LM" else " " for c in cleaned(text).lower())
     return "".join(letters).split()

@@ -1,4 +1,4 @@
-"""The two papers' published scores, to stand beside ours."""
+"""The scores that the two papers publish, which reports show beside ours."""
 
 from capera_jax.metrics.overlap import METRICS
 
@@ -55,10 +55,11 @@ DNC_CAVEAT = (
 
 
 def capera(table: int, row: str) -> dict[str, float]:
-    """A row under the keys of our scores, with its times, if it has any, in seconds."""
+    """Returns a row of one of CapERA's tables under our keys, with any times in seconds."""
     figures = dict(zip([*METRICS, *_TIMES], CAPERA[table][row], strict=False))
     return {key: 3600 * value if key in _TIMES else value for key, value in figures.items()}
 
 
 def dnc(row: str) -> dict[str, float]:
+    """Returns a row of the DNC paper's results under our keys."""
     return dict(zip([key for key in METRICS if key != "rouge_l"], DNC[row], strict=True))

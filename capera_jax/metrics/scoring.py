@@ -1,4 +1,4 @@
-"""Scores anyone's predictions under one of the protocols. Metrics are times 100."""
+"""Scores anyone's predictions under one of the three protocols. Metrics are multiplied by 100."""
 
 import itertools
 import logging
@@ -33,8 +33,8 @@ PER_CLIP_HEADINGS = ("id,start,end,caption,bleu_1,", "id,bleu_1,bleu_2,")
 
 
 def score(
-    predictions: readers.Source | list[Any],
-    references: readers.Source | Sequence[readers.Source],
+    predictions: readers.CaptionSource | list[Any],
+    references: readers.CaptionSource | Sequence[readers.CaptionSource],
     *,
     split: str | None = None,
     protocol: str = "corpus",
@@ -44,10 +44,10 @@ def score(
     Args:
         predictions: COCO results or an ActivityNet submission, as a file or loaded; or
             {id: caption}.
-        references: One or several: a caption file of any form in docs/annotations.md, a data
+        references: One or several: a caption file of any format in docs/annotations.md, a data
             set's folder, or {id: captions}.
         split: The split to take. Where the references state none, it is the one that training
-            deals out, or all of them if all are predicted.
+            assigns, or all of them if all are predicted.
         protocol: "corpus" scores the whole split at once, each event against its own captions.
             "activitynet" is the official protocol of 2018, which pairs events by overlap; it adds
             detection's precision, recall and F1, and SODA_c. "paragraph" joins a video's sentences.
@@ -57,7 +57,7 @@ def score(
 
 @dataclass(frozen=True)
 class Scoring:
-    """Predictions and references that have been read, and the protocol that joins them."""
+    """Predictions and references that have been read, and the protocol that pairs them."""
 
     predicted: readers.Predictions
     references: Sequence[readers.References]
@@ -65,7 +65,7 @@ class Scoring:
 
     @classmethod
     def of(cls, predictions: Any, references: Any, split: str | None, protocol: str) -> Self:
-        """The arguments are those of `score`."""
+        """Reads both sides. The arguments are those of `score`."""
         if protocol not in PROTOCOLS:
             raise InputError(f"There is no protocol {protocol!r}. Use {', '.join(PROTOCOLS)}.")
         sources = references if isinstance(references, list | tuple) else [references]
@@ -80,33 +80,34 @@ class Scoring:
 
     @cached_property
     def pairs(self) -> list[Prediction]:
-        """Under the corpus or the paragraph protocol."""
+        """The predictions with their references, under the corpus or the paragraph protocol."""
         files = [file.videos for file in self.references]
         if self.protocol == "paragraph":
             return pairing.by_paragraph(self.predicted.videos, files)
-        videos, said = pairing.merged(files), self.predicted.videos
+        videos, predicted = pairing.merge_references(files), self.predicted.videos
         if advice := " ".join(file.advice for file in self.references).strip():
             excused = {name for name, video in videos.items() if video.may_be_absent}
-            excused = (excused | self.predicted.left_out) - said.keys()
-            pairing.check_ids(said, [name for name in videos if name not in excused], advice)
+            excused = (excused | self.predicted.left_out) - predicted.keys()
+            pairing.check_ids(predicted, [name for name in videos if name not in excused], advice)
         return pairing.by_span(self.predicted, videos)
 
     def scores(self) -> dict[str, Any]:
+        """Returns the scores of the whole split, as `score` does."""
         if self.protocol == "activitynet":
-            scores = activitynet_scores(*self._timed)
+            scores = activitynet_scores(*self._timed_events)
         else:
             keyed = self._keyed_pairs()
-            said = {key: pair.caption for key, pair in keyed.items()}
-            truths = {key: pair.event.captions for key, pair in keyed.items()}
+            predicted = {key: pair.caption for key, pair in keyed.items()}
+            references = {key: pair.event.captions for key, pair in keyed.items()}
             videos = {key: pair.id for key, pair in keyed.items()}
-            scores = corpus_scores(said, truths, words=self._words, videos=videos)
+            scores = corpus_scores(predicted, references, words=self._words, videos=videos)
         return scores | {"protocol": self.protocol} | self.count_left_out() | self._seen_in_train()
 
     def per_clip(self) -> list[dict[str, Any]]:
-        """A row for each caption, or for each video where the protocol scores those."""
+        """Returns the scores of each caption, or of each video if the protocol scores those."""
         if self.protocol == "activitynet":
             keys = [*METRICS, *EVENT_METRICS, "events"]
-            videos = scores_by_video(*self._timed)
+            videos = scores_by_video(*self._timed_events)
             return [
                 {"id": public_id(name)} | {key: row[key] for key in keys}
                 for name, row in videos.items()
@@ -117,12 +118,12 @@ class Scoring:
         ):
             scores, event = metrics_from_statistics(counts.tolist()), pair.event
             span = {"start": event.start, "end": event.end if event.end < math.inf else None}
-            own = {key: scores.get(key) for key in METRICS}
-            rows.append({"id": public_id(pair.id)} | span | {"caption": pair.caption} | own)
+            metrics = {key: scores.get(key) for key in METRICS}
+            rows.append({"id": public_id(pair.id)} | span | {"caption": pair.caption} | metrics)
         return rows
 
     def count_left_out(self) -> dict[str, int]:
-        """Under the other protocols, a video without predictions is scored."""
+        """Counts and warns of the unpredicted videos. Only the corpus protocol leaves them out."""
         videos = {name: None for file in self.references for name in file.videos}
         left_out = [name for name in videos if name not in self.predicted.videos]
         if self.protocol != "corpus" or not left_out:
@@ -133,15 +134,15 @@ class Scoring:
         return {"left_out": len(left_out)}
 
     def _seen_in_train(self) -> dict[str, float]:
-        files, said = self.references, self.predicted.videos
+        files, ids = self.references, self.predicted.videos.keys()
         training = [video for file in files for video in file.training]
-        scored = [video for file in files for name, video in file.videos.items() if name in said]
+        scored = [video for file in files for name, video in file.videos.items() if name in ids]
         if not training or any(video.split == "train" for video in scored):
             return {}
         return {"seen_in_train": seen_in_train(_captions(scored), _captions(training))}
 
     def _keyed_pairs(self) -> dict[str, Prediction]:
-        """The interval's resamples follow the order of these keys."""
+        """Gives each pair a unique key. The interval's resamples follow the order of the keys."""
         if self.protocol == "paragraph":
             return {pair.id: pair for pair in self.pairs}
         videos = itertools.groupby(self.pairs, lambda pair: pair.id)
@@ -152,7 +153,7 @@ class Scoring:
         return pairing.paragraph_words if self.protocol == "paragraph" else tokenize
 
     @property
-    def _timed(self) -> tuple[EventsByVideo, list[EventsByVideo]]:
+    def _timed_events(self) -> tuple[EventsByVideo, list[EventsByVideo]]:
         return _events(self.predicted.videos), [_events(file.videos) for file in self.references]
 
 

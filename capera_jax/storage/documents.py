@@ -1,4 +1,4 @@
-"""Text and JSON, in whichever encoding an editor saved them."""
+"""Reads users' text and JSON files, in the encodings that editors and spreadsheets save."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ _VALUE_START = re.compile(r"[^\s,\[\]]")
 
 
 class NotJson(InputError):
-    """A file's text does not parse."""
+    """A file's text is not valid JSON."""
 
 
 class Document:
@@ -28,14 +28,14 @@ class Document:
 
     @classmethod
     def loaded(cls, content: Any, name: str) -> Self:
-        """What a caller has parsed already, with a name for messages."""
+        """Wraps JSON content that is already parsed. Messages call it by `name`."""
         document = cls(Path(name))
         document.json = content
         return document
 
     @cached_property
     def text(self) -> str:
-        """With Unix newlines."""
+        """The file's text, with Unix newlines."""
         try:
             content = self.path.read_bytes()
         except OSError as error:
@@ -50,6 +50,7 @@ class Document:
 
     @cached_property
     def json(self) -> Any:
+        """The file's one JSON value. An object that repeats a key is refused."""
         try:
             return _DECODER.decode(self.text)
         except (ValueError, RecursionError) as error:
@@ -66,7 +67,7 @@ class Document:
         return first if isinstance(first, dict) else {}
 
     def json_values(self) -> Iterator[tuple[int, Any]]:
-        """Each value and its line, be they one a line, indented or in a list."""
+        """Yields each JSON value with its line number, from JSON Lines or from a list."""
         line, start, end = 1, 0, 0
         while match := _VALUE_START.search(self.text, end):
             line += self.text.count("\n", start, match.start())
@@ -87,6 +88,7 @@ class Document:
 
 
 def read_json(path: Path) -> Any:
+    """Returns the JSON value in a user's file, or raises an `InputError` that gives the line."""
     return Document(Path(path)).json
 
 

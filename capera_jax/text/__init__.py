@@ -1,1 +1,1 @@
-"""Tokenizers and vocabularies."""
+"""Tokenizers, vocabularies, and other work on the text of captions."""

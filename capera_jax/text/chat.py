@@ -1,4 +1,4 @@
-"""Conversations as a chat model's tokens, by the template that comes with it."""
+"""Turns conversations into a chat model's tokens, using the template that comes with the model."""
 
 import datetime
 import itertools
@@ -12,16 +12,17 @@ from tokenizers import Tokenizer
 
 from capera_jax.errors import InputError
 
-Conversation = Sequence[str]  # The user's turns and the assistant's, from the user to the user.
+Conversation = Sequence[str]  # The turns alternate, and the first and the last are the user's.
 
 
 class ChatTemplate:
+    """A tokenizer and its Jinja chat template. `config` is the parsed tokenizer_config.json."""
+
     def __init__(self, tokenizer: Tokenizer, template: str, config: Mapping[str, Any]) -> None:
-        """`config` is the content of tokenizer_config.json, whose tokens a template may name."""
         tokenizer.no_padding()
         tokenizer.no_truncation()
         self.tokenizer, self._template = tokenizer, template
-        self.named = {
+        self.named_tokens = {
             name: token["content"] if isinstance(token, dict) else token
             for name, token in config.items()
             if name.endswith("_token")
@@ -30,7 +31,7 @@ class ChatTemplate:
         self.special = {id: token.content for id, token in added.items() if token.special}
 
     def encode(self, conversations: Sequence[Conversation]) -> list[list[int]]:
-        """Each up to where the assistant replies. No turn's text can pass for a special token."""
+        """Returns each conversation's ids up to the reply. Special tokens in a turn are removed."""
         marker = re.compile("|".join(map(re.escape, self.special.values())))
 
         def messages(turns: Conversation) -> list[dict[str, str]]:
@@ -38,7 +39,10 @@ class ChatTemplate:
             return [{"role": role, "content": marker.sub(" ", text)} for role, text in roles]
 
         sandbox = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        sandbox.globals |= self.named | {"raise_exception": _refuse, "strftime_now": _a_date}
+        sandbox.globals |= self.named_tokens | {
+            "raise_exception": _raise_template_error,
+            "strftime_now": _fixed_date,
+        }
         try:
             render = sandbox.from_string(self._template).render
             texts = [
@@ -49,10 +53,10 @@ class ChatTemplate:
         return [self.tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
 
 
-def _refuse(message: str) -> NoReturn:
+def _raise_template_error(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
-def _a_date(format: str) -> str:
-    """Some templates tell the model today's date. A fixed one keeps its replies the same."""
+def _fixed_date(format: str) -> str:
+    """Stands in for today's date, which some templates use, so that replies stay the same."""
     return datetime.date(2025, 1, 1).strftime(format)

@@ -12,16 +12,13 @@ from scipy.sparse import csr_array
 from capera_jax.text.ptb import tokenize
 
 ORDERS = 4  # N-grams have one to four words.
-
-
 CIDER_SIGMA = 6.0
-
 
 Words = Callable[[str], Sequence[str]]  # A tokenizer.
 
 
 class Sentence:
-    """A caption's tokens and n-gram counts, worked out once for all metrics."""
+    """A caption's tokens and n-gram counts, which are computed once for all metrics."""
 
     __slots__ = ("length", "ngrams", "text", "tokens")
 
@@ -38,7 +35,7 @@ class Sentence:
 
 
 def document_frequencies(documents: Iterable[Sequence[Sentence]]) -> dict[str, int]:
-    """An n-gram in one document weighs as much as one in none, so most need no entry."""
+    """Counts the documents that have each n-gram. A count of 1 weighs as 0 and is left out."""
     frequencies: Counter[str] = Counter()
     for document in documents:
         tables = (counts for sentence in document for counts in sentence.ngrams)
@@ -54,36 +51,37 @@ class Cider:
     """
 
     def __init__(self, documents: int, frequencies: Mapping[str, int]) -> None:
-        self._rarest = math.log(documents)
-        self._idf = {gram: self._rarest - math.log(n) for gram, n in frequencies.items()}
+        self._max_idf = math.log(documents)
+        self._idf = {gram: self._max_idf - math.log(n) for gram, n in frequencies.items()}
 
     @classmethod
     def of(cls, documents: Sequence[Sequence[Sentence]]) -> Self:
+        """Returns a scorer that uses the document frequencies of these documents."""
         return cls(len(documents), document_frequencies(documents))
 
     def score(self, candidate: Sentence, references: Sequence[Sentence]) -> float:
-        """One sample's score, from 0 to 10. A corpus scores the mean of its samples."""
-        idf, rarest = self._idf.get, self._rarest
+        """Returns one sample's score, from 0 to 10. A corpus scores the mean of its samples."""
+        idf, max_idf = self._idf.get, self._max_idf
         norms = [self._norm(counts) for counts in candidate.ngrams]
         total = 0.0
         for reference in references:
             cosines = 0.0
-            for ours, theirs, norm in zip(candidate.ngrams, reference.ngrams, norms, strict=True):
-                shared = ours.keys() & theirs.keys()
+            for own, other, norm in zip(candidate.ngrams, reference.ngrams, norms, strict=True):
+                shared = own.keys() & other.keys()
                 if not shared:
-                    break  # Nor is any longer n-gram shared.
-                # fsum, since a set's order differs between processes and the score must not.
+                    break  # Longer n-grams cannot be shared either.
+                # fsum does not depend on the set's order, which differs between processes.
                 overlap = math.fsum(
-                    [min(ours[g], theirs[g]) * theirs[g] * idf(g, rarest) ** 2 for g in shared]
+                    [min(own[g], other[g]) * other[g] * idf(g, max_idf) ** 2 for g in shared]
                 )
                 if overlap:
-                    cosines += overlap / (norm * self._norm(theirs))
-            gap = max(candidate.length, 1) - max(reference.length, 1)  # Counted in bigrams.
+                    cosines += overlap / (norm * self._norm(other))
+            gap = max(candidate.length, 1) - max(reference.length, 1)  # It counts bigrams.
             total += cosines * math.exp(-(gap**2) / (2 * CIDER_SIGMA**2))
         return 10 * total / (ORDERS * len(references))
 
     def agreement(self, sentences: Sequence[Sentence]) -> Float[np.ndarray, "count count"]:
-        """`score` of each sentence, by row, against each as its one reference, all at once."""
+        """Returns the `score` of each sentence (row) against each one as reference (column)."""
         # The lesser of two counts is the number of levels that both reach.
         columns: dict[tuple[str, int], int] = {}
         entries = []
@@ -91,20 +89,21 @@ class Cider:
             for counts in sentence.ngrams:
                 norm = self._norm(counts)
                 for gram, count in counts.items():
-                    if not (idf := self._idf.get(gram, self._rarest)):
+                    if not (idf := self._idf.get(gram, self._max_idf)):
                         continue
                     for level in range(count):
                         column = columns.setdefault((gram, level), len(columns))
                         entries.append((row, column, idf / norm, count))
-        rows, places, weights, repeats = np.reshape(entries, (-1, 4)).T
-        where, shape = (rows.astype(int), places.astype(int)), (len(sentences), len(columns))
-        ours = csr_array((weights, where), shape)
-        theirs = csr_array((weights * repeats, where), shape)
-        cosines = (ours @ theirs.T).toarray()
+        rows, column_numbers, weights, repeats = np.reshape(entries, (-1, 4)).T
+        where = rows.astype(int), column_numbers.astype(int)
+        shape = len(sentences), len(columns)
+        candidates = csr_array((weights, where), shape)
+        references = csr_array((weights * repeats, where), shape)
+        cosines = (candidates @ references.T).toarray()
         lengths = np.array([max(sentence.length, 1) for sentence in sentences])
         gaps = lengths[:, None] - lengths
         return 10 / ORDERS * cosines * np.exp(-(gaps**2) / (2 * CIDER_SIGMA**2))
 
     def _norm(self, counts: Counter[str]) -> float:
-        idf, rarest = self._idf.get, self._rarest
-        return math.hypot(*[count * idf(gram, rarest) for gram, count in counts.items()])
+        idf, max_idf = self._idf.get, self._max_idf
+        return math.hypot(*[count * idf(gram, max_idf) for gram, count in counts.items()])

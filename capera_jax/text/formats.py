@@ -1,4 +1,4 @@
-"""Writes users' text into JSON, CSV and subtitles in such a way that it stays text."""
+"""Writes users' text into JSON, CSV and subtitles so that no program takes it for code."""
 
 import csv
 import io
@@ -10,24 +10,24 @@ from capera_jax.errors import UNPRINTABLE, printable
 
 
 def timestamp(seconds: float) -> str:
-    """As 01:02:05.250."""
+    """Formats a time as 01:02:05.250."""
     whole, milliseconds = divmod(round(seconds * 1000), 1000)
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}.{milliseconds:03}"
 
 
 def as_json(value: Any) -> str:
-    """On one line, and safe for a terminal."""
+    """Returns JSON on one line, with escapes for the characters that a terminal would obey."""
     text = json.dumps(value, ensure_ascii=False)
     return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def escape_formula(text: str) -> str:
-    """Spreadsheets run a cell that starts with one of these."""
+    """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def without_markup(text: str, *markups: str) -> str:
-    """For where there are no escapes. A word joiner shows as nothing, and breaks markup."""
+    """Breaks each markup string with an invisible word joiner, for formats without escapes."""
     line = printable(text)
     for markup in markups:
         line = line.replace(markup, f"{markup}\N{WORD JOINER}")
@@ -35,7 +35,7 @@ def without_markup(text: str, *markups: str) -> str:
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Under all the keys that any row has. Text stays text in a spreadsheet."""
+    """Returns a CSV table with a column for every key of any row. Formulas are escaped."""
 
     def cell(value: Any) -> Any:
         return escape_formula(printable(value)) if isinstance(value, str) else value

@@ -55,13 +55,13 @@ class Word(NamedTuple):
 
     @property
     def follows_main_verb(self) -> bool:
-        """Whether "is" or its like comes before it, other than in "there is" or "that is"."""
+        """Whether a form of "be" comes before it, other than in "there is" or "that is"."""
         before = set(self.before)
         return bool(before & BE) and not before & {"there", *RELATIVE_PRONOUNS}
 
 
 def keeps_facts(original: str, candidate: str) -> bool:
-    """Whether the candidate has the original's words in their order, but for harmless changes.
+    """Returns whether the candidate keeps the original's words in order, but for safe changes.
 
     Articles, commas, forms of "be", "there is", "that is" and "can be seen" may come and go. A
     word may become its synonym, and a verb may gain or lose its "-ing". A closing phrase of place
@@ -75,7 +75,7 @@ def keeps_facts(original: str, candidate: str) -> bool:
 
 
 def is_well_formed(caption: str) -> bool:
-    """Whether the caption is free of the grammatical mistakes that a small model makes most."""
+    """Returns whether the caption avoids the grammar mistakes that small models make most."""
     tokens = _tokens(caption)
     for first, _, third in zip(tokens, tokens[1:], tokens[2:], strict=False):
         if first in BE and third == "which":
@@ -99,7 +99,7 @@ def _has_main_verb(tokens: Sequence[str]) -> bool:
 
 
 def wording(caption: str) -> tuple[str, ...]:
-    """Returns the words that tell captions apart, unlike case, punctuation, "a" or "was"."""
+    """Returns the caption's words without case, punctuation, articles or the tense of "be"."""
     words = re.findall(r"\w+", re.sub(r"[-'\u2019]", "", caption.lower()))
     return tuple("be" if word in BE else word for word in words if word not in ARTICLES)
 
@@ -156,19 +156,21 @@ def _aligned(old: Sequence[Word], new: Sequence[Word]) -> bool:
     if len(old) != len(new):
         return False
     pairs = list(zip(old, new, strict=True))
-    for previous, (was, now) in zip([Word("", ()), *old], pairs, strict=False):
-        is_noun = previous.text in PREPOSITIONS or ARTICLES & {*was.before, *now.before}
-        if was.text != now.text and (is_noun or not _same_verb(was.text, now.text)):
+    for previous, (old_word, new_word) in zip([Word("", ()), *old], pairs, strict=False):
+        is_noun = previous.text in PREPOSITIONS or ARTICLES & {*old_word.before, *new_word.before}
+        if old_word.text != new_word.text and (
+            is_noun or not _same_verb(old_word.text, new_word.text)
+        ):
             return False
         # In "behind it is a barn", only the verb ties the place to the thing that follows.
-        is_inverted = previous.text in PRONOUNS and was.follows_main_verb
-        if is_inverted and (not now.follows_main_verb or "," in now.before):
+        is_inverted = previous.text in PRONOUNS and old_word.follows_main_verb
+        if is_inverted and (not new_word.follows_main_verb or "," in new_word.before):
             return False
     return _same_subject(old, new)
 
 
 def _same_subject(old: Sequence[Word], new: Sequence[Word]) -> bool:
-    """Whether a main verb that was added can belong only to the words that it belonged to."""
+    """Returns whether an added main verb leaves the sentence with the same subject."""
     old_verbs, new_verbs = (
         {index for index, word in enumerate(words) if word.follows_main_verb}
         for words in (old, new)
@@ -186,7 +188,7 @@ def _same_subject(old: Sequence[Word], new: Sequence[Word]) -> bool:
 
 
 def _same_verb(first: str, second: str) -> bool:
-    """Whether one is the "-ing" form of the other.
+    """Returns whether one is the "-ing" form of the other.
 
     "Car" and "cars" differ in number, and "chased" and "chasing" in who does it, so no other
     ending may change.

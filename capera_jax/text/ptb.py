@@ -1,4 +1,4 @@
-"""The tokens that caption metrics count: Penn Treebank style, lower-cased, without punctuation.
+"""Tokenizes captions for the metrics: Penn Treebank style, lower-cased, without punctuation.
 
 Published scores use Stanford's Java tokenizer (CoreNLP 3.4.1), and move when the tokens do. These
 rules give its output on captions. Like it, they take the longest match at each position.
@@ -88,9 +88,9 @@ _SYMBOL = re.compile(
     f"|(?<!{_ALNUM})[^\x00-\uffff{scripts.UNSPACED}](?!{_ALNUM}))"
 )
 _JOINED = re.compile(rf"(?<!{_ALNUM})(?:{_ALNUM}++[\u200c\u200d]++)++{_ALNUM}*+")
-_COLOUR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")  # Text that was copied from a terminal.
+_COLOUR_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")  # Text from a terminal has these.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-# What is respelled in the text before the rules see it, and in the tokens that they give.
+# These tables respell the text before the rules see it, and then the tokens that the rules give.
 _IN_TEXT = str.maketrans(
     {"\u2019": "'", "\u2018": "`", "\u2026": "...", "\xad": None}
     | dict.fromkeys("“”„«»", '"')
@@ -105,14 +105,15 @@ _BRACKETS = {"[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 
 
 def tokenize(text: str) -> list[str]:
-    """For example, "The man's dog can't swim." gives: the man 's dog ca n't swim."""
+    """Returns a text's tokens. "The man's dog can't swim." gives: the man 's dog ca n't swim."""
     return list(_tokens(cleaned(text)))
 
 
 def tokenize_keeping_symbols(text: str) -> list[str]:
-    """As `tokenize`, but keeps what the metrics drop or respell and a model must be able to write.
+    """Tokenizes like `tokenize`, but keeps the symbols that a model must be able to write.
 
-    That is emoji, currency signs, fractions, and the joiners within a Persian or Indic word.
+    Those are emoji, currency signs, fractions, and the joiners within a Persian or Indic word. The
+    metrics drop or respell them.
     """
     if text.isascii():
         return tokenize(text)
@@ -130,15 +131,16 @@ def tokenize_keeping_symbols(text: str) -> list[str]:
 
 
 def cleaned(text: str) -> str:
-    """Without what cannot be seen, and with a script's own punctuation as spaces."""
+    """Removes control characters, and turns the punctuation of other scripts into spaces."""
     if not text.isprintable():
         text = _CONTROL.sub(" ", _COLOUR_CODE.sub("", text))
-    return scripts.spaced(unicodedata.normalize("NFC", text))  # Unlike Java: "é" has two encodings.
+    # Java does not normalise, but "é" has two encodings, which should be one token.
+    return scripts.spaced(unicodedata.normalize("NFC", text))
 
 
 def tokenize_cutting_at_marks(text: str) -> list[str]:
-    """For stored vocabularies that have each of a script's marks as a word of its own."""
-    return list(_tokens(scripts.cut_at_marks(unicodedata.normalize("NFC", text))))
+    """Tokenizes for stored vocabularies in which each combining mark is a word of its own."""
+    return list(_tokens(scripts.MARK.sub(r" \g<0> ", unicodedata.normalize("NFC", text))))
 
 
 def _tokens(text: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Checks whether a tokenizer can spell some captions, and gives BERT's the pieces that it lacks."""
+"""Checks whether a tokenizer can spell some captions, and adds the pieces that BERT's lacks."""
 
 import json
 import unicodedata
@@ -9,12 +9,12 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 from capera_jax.text.vocabulary import Vocabulary
 
-MOST_LEARNT_PIECES = 8000
-_LONGEST_PIECE = 12  # In characters. Without a limit, a whole Chinese caption could be one piece.
+MAX_LEARNT_PIECES = 8000
+_MAX_PIECE_LENGTH = 12  # Without a limit, a whole Chinese caption could be one piece.
 
 
 def count_words(captions: Iterable[str]) -> Counter[str]:
-    """Counts what lies between spaces, with its punctuation."""
+    """Counts the space-separated words of the captions, with their punctuation."""
     return Counter(word for caption in captions for word in caption.split())
 
 
@@ -30,7 +30,11 @@ def misspelt(vocabulary: Vocabulary, words: Iterable[str]) -> list[tuple[str, st
         return [letter for letter in folded if _is_visible(letter)]
 
     pairs = _round_trips(vocabulary, words)
-    return [(word, back) for word, back in pairs if back != word and visible(back) != visible(word)]
+    return [
+        (word, decoded)
+        for word, decoded in pairs
+        if decoded != word and visible(decoded) != visible(word)
+    ]
 
 
 def _is_visible(letter: str) -> bool:
@@ -44,18 +48,18 @@ def _round_trips(vocabulary: Vocabulary, words: Iterable[str]) -> Iterator[tuple
 
 
 def extend_if_needed(bert: Vocabulary, words: Counter[str]) -> Vocabulary:
-    """Returns an uncased WordPiece vocabulary as it is if it spells the words, or else extended.
+    """Returns an uncased WordPiece vocabulary, with new pieces if it cannot spell the words.
 
     BERT also sets each Chinese character and each symbol between spaces, so a word outside ASCII
     must come back exactly.
     """
-    foreign = (word for word in words if not word.isascii())
-    is_exact = all(back == word.lower() for word, back in _round_trips(bert, foreign))
-    return bert if is_exact and not misspelt(bert, words) else _extended(bert, words)
+    non_ascii = (word for word in words if not word.isascii())
+    is_exact = all(decoded == word.lower() for word, decoded in _round_trips(bert, non_ascii))
+    return bert if is_exact and not misspelt(bert, words) else _extend(bert, words)
 
 
-def _extended(bert: Vocabulary, words: Counter[str]) -> Vocabulary:
-    """Keeps BERT's pieces under their numbers, and cuts text only at its spaces."""
+def _extend(bert: Vocabulary, words: Counter[str]) -> Vocabulary:
+    """Adds pieces after BERT's own, which keep their ids. The result splits only at spaces."""
     normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
     lowered: Counter[str] = Counter()
     for word, count in words.items():
@@ -82,9 +86,9 @@ def _frequent_pieces(words: Counter[str]) -> list[str]:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Punctuation()
     trainer = trainers.BpeTrainer(
-        vocab_size=MOST_LEARNT_PIECES,
+        vocab_size=MAX_LEARNT_PIECES,
         min_frequency=2,
-        max_token_length=_LONGEST_PIECE,
+        max_token_length=_MAX_PIECE_LENGTH,
         show_progress=False,
     )
     tokenizer.train_from_iterator((w for w in words.elements() if not w.isascii()), trainer)

@@ -1,4 +1,4 @@
-"""Captions as the decoder's token ids, and back."""
+"""Converts captions to the decoder's token ids, and back."""
 
 import itertools
 import json
@@ -14,9 +14,9 @@ from capera_jax.errors import InputError, damaged
 from capera_jax.storage import files
 from capera_jax.text import ptb, scripts
 
-WORDS = "words"  # As `decoder.tokenizer`, it asks for `word_vocabulary`.
-CAPTIONS_AT_ONCE = 4096
-# The start and end tokens of BERT's family, GPT-2's, and RoBERTa's.
+WORDS = "words"  # This value of `decoder.tokenizer` asks for `word_vocabulary`.
+_BATCH_SIZE = 4096
+# These are the start and end tokens of BERT's family, GPT-2's, and RoBERTa's.
 MARKERS = (("[CLS]", "[SEP]"), ("<|endoftext|>", "<|endoftext|>"), ("<s>", "</s>"))
 _BRACKETS = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
 _BRACKET = re.compile(r"-l[rsc]b- ?| ?-r[rsc]b-")
@@ -28,7 +28,7 @@ class Vocabulary:
     A piece is the tokenizer's number for a token, and an id is the decoder's.
     """
 
-    stops: tuple[int, ...] = ()  # Beside the end token, these end a caption, and are part of it.
+    stops: tuple[int, ...] = ()  # These ids also end a caption, but stay part of it.
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Vocabulary:
         whole_words: bool = True,
         symbols: bool = True,
     ) -> None:
-        """Without `whole_words` or `symbols`, words are cut as before a vocabulary had that key."""
+        """`whole_words` and `symbols` are False only for vocabularies stored without them."""
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # "[SEP]" in a caption is only text.
@@ -68,28 +68,31 @@ class Vocabulary:
 
     @property
     def spellings(self) -> list[str | None]:
+        """The text of each id's token."""
         return [self.tokenizer.id_to_token(piece) for piece in self.pieces]
 
     @property
     def digest(self) -> str:
+        """A hash of the stored form, which identifies the vocabulary."""
         return files.digest(self.to_dict())
 
     def stream(self, captions: Iterable[str]) -> Iterator[list[int]]:
-        """Each caption's ids, from the start token to the end token."""
+        """Yields each caption's ids, from the start token to the end token."""
         words = ptb.tokenize_keeping_symbols if self.symbols else ptb.tokenize
         words = words if self.whole_words else ptb.tokenize_cutting_at_marks
         split = words if isinstance(self.tokenizer.model, models.WordLevel) else str.split
         texts = (" ".join(split(caption)) for caption in captions)
-        while batch := list(itertools.islice(texts, CAPTIONS_AT_ONCE)):
+        while batch := list(itertools.islice(texts, _BATCH_SIZE)):
             for encoding in self.tokenizer.encode_batch_fast(batch, add_special_tokens=False):
                 yield [self.start, *(self._ids[piece] for piece in encoding.ids), self.end]
 
     def encode(self, captions: Iterable[str]) -> dict[str, list[int]]:
-        """The ids of each distinct caption."""
+        """Returns the ids of each distinct caption."""
         distinct = list(dict.fromkeys(captions))
         return dict(zip(distinct, self.stream(distinct), strict=True))
 
     def decode(self, ids: Iterable[int]) -> str:
+        """Returns the text of some ids, with the tokenizer's extra spaces removed."""
         text = self.tokenizer.decode([self.pieces[id] for id in ids])
         if self.is_extended:  # It keeps the text's own spaces.
             return " ".join(text.removeprefix("##").split())
@@ -104,30 +107,35 @@ class Vocabulary:
         return " ".join(text.split())
 
     def trim(self, captions: Iterable[str]) -> "Vocabulary":
-        """Only the pieces that these captions use, which makes the softmax far smaller."""
+        """Keeps only the pieces that these captions use, which makes the softmax far smaller."""
         used = {self.pieces[id] for ids in self.stream(captions) for id in ids}
         return Vocabulary(self.tokenizer, sorted(used), self.whole_words, self.symbols)
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the form in which the vocabulary is stored."""
         tokenizer = json.loads(self.tokenizer.to_str())
         pieces = self.pieces if self.trimmed else None
-        cutting = {"whole_words": self.whole_words, "symbols": self.symbols}
-        return {"tokenizer": tokenizer, "pieces": pieces} | cutting
+        splitting = {"whole_words": self.whole_words, "symbols": self.symbols}
+        return {"tokenizer": tokenizer, "pieces": pieces} | splitting
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Vocabulary":
+        """Rebuilds a vocabulary from the result of `to_dict`."""
         tokenizer = Tokenizer.from_str(json.dumps(stored["tokenizer"]))
         whole_words, symbols = stored.get("whole_words", False), stored.get("symbols", False)
         return cls(tokenizer, stored["pieces"], whole_words, symbols)
 
     def to_bytes(self) -> bytes:
+        """Returns the stored form as JSON."""
         return json.dumps(self.to_dict()).encode()
 
     def save(self, path: Path) -> None:
+        """Writes the vocabulary to a JSON file, whole or not at all."""
         files.write_bytes(path, self.to_bytes())
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
+        """Reads a file that `save` wrote."""
         content = path.read_bytes()
         try:
             return cls.from_dict(json.loads(content))
@@ -147,7 +155,7 @@ def _marker_pieces(tokenizer: Tokenizer) -> tuple[int, int]:
 
 
 def word_vocabulary(captions: Iterable[str], min_count: int = 1) -> Vocabulary:
-    """The PTB words of the training captions (Kim et al., 4.1); rarer ones are unknown."""
+    """Builds a vocabulary of the captions' PTB words (Kim et al., 4.1), without rare ones."""
     counts = Counter(word for text in captions for word in ptb.tokenize_keeping_symbols(text))
     special = ["[UNK]", *MARKERS[0]]
     words = special + sorted(word for word, count in counts.items() if count >= min_count)
@@ -158,6 +166,7 @@ def word_vocabulary(captions: Iterable[str], min_count: int = 1) -> Vocabulary:
 
 
 def read_tokenizer(path: Path) -> Tokenizer:
+    """Reads a Hugging Face tokenizer.json."""
     try:
         return Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises no narrower type.
@@ -165,4 +174,5 @@ def read_tokenizer(path: Path) -> Tokenizer:
 
 
 def read_vocabulary(path: Path) -> Vocabulary:
+    """Returns the vocabulary of all the pieces in a Hugging Face tokenizer.json."""
     return Vocabulary(read_tokenizer(path))

@@ -1,8 +1,9 @@
-"""Whatever a JSON file holds, each reader gives a result or an error of ours."""
+"""Each format of JSON file is read rightly, and any change to it gives a result or our error."""
 
 import contextlib
 import copy
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -54,21 +55,61 @@ def altered(draw, content):
     return content
 
 
-@settings(max_examples=1500, deadline=None, derandomize=True)
-@given(st.sampled_from(PAIRS), st.integers(0, 1), st.booleans(), st.data())
-def test_any_file_is_scored_or_refused(tmp_path_factory, pair, side, official, data):
-    paths = [tmp_path_factory.getbasetemp() / name for name in ("ours.json", "theirs.json")]
-    for place, (path, content) in enumerate(zip(paths, pair, strict=True)):
-        path.write_text(json.dumps(data.draw(altered(content)) if place == side else content))
-    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(capera_jax.InputError):
+def score_files(folder, contents, protocol):
+    paths = [folder / name for name in ("predictions.json", "references.json")]
+    for path, content in zip(paths, contents, strict=True):
+        path.write_text(json.dumps(content))
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(meteor, "find_jar", lambda: None)
-        scores = capera_jax.score(*paths, protocol="activitynet" if official else "corpus")
-        assert 0 <= scores["rouge_l"] <= 100
+        return capera_jax.score(*paths, protocol=protocol)
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
-@given(st.sampled_from([TIMED["a"], [[0, 4], {"start": 4, "end": 9}]]).flatmap(altered))
-def test_any_segments_are_spans_in_order_or_refused(content):
+@pytest.mark.parametrize("pair", PAIRS)
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(extra_words=st.lists(st.sampled_from(["sails", "past", "café", "7"]), max_size=5))
+def test_valid_files_are_never_refused_and_get_the_right_score(tmp_path_factory, pair, extra_words):
+    predictions, references = pair
+    caption = " ".join(["a boat", *extra_words])
+    predictions = json.loads(json.dumps(predictions).replace("a boat", caption))
+    precision = 2 / (2 + len(extra_words))  # The recall is 1, and ROUGE-L's beta squared is 1.44.
+    for protocol in ("corpus", "activitynet") if "results" in predictions else ("corpus",):
+        scores = score_files(tmp_path_factory.getbasetemp(), (predictions, references), protocol)
+        assert scores["count"] == 1
+        assert scores["rouge_l"] == pytest.approx(100 * 2.44 * precision / (1 + 1.44 * precision))
+
+
+def test_altered_files_are_scored_or_refused_and_both_are_common(tmp_path):
+    outcomes = Counter()
+
+    @settings(max_examples=1200, deadline=None, derandomize=True)
+    @given(st.sampled_from(PAIRS), st.integers(0, 1), st.booleans(), st.data())
+    def check(pair, side, official, data):
+        contents = list(pair)
+        contents[side] = data.draw(altered(pair[side]))
+        try:
+            scores = score_files(tmp_path, contents, "activitynet" if official else "corpus")
+        except capera_jax.InputError:
+            outcomes["refused"] += 1
+        else:
+            outcomes["scored"] += 1
+            assert 0 <= scores["rouge_l"] <= 100
+
+    check()
+    assert min(outcomes["scored"], outcomes["refused"]) >= 10, outcomes
+
+
+SEGMENTS = [(TIMED["a"], [(0, 4)]), ([[0, 4], {"start": 4, "end": 9}], [(0, 4), (4, 9)])]
+
+
+def read_spans(content):
+    return list(SegmentsFile({"a": content}).of(Path("a.mp4")).spans)
+
+
+@pytest.mark.parametrize(("content", "expected"), SEGMENTS)
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(data=st.data())
+def test_segments_are_read_and_altered_ones_are_in_order_or_refused(content, expected, data):
+    assert read_spans(content) == expected
     with contextlib.suppress(capera_jax.InputError):
-        spans = SegmentsFile({"a": content}).of(Path("a.mp4")).spans
+        spans = read_spans(data.draw(altered(content)))
         assert spans == sorted(spans) and all(0 <= start <= end for start, end in spans)

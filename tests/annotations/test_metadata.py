@@ -100,11 +100,11 @@ def test_start_and_end_make_events_in_order_of_time(saved):
 
 def test_split_by_hash_is_about_80_10_10_and_ignores_the_other_rows(saved):
     rows = [{"file_name": f"{n}.mp4", "text": "x"} for n in range(2000)]
-    dealt = splits(saved(lines(*rows)))
-    assert Counter(dealt.values()) == pytest.approx(
+    assigned = splits(saved(lines(*rows)))
+    assert Counter(assigned.values()) == pytest.approx(
         {"train": 1600, "val": 200, "test": 200}, abs=50
     )
-    assert splits(saved(lines(*rows[::-7]))).items() < dealt.items()
+    assert splits(saved(lines(*rows[::-7]))).items() < assigned.items()
 
 
 @pytest.mark.parametrize(
@@ -324,13 +324,20 @@ def test_any_entries_come_back_alike_from_both_formats(
     assert sorted(read) == sorted(entries)
 
 
+TIMED_TABLE = "file_name;split;start;end;text\na.mp4;test;1,5;0:02;['a', 'b']\n"
+TIMED_ROWS = {"a.mp4": Annotation((Event(1.5, 2, ("a", "b")),), split="test")}
+
+
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(
-    st.sampled_from([CLEAN, TABLE, "file_name;start;end;text\na.mp4;1,5;0:02;['a', 'b']\n"]),
+    st.sampled_from([(CLEAN, ROWS), (TABLE, ROWS), (TIMED_TABLE, TIMED_ROWS)]),
     st.lists(st.tuples(st.integers(0, 150), st.sampled_from(b"\"',;:.\\[]{}\n\0\x81\xe90 "))),
 )
-def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, text, damage):
+def test_a_file_is_read_and_once_damaged_is_read_or_refused_by_name(tmp_path_factory, file, damage):
+    text, expected = file
     content, path = bytearray(text.encode()), tmp_path_factory.getbasetemp() / "damaged.txt"
+    path.write_bytes(content)
+    assert read_metadata(path) == expected
     for place, byte in damage:
         content[place % len(content)] = byte
     path.write_bytes(content)

@@ -23,7 +23,7 @@ MSVD = ["-4wsuPCjDBc_5_15", "bQJQGoJF7_k_145_153", "bQJQGoJF7_k_162_169", "eyMYc
 MSVD += ["eyhzdC936uk_15_27", "f-24IxG9ijw_25_40", "zzit5b_-ukg_5_20"]
 
 
-def said(number):
+def predictions_of(number):
     return [f"a {COLOURS[number]} car drives over sand {number}", f"car {number} is on the move"]
 
 
@@ -53,7 +53,11 @@ def msrvtt(root):
             cut | {"id": n, "video_id": ids[n], "split": SPLITS[n].replace("val", "validate")}
             for n in numbers
         ]
-        rows = [{"sen_id": 0, "video_id": ids[n], "caption": t} for n in numbers for t in said(n)]
+        rows = [
+            {"sen_id": 0, "video_id": ids[n], "caption": t}
+            for n in numbers
+            for t in predictions_of(n)
+        ]
         content = {"info": {"year": "2016"}, "videos": videos, "sentences": rows}
         save(root / f"{name}_videodatainfo.json", content)
     media(root, [f"{'Test' if n > 3 else 'TrainVal'}Video/{id}.mp4" for n, id in enumerate(ids)])
@@ -64,7 +68,9 @@ def vatex(root):
     ids = [f"Ptf_2VRj-V{number}_000122_000132" for number in range(7)]
     names = {"train": "training_v1.0", "val": "validation_v1.0", "test": "public_test_english_v1.1"}
     for split, name in names.items():
-        rows = [{"videoID": ids[n], "enCap": said(n), "chCap": ["一辆车"]} for n in of(split)]
+        rows = [
+            {"videoID": ids[n], "enCap": predictions_of(n), "chCap": ["一辆车"]} for n in of(split)
+        ]
         save(root / f"vatex_{name}.json", rows)
     save(root / "vatex_private_test_without_annotations.json", [{"videoID": "a_000001_000011"}])
     media(root, [f"videos/{id}.mp4" for id in ids])
@@ -80,7 +86,8 @@ def youcook2(root):
             "subset": subsets[SPLITS[n]],
             "recipe_type": "113",
             "annotations": [
-                {"segment": [k, k + 1], "id": k, "sentence": text} for k, text in enumerate(said(n))
+                {"segment": [k, k + 1], "id": k, "sentence": text}
+                for k, text in enumerate(predictions_of(n))
             ],
         }
         for n, id in enumerate(ids)
@@ -91,7 +98,7 @@ def youcook2(root):
 
 
 def msvd_descriptions(root):
-    lines = [f"{id} {text}" for n, id in enumerate(MSVD) for text in said(n)]
+    lines = [f"{id} {text}" for n, id in enumerate(MSVD) for text in predictions_of(n)]
     save(root / "AllVideoDescriptions.txt", "\n".join(["# A heading", "#", "", *lines, MSVD[0]]))
     media(root, [f"YouTubeClips/{id}.avi" for id in MSVD])
     return MSVD, "AllVideoDescriptions.txt"
@@ -101,7 +108,7 @@ def msvd_corpus(root):
     lines = ["VideoID,Start,End,WorkerID,Source,AnnotationTime,Language,Description"]
     for n, id in enumerate(MSVD):
         clip = ",".join(id.rsplit("_", 2))
-        lines += [f'{clip},588702,clean,55,English,"{text}"' for text in [*said(n), ""]]
+        lines += [f'{clip},588702,clean,55,English,"{text}"' for text in [*predictions_of(n), ""]]
         lines += ["", f"{clip},588702,unverified,55,German,Ein Auto"]
     save(root / "video_corpus.csv", "\n".join(lines))
     media(root, [f"YouTubeClips/{id}.avi" for id in MSVD])
@@ -111,7 +118,7 @@ def msvd_corpus(root):
 def msvd_numbered(root):
     ids = [f"vid{number}" for number in (1, 1200, 1201, 1300, 1301, 1302, 1970)]
     for split in set(SPLITS):
-        lines = [f"{ids[n]}\t{text}\n" for n in of(split) for text in said(n)]
+        lines = [f"{ids[n]}\t{text}\n" for n in of(split) for text in predictions_of(n)]
         save(root / f"sents_{split}_lc_nopunc.txt", "".join(lines))
     save(root / "youtube_mapping.txt", "\n".join(map("{} {}".format, MSVD, ids)))
     media(root, [f"YouTubeClips/{id}.avi" for id in MSVD])
@@ -119,7 +126,9 @@ def msvd_numbered(root):
 
 
 def image(number, **fields):
-    sentences = [{"raw": f"{text} .", "tokens": text.split(), "imgid": 0} for text in said(number)]
+    sentences = [
+        {"raw": f"{text} .", "tokens": text.split(), "imgid": 0} for text in predictions_of(number)
+    ]
     return {"imgid": number, "split": SPLITS[number], "sentences": sentences} | fields
 
 
@@ -143,7 +152,11 @@ def karpathy_coco(root):
 def coco(root):
     for split in set(SPLITS):
         images = [{"id": n, "file_name": f"{n:012}.jpg"} for n in of(split)]
-        rows = [{"image_id": n, "id": 0, "caption": f"{t}\n"} for n in of(split) for t in said(n)]
+        rows = [
+            {"image_id": n, "id": 0, "caption": f"{t}\n"}
+            for n in of(split)
+            for t in predictions_of(n)
+        ]
         save(
             root / f"annotations/captions_{split}2017.json", {"images": images, "annotations": rows}
         )
@@ -154,7 +167,10 @@ def coco(root):
 
 def pycocoevalcap(root):
     for split in set(SPLITS):
-        rows = {f"c{n}": [{"image_id": f"c{n}", "caption": t} for t in said(n)] for n in of(split)}
+        rows = {
+            f"c{n}": [{"image_id": f"c{n}", "caption": t} for t in predictions_of(n)]
+            for n in of(split)
+        }
         save(root / f"captions_{split}.json", rows)
     media(root, [f"c{number}.mp4" for number in range(7)])
     return [f"c{number}" for number in range(7)], None
@@ -187,7 +203,7 @@ def test_a_download_trains_and_scores_with_its_own_split(layout, root, tmp_path)
         present = [number for number in of(name) if number < 6]
         assert [example.id for example in split.examples] == [ids[n] for n in present]
         written = [text.removesuffix(" .") for text in split.captions()]
-        assert written == [text for number in present for text in said(number)]
+        assert written == [text for number in present for text in predictions_of(number)]
     assert not dataset.shared_media("train")
 
     ours = read(tmp_path / "run/scores/test.json")
@@ -207,15 +223,15 @@ def test_the_shared_samples_equal_their_predictions(real_data, name):
 
 def test_youcook2_is_scored_by_its_timed_events(root):
     ids, name = youcook2(root)
-    rows = [{"timestamp": [k, k + 1], "sentence": text} for k, text in enumerate(said(2))]
+    rows = [{"timestamp": [k, k + 1], "sentence": text} for k, text in enumerate(predictions_of(2))]
     submission = {"results": {ids[2]: rows}}
     scores = capera_jax.score(submission, root / name, split="validation", protocol="activitynet")
     assert (scores["count"], scores["recall"]) == (2, 50)
 
 
 def test_loaded_dictionaries_of_pycocoevalcap_serve_on_both_sides():
-    truths = {n: [{"image_id": n, "caption": text} for text in said(n)] for n in range(3)}
-    guesses = {n: [{"image_id": n, "caption": said(n)[0]}] for n in range(3)}
+    truths = {n: [{"image_id": n, "caption": text} for text in predictions_of(n)] for n in range(3)}
+    guesses = {n: [{"image_id": n, "caption": predictions_of(n)[0]}] for n in range(3)}
     assert capera_jax.score(guesses, truths)["bleu_4"] == pytest.approx(100)
 
 
@@ -258,7 +274,7 @@ def test_metadata_goes_before_a_published_file_and_two_sets_are_refused(root, tm
 def test_an_id_in_two_files_is_refused(root, tmp_path):
     pycocoevalcap(root)
     save(root / "captions_val.json", {"c0": ["a car"]})
-    with pytest.raises(InputError, match=r"c0: in both .*captions_val\.json"):
+    with pytest.raises(InputError, match=r"captions_val\.json and a file beside it both hold c0"):
         prepare(DataSpec("folder", str(root)), tmp_path / "cache")
 
 
@@ -341,6 +357,6 @@ def test_an_undivided_file_scores_the_split_that_training_gave_it(name, root):
 @pytest.mark.parametrize(
     "more", [{"videos": [{"video_id": "a"}]}, {"images": [{"id": "a", "sentences": 1}]}]
 )
-def test_coco_stays_coco_beside_another_forms_keys(more, root):
+def test_coco_stays_coco_beside_another_formats_keys(more, root):
     save(root / "file", {"annotations": [{"image_id": "a", "caption": "a car"}]} | more)
     assert read_annotations(root / "file")["a"].events[0].captions == ("a car",)

@@ -60,7 +60,7 @@ def test_unreadable_json_is_explained(saved, tmp_path):
     "content",
     [[], 5, {"ERA_caption": [5]}, {"v": {"duration": 1, "timestamps": [[0, 1]], "sentences": []}}],
 )
-def test_a_file_of_another_form_is_refused_by_name(saved, form, content):
+def test_a_file_of_another_format_is_refused_by_name(saved, form, content):
     with pytest.raises(InputError, match=r"file\.json"):
         read_annotations(saved(content), form)
 
@@ -88,7 +88,7 @@ TIMED = (Event(1, 4, ("a boat",)),)
         ({"v": "a boat"}, Annotation(CLIP)),
     ],
 )
-def test_each_form_is_recognised_and_gives_the_same_record(saved, content, expected):
+def test_each_format_is_recognised_and_gives_the_same_record(saved, content, expected):
     path = saved(content)
     assert read_annotations(path.rename(path.with_suffix(""))) == {"v": expected}
 

@@ -1,4 +1,4 @@
-"""The splits that training deals out or recognises, and that `score --split` agrees with."""
+"""The splits that training assigns or recognises, and that `score --split` agrees with."""
 
 import json
 import shutil
@@ -73,7 +73,7 @@ def write_features(root, names, contents):
         np.save(root / name, np.full((2, 3), content, np.float32))
 
 
-def said(names):
+def predictions_of(names):
     return dict.fromkeys(names, "a car")
 
 
@@ -97,7 +97,7 @@ def test_msrvtt_without_a_division_has_its_published_split(name, root):
         f"video{number}": split for number, split in EDGES.items()
     }
     test = [id for id in found if found[id] == "test"]
-    assert capera_jax.score(said(test), path, split="test")["count"] == 2
+    assert capera_jax.score(predictions_of(test), path, split="test")["count"] == 2
 
 
 def test_the_published_split_is_that_of_the_real_clips(real_data, root):
@@ -135,7 +135,7 @@ def test_ones_own_numbered_clips_are_not_taken_for_msrvtt(root):
     }
 
 
-def test_msvd_has_its_usual_split_in_another_form_of_file(root):
+def test_msvd_has_its_usual_split_in_another_format_of_file(root):
     names = ["-4wsuPCjDBc_5_15", "bQJQGoJF7_k_145_153", "bQJQGoJF7_k_162_169", "zzit5b_-ukg_5_20"]
     save(root / "captions.json", coco(names))
     assert list(splits_in(root).values()) == ["train", "train", "val", "test"]
@@ -167,11 +167,11 @@ def twins(request, root):
     return save(root / request.param, rows(names) if "meta" in request.param else coco(names))
 
 
-def test_identical_media_are_dealt_together_and_scored_so(twins):
+def test_identical_media_share_a_split_in_training_and_scoring(twins):
     dataset = prepared(twins)
     assert all(len(split) and not dataset.shared_media(n) for n, split in dataset.splits.items())
     for name in ("val", "test"):
-        predictions = said(ids(dataset.splits[name]))
+        predictions = predictions_of(ids(dataset.splits[name]))
         scores = capera_jax.score(predictions, twins, split=name)
         assert scores["count"] == len(predictions) and "left_out" not in scores
     assert compare(predictions, predictions, twins, "test").scores["count"] == len(predictions)
@@ -179,7 +179,7 @@ def test_identical_media_are_dealt_together_and_scored_so(twins):
         assert splits_in(twins) == sides(dataset)
 
 
-def test_a_run_of_an_earlier_release_keeps_its_split_and_is_told(twins, warnings):
+def test_a_run_of_an_earlier_release_keeps_its_split_with_a_warning(twins, warnings):
     earlier = prepared(twins, split_rules=1)
     assert sides(earlier) == {name: hashed_split(name) for name in sides(earlier)}
     again = prepared(twins, earlier_digest=earlier.digest)
@@ -188,7 +188,7 @@ def test_a_run_of_an_earlier_release_keeps_its_split_and_is_told(twins, warnings
     other_host = DataSpec("folder", str(twins), earlier_digest=earlier.digest)
     assert prepare(other_host, twins.parent.with_name("host"), again.key).digest == earlier.digest
 
-    predictions = said(ids(earlier.splits["test"]))
+    predictions = predictions_of(ids(earlier.splits["test"]))
     assert capera_jax.score(predictions, twins, split="test")["count"] == len(predictions)
     assert prepared(twins, earlier_digest="other data").digest == prepared(twins).digest
     assert prepared(twins).digest != earlier.digest
@@ -212,7 +212,7 @@ def test_a_copy_joins_a_stated_split_and_stated_splits_stay(root):
     assert hashed_split("a.npy") != "val" and sides(prepared(root)) == stated | {"a.npy": "val"}
 
 
-def test_spans_of_one_youtube_video_are_dealt_together(root):
+def test_spans_of_one_youtube_video_share_a_split(root):
     spans = [f"Ptf_2VRj-V0_{start:06}_{start + 10:06}.mp4" for start in range(0, 400, 10)]
     others = [f"Camera_east_1_{number}.mp4" for number in range(2, 40)]
     found = splits_in(save(root / "metadata.jsonl", rows(spans + others)))
@@ -226,7 +226,7 @@ def test_groups_that_share_a_member_move_as_one():
     assert moved == dict.fromkeys("bcd", "test")
 
 
-def test_copies_are_told_from_files_that_only_begin_alike(root):
+def test_copies_are_distinguished_from_files_that_only_begin_alike(root):
     contents = {"a": bytes(20_000), "b": bytes(20_000), "c": bytes(19_999) + b"1"}
     for name, content in contents.items():
         (root / name).write_bytes(content)
@@ -249,7 +249,7 @@ def test_val_is_carved_from_activitynet_without_parting_copies(root):
     dataset = prepared(root, "activitynet")
     val = ids(dataset.splits["val"])
     assert val and not dataset.shared_media("val") and list(dataset.references["val"][0]) == val
-    assert capera_jax.score(said(val), train, split="val")["count"] == len(val)
+    assert capera_jax.score(predictions_of(val), train, split="val")["count"] == len(val)
 
 
 def test_val_is_carved_from_capera_without_parting_copies(root):
@@ -261,7 +261,9 @@ def test_val_is_carved_from_capera_without_parting_copies(root):
         for number, name in enumerate(own):
             (root / f"Videos/{folder}/Fire/{name}").write_bytes(clip(number))
     references = root / "CapERA_DATASET_train.json"
-    assert capera_jax.score(said(names["train"][18:]), references, split="val")["count"] == 2
+    assert (
+        capera_jax.score(predictions_of(names["train"][18:]), references, split="val")["count"] == 2
+    )
     shutil.copy(root / "Videos/Tra/Fire/Fire_003.mp4", root / "Videos/Tra/Fire/Fire_019.mp4")
     assert ids(prepared(root, "capera").splits["val"]) == ["Fire_018.mp4"]
 
@@ -269,23 +271,23 @@ def test_val_is_carved_from_capera_without_parting_copies(root):
 def test_a_file_without_splits_is_scored_whole_if_all_of_it_is_predicted(root):
     names = [f"{number}.mp4" for number in range(40)]
     path = save(root / "metadata.jsonl", rows(names))
-    scores = capera_jax.score(said(names), path, split="test")
+    scores = capera_jax.score(predictions_of(names), path, split="test")
     assert scores["count"] == 40 and "seen_in_train" not in scores
-    assert compare(said(names), said(names), root, "test").scores["count"] == 40
+    assert compare(predictions_of(names), predictions_of(names), root, "test").scores["count"] == 40
     assert capera_jax.score({7: "a car"}, {7: ["a car"]}, split="test")["count"] == 1
 
 
 @pytest.mark.parametrize("part", ["half of all", "half of test"])
-def test_predictions_that_fit_no_dealt_split_get_the_true_cause(part, root):
+def test_predictions_that_fit_no_assigned_split_get_the_true_cause(part, root):
     names = [f"{number}.mp4" for number in range(40)]
     path = save(root / "metadata.jsonl", rows(names))
     chosen = names if part == "half of all" else [n for n in names if hashed_split(n) == "test"]
     with pytest.raises(InputError, match="gives no split for 40 of its 40 videos") as error:
-        capera_jax.score(said(chosen[::2]), path, split="test")
+        capera_jax.score(predictions_of(chosen[::2]), path, split="test")
     assert "Choose a split" not in str(error.value)
 
 
-def test_times_under_other_headings_are_not_passed_over_if_they_lie_within_the_files(root):
+def test_times_under_other_headings_are_not_ignored_if_they_lie_within_the_files(root):
     (root / "a.mp4").write_bytes(encode(50))  # It lasts 5 s.
     save(root / "metadata.jsonl", rows(["a.mp4"], split="train", start_time=137, end_time=142))
     assert len(prepared(root).splits["train"]) == 1

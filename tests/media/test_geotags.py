@@ -92,7 +92,7 @@ def test_a_real_photo_has_its_place_and_date(real_data):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("origin", [(52.0, 4.0), (-20.25, 149.02), (-34.2, -58.8), (0.5, 9.5)])
-def test_each_form_puts_latitude_and_longitude_the_right_way_round(read, form, origin):
+def test_each_format_puts_latitude_and_longitude_the_right_way_round(read, form, origin):
     assert places(read(flight_log(northward(3, *origin), form))) == northward(3, *origin)
 
 
@@ -233,8 +233,10 @@ def test_an_outline_has_a_place_a_second_and_the_last():
 
 @settings(deadline=None)
 @given(st.integers(0, 400), st.integers(0, 30), st.text("0123456789-.,:()[]> \nGPSM", max_size=12))
-def test_no_damage_to_a_log_is_a_crash(start, length, junk):
+def test_a_log_is_read_and_no_damage_to_it_is_a_crash(start, length, junk):
     text = flight_log(northward(4), FORMS[2])
+    track = flight_logs.parse_track(flight_logs.parse_cues(text))
+    assert [fix.place for fix in track] == northward(4)
     try:
         cues = flight_logs.parse_cues(text[:start] + junk + text[start + length :])
         flight_logs.start_time(cues)

@@ -57,7 +57,7 @@ def trimmed(tmp_path):
     ],
     ids=["no tag", "copied tag", "next day", "unknown zone", "too late", "export", "export in UTC"],
 )
-def test_a_flight_gives_no_place_and_no_track_unless_the_clocks_settle_it(
+def test_a_flight_gives_no_place_and_no_track_unless_the_clocks_show_the_offset(
     trimmed, warnings, clocks
 ):
     found = trimmed(**clocks)
@@ -75,7 +75,7 @@ def test_a_flight_gives_no_place_and_no_track_unless_the_clocks_settle_it(
     ],
     ids=["local time", "two hours east", "Nepal"],
 )
-def test_clocks_that_settle_the_offset_give_the_videos_own_part(trimmed, warnings, clocks):
+def test_clocks_that_show_the_offset_give_the_videos_own_part(trimmed, warnings, clocks):
     found = trimmed(**clocks)
     assert found.track == list(enumerate(FLIGHT[120:131])) and found.is_aligned
     assert found.filmed == datetime(2025, 6, 1, 9, 32) and not warnings.messages

@@ -166,7 +166,7 @@ def test_a_tiled_heic_is_found_and_read_whole(real_data):
     assert np.abs(seen(card / "photo2.heic") - seen(card / "photo.jpg")).mean() < 12
 
 
-def test_raw_photos_without_a_jpeg_are_not_passed_over_in_silence(tmp_path, warnings):
+def test_raw_photos_without_a_jpeg_are_not_skipped_in_silence(tmp_path, warnings):
     for name in ("a.DNG", "a.JPG", "b.DNG"):
         (tmp_path / name).touch()
     assert find_media([tmp_path]) == [tmp_path / "a.JPG"]
@@ -238,9 +238,16 @@ SAMPLES = [*COLOURED.values(), *MEASURED.values(), motion_jpeg(4)]
 SAMPLES += [animation(format, 3) for format in ("WEBP", "PNG", "AVIF", "GIF", "MPO")]
 
 
+@pytest.mark.parametrize("sample", range(len(SAMPLES)))
+def test_every_sample_gives_a_picture_before_it_is_damaged(sample):
+    with Video(SAMPLES[sample]) as video:
+        frames = list(video.frames(clip_times(0, video.duration, 3), 16, "bilinear"))
+    assert np.shape(frames) == (3, 16, 16, 3) and np.ptp(frames) > 100
+
+
 @settings(max_examples=400, deadline=None, derandomize=True)
 @given(st.integers(0, len(SAMPLES) - 1), st.integers(0, 2**32), st.booleans())
-def test_a_spoilt_picture_gives_frames_or_a_media_error(sample, seed, cut):
+def test_a_damaged_picture_gives_frames_or_a_media_error(sample, seed, cut):
     media, rng = np.frombuffer(SAMPLES[sample], np.uint8).copy(), np.random.default_rng(seed)
     media[rng.integers(0, min(len(media), 400), 3)] = rng.integers(0, 256, 3)
     try:

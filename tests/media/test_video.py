@@ -366,16 +366,20 @@ def test_frames_past_a_damaged_stretch_are_still_right():
 
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.sampled_from(["mp4", "matroska", "avi", "mpegts"]), st.integers(0, 2**32))
-def test_corrupt_bytes_never_raise_anything_but_media_error(format, seed):
+def test_a_video_is_read_and_corrupt_bytes_raise_nothing_but_media_error(format, seed):
     media, rng = np.frombuffer(encode(8, format), np.uint8).copy(), np.random.default_rng(seed)
+    with Video(media.tobytes()) as video:
+        video.check()
+        frames = video.frames([0.05, 0.45, 0.75], 40, "bilinear")
+        assert [number_of(frame) for frame in frames] == [0, 4, 7]
     media[rng.integers(0, len(media), 12)] = rng.integers(0, 256, 12)
     try:
         with Video(media.tobytes()) as video:
             video.check()
-            frames = list(video.frames(clip_times(0, video.duration, 3), 16, "bilinear"))
+            damaged = list(video.frames(clip_times(0, video.duration, 3), 16, "bilinear"))
     except MediaError:
         return
-    assert np.shape(frames) == (3, 16, 16, 3)
+    assert np.shape(damaged) == (3, 16, 16, 3)
 
 
 def test_resolution_beyond_the_limit_is_refused(monkeypatch):

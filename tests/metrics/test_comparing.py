@@ -182,7 +182,7 @@ def seeds(references, *rights):
     return [[Prediction(name, events[name], text) for name, text in r.items()] for r in runs]
 
 
-def test_a_row_is_told_from_the_best_only_beyond_videos_and_seeds():
+def test_a_row_differs_from_the_best_only_beyond_videos_and_seeds():
     references = truths(150)
     best, close = seeds(references, 0.8, 0.801, 0.802), seeds(references, 0.79, 0.791, 0.803)
     erratic, worse = seeds(references, 0.4, 0.7, 0.85), seeds(references, 0.6, 0.601, 0.602)

@@ -25,7 +25,7 @@ def events(*spans):
     return [Event(start, end, ("",)) for start, end in spans]
 
 
-def said(**videos):
+def predictions_of(**videos):
     rows = {
         name: [{"timestamp": [start, start + 1], "sentence": text} for start, text in timed]
         for name, timed in videos.items()
@@ -75,7 +75,7 @@ def test_a_file_of_paragraphs_is_a_reference(real_data):
 
 
 def test_a_paragraph_is_in_order_of_time_and_only_its_letters_count(tmp_path):
-    predictions = said(v=[(5, f"\x1b[1m{FIRE}\x1b[0m!"), (0, f"1. {BOAT.upper()}")])
+    predictions = predictions_of(v=[(5, f"\x1b[1m{FIRE}\x1b[0m!"), (0, f"1. {BOAT.upper()}")])
     timed = {"v": {"duration": 9, "timestamps": [[4, 9], [0, 4]], "sentences": [FIRE, BOAT]}}
     (file := tmp_path / "val.json").write_text(json.dumps(timed))
     for references in ({"v": f"{BOAT}. {FIRE}."}, file):
@@ -84,7 +84,7 @@ def test_a_paragraph_is_in_order_of_time_and_only_its_letters_count(tmp_path):
 
 
 def test_the_references_choose_the_videos_whose_paragraphs_count(warnings):
-    predictions = said(u=[(0, BOAT)], elsewhere=[(0, FIRE)])
+    predictions = predictions_of(u=[(0, BOAT)], elsewhere=[(0, FIRE)])
     scores = score(predictions, {"u": BOAT, "v": FIRE}, protocol="paragraph")
     assert (scores["count"], scores["rouge_l"]) == (2, pytest.approx(50))
     assert "1 of 2 videos have no predictions" in warnings.text

@@ -171,7 +171,7 @@ def test_mistakes_in_files_are_named(write, predictions, references, message):
         score(write(predictions), write(references))
 
 
-def test_predictions_on_lines_are_told_their_form(write):
+def test_predictions_on_lines_get_an_error_that_shows_the_format(write):
     with pytest.raises(InputError, match=r"line 2.*one JSON value.*image_id"):
         score(write(*ROWS), REFERENCES)
 

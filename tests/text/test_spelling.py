@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capera_jax.config.settings import DecoderSettings
-from capera_jax.data import tokens
 from capera_jax.errors import InputError
+from capera_jax.families import vocabularies
 from capera_jax.families.vocabularies import BERT, VocabularySpec
 from capera_jax.text.vocabulary import Vocabulary, word_vocabulary
 from tests.text.test_scripts import UNSPACED, WORDS
@@ -34,7 +34,9 @@ def tokenizers(tmp_path_factory):
     wordpiece().tokenizer.save(str(folder / "other"))
     BYTES.tokenizer.save(str(folder / "bytes"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tokens, "locate", lambda n, _: folder / (n if n == "bytes" else "other"))
+        patch.setattr(
+            vocabularies, "locate", lambda n, _: folder / (n if n == "bytes" else "other")
+        )
         yield
 
 
