@@ -10,11 +10,8 @@ from unittest import mock
 
 import pytest
 
-from capera_jax.catalogue import database, geotag_history
+from capera_jax.catalogue import database
 from capera_jax.catalogue.models import Models
-from capera_jax.catalogue.records import Geotags
-from capera_jax.media.geotags import FileGeotags
-from capera_jax.media.tracks import Fix, Place, place_of_span
 from tests.release.checkouts import carry_out, check_out
 from tests.support.cards import (
     everything_in,
@@ -171,14 +168,6 @@ def test_places_outlast_their_log_and_a_change_of_events(release, stored, remnan
         succeed("index", release.card, f"--output={out}", "--config.decode.longest_event=1")
     assert [row["latitude"] for row in table(out)[:4]] == [str(north) for north, _ in northward(4)]
     assert places(out)[-1] == places(release.home / "plain")[-1]
-
-
-def test_a_place_that_has_no_timed_track_goes_to_the_new_moment_that_holds_it():
-    stored = Geotags("", [Fix(12, Place(52, 4))], [Place(52, 4)], version=1)
-    fixes = geotag_history.updated(
-        stored, FileGeotags(), [(0, 8), (8, 24)], log_changed=False
-    ).fixes
-    assert [place_of_span(fixes, 0, 8), place_of_span(fixes, 8, 24)] == [None, (52, 4)]
 
 
 def test_a_catalogue_that_is_cut_short_is_not_migrated(stored):

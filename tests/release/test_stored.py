@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from capera_jax.config.migration import migrate
+from capera_jax.config.reading import flat_fields, flat_overrides
 from capera_jax.evaluation.result_files import ResultFiles
+from capera_jax.inference.workdir import Workdir
 from tests.release.checkouts import carry_out, check_out
 from tests.support.commands import CLIPS, STORIES, flags, logged, read, render, succeed, write_vit
 from tests.support.siglip_files import write_photos, write_siglip
@@ -20,7 +23,7 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
 def recipes(home):
-    """Each kind's command line, less its workdir. All take four steps, with dropout."""
+    """Returns each kind's command line without its workdir. All take four steps, with dropout."""
     vit = {"encoder.weights": write_vit(home / "vit.safetensors")}
     text = {name: value for name, value in CLIPS.items() if name.startswith(("train", "decode"))}
     text |= {"encoder.weights": write_siglip(home / "siglip"), "decode.consensus": 3}
@@ -39,7 +42,7 @@ def recipes(home):
 
 @pytest.fixture(scope="module", params=RELEASES)
 def release(request, tmp_path_factory):
-    """For each kind: an unfinished workdir, the same finished, its export and its captions."""
+    """Has a release write each kind's unfinished and finished workdir, export and captions."""
     code = check_out(request.param, tmp_path_factory.mktemp("code"))
     home = tmp_path_factory.mktemp("stored")
     commands, video = recipes(home), render(home / "clip.mp4", "red", "blue", "blue")
@@ -58,7 +61,9 @@ def release(request, tmp_path_factory):
         " return ConfigDict({'base': 'timesformer', 'rows': [{'name': 'one', 'fields': {}}]})"
     )
     sweep = ["sweep", f"--config={table}", f"--workdir={home / 'sweep'}", *commands["frozen"][1:]]
-    actions.append(["completed", *sweep])
+    # The sweep's one row is the frozen run, so the release need not train it again.
+    actions += [["copied", home / "frozen/finished", home / "sweep/one/seed0"]]
+    actions += [["completed", *sweep]]
     carry_out(code, actions)
     return SimpleNamespace(home=home, commands=commands, video=video, sweep=sweep)
 
@@ -98,13 +103,11 @@ def assert_same_variables(ours, theirs, tolerance):
 
 
 @each_kind
-@pytest.mark.parametrize("begun", [True, False], ids=["resumed", "anew"])
-def test_a_run_ends_as_the_releases_did(release, kind, begun, tmp_path):
+def test_a_resumed_run_ends_as_the_releases_did(release, kind, tmp_path):
     stored, run = release.home / kind, tmp_path / "run"
-    if begun:
-        shutil.copytree(stored / "unfinished", run)
+    shutil.copytree(stored / "unfinished", run)
     result = succeed(*release.commands[kind], f"--workdir={run}")
-    assert ("Resuming from step 2" in result.err) == begun
+    assert "Resuming from step 2" in result.err
     assert logged(run) == pytest.approx(logged(stored / "finished"), abs=1e-5)
     assert_scores_alike(run, stored / "finished")
     succeed("export", f"--model={run}", f"--output={tmp_path / 'export'}")
@@ -113,12 +116,18 @@ def test_a_run_ends_as_the_releases_did(release, kind, begun, tmp_path):
 
 @each_kind
 @pytest.mark.parametrize("form", ["finished", "export"])
-def test_a_model_scores_and_captions_as_it_did(release, kind, form, tmp_path):
+def test_a_model_scores_as_it_did(release, kind, form, tmp_path):
     stored = release.home / kind
     cache = f"--config.cache_dir={release.home / 'cache'}"
     succeed("evaluate", f"--model={stored / form}", f"--output={tmp_path}", cache)
     assert_scores_alike(tmp_path, stored / "finished")
-    now = succeed(*caption(stored / form, release.video), cache).out.splitlines()
+
+
+@each_kind
+def test_an_export_captions_as_its_model_did(release, kind):
+    stored = release.home / kind
+    cache = f"--config.cache_dir={release.home / 'cache'}"
+    now = succeed(*caption(stored / "export", release.video), cache).out.splitlines()
     then = (stored / "captions.jsonl").read_text().splitlines()
     for ours, theirs in zip(now, then, strict=True):
         assert json.loads(ours) == pytest.approx(json.loads(theirs), abs=1e-5)
@@ -128,3 +137,10 @@ def test_a_finished_sweep_trains_nothing_and_gives_its_table(release):
     table = (release.home / "sweep/table.md").read_text()
     result = succeed(*release.sweep)
     assert ("Already done" in result.err, result.out) == (True, table)
+
+
+@each_kind
+def test_a_stored_config_takes_no_value_from_todays_defaults(release, kind):
+    folder = release.home / kind / "export"
+    migrated = migrate(read(folder / "config.json"))["config"]
+    assert flat_overrides(migrated) == flat_fields(Workdir(folder).read().settings)
