@@ -4,7 +4,7 @@ import capera_jax
 
 
 def get_config() -> ConfigDict:
-    """The same model for accelerators: 128 videos a step, packed into 16 lanes of time."""
+    """The DNC for accelerators, with 128 videos a step packed into 16 lanes of time."""
     config = capera_jax.get_config("dnc")
     config.memory.normalise = True
     config.train.update(epochs=30, batch_size=128, learning_rate=1e-3, clip_norm=1.0)

@@ -6,7 +6,7 @@ import capera_jax
 def get_config() -> ConfigDict:
     """SmolVLM2-256M: as it comes for `--model`, and for `train` with LoRA on CapERA."""
     config = capera_jax.get_config("base")
-    config.dtype = "bfloat16"  # As its weights were trained. Many CPUs multiply it twice as fast.
+    config.dtype = "bfloat16"  # It was trained in this, and many CPUs run it twice as fast.
     config.vlm.enabled = True
     config.encoder.update(name="smolvlm", weights="HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
     config.data.frames = 2

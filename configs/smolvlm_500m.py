@@ -4,7 +4,7 @@ import capera_jax
 
 
 def get_config() -> ConfigDict:
-    """The same with SmolVLM2-500M. `caption` uses this one when it is given no model."""
+    """The smolvlm recipe with SmolVLM2-500M. `caption` uses it when it is given no model."""
     config = capera_jax.get_config("smolvlm")
     config.encoder.weights = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
     return config

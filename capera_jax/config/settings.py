@@ -98,6 +98,7 @@ class MemoryOptions(VideoOptions):
     dropout: Rate = 0.3
 
     def ignored_fields(self) -> Ignored:
+        """Returns cross_gradients if no memory passes between events."""
         cause, remedy = "no memory passes from event to event", "set memory.context=True"
         return ignored_if(not self.context, "cross_gradients", cause, remedy)
 
@@ -134,6 +135,7 @@ class DataSettings(Group):
     examples: Annotated[PositiveInt, Limit(1_000_000), _CHOOSES_DATA] = 2000
 
     def ignored_fields(self) -> Ignored:
+        """Returns the fields that are only for files, or those that are only for rendered data."""
         if self.name == "synthetic":
             cause = "synthetic data is rendered, not read from files"
             return {"source": Reason(cause, "set data.name to the files' format, such as folder")}
@@ -179,6 +181,7 @@ class DecoderSettings(Group):
     dropout: Rate = 0.1
 
     def ignored_fields(self) -> Ignored:
+        """Returns the field that belongs to the other kind of tokenizer."""
         if self.tokenizer == "words":
             cause = "a vocabulary of words holds only the training words already"
             return {"trim_vocabulary": Reason(cause, "use decoder.min_word_count")}
@@ -223,6 +226,7 @@ class TrainSettings(Group):
     score_test: Annotated[bool, Policy.RESUMABLE] = True
 
     def ignored_fields(self) -> Ignored:
+        """Returns the fields that count epochs, if the run's length is given in steps."""
         cause = f"train.steps={self.steps} decides the run's length"
         return ignored_if(self.steps, "epochs min_epoch_steps", cause, "set train.steps=0")
 
@@ -236,6 +240,7 @@ class SelfCriticalSettings(Group):
     learning_rate: PositiveFloat = 5e-5
 
     def ignored_fields(self) -> Ignored:
+        """Returns the stage's other fields, if it has no steps."""
         cause, remedy = "there is no self-critical stage", "set self_critical.steps"
         return ignored_if(not self.steps, "samples learning_rate", cause, remedy)
 
@@ -254,6 +259,7 @@ class DecodeSettings(Group):
     frame_folders: Annotated[bool, Policy.CAPTION_ONLY] = False
 
     def ignored_fields(self) -> Ignored:
+        """Returns the fields that belong to another search than the chosen one."""
         return ignored_if(
             not self.consensus,
             "temperature",

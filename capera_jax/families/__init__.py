@@ -1,4 +1,4 @@
-"""One file for each kind of model. A file here that names a `FAMILY` is found by that alone."""
+"""One file for each kind of model. A file here is found by its module-level `FAMILY`."""
 
 import functools
 import importlib
@@ -15,7 +15,7 @@ from capera_jax.families.family import Family
 
 @functools.cache
 def by_group() -> dict[str, type[Family]]:
-    """The families that a config can enable, by the names of their groups of fields."""
+    """Returns the families that a config can enable, by the name of each one's group of fields."""
     names = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
     modules = map(importlib.import_module, names)
     return {module.FAMILY.group: module.FAMILY for module in modules if hasattr(module, "FAMILY")}
@@ -24,7 +24,10 @@ def by_group() -> dict[str, type[Family]]:
 def choose(
     settings: Settings, provenance: Provenance | None = None, saved_backbone: Path | None = None
 ) -> Family:
-    """The only place that looks at the mode flags. With none enabled, the model captions clips."""
+    """Returns the family that the settings enable, which by default captions clips.
+
+    No other code looks at the `enabled` flags to tell which model it has.
+    """
     enabled = [group for group in by_group() if getattr(settings, group).enabled]
     flags = " and ".join(f"{group}.enabled" for group in enabled)
     refuse_if(len(enabled) > 1, f"{flags} choose different models. Keep one.")

@@ -1,4 +1,4 @@
-"""CapERA's models: each span is a clip by itself, and the backbone is frozen or trained."""
+"""CapERA's models, which caption each span as a clip, with a frozen or a trained backbone."""
 
 from typing import Any
 
@@ -17,11 +17,15 @@ from capera_jax.weights.tensors import RANDOM
 
 
 class ClipFamily(Family):
+    """The family of models that caption each clip by itself. It is the default."""
+
     @property
     def fine_tuned(self) -> bool:
+        """Whether the backbone is trained as a part of the encoder."""
         return not self.settings.encoder.frozen
 
     def check(self) -> None:
+        """Refuses to train a backbone together with options that need fixed features."""
         refuse_if(
             self.fine_tuned and self.settings.encoder.centre,
             "encoder.centre is for cached features, so it needs encoder.frozen=True.",
@@ -33,6 +37,7 @@ class ClipFamily(Family):
         )
 
     def ignored_fields(self) -> Ignored:
+        """Adds the fields of a temporal module that is absent, and those for rows of features."""
         ignored = super().ignored_fields() | self._ignored_row_spacing()
         ignored |= ignored_if(
             self.fine_tuned,
@@ -64,13 +69,14 @@ class ClipFamily(Family):
         )
 
     def _ignored_dtype(self) -> Ignored:
-        """Registered modules need not declare a dtype."""
+        """Returns dtype if no module reads it. A registered module need not declare one."""
         modules = (self.components.decoder_class, type(self.components.backbone))
         declared = any("dtype" in registry.defaults(module) for module in modules)
         is_read = declared or self.group or self.settings.localiser.enabled
         return ignored_if(not is_read, "dtype", "neither the backbone nor the decoder has a dtype")
 
     def encoder(self) -> nn.Module:
+        """Returns an encoder with whichever of a backbone, a fusion and a centring it needs."""
         return ClipEncoder(
             backbone=self.components.backbone if self.fine_tuned else None,
             fusion=self._fusion() if self.components.inputs.per_frame else None,
@@ -88,12 +94,14 @@ class ClipFamily(Family):
         )
 
     def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
+        """Adds the pretrained weights of a backbone that is fine-tuned."""
         given = super().pretrained(model, vocabulary)
         if self.fine_tuned and self.components.spec.weights != RANDOM:
             given |= as_trained_backbone(load_variables(self.components.spec))
         return given
 
     def blank_inputs(self) -> np.ndarray:
+        """Returns a batch of one clip, as zeros."""
         return self.components.inputs.blank_clip[None]
 
 
@@ -106,5 +114,5 @@ def _holds_fusion(module: object) -> bool:
 
 
 def as_trained_backbone(variables: Variables) -> Flat:
-    """A backbone's variables, at their paths in a model that trains it."""
+    """Returns a backbone's variables at the paths that they have in a model that trains it."""
     return flatten({name: {"encoder": {"backbone": tree}} for name, tree in variables.items()})

@@ -1,4 +1,4 @@
-"""What families build with: the backbone, inputs, decoder and localiser of the settings."""
+"""The backbone, inputs, decoder and localiser that the settings name, for any family to use."""
 
 import logging
 from dataclasses import replace
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def backbone_spec(settings: Settings) -> BackboneSpec:
+    """Returns what identifies the backbone of these settings and its weights."""
     encoder = settings.encoder
     # Runs that differ only in their seed share a frozen backbone's features, even a random one's.
     seed = 0 if encoder.frozen else settings.seed
@@ -38,10 +39,12 @@ def backbone_spec(settings: Settings) -> BackboneSpec:
 
 
 class Components:
+    """Builds each part of a model when it is first needed."""
+
     def __init__(
         self, settings: Settings, provenance: Provenance, saved_backbone: Path | None
     ) -> None:
-        """`saved_backbone` is where a workdir or an export may hold the frozen weights."""
+        """`saved_backbone` is the file in which a workdir or an export may hold frozen weights."""
         self.settings, self.provenance, self._saved = settings, provenance, saved_backbone
         weights = provenance.source(settings.encoder.weights)
         self.spec = replace(backbone_spec(settings), weights=weights)
@@ -50,23 +53,25 @@ class Components:
 
     @property
     def dtype(self) -> Any:
-        """The type to compute in. Parameters are always float32."""
+        """The dtype of the arithmetic. Parameters are always float32."""
         return compute_dtype(self.settings.dtype)
 
     @cached_property
     def backbone(self) -> Any:
+        """The visual backbone's Flax module."""
         remat = self.settings.train.remat and not self.settings.encoder.frozen
         return backbones.make_backbone(self.spec, self.dtype, remat)
 
     @cached_property
     def frozen(self) -> FrozenBackbone | None:
-        """None where the backbone is trained, or the features are supplied."""
+        """The backbone with fixed weights, or None if it is trained or features are supplied."""
         if self.provenance.feature_width or not self.settings.encoder.frozen:
             return None
         return FrozenBackbone(self.backbone, self._frozen_variables)
 
     @cached_property
     def inputs(self) -> Inputs:
+        """How footage or supplied features become the encoder's inputs."""
         data = self.settings.data
         if width := self.provenance.feature_width:
             return FeatureInputs(width, data.frames, data.fps, data.stride)
@@ -86,6 +91,7 @@ class Components:
 
     @property
     def localiser(self) -> Localiser | None:
+        """The module that finds events, or None if it is not enabled."""
         fields = self.settings.localiser
         if not fields.enabled:
             return None
@@ -95,10 +101,11 @@ class Components:
 
     @property
     def row_width(self) -> int:
+        """The width of one row of features."""
         return self.inputs.blank_clip.shape[-1]
 
     def decoder(self, vocabulary_size: int, encoder: nn.Module, inputs: Any) -> nn.Module:
-        """Behind an encoder that takes such inputs."""
+        """Returns the decoder, with enough positions for what this encoder makes of `inputs`."""
         fields = self.settings.decoder
         offered = {
             "vocabulary": vocabulary_size,
@@ -114,13 +121,14 @@ class Components:
         return registry.construct(self.decoder_class, offered)
 
     def _longest_context(self, encoder: nn.Module, inputs: Any) -> int:
-        of_ours = self.settings.data.frames + 1
+        usual_length = self.settings.data.frames + 1
         if isinstance(encoder, ClipEncoder) and isinstance(encoder.backbone, Backbone):
-            return of_ours  # Tracing it would take seconds.
+            return usual_length  # Tracing one of our own backbones would take seconds.
         (contexts, _), _ = jax.eval_shape(encoder.init_with_output, jax.random.key(0), inputs, None)
-        return max(contexts.shape[1], of_ours)
+        return max(contexts.shape[1], usual_length)
 
     def check_weights(self) -> None:
+        """Refuses backbone weights whose digest is not the one that the run recorded."""
         if backbones.weights_digest(self.spec) != self.provenance.weights_digest:
             raise InputError(
                 f"{self.spec.weights} are not the weights that this model was trained on.\n"

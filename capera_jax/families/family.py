@@ -1,4 +1,4 @@
-"""What a kind of model must answer, so that nothing else asks which kind it has."""
+"""The interface of a kind of model, so that other code need not ask which kind it has."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sized
@@ -33,23 +33,21 @@ DECODER_FIELDS = {
 
 
 def flatten(variables: Variables) -> dict[str, Any]:
+    """Returns the variables by their paths, whose parts are joined by slashes."""
     return traverse_util.flatten_dict(variables, sep="/")
 
 
 class Family(ABC):
     """Builds one kind of model from the settings. Subclass `ClipFamily` or `VideoFamily`."""
 
-    group: ClassVar[str] = ""  # The config's name for its options.
-    opens_training_media: ClassVar[bool] = True
-    works_untrained: ClassVar[bool] = False  # Whether its config can stand for a model.
-
-    components: Components
-    settings: Settings
-    options: Any  # Its group of the settings.
+    group: ClassVar[str] = ""  # The name of its own group of fields in the config.
+    opens_training_media: ClassVar[bool] = True  # Whether training needs the videos.
+    works_untrained: ClassVar[bool] = False  # Whether its config alone can be used as a model.
 
     def __init__(self, components: Components) -> None:
-        self.components, self.settings = components, components.settings
-        self.options = getattr(self.settings, self.group, None)
+        self.components = components
+        self.settings: Settings = components.settings
+        self.options: Any = getattr(self.settings, self.group, None)  # Its own group of fields.
 
     def check(self) -> None:
         """Refuses settings that this family cannot run, before any work is done."""
@@ -119,36 +117,35 @@ class Family(ABC):
             ignored |= ignored_if(field not in declared, name, cause, "choose another decoder.name")
         return ignored
 
-    # Which modules and weights make the model.
-
     @abstractmethod
     def encoder(self) -> nn.Module:
-        """Called as (inputs, carry, key=None), it gives [events, tokens, width] and a new carry."""
+        """Returns a module from (inputs, carry, key) to [events, tokens, width] and a new carry."""
 
     def vocabulary_spec(self) -> VocabularySpec:
-        """Where the vocabulary that a run stores comes from."""
+        """Returns how a new run makes the vocabulary that it stores."""
         decoder = self.settings.decoder
         return VocabularySpec(decoder.tokenizer, decoder.min_word_count, decoder.trim_vocabulary)
 
     def vocabulary(self, stored: Vocabulary) -> Vocabulary:
-        """The one that the model speaks in, with any prompt."""
+        """Returns the vocabulary that the model uses. A subclass may add a prompt to it."""
         return stored
 
     def decoder_sizes(self) -> dict[str, Any] | None:
-        """Those that come with the weights. A run keeps them in its provenance."""
+        """Returns any sizes that come with the weights, which a run keeps in its provenance."""
         return None
 
     def model(self, vocabulary: Sized) -> CaptionModel:
+        """Returns the encoder and the decoder as one module."""
         encoder = self.encoder()
         decoder = self.components.decoder(len(vocabulary), encoder, self.blank_inputs())
         return CaptionModel(encoder, decoder)
 
     def whole_model(self, vocabulary: Sized) -> CaptionModel:
-        """With any localiser, which is the same in every family."""
+        """Returns the model together with its localiser, if it has one."""
         return self.model(vocabulary).clone(localiser=self.components.localiser)
 
     def pretrained(self, model: Any, vocabulary: Vocabulary) -> Flat:
-        """The variables that a new run takes from other people's weights."""
+        """Returns the variables that a new run takes from pretrained weights."""
         source = self.settings.decoder.weights
         if source == RANDOM:
             return {}
@@ -157,7 +154,7 @@ class Family(ABC):
         return flatten({"params": {"decoder": decoder}})
 
     def frozen(self) -> Variables:
-        """The collection FROZEN, for a model that has one. It is read again at every start."""
+        """Returns the FROZEN collection of a model that has one. Checkpoints leave it out."""
         raise NotImplementedError
 
     @abstractmethod

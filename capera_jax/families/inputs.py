@@ -1,6 +1,6 @@
-"""What an encoder reads of footage, in training and captioning alike.
+"""Turns footage into an encoder's inputs, in training and captioning alike.
 
-It reads either a span as one *clip* of a fixed shape, or all of the footage as *rows* of features.
+An encoder reads either a span as one *clip* of a fixed shape, or a whole video as *rows*.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,7 +58,7 @@ class FeatureInputs:
     def clip(
         self, features: TimedFeatures, start: float, end: float
     ) -> Float[np.ndarray, "frames width"]:
-        """Returns the rows at the middles of equal components of a span, as frames are sampled."""
+        """Returns the rows at the middles of equal parts of a span, as frames are sampled."""
         touched = event_rows(start, end, features.duration, len(features.rows))
         middles = (np.arange(self.frames) + 0.5) * len(touched) / self.frames
         return features.rows[touched.start + middles.astype(int)]

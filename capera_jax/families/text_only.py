@@ -10,10 +10,13 @@ CAPTIONS = "constants/encoder/captions"
 
 
 class TextOnlyFamily(ClipFamily):
+    """The family that `text_only.enabled` chooses."""
+
     group = "text_only"
     opens_training_media = False
 
     def check(self) -> None:
+        """Refuses any backbone but a frozen SigLIP, and whatever needs training videos."""
         encoder = self.settings.encoder
         refuse_if(
             encoder.name != "siglip" or encoder.weights == RANDOM or self.fine_tuned,
@@ -29,6 +32,7 @@ class TextOnlyFamily(ClipFamily):
         )
 
     def ignored_fields(self) -> Ignored:
+        """Adds the fields that concern training clips, of which this family has none."""
         return super().ignored_fields() | {
             "encoder.centre": Reason("text_only always centres its inputs"),
             "encoder.noise": Reason("text_only trains on no clip", "use text_only.noise"),
@@ -36,7 +40,9 @@ class TextOnlyFamily(ClipFamily):
         }
 
     def encoder(self) -> TextOnlyEncoder:
-        return TextOnlyEncoder(self.components.provenance.captions, self.options.temperature)
+        """Returns the encoder that maps a clip to a mixture of the training captions."""
+        captions = self.components.provenance.captions
+        return TextOnlyEncoder(captions, self.settings.text_only.temperature)
 
 
 FAMILY = TextOnlyFamily

@@ -1,4 +1,4 @@
-"""What families share whose encoder goes through whole videos, from event to event."""
+"""The base of the families whose encoder goes through whole videos, from event to event."""
 
 from abc import abstractmethod
 from typing import Any
@@ -11,14 +11,16 @@ from capera_jax.models.lanes import Lanes, empty_lanes
 
 
 class VideoFamily(Family):
-    """The encoder reads `Lanes`. A subclass writes `encoder` and `first_carry`."""
+    """A family whose encoder reads `Lanes`. A subclass defines `encoder` and `first_carry`."""
 
     def check(self) -> None:
+        """Refuses a trained backbone and the centring of features, which are for clips."""
         encoder, flag = self.settings.encoder, f"{self.group}.enabled"
         refuse_if(not encoder.frozen, f"{flag} reads features, so it needs encoder.frozen=True.")
         refuse_if(encoder.centre, f"encoder.centre is for clips, so it cannot go with {flag}.")
 
     def ignored_fields(self) -> Ignored:
+        """Adds the fields that only models of clips read."""
         ignored = super().ignored_fields()
         ignored |= ignored_if(
             True,
@@ -36,6 +38,7 @@ class VideoFamily(Family):
         """Returns the carry with which the encoder begins a video, for this many lanes."""
 
     def blank_inputs(self) -> Lanes:
+        """Returns one lane of zeros."""
         return empty_lanes(1, WINDOWS_AT_ONCE, 1, self.feature_width)
 
     @property

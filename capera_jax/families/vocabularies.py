@@ -13,6 +13,8 @@ BERT = "google-bert/bert-base-uncased"  # The default, as in the CapERA paper.
 
 @dataclass(frozen=True)
 class VocabularySpec:
+    """The tokenizer and the options from which a run makes its vocabulary."""
+
     tokenizer: str  # A hub id, a path or "words".
     min_word_count: int = 1
     trim: bool = False

@@ -1,1 +1,1 @@
-"""The step, its objectives, the loop and checkpoints."""
+"""Training runs and sweeps: their set-up, the step and the loop, and exports of their models."""

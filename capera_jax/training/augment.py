@@ -1,4 +1,4 @@
-"""Random crops and light, drawn on the devices from the step's key. The host sends only bytes."""
+"""Augments frames on the devices, from the step's key, so that the host sends only bytes."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ STREAM = 2**31 - 1  # Objectives fold smaller numbers into the step's key.
 def augment(
     frames: UInt8[Array, "frames size size 3"], key: PRNGKeyArray
 ) -> Float[Array, "frames size size 3"]:
-    """One random crop, brightness and contrast for the whole clip, on the scale of 0 to 255.
+    """Applies one random crop, brightness and contrast to a clip whose values run from 0 to 255.
 
     Nothing is flipped, turned or tinted, since captions name directions and colours.
     """
@@ -41,7 +41,7 @@ def augment(
 
 @dataclass(frozen=True)
 class Augmented:
-    """An objective on augmented frames."""
+    """Wraps an objective so that it is computed on augmented frames."""
 
     objective: Objective
 

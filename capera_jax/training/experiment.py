@@ -1,4 +1,4 @@
-"""From a config to a trained and scored workdir."""
+"""Trains and scores one run, from its config to a finished workdir."""
 
 import contextlib
 import logging
@@ -65,6 +65,7 @@ def train(
 def run_experiment(
     family: Family, dataset: Dataset, workdir: RunFolder, profile: range = range(0)
 ) -> dict[str, Scores]:
+    """Locks the workdir, trains or resumes the run, and returns the scores of each split."""
     settings, provenance = family.settings, family.components.provenance
     refuse_if(
         not provenance.captions, f"{settings.data.source} has no `train` examples. Mark some."
@@ -81,7 +82,7 @@ def run_experiment(
 
 
 class Run:
-    """One experiment, in a workdir that it has to itself."""
+    """The data, the model and the stages of one run, in a workdir that it has locked."""
 
     def __init__(
         self, family: Family, dataset: Dataset, workdir: RunFolder, checkpoints: Checkpoints
@@ -106,13 +107,14 @@ class Run:
             if dataset.splits[split].examples
         }
         self.stages = plan_stages(loaded, dataset, self.training.items, self.tokens)
-        optimizer = self.stages[0].recipe.optimizer()  # Every stage's begins in the same state.
+        optimizer = self.stages[0].recipe.optimizer()  # All stages share its initial state.
         self.initialiser = Initialiser(
             loaded.model, family.blank_batch(), optimizer, settings.seed, loaded.mesh
         )
         self.abstract = self.initialiser.abstract
 
     def train(self, profile: range) -> None:
+        """Takes the steps that are left of each stage."""
         state = self._resume_or_begin()
         count = parameter_overview.count_parameters(self.abstract.variables["params"])
         devices = self.loaded.mesh.size
@@ -127,7 +129,7 @@ class Run:
             self._run_stage(loop, stage, state)
 
     def score(self) -> dict[str, Scores]:
-        """Of the best checkpoint. The report is on test, or else on val."""
+        """Scores the best checkpoint on each split, and reports on test, or else on val."""
         if not self.scorers:
             log.warning("There is no val or test split, so nothing is scored.")
             return {}
@@ -151,17 +153,17 @@ class Run:
             frozen = self.loaded.frozen(self.abstract.variables)
             return state._replace(variables=state.variables | frozen)
         given = starting_variables(self.loaded, self.training, self.videos, self.abstract.variables)
-        hosts.on_leader(self._write_settings)  # First, since it marks the folder as ours.
-        hosts.on_leader(self._write_description)
-        hosts.on_leader(self._write_settings)  # Now with the description's checksums.
+        hosts.on_leader(self._write_settings)  # This marks the folder as a workdir.
+        hosts.on_leader(self._write_model_files)
+        hosts.on_leader(self._write_settings)  # This adds the new files' checksums.
         return self.initialiser(given)
 
     def _write_settings(self) -> None:
         self.workdir.finished.unlink(missing_ok=True)
         self.workdir.write(self.settings, self.loaded.family.components.provenance)
 
-    def _write_description(self) -> None:
-        """What a checkpoint needs beside it."""
+    def _write_model_files(self) -> None:
+        """Writes the files that a checkpoint needs beside it to be used as a model."""
         workdir, variables = self.workdir, self.abstract.variables
         self.loaded.vocabulary.save(workdir.vocabulary)
         overview = parameter_overview.get_parameter_overview(variables, include_stats=False)

@@ -1,4 +1,4 @@
-"""A model folder that needs nothing else."""
+"""Exports a model as a folder that needs no other file."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -45,7 +45,7 @@ def export(
         model: A workdir, an export, or the config of a model that needs no training.
         output: A new or empty folder.
         checkpoint: "best", "latest" or a step.
-        dtype: Of the stored weights. "bfloat16" halves their size, and rounds them.
+        dtype: The type of the stored weights. "bfloat16" rounds them, and halves their size.
         overrides: Fields that the export keeps, such as `{"decode.beam_size": 4}`.
     """
     refuse_if(dtype not in DTYPES, f"An export's dtype is {' or '.join(DTYPES)}, not {dtype!r}.")
@@ -81,7 +81,7 @@ def export(
         public_family.adapter_files(variables) if isinstance(public_family, VlmFamily) else {}
     )
     for name, content in adapters.items():
-        contents[target.path / name] = content  # Not ours to read, so users may edit or move it.
+        contents[target.path / name] = content  # It has no checksum, so users may edit it.
     scores = _scores(source) if source else []
     vocabulary = loaded.vocabulary
     has_own_words = settings.decoder.tokenizer == WORDS or vocabulary.is_extended
@@ -97,7 +97,7 @@ def export(
     )
     contents[target.card] = card.encode()
     contents[target.record] = as_record(settings, provenance, digests)
-    _check_empty(target)  # Again, since loading took a while.
+    _check_empty(target)  # Something may have appeared while the model was loading.
     files.write_together(contents)
     return step
 

@@ -40,7 +40,7 @@ class Gpu:
 
     @property
     def memory(self) -> int:
-        """In bytes."""
+        """The size of the GPU's memory in bytes."""
         return int(self.memory_gib * 2**30)
 
     def devices(self, count: int) -> list[jax.Device]:
@@ -104,6 +104,7 @@ GPUS = {
 
 
 def find_gpu(name: str) -> Gpu:
+    """Returns the GPU with this short name, such as h100."""
     refuse_if(
         name.lower() not in GPUS,
         f"There is no device {name!r} to plan for. Use {', '.join(GPUS)}, or leave --device out "

@@ -21,26 +21,33 @@ _CALLS = {
 
 
 class ArrayType(NamedTuple):
+    """The dtype and the shape of one of an instruction's results."""
+
     dtype: str  # In XLA's spelling, such as bf16.
     shape: tuple[int, ...]
 
     @property
     def nbytes(self) -> int:
+        """The array's size in bytes."""
         bits = re.search(r"\d+", self.dtype)
         return math.prod(self.shape) * (int(bits[0]) if bits else 8) // 8
 
 
-class Loop(NamedTuple):
+class WhileLoop(NamedTuple):
+    """A loop in the program, and the number of times that its body runs."""
+
     name: str
-    trips: int | None  # None if the data decides.
+    trips: int | None  # It is None if the data decides.
 
 
 class Instruction(NamedTuple):
+    """One operation of the program."""
+
     name: str
     opcode: str
     results: tuple[ArrayType, ...]
     text: str  # Its operands and attributes.
-    loops: tuple[Loop, ...]  # The loops that it lies in, the outermost first.
+    loops: tuple[WhileLoop, ...]  # The loops that it lies in, the outermost first.
 
     @property
     def runs(self) -> int:
@@ -59,11 +66,11 @@ def instructions(hlo: str) -> list[Instruction]:
     computations = _COMPUTATION.findall(hlo)
     bodies = {name: body for _, name, body in computations}
 
-    def visit(computation: str, loops: tuple[Loop, ...]) -> Iterator[Instruction]:
+    def visit(computation: str, loops: tuple[WhileLoop, ...]) -> Iterator[Instruction]:
         for name, results, opcode, text in _INSTRUCTION.findall(bodies[computation]):
             yield Instruction(name, opcode, _array_types(results), text, loops)
             if opcode in _CALLS:
-                inside = (*loops, Loop(name, _trips(text))) if opcode == "while" else loops
+                inside = (*loops, WhileLoop(name, _trips(text))) if opcode == "while" else loops
                 for called in re.findall(r"%([\w.-]+)", " ".join(_CALLS[opcode].findall(text))):
                     yield from visit(called, inside)
 

@@ -1,4 +1,4 @@
-"""The training loop. It never asks which model or objective it has."""
+"""The training loop, which is the same for every model and objective."""
 
 import contextlib
 import logging
@@ -33,10 +33,10 @@ log = logging.getLogger(__name__)
 
 
 class BestScore:
-    """The best validation score, and when it was first reached: matching it is no progress."""
+    """The best validation score, and the step at which it was first reached."""
 
     def __init__(self, workdir: Path, checkpoints: Checkpoints) -> None:
-        """The log is read too, since the checkpoint of that step may be gone."""
+        """Reads the earlier scores from the log too, since their checkpoints may be gone."""
         self.score, self.step = -math.inf, 0
         rows = hosts.on_leader(lambda: [row for row in read_rows(workdir) if "val_cider" in row])
         latest = checkpoints.latest
@@ -45,15 +45,18 @@ class BestScore:
             self.add(step, score)
 
     def add(self, step: int, score: float) -> None:
+        """Notes a score. One that only equals the best does not count as progress."""
         if score > self.score:
             self.score, self.step = score, step
 
 
 @dataclass(frozen=True)
 class Loop:
-    batches: grain.MapDataset[Batch]  # By step.
+    """Takes a stage's steps, and logs, validates and saves along the way."""
+
+    batches: grain.MapDataset[Batch]  # It is indexed by the step.
     batch_size: int
-    validate: Callable[[Variables], float | None]  # CIDEr-D, or None with no val split.
+    validate: Callable[[Variables], float | None]  # It returns CIDEr-D, or None with no val.
     best: BestScore
     checkpoints: Checkpoints
     workdir: Path
@@ -62,12 +65,12 @@ class Loop:
     checkpoint_every: int
     patience: int = 0
     decodes: bool = False  # Whether batches are decoded from video, rather than read from a cache.
-    workers: int = 0  # The processes that then do it.
+    workers: int = 0  # The number of processes that decode them.
     profile: range = range(0)
     watch: InputWatch = field(default_factory=InputWatch)
 
     def is_over(self, stage: Stage, step: int) -> bool:
-        """Whether the stage has reached its end, or has gone too long without a better score."""
+        """Returns whether the stage has ended, or has gone too long without a better score."""
         if step >= stage.last:
             return True
         if not (self.patience and self.best.step):
@@ -148,7 +151,7 @@ class Loop:
         log.info("The profile is in %s.", folder / "plugins" / "profile")
 
     def _finite(self, scalars: dict[str, float], step: int) -> dict[str, float]:
-        """A mean keeps any NaN since the last row, so a spoilt state is never saved."""
+        """Stops the run on a NaN. A mean keeps any NaN, so a spoilt state is never saved."""
         if math.isfinite(scalars["loss"] + scalars["gradient_norm"]):
             return scalars
         latest = self.checkpoints.latest

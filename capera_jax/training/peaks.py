@@ -17,7 +17,7 @@ PEAKS: dict[str, float] = {
     "TPU7": 2307 / 2,
     "TPU7x": 2307 / 2,
     "TPU8i": 1101 / 2,
-    # NVIDIA's headline figures are with sparsity, and twice these. Before Ampere there is none.
+    # NVIDIA's headline figures assume sparsity, and are twice these. Older GPUs lack bfloat16.
     "A10": 125,
     "A40": 149.7,
     "A100": 312,
@@ -38,10 +38,10 @@ PEAKS: dict[str, float] = {
     "RTX 4090": 165.2,
     "RTX 5090": 209.5,
 }
-NO_BEARING = re.compile(r"NVIDIA|GeForce|SXM\d*|\d+GB?|HBM\w*")  # Brand, socket and memory.
+_BRAND_SOCKET_OR_MEMORY = re.compile(r"NVIDIA|GeForce|SXM\d*|\d+GB?|HBM\w*")
 
 
 def chip(device_kind: str) -> str:
-    """Its name in the table: "A100" of "NVIDIA A100-SXM4-40GB". A part of one (MIG) has none."""
+    """Returns a device's name in PEAKS, such as "A100". A slice of a GPU (MIG) is not listed."""
     words = device_kind.replace("-", " ").split()
-    return " ".join(word for word in words if not NO_BEARING.fullmatch(word))
+    return " ".join(word for word in words if not _BRAND_SOCKET_OR_MEMORY.fullmatch(word))

@@ -35,7 +35,7 @@ from capera_jax.training.stages import batching, family_objective, recipe
 from capera_jax.training.state import Initialiser
 from capera_jax.training.step import Objective, cross_entropy, make_step
 
-CAPTION_TOKENS, WORD_PIECES = 14, 10_000  # No data is read. These stand for it.
+CAPTION_TOKENS, WORD_PIECES = 14, 10_000  # These are assumed, since no data is read.
 GB = 1e9
 DEFAULT_MEMORY_SHARE = 0.75  # JAX reserves this share of a GPU's memory by default.
 
@@ -55,6 +55,7 @@ class Plan:
 
     @property
     def total(self) -> int:
+        """The memory that the step needs on one device."""
         return self.state + self.batch + self.working
 
     def as_dict(self) -> dict[str, Any]:
@@ -130,7 +131,7 @@ def plan(config: Config, overrides: Overrides, count: int, gpu: Gpu | None = Non
 def abstract_step(
     family: Family, model: nn.Module, mesh: Mesh, objective: Objective = cross_entropy
 ) -> tuple[Any, TrainState, Batch]:
-    """The jitted step that training takes, and the shapes and shardings of its arguments."""
+    """Returns the jitted training step, and the shapes and shardings of its arguments."""
     settings, shards = family.settings, batch_shards(mesh)
     optimizer = recipe(settings, settings.train.batch_size).optimizer()
     state = Initialiser(model, family.blank_batch(), optimizer, settings.seed, mesh).abstract

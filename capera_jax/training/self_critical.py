@@ -24,7 +24,7 @@ ORDERS, SIGMA = 4, 6.0
 def ngrams(
     words: Int[Array, " length"], positions: Int[Array, " length"], xp: Any = jnp
 ) -> tuple[UInt32[Array, "orders length"], Bool[Array, "orders length"]]:
-    """A hash of each n-gram that ends at each word, and whether it lies within one caption."""
+    """Returns a hash of each n-gram that ends at each word, and whether it is in one caption."""
     hashes = [words.astype(xp.uint32) + 1]
     for _ in range(1, ORDERS):
         mixed = xp.roll(hashes[-1], 1) * xp.uint32(0x9E3779B1)
@@ -34,9 +34,9 @@ def ngrams(
 
 @dataclass(frozen=True)
 class Reward:
-    """CIDEr-D, in which the end token is a word: a caption that stops at "with a" then loses."""
+    """Computes CIDEr-D with the end token as a word, which penalises an ending like "with a"."""
 
-    hashes: UInt32[np.ndarray, " ngrams"]  # Sorted.
+    hashes: UInt32[np.ndarray, " ngrams"]  # They are sorted.
     weights: Float[np.ndarray, " ngrams"]
     rarest: float
 
@@ -52,7 +52,7 @@ class Reward:
 
         documents = [*map(distinct, events)]
         hashes, counts = np.unique(np.concatenate(documents), return_counts=True)
-        kept = counts >= min(2, counts.max())  # Once weighs as much as never.
+        kept = counts >= min(2, counts.max())  # One occurrence has the same weight as none.
         weights = np.log(len(documents) / counts[kept]).astype(np.float32)
         return cls(hashes[kept], weights, float(np.log(len(documents))))
 
@@ -63,44 +63,50 @@ class Reward:
 
     def __call__(
         self,
-        said: Int[Array, "slots samples longest"],
+        sampled: Int[Array, "slots samples longest"],
         lengths: Int[Array, "slots samples"],
         row: Captions,
     ) -> Float[Array, "slots samples"]:
         """Scores each slot's samples against that slot's captions, in one packed row."""
-        theirs, whole = ngrams(row.targets, row.positions)
-        weights = self._weigh(theirs, whole) ** 2
+        reference_grams, whole = ngrams(row.targets, row.positions)
+        weights = self._weigh(reference_grams, whole) ** 2
         first = jnp.arange(len(row.targets)) - row.positions
-        together = first[:, None] == first  # Whether two places hold one caption.
-        counts = (together & (theirs[..., None] == theirs[:, None]) & whole[:, None]).sum(-1)
-        norms = (together * (counts * weights)[:, None]).sum(-1)
+        same_caption = first[:, None] == first  # Whether two places hold one caption.
+        counts = (
+            same_caption & (reference_grams[..., None] == reference_grams[:, None]) & whole[:, None]
+        ).sum(-1)
+        norms = (same_caption * (counts * weights)[:, None]).sum(-1)
 
         def score(slot: Array, words: Array, length: Array) -> Array:
             places = jnp.arange(len(words))
-            ours, real = ngrams(words, jnp.where(places < length, places, -1))
+            sampled_grams, real = ngrams(words, jnp.where(places < length, places, -1))
 
             def occurrences(hashes: Array) -> Array:
-                return ((hashes[..., None] == ours[:, None]) & real[:, None]).sum(-1)
+                return ((hashes[..., None] == sampled_grams[:, None]) & real[:, None]).sum(-1)
 
-            norm = (occurrences(ours) * self._weigh(ours, real) ** 2).sum(-1, keepdims=True)
+            norm = (occurrences(sampled_grams) * self._weigh(sampled_grams, real) ** 2).sum(
+                -1, keepdims=True
+            )
             # An n-gram's term is spread over the places where the reference has it.
             terms = (
-                jnp.minimum(occurrences(theirs), counts) * weights / jnp.sqrt(norm * norms + 1e-12)
+                jnp.minimum(occurrences(reference_grams), counts)
+                * weights
+                / jnp.sqrt(norm * norms + 1e-12)
             )
-            penalty = jnp.exp(-((length - together.sum(-1)) ** 2) / (2 * SIGMA**2))
+            penalty = jnp.exp(-((length - same_caption.sum(-1)) ** 2) / (2 * SIGMA**2))
             own = row.slots == slot
             references = jnp.maximum((own & (row.positions == 0)).sum(), 1)
             return 10 / ORDERS * (own * penalty * terms).sum() / references
 
-        return jax.vmap(jax.vmap(score, (None, 0, 0)))(jnp.arange(len(said)), said, lengths)
+        return jax.vmap(jax.vmap(score, (None, 0, 0)))(jnp.arange(len(sampled)), sampled, lengths)
 
 
 @dataclass(frozen=True)
 class SelfCritical:
-    """An objective. A sample's baseline is the mean reward of its event's others (Luo 2020)."""
+    """The self-critical loss. A sample's baseline is the mean reward of the others (Luo 2020)."""
 
     reward: Reward
-    search: Search  # Says how many samples each event gets.
+    search: Search  # It says how many samples each event gets.
 
     def __call__(
         self, model: nn.Module, variables: Variables, batch: Batch, key: PRNGKeyArray
@@ -111,24 +117,27 @@ class SelfCritical:
         encoded: Any = model.apply(variables, batch.inputs, None, method="encode")
         contexts = encoded[0][captions.contexts.reshape(-1)]
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, captions.context_ids.reshape(-1))
-        said, _, lengths = sample(
+        sampled, _, lengths = sample(
             model, search, *jax.lax.stop_gradient((variables, contexts)), keys
         )
 
         shape = (rows, slots, count)
-        rewards = jax.vmap(self.reward)(said.reshape(*shape, -1), lengths.reshape(shape), captions)
+        rewards = jax.vmap(self.reward)(
+            sampled.reshape(*shape, -1), lengths.reshape(shape), captions
+        )
         advantages = (rewards - rewards.mean(-1, keepdims=True)) / (count - 1)
-        packed = one_in_each_row(said, lengths, search.start)
+        packed = one_in_each_row(sampled, lengths, search.start)
         logprobs: Any = model.apply(variables, contexts, packed, method="logprobs")
         loss = -(advantages * logprobs.sum(-1).reshape(shape)).sum()
         return loss, {"reward": 100 * rewards.mean(-1).sum()}
 
 
 def one_in_each_row(
-    said: Int[Array, "events samples longest"], lengths: Int[Array, "events samples"], start: int
+    sampled: Int[Array, "events samples longest"], lengths: Int[Array, "events samples"], start: int
 ) -> Captions:
-    events, samples, longest = said.shape
-    targets, owners = said.reshape(-1, longest), jnp.arange(events).repeat(samples)[:, None]
+    """Lays out the sampled captions for the decoder, with one caption in each row."""
+    events, samples, longest = sampled.shape
+    targets, owners = sampled.reshape(-1, longest), jnp.arange(events).repeat(samples)[:, None]
     positions = jnp.broadcast_to(jnp.arange(longest), targets.shape)
     tokens = jnp.roll(targets, 1, axis=1).at[:, 0].set(start)
     slots = jnp.where(positions < lengths.reshape(-1, 1), 0, -1)

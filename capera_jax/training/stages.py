@@ -24,13 +24,14 @@ from capera_jax.training.augment import Augmented
 from capera_jax.training.self_critical import Reward, SelfCritical
 from capera_jax.training.step import Objective, Recipe, Stage
 
-LEAST_CHECKPOINTS = 6
 log = logging.getLogger(__name__)
 
+LEAST_CHECKPOINTS = 6  # A run that repeats a small set may be at its best early on.
 ROW_LENGTH = 32  # Packed captions aim at this many tokens in a row.
 
 
 def batching(family: Family, share: HostShard) -> Batching:
+    """Returns how the training batches are made, for this host's part of them."""
     train = family.settings.train
     return Batching(
         seed=family.settings.seed,
@@ -44,7 +45,7 @@ def batching(family: Family, share: HostShard) -> Batching:
 
 
 def recipe(settings: Settings, items: int) -> Recipe:
-    """Of the first stage, for a training split of so many items."""
+    """Returns the first stage's schedule and optimizer, for a training split of so many items."""
     train = settings.train
     in_an_epoch = max(items, train.min_epoch_steps * train.batch_size)
     return Recipe(
@@ -59,7 +60,7 @@ def recipe(settings: Settings, items: int) -> Recipe:
 
 
 def checkpoint_every(settings: Settings, items: int) -> int:
-    """A stretched run goes through its small set many times, and its best may come early."""
+    """Returns the steps between checkpoints, which are fewer if a small set is repeated."""
     every = settings.train.checkpoint_every
     if not _is_stretched(settings.train, items):
         return every
@@ -73,6 +74,7 @@ def _is_stretched(train: TrainSettings, items: int) -> bool:
 def plan_stages(
     loaded: LoadedModel, dataset: Dataset, items: Sequence[Item], tokens: TokenTable
 ) -> list[Stage]:
+    """Returns the cross-entropy stage, followed by any self-critical stage."""
     first, fields = recipe(loaded.settings, len(items)), loaded.settings.self_critical
     if _is_stretched(loaded.settings.train, len(items)):
         log.info(

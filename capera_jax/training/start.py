@@ -27,6 +27,7 @@ LONGEST = "constants/localiser/longest"
 def starting_variables(
     loaded: LoadedModel, training: Layout, videos: WholeVideos | None, abstract: Variables
 ) -> Variables:
+    """Returns the pretrained or inherited weights, and the constants that the data gives."""
     family = loaded.family
     given = constants(family, training)
     if videos:
@@ -52,7 +53,7 @@ def _caption_embeddings(family: TextOnlyFamily, training: Clips) -> Flat:
 
 
 def centre_on(rows: Float[np.ndarray, "rows width"], module: str = "encoder") -> Flat:
-    """The constants of a module's `Centre`."""
+    """Returns the constants with which a module's `Centre` normalises rows like these."""
     return {
         f"constants/{module}/centre/mean": rows.mean(axis=0),
         f"constants/{module}/centre/deviation": spread(rows) or np.float32(1),
@@ -60,7 +61,7 @@ def centre_on(rows: Float[np.ndarray, "rows width"], module: str = "encoder") ->
 
 
 def _inherited(loaded: LoadedModel, wanted: Flat) -> Flat:
-    """An earlier run's best variables."""
+    """Returns the best variables of the model in train.start_from, adapted to this run."""
     source = loaded.settings.train.start_from
     earlier = open_model(source)
     _, variables = earlier.restore()
@@ -104,7 +105,7 @@ def _inherited(loaded: LoadedModel, wanted: Flat) -> Flat:
 def _keep_words(
     table: np.ndarray, vocabulary: Vocabulary, old_table: np.ndarray, old_vocabulary: Vocabulary
 ) -> np.ndarray:
-    """Each word keeps its embedding, wherever it now stands."""
+    """Copies each known word's embedding to that word's row in the new table."""
     old_rows = {spelling: row for row, spelling in enumerate(old_vocabulary.spellings)}
     for row, spelling in enumerate(vocabulary.spellings):
         if spelling in old_rows:

@@ -1,4 +1,4 @@
-"""The training state's shapes on the mesh, and its first values."""
+"""Works out the training state's shapes on the mesh, and creates its first values."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,8 @@ from capera_jax.parallel.sharding import place, put, shardings, warn_of_misfits
 
 @dataclass(frozen=True)
 class Initialiser:
+    """Creates a model's training state, already sharded."""
+
     model: nn.Module
     batch: Batch
     optimizer: optax.GradientTransformation
@@ -32,13 +34,13 @@ class Initialiser:
 
     @cached_property
     def abstract(self) -> TrainState:
-        """Shapes and shardings, with nothing allocated. Adam's moments lie as their parameters."""
+        """The state's shapes and shardings. Adam's moments are sharded like their parameters."""
         named = jax.eval_shape(lambda: self._state(self._random()))
         warn_of_misfits(named.variables, self.mesh)
         return place(named, self.mesh)
 
     def __call__(self, imported: Variables) -> TrainState:
-        """Random values but for those in `imported`, all created already sharded."""
+        """Returns a state whose variables are random, except for those in `imported`."""
         wanted = traverse_util.flatten_dict(shardings(self.abstract.variables))
         given = traverse_util.flatten_dict(imported)
         given = {path: jax.tree.map(put, x, wanted[path]) for path, x in given.items()}

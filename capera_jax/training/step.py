@@ -1,4 +1,4 @@
-"""The training state, and the one step that every model takes."""
+"""The optimizer, and the one training step that every model takes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ Step = Callable[[TrainState, Batch], tuple[TrainState, dict[str, Array]]]
 
 
 def cross_entropy(model: nn.Module, variables: Variables, batch: Batch, key: PRNGKeyArray) -> Sums:
-    """Bashmal et al., Eq. 14; Kim et al., Eqs. 12 and 15."""
+    """Returns the summed loss of the tokens (Bashmal et al., Eq. 14; Kim et al., Eqs. 12, 15)."""
     return -jnp.sum(jnp.asarray(model.apply(variables, batch.inputs, batch.captions, key))), {}
 
 
@@ -39,11 +39,14 @@ class Recipe:
     clip_norm: float = 0.0
 
     def schedule(self, step: Int[Array, ""]) -> Float[Array, ""]:
+        """Returns the learning rate at a step."""
         warmup = jnp.minimum((step + 1) / max(self.warmup_steps, 1), 1)
         decay = optax.cosine_decay_schedule(1.0, self.steps)(step) if self.cosine else 1
         return self.learning_rate * warmup * decay
 
     def optimizer(self) -> optax.GradientTransformation:
+        """Returns AdamW, which decays only matrices and gives the backbone its own rate."""
+
         def named(*names: str) -> Callable[[Any], Any]:
             """Masks the parameters that have a name in their path which ends in one of these."""
             return lambda params: jax.tree.map_with_path(
@@ -75,6 +78,7 @@ class Stage:
 
     @property
     def last(self) -> int:
+        """The number of the stage's last step."""
         return self.first + self.recipe.steps
 
 
@@ -85,9 +89,9 @@ def make_step(
     state_shardings: Any = None,
     objective: Objective = cross_entropy,
 ) -> Step:
-    """One update on the mean loss of a batch's tokens, plus a localiser's for each true event.
+    """Returns the jitted update, to which the old state is donated.
 
-    The old state is donated.
+    Its loss is the mean over a batch's tokens, plus any localiser's mean over the true events.
     """
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, dict[str, Array]]:
@@ -96,7 +100,7 @@ def make_step(
         tokens = (batch.captions.slots >= 0).sum()
 
         @partial(jax.value_and_grad, has_aux=True)
-        def share(params: Any, part: Batch) -> Sums:
+        def loss_and_gradients(params: Any, part: Batch) -> Sums:
             variables = state.variables | {"params": params}
             if state_shardings:
                 variables = gathered_on_read(variables, state_shardings.variables)
@@ -109,13 +113,13 @@ def make_step(
             return measured["loss"] + measured.get("localiser_loss", 0), measured
 
         def accumulate(total: Any, part: Batch) -> tuple[Any, None]:
-            return optax.tree.add(total, share(params, part)), None
+            return optax.tree.add(total, loss_and_gradients(params, part)), None
 
         first = jax.tree.map(lambda array: array[0], batch)
         if len(batch.captions.tokens) == 1:
-            (_, measured), gradients = share(params, first)
+            (_, measured), gradients = loss_and_gradients(params, first)
         else:
-            zero = optax.tree.zeros_like(jax.eval_shape(share, params, first))
+            zero = optax.tree.zeros_like(jax.eval_shape(loss_and_gradients, params, first))
             ((_, measured), gradients), _ = jax.lax.scan(accumulate, zero, batch)
 
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)

@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 
 class FinishedRun(NamedTuple):
-    """A row's run for one seed."""
+    """The results of one row for one seed."""
 
     scores: Scores
     predictions: Sequence[Prediction]  # Only the leader reads them.
@@ -102,14 +102,18 @@ def sweep(
                 notes.append("The backbone began with RANDOM weights.")
             notes += for_all_rows + leak_cautions(scores[0])
             results.append(
-                tables.Row(row["name"], scores, row["paper"] if comparable else {}, notes)
+                tables.SweepRow(row["name"], scores, row["paper"] if comparable else {}, notes)
             )
             predictions.append([run.predictions for run in runs])
         title = table.get("title", "Results")
-        return hosts.on_leader(lambda: write_tables(folder, title, _marked(results, predictions)))
+        return hosts.on_leader(
+            lambda: write_tables(folder, title, _with_best_marked(results, predictions))
+        )
 
 
-def _marked(rows: Sequence[tables.Row], predictions: Sequence[Seeds]) -> Sequence[tables.Row]:
+def _with_best_marked(
+    rows: Sequence[tables.SweepRow], predictions: Sequence[Seeds]
+) -> Sequence[tables.SweepRow]:
     if p_values := p_values_against_best(predictions):
         pairs = zip(rows, p_values, strict=True)
         return [replace(row, is_best=p is None, p_value=p) for row, p in pairs]
@@ -140,9 +144,9 @@ def _run_once(setup: RunSetup) -> FinishedRun:
         log.info("Already done.")
     else:
         run_experiment(family, dataset, workdir)
-        jax.clear_caches()  # Or every row's compiled programs would stay in memory.
+        jax.clear_caches()  # Otherwise every row's compiled programs would stay in memory.
 
-    def line() -> Scores:
+    def read_scores() -> Scores:
         val, reported = (_scores(workdir, split) for split in ("val", _reported_split(settings)))
         rows = read_rows(workdir.path)
         # A row that an earlier release finished has the data's format in place of its name.
@@ -155,14 +159,14 @@ def _run_once(setup: RunSetup) -> FinishedRun:
 
     results = ResultFiles(workdir.path, _reported_split(settings))
     predictions = _predictions(results, family, dataset) if hosts.is_leader() else []
-    return FinishedRun(hosts.on_leader(line), predictions)
+    return FinishedRun(hosts.on_leader(read_scores), predictions)
 
 
 def _predictions(results: ResultFiles, family: Family, dataset: Dataset) -> list[Prediction]:
-    said = read_predictions(results.read_predictions())
+    predicted = read_predictions(results.read_predictions())
     examples = split_reader(family, dataset, results.split).examples
     videos = {video_id(e.id, ""): Annotation(e.events, may_be_absent=True) for e in examples}
-    return by_span(said, videos)
+    return by_span(predicted, videos)
 
 
 def _scores(workdir: RunFolder, split: str) -> Scores:
@@ -190,12 +194,12 @@ def departures(
     settings: Settings,
     overrides: Mapping[str, Any],
 ) -> list[str]:
-    """How this row differs from the paper's."""
+    """Returns a note for each way in which a row differs from the paper's experiment."""
     notes = [*table.get("notes", ()), *row.get("notes", ())]
-    theirs = row.get("paper_weights", table.get("paper_weights"))
-    if theirs and theirs.lower() not in settings.encoder.weights.lower():
+    paper_weights = row.get("paper_weights", table.get("paper_weights"))
+    if paper_weights and paper_weights.lower() not in settings.encoder.weights.lower():
         ours = public_value("encoder.weights", settings.encoder.weights)
-        notes.append(f"The paper's backbone has {theirs} weights; ours has {ours}.")
+        notes.append(f"The paper's backbone has {paper_weights} weights; ours has {ours}.")
     if settings.data.validation:
         notes.append(
             "Part of train is held out to choose the checkpoint; the paper trains on all of it and "

@@ -24,7 +24,7 @@ def check_tables(folder: Path) -> None:
         )
 
 
-def write_tables(folder: Path, title: str, rows: Sequence[tables.Row]) -> str:
+def write_tables(folder: Path, title: str, rows: Sequence[tables.SweepRow]) -> str:
     """Writes the Markdown, CSV and LaTeX tables, and returns the Markdown one."""
     texts = {"table.md": tables.markdown(title, rows), "table.csv": tables.spreadsheet(rows)}
     if files.is_foreign(folder / "table.tex", tables.IN_OUR_LATEX):

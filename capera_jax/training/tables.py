@@ -1,4 +1,4 @@
-"""A sweep's results as Markdown, CSV and LaTeX."""
+"""Formats a sweep's results as Markdown, CSV and LaTeX."""
 
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -38,35 +38,39 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
 
 
 @dataclass(frozen=True)
-class Row:
+class SweepRow:
+    """The results of one row of a sweep, over all of its seeds."""
+
     name: str
     runs: Sequence[Mapping[str, Any]]  # The scores of each seed.
-    paper: Mapping[str, float]  # Empty where the data is not the paper's.
+    paper: Mapping[str, float]  # It is empty if the data is not the paper's.
     notes: Sequence[str]
     is_best: bool = False  # No row is, unless the rows could be tested against each other.
-    p_value: float | None = None  # Against the best.
+    p_value: float | None = None  # It is from the test against the best row.
 
     @property
     def is_tied(self) -> bool:
+        """Whether the test could not tell this row from the best one."""
         return self.p_value is not None and self.p_value >= LEVEL
 
 
 class Line(NamedTuple):
-    """Of a printed table. Without a row it is an aside, such as the paper's figures."""
+    """A line of a printed table. One without a row is an aside, such as the paper's figures."""
 
     label: str
     cells: list[str]
-    row: Row | None = None
+    row: SweepRow | None = None
 
 
 def duration(seconds: float) -> str:
+    """Formats a time in seconds, minutes or hours."""
     if seconds < 100:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 2400 else f"{seconds / 3600:.2f} h"
 
 
 def cells(runs: Sequence[Mapping[str, Any]], columns: Iterable[str] = COLUMNS) -> list[str]:
-    """Each column's mean over the runs, and for CIDEr-D and F1 their range too."""
+    """Returns each column's mean over the runs, and for CIDEr-D and F1 their range too."""
     texts = []
     for key in columns:
         values = [run[key] for run in runs if run.get(key) is not None]
@@ -81,7 +85,8 @@ def cells(runs: Sequence[Mapping[str, Any]], columns: Iterable[str] = COLUMNS) -
     return texts
 
 
-def markdown(title: str, rows: Sequence[Row]) -> str:
+def markdown(title: str, rows: Sequence[SweepRow]) -> str:
+    """Returns the results as Markdown, with the rows' notes as footnotes."""
     notes = _notes(rows)
 
     def table(columns: Mapping[str, str], lines: Iterable[Line]) -> str:
@@ -103,7 +108,8 @@ def markdown(title: str, rows: Sequence[Row]) -> str:
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def latex(title: str, rows: Sequence[Row]) -> str:
+def latex(title: str, rows: Sequence[SweepRow]) -> str:
+    """Returns the results as a LaTeX table."""
     notes = _notes(rows)
 
     def escaped(text: str) -> str:
@@ -125,9 +131,8 @@ def latex(title: str, rows: Sequence[Row]) -> str:
         if not line.row:
             return rf"\emph{{{escaped(line.label)}}}"
         name = rf"\textbf{{{escaped(line.label)}}}" if line.row.is_best else escaped(line.label)
-        marks = [escaped(TIED)] * line.row.is_tied + [
-            str(notes.index(n) + 1) for n in line.row.notes
-        ]
+        footnotes = [str(notes.index(note) + 1) for note in line.row.notes]
+        marks = [escaped(TIED)] * line.row.is_tied + footnotes
         return name + (rf"\textsuperscript{{{','.join(marks)}}}" if marks else "")
 
     caption = rf"\caption{{{escaped(title)}. {escaped(_method(rows))}}}"
@@ -139,11 +144,11 @@ def latex(title: str, rows: Sequence[Row]) -> str:
     return "\n".join([*text, r"\end{table}", ""])
 
 
-def _notes(rows: Sequence[Row]) -> list[str]:
+def _notes(rows: Sequence[SweepRow]) -> list[str]:
     return list(dict.fromkeys(note for row in rows for note in row.notes))
 
 
-def _lines(rows: Sequence[Row]) -> Iterator[Line]:
+def _lines(rows: Sequence[SweepRow]) -> Iterator[Line]:
     for row in rows:
         yield Line(row.name, cells(row.runs), row)
         if "activitynet" in row.runs[0]:
@@ -157,16 +162,16 @@ def _lines(rows: Sequence[Row]) -> Iterator[Line]:
             yield Line("by the activitynet protocol", cells([blind["activitynet"]]))
 
 
-def _found_lines(rows: Sequence[Row]) -> list[Line]:
-    """Of a second table, for the rows that have a localiser. The first has their marks."""
-    finding = [Row(row.name, row.runs, {}, []) for row in rows if "dense" in row.runs[0]]
+def _found_lines(rows: Sequence[SweepRow]) -> list[Line]:
+    """Returns the lines of a second table, for the rows that have a localiser."""
+    finding = [SweepRow(row.name, row.runs, {}, []) for row in rows if "dense" in row.runs[0]]
     lines = [Line(r.name, cells([run["dense"] for run in r.runs], FOUND), r) for r in finding]
     if finding and (blind := finding[0].runs[0].get("blind")):
         lines.append(Line("blind baseline, equal windows", cells([blind["dense"]], FOUND)))
     return lines
 
 
-def _scored_data(row: Row) -> str:
+def _scored_data(row: SweepRow) -> str:
     scores = row.runs[0]
     return (
         f"{scores['settings']['data']}, {scores['settings']['split']} split, "
@@ -174,7 +179,7 @@ def _scored_data(row: Row) -> str:
     )
 
 
-def _method(rows: Sequence[Row]) -> str:
+def _method(rows: Sequence[SweepRow]) -> str:
     seeds = ", ".join(str(run["settings"]["seed"]) for run in rows[0].runs)
     data = _scored_data(rows[0])
     if any(_scored_data(row) != data for row in rows):
@@ -192,8 +197,8 @@ def _method(rows: Sequence[Row]) -> str:
     )
 
 
-def spreadsheet(rows: Sequence[Row]) -> str:
-    """One line for each row and seed."""
+def spreadsheet(rows: Sequence[SweepRow]) -> str:
+    """Returns the results as CSV, with one line for each row and seed."""
     lines = []
     for row in rows:
         for run in row.runs:
@@ -207,7 +212,7 @@ def spreadsheet(rows: Sequence[Row]) -> str:
     return as_csv(lines)
 
 
-def _standing(row: Row) -> str:
+def _standing(row: SweepRow) -> str:
     if row.p_value is None:
         return "best" if row.is_best else ""
     return "tied" if row.is_tied else "worse"

@@ -15,13 +15,13 @@ from capera_jax.training.peaks import PEAKS, chip
 
 
 def peak_flops() -> float | None:
-    """Of all devices together, if their kind is known."""
+    """Returns the peak FLOP/s of all the devices together, or None if their kind is unknown."""
     peak = PEAKS.get(chip(devices.target().device_kind))
     return peak and peak * 1e12 * jax.device_count()
 
 
 def count_flops(jaxpr: Any) -> float:
-    """Of the products and convolutions. NaN if some are in a loop whose length the data decides."""
+    """Counts the FLOPs of products and convolutions. A loop of unknown length gives NaN."""
     total = 0.0
     for equation in jaxpr.eqns:
         name, params = equation.primitive.name, equation.params
@@ -45,7 +45,7 @@ def count_flops(jaxpr: Any) -> float:
 
 
 def _branch_flops(branches: Sequence[Any], platforms: Sequence[Any] | None) -> float:
-    """Of the branch that this platform takes or, if the data decides, of the costliest."""
+    """Counts the branch that this platform takes or, if the data decides, the costliest one."""
     if platforms is None:
         return max(map(count_flops, branches), key=lambda flops: (math.isnan(flops), flops))
     here = devices.target().platform.replace("gpu", "cuda")
@@ -54,9 +54,9 @@ def _branch_flops(branches: Sequence[Any], platforms: Sequence[Any] | None) -> f
 
 
 def flop_counter(model: nn.Module, variables: Variables) -> Callable[[Batch], float]:
-    """Counts a step as three forward passes, so recomputation earns nothing. 0 means unknown.
+    """Returns a function that gives a step's FLOPs for a batch, or 0 if they are unknown.
 
-    Frozen weights get no gradient, so with them it is two.
+    A step counts as three forward passes, or as two if the model has frozen weights.
     """
     passes = 2 if FROZEN in variables else 3
 

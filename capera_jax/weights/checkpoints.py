@@ -32,29 +32,32 @@ log = logging.getLogger(__name__)
 
 @jax.jit
 def checksum(tree: Any) -> UInt32[Array, ""]:
-    """The same under any sharding. Orbax's files alone would let a changed bit through."""
+    """Returns a sum that no sharding changes. Orbax alone would not notice a flipped bit."""
     words = (jax.lax.bitcast_convert_type(x, jnp.uint32) for x in jax.tree.leaves(tree))
     return sum((x.sum() for x in words), jnp.uint32(0))
 
 
 def saved_steps(folder: Path) -> list[int]:
-    """Of the complete checkpoints. Orbax would also count a copy named "best_500"."""
+    """Returns the steps of the complete checkpoints, without copies named like "best_500"."""
     paths = ocp.utils.checkpoint_steps_paths(folder) if folder.exists() else []
     return sorted(int(path.name) for path in paths if path.name.isdecimal())
 
 
-class Writer(ocp.CheckpointManager):
+class _Writer(ocp.CheckpointManager):
     def reached_preemption(self, step: int) -> bool:
         """Orbax asks only for its log, which would upset the count of `hosts.stop_requests`."""
         return False
 
 
 class Checkpoints:
-    """It writes nothing until it is asked to resume or to save. All hosts must make each call."""
+    """Reads and writes a run's checkpoints. All hosts must make each call.
+
+    Nothing is written before `resume` or `save` is called.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._writer: Writer | None = None
+        self._writer: _Writer | None = None
         # Each host reads alone, so that a fault on one leaves no other waiting at a barrier.
         me = jax.process_index()
         alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
@@ -64,17 +67,18 @@ class Checkpoints:
         self._reader = ocp.CheckpointManager(folder, options=options)
 
     def steps(self) -> list[int]:
-        """The latest first. It waits for a save in progress."""
+        """Returns the saved steps, the latest first, after any save in progress has ended."""
         if self._writer:
             self._writer.wait_until_finished()
         return hosts.on_leader(lambda: saved_steps(self.folder))[::-1]
 
     @property
     def latest(self) -> int:
+        """The latest saved step, or 0 if there is none."""
         return max(self.steps(), default=0)
 
     def variables(self, which: str, abstract: Variables) -> tuple[int, Variables]:
-        """Those of "best", "latest" or a step, sharded as asked. With no val, latest is best."""
+        """Restores "best", "latest" or a numbered step. Without val, the latest is the best."""
         steps = self.steps()
         if not steps:
             raise InputError(f"{self.folder.parent} has no checkpoint yet. Let `train` save one.")
@@ -86,18 +90,18 @@ class Checkpoints:
         elif which != "latest":
             choices = ", ".join(["best", "latest", *map(str, sorted(steps))])
             raise InputError(f"{self.folder} has no checkpoint {which}. Choose one of: {choices}.")
-        step, items = self._first_sound(steps, {"variables": checkpointed(abstract)})
+        step, items = self._first_intact(steps, {"variables": checkpointed(abstract)})
         return step, items["variables"]
 
     def resume(self, abstract: TrainState) -> TrainState | None:
-        """The latest sound state. Damaged checkpoints that are in the way move to damaged/."""
+        """Restores the latest intact state, and moves damaged checkpoints to damaged/."""
         if not (steps := self.steps()):
             return None
-        sound, items = self._first_sound(steps, _items(abstract))
+        intact, items = self._first_intact(steps, _items(abstract))
 
         def clear_the_way() -> None:
             for step in steps:
-                if step > sound or _fault(functools.partial(self._check_metadata, step)):
+                if step > intact or _fault(functools.partial(self._check_metadata, step)):
                     self._set_aside(step)
 
         hosts.on_leader(clear_the_way)
@@ -114,23 +118,24 @@ class Checkpoints:
         self._writer.save(step, args=ocp.args.Composite(**items), metrics=metrics, force=True)
 
     def close(self) -> None:
+        """Waits for any save in progress, and releases Orbax's threads."""
         if self._writer:
             self._writer.close()
 
     def ciders(self) -> dict[int, float]:
-        """The score of each step that has one."""
+        """Returns the validation CIDEr-D of each step that has one."""
         steps = self.steps()
         scores = hosts.on_leader(lambda: [self._cider(step) for step in steps])
         return {step: score for step, score in zip(steps, scores, strict=True) if score >= 0}
 
     def _cider(self, step: int) -> float:
-        """Below every score if it has none."""
+        """Returns a step's validation score, or -1 if it has none."""
         if fault := _fault(functools.partial(self._check_metadata, step)):
             log.warning(f"The checkpoint of step {step} is damaged, and passed over: {fault}")
             return -1
         return (self._reader.metrics(step) or {"cider": -1})["cider"]
 
-    def _first_sound(self, steps: list[int], abstract: Mapping[str, Any]) -> tuple[int, Any]:
+    def _first_intact(self, steps: list[int], abstract: Mapping[str, Any]) -> tuple[int, Any]:
         for step in steps:
             try:
                 return step, self._restore(step, abstract)
@@ -178,12 +183,12 @@ class Checkpoints:
 
 
 def _items(state: TrainState) -> dict[str, Any]:
-    """The variables lie apart, so that captioning need not read the optimizer's state."""
+    """Splits a state in two, so that captioning need not read the optimizer's part."""
     training = {"step": state.step, "optimizer": state.optimizer}
     return {"variables": checkpointed(state.variables), "training": training}
 
 
-def _open_writer(folder: Path) -> Writer:
+def _open_writer(folder: Path) -> _Writer:
     cider, policies = operator.itemgetter("cider"), ocp.checkpoint_managers
     best = policies.BestN(get_metric_fn=cider, n=1, keep_checkpoints_without_metrics=False)
     options = ocp.CheckpointManagerOptions(
@@ -191,11 +196,11 @@ def _open_writer(folder: Path) -> Writer:
         preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
         cleanup_tmp_directories=True,
     )
-    return Writer(folder, options=options)
+    return _Writer(folder, options=options)
 
 
 def _fault(read: Callable[[], object]) -> str:
-    """What is wrong with the files. Trouble in reaching them is raised, and is no damage."""
+    """Returns what is wrong with the files, or "". An error in reaching them is raised."""
     try:
         read()
     except Exception as error:  # TensorStore and Orbax raise nearly anything, even this.

@@ -17,7 +17,7 @@ def get_config() -> ConfigDict:
     ]
     return ConfigDict(
         {
-            "title": "CapERA, Table 6: timeSformer frozen and fine-tuned",
+            "title": "CapERA, Table 6: TimeSformer frozen and fine-tuned",
             "base": "timesformer",
             "rows": [row | {"paper": published.capera(6, row["name"])} for row in rows],
             "paper_data": published.CAPERA_TEST,

@@ -30,7 +30,7 @@ def notes(number, **overrides):
 def test_the_papers_figures_stand_under_the_mean_of_our_seeds():
     row = capera_jax.get_config("table3").rows[1]
     text = tables.markdown(
-        "T", [tables.Row(row["name"], [run(0, 50), run(1, 56)], row["paper"], ["Why."])]
+        "T", [tables.SweepRow(row["name"], [run(0, 50), run(1, 56)], row["paper"], ["Why."])]
     )
     assert (
         "| 8 frames[^1] | 10.00 | 10.00 | 10.00 | 10.00 | - | 10.00 | 53.00 (50.00 to 56.00) |"
@@ -54,26 +54,26 @@ def test_each_departure_from_the_paper_gets_a_note():
 
 def test_rows_that_were_scored_on_different_data_each_name_theirs():
     other = run(0, 50) | {"settings": {"seed": 0, "data": "UCA", "split": "val"}}
-    rows = [tables.Row("a", [run(0, 50)], {}, []), tables.Row("b", [other], {}, [])]
+    rows = [tables.SweepRow("a", [run(0, 50)], {}, []), tables.SweepRow("b", [other], {}, [])]
     text = tables.markdown("T", rows)
     assert "for a, capera, test split" in text and "for b, UCA, val split" in text
 
 
 def test_an_edited_table_is_kept_and_an_untouched_one_is_replaced(tmp_path):
-    write_tables(tmp_path, "T", [tables.Row("a", [run(0, 50)], {}, [])])
+    write_tables(tmp_path, "T", [tables.SweepRow("a", [run(0, 50)], {}, [])])
     edited = (tmp_path / "table.tex").read_text() + "% My own note."
     (tmp_path / "table.tex").write_text(edited)
-    write_tables(tmp_path, "T", [tables.Row("a", [run(0, 61)], {}, [])])
+    write_tables(tmp_path, "T", [tables.SweepRow("a", [run(0, 61)], {}, [])])
     assert [path.read_text() for path in tmp_path.glob("table.edited-*")] == [edited]
     assert "61.00" in (tmp_path / "table.tex").read_text()
 
 
 def test_a_rows_name_stays_text():
-    rows = [tables.Row("=1+1 | <b>", [run(0, 50)], {}, [])]
+    rows = [tables.SweepRow("=1+1 | <b>", [run(0, 50)], {}, [])]
     assert r"| =1+1 \| &lt;b&gt; |" in tables.markdown("T", rows)
     assert next(csv.DictReader(tables.spreadsheet(rows).splitlines()))["row"] == "'=1+1 | <b>"
     assert r"## \_a\_ b_c \~\~d" in tables.markdown("_a_ b_c ~~d", rows)
-    latex = tables.latex("5%", [tables.Row(r"[a_b] & \input{x}", [run(0, 50)], {}, [])])
+    latex = tables.latex("5%", [tables.SweepRow(r"[a_b] & \input{x}", [run(0, 50)], {}, [])])
     assert r"{[}a\_b] \& \textbackslash{}input\{x\} & 10.00" in latex and r"{5\%." in latex
 
 
@@ -81,7 +81,7 @@ def test_found_events_get_a_table_of_their_own():
     def finding(seed, f1):
         return run(seed, 50) | {"dense": {"precision": 1, "recall": 2, "f1": f1, "events": 7}}
 
-    rows = [tables.Row("a", [finding(0, 30), finding(1, 40)], {}, [])]
+    rows = [tables.SweepRow("a", [finding(0, 30), finding(1, 40)], {}, [])]
     line = "| a | 1.00 | 2.00 | 35.00 (30.00 to 40.00) | - | - | - | - | 7.00 |"
     assert line in tables.markdown("T", rows)
     assert next(csv.DictReader(tables.spreadsheet(rows).splitlines()))["dense_f1"] == "30"
@@ -89,9 +89,9 @@ def test_found_events_get_a_table_of_their_own():
 
 def test_each_form_marks_the_best_and_those_that_cannot_be_told_from_it():
     rows = [
-        tables.Row("a", [run(0, 50)], {}, [], is_best=True),
-        tables.Row("b", [run(0, 49)], {}, ["Why."], p_value=0.3),
-        tables.Row("c", [run(0, 40)], {}, [], p_value=0.01),
+        tables.SweepRow("a", [run(0, 50)], {}, [], is_best=True),
+        tables.SweepRow("b", [run(0, 49)], {}, ["Why."], p_value=0.3),
+        tables.SweepRow("c", [run(0, 40)], {}, [], p_value=0.01),
     ]
     markdown, latex = tables.markdown("T", rows), tables.latex("T", rows)
     assert all(f"| {label} | 10.00 |" in markdown for label in ("**a**", "b †[^1]", "c"))
