@@ -46,7 +46,7 @@ values = st.recursive(
 
 @st.composite
 def altered(draw, content):
-    """With one of its parts, at any depth, replaced by any value."""
+    """Returns the content with one of its parts, at any depth, replaced by any value."""
     if not (isinstance(content, dict | list) and content and draw(st.integers(0, 5))):
         return draw(values)
     content = copy.copy(content)

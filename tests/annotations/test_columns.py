@@ -1,4 +1,4 @@
-"""Metadata whose columns have other names than ours."""
+"""Metadata is read when its columns have other names than ours."""
 
 import json
 import math

@@ -37,7 +37,7 @@ TABLE = (
 
 @pytest.fixture
 def saved(tmp_path):
-    """By default under a name that says nothing of the format."""
+    """Saves a text, by default under a name that says nothing of the format."""
 
     def save(text, encoding="utf-8", name="captions.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

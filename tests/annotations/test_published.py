@@ -1,4 +1,4 @@
-"""The benchmarks' files, each made up here in the layout that its publisher describes."""
+"""Reads the benchmarks' files, each made up here in the layout that its publisher describes."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The splits that training assigns or recognises, and that `score --split` agrees with."""
+"""Training assigns or recognises splits, and `score --split` agrees with them."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Places from flight logs and photos' tags: the right one, or none and a reason."""
+"""Flight logs and photos' tags give the right place, or else no place and a reason."""
 
 from datetime import UTC, datetime
 from fractions import Fraction

@@ -26,7 +26,7 @@ def lines(places):
 
 @pytest.fixture
 def trimmed(tmp_path):
-    """Gives what is known of a video of 10 seconds beside a longer log."""
+    """Returns the geotags of a video of 10 seconds beside a longer log."""
 
     def read(places=FLIGHT, created=None, log_saved=None, video_saved=None, inside=()):
         def tag(container):

@@ -1,4 +1,4 @@
-"""Photos, animations and folders of frames, as drones, phones and tools save them."""
+"""Photos, animations and folders of frames are read as drones, phones and tools save them."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Each clip's scores, and the test of whether two runs differ."""
+"""Checks each clip's scores, and the test of whether two runs differ."""
 
 import csv
 import json
@@ -31,7 +31,7 @@ def truths(count, seed=0):
 
 
 def run(references, right, seed):
-    """A model that gets each word of the first reference right with this chance."""
+    """Simulates a model that gets each word of the first reference right with this chance."""
     random = np.random.default_rng(seed)
 
     def guess(word):

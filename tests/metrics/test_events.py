@@ -1,4 +1,4 @@
-"""Detection, the matching behind SODA_c, and the paragraph protocol."""
+"""Checks detection, the matching behind SODA_c, and the paragraph protocol."""
 
 import itertools
 import json

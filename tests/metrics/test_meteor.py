@@ -1,4 +1,4 @@
-"""What we do around METEOR, with a stand-in for Java. The parity tests run the real one."""
+"""Checks our code around METEOR with a stand-in for Java. The parity tests run the real one."""
 
 import os
 import sys
@@ -46,7 +46,7 @@ def install(tmp_path, monkeypatch):
 
 @pytest.fixture
 def java(install, tmp_path, monkeypatch):
-    """Puts the stand-in on the PATH, and returns the file in which it records what it hears."""
+    """Puts the stand-in on the PATH, and returns the file in which it records its input."""
 
     def make(fault="", normaliser_fault=""):
         (tmp_path / "fake.py").write_text(

@@ -1,4 +1,4 @@
-"""Which rewordings keep a caption's facts."""
+"""Checks which rewordings keep a caption's facts."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Words in scripts other than Latin, in the tokenizer and in the scores."""
+"""Words in scripts other than Latin stay whole in the tokenizer and in the scores."""
 
 import unicodedata
 
