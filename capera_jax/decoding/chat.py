@@ -1,4 +1,4 @@
-"""Replies of one line from an instruction-tuned Llama-style checkpoint, on one device."""
+"""Gets one-line replies from an instruction-tuned Llama-style checkpoint, on one device."""
 
 import itertools
 from collections.abc import Sequence
@@ -29,12 +29,14 @@ from capera_jax.weights.tensors import (
 )
 
 TEMPLATE = FileKind("chat template", ("chat_template.jinja",), (".jinja",))
-STEP = 16  # Lengths are multiples of this, since each one costs a compilation.
+STEP = 16  # Lengths are rounded up to multiples of this, since each one is compiled.
 
 _greedy = jax.jit(beam_search, static_argnums=(0, 1))
 
 
 class Chat:
+    """Answers conversations with a chat model. Its weights are loaded when first needed."""
+
     def __init__(self, source: str, dtype: Any = None) -> None:
         """`source` is a hub id or a folder. `dtype` defaults to the device's faster one."""
         dtype = dtype or compute_dtype(avoiding_slow_bfloat16("bfloat16"))
@@ -42,9 +44,8 @@ class Chat:
         self.llama = Llama(read_sizes(read_config(source), source), dtype=dtype)
         self.tokenizer = read_tokenizer(locate(repository_of(source), TOKENIZER))
         config = read_config(source, "tokenizer_config.json")
-        text = config.get("chat_template") or locate(repository_of(source), TEMPLATE).read_text(
-            "utf-8"
-        )
+        if not (text := config.get("chat_template")):
+            text = locate(repository_of(source), TEMPLATE).read_text("utf-8")
         self.template = ChatTemplate(self.tokenizer, text, config)
 
     @cached_property
@@ -54,14 +55,14 @@ class Chat:
 
     @cached_property
     def _stops(self) -> tuple[int, ...]:
-        """Models end a turn in many ways, but always with a special token."""
+        """The tokens that end a reply: any special token, and any that holds a newline."""
         pieces = self.tokenizer.decode_batch(
             [[id] for id in range(self.tokenizer.get_vocab_size())]
         )
         return (*self.template.special, *(id for id, text in enumerate(pieces) if "\n" in text))
 
     def reply(self, conversations: Sequence[Conversation], length: int) -> list[str]:
-        """The likeliest token at each step, and about `length` of them at most."""
+        """Returns the greedy reply to each conversation, of at most about `length` tokens."""
         model, search, prompts = self._prepare(conversations, length)
         found = _greedy(model, search, self._variables, prompts)
         return [self._line(tokens) for [tokens] in found.tokens.tolist()]
@@ -74,10 +75,11 @@ class Chat:
             max(map(len, prompts)) + length > positions,
             f"A prompt and its reply need more than the {positions:,} positions of {self.source}.",
         )
-        start = prompts[0][-1]  # The template ends all alike.
+        start = prompts[0][-1]  # The template ends every prompt with the same token.
         prefixes = [prompt[:-1] for prompt in prompts]
         columns = zip(*prefixes, strict=False)
-        common = [first for first, *_ in itertools.takewhile(lambda c: len(set(c)) == 1, columns)]
+        equal_columns = itertools.takewhile(lambda column: len(set(column)) == 1, columns)
+        common = [column[0] for column in equal_columns]
         shared = _padded([common])
         own = _padded([prefix[len(common) :] for prefix in prefixes])
         end, *stops = self._stops

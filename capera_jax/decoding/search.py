@@ -21,21 +21,22 @@ class Search:
     start: int
     end: int
     beam_size: int = 1
-    max_length: int = 40  # In tokens, the end token included.
+    max_length: int = 40  # This counts tokens, including the end token.
     length_penalty: float = 0.0  # Captions compete on log-probability / length ** this.
     banned: tuple[int, ...] = ()
     stops: tuple[int, ...] = ()  # These end a caption too.
-    keep: int = 1  # How many finished captions the beam search gives; at most `beam_size`.
+    keep: int = 1  # The beam search returns this many captions, at most `beam_size`.
     samples: int = 0  # This and the temperature are for `sample`.
     temperature: float = 1.0
 
     def ends(self, tokens: Int[Array, "*batch"]) -> Bool[Array, "*batch"]:
+        """Returns whether each token ends a caption."""
         return jnp.isin(tokens, jnp.array([self.end, *self.stops]))
 
     def allowed(
         self, logits: Float[Array, "*batch vocab"], position: Int[Array, ""]
     ) -> Float[Array, "*batch vocab"]:
-        """Rules out the banned pieces, and an empty caption."""
+        """Returns the logits with the banned tokens ruled out, and also an empty caption."""
         piece = np.arange(logits.shape[-1])
         ends_at_once = (position == 0) & self.ends(jnp.asarray(piece))
         return jnp.where(np.isin(piece, self.banned) | ends_at_once, NEVER, logits)
@@ -48,31 +49,33 @@ jax.tree_util.register_dataclass(
 
 
 class SearchResult(NamedTuple):
-    """Each event's best finished captions, the best first."""
+    """Holds each event's best finished captions, with the best first."""
 
-    tokens: Int[Array, "events keep max_length"]  # Filled up with the end token.
-    logprob: Float[Array, "events keep"]  # The mean for a token.
+    tokens: Int[Array, "events keep max_length"]  # They are padded with the end token.
+    logprob: Float[Array, "events keep"]  # This is the mean over a caption's tokens.
     score: Float[Array, "events keep"]
 
 
 class Beams(NamedTuple):
+    """Holds the state of the beam search's loop."""
+
     position: Int[Array, ""]
     last: Int[Array, "events beams"]
     tokens: Int[Array, "events beams max_length"]
-    logprob: Float[Array, "events beams"]  # The sum so far; NEVER once a beam has ended.
+    logprob: Float[Array, "events beams"]  # This is the sum so far, or NEVER for an ended beam.
     state: SearchState
     found: SearchResult
 
 
 def pick(tree: Any, index: Int[Array, "events ..."]) -> Any:
-    """Takes from each event's second axis."""
+    """Selects entries along the second axis of each array, with an index for each event."""
     return jax.tree.map(lambda array: jax.vmap(lambda row, i: row[i])(array, index), tree)
 
 
 def top_words(
     logits: Float[Array, "*batch vocab"], count: int
 ) -> tuple[Float[Array, "*batch count"], Int[Array, "*batch count"]]:
-    """`top_k`, searching only the blocks with the highest maxima, which are far cheaper to find."""
+    """Returns `top_k`, but searches only the blocks with the highest maxima, which is faster."""
     size = math.gcd(logits.shape[-1], 128)
     blocks = logits.reshape(*logits.shape[:-1], -1, size)
     _, best = jax.lax.top_k(blocks.max(axis=-1), min(count, blocks.shape[-2]))
@@ -88,7 +91,7 @@ def _prepared(model: Any, variables: Any) -> Any:
 
 
 def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) -> SearchResult:
-    """Stops as soon as no live beam could still be among its event's best captions."""
+    """Returns each event's best captions, and stops as soon as no live beam could beat them."""
     events, size, longest = len(contexts), search.beam_size, search.max_length
     count = search.keep
     variables = _prepared(model, variables)
@@ -132,16 +135,20 @@ def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) 
 
 
 class Samples(NamedTuple):
-    tokens: Int[Array, "events samples max_length"]  # Filled up with the end token.
-    logprob: Float[Array, "events samples"]  # The mean for a token.
+    """Holds the captions that were drawn for each event."""
+
+    tokens: Int[Array, "events samples max_length"]  # They are padded with the end token.
+    logprob: Float[Array, "events samples"]  # This is the mean over a caption's tokens.
     length: Int[Array, "events samples"]
 
 
-class Drawing(NamedTuple):
+class SamplingState(NamedTuple):
+    """Holds the state of the sampling loop."""
+
     position: Int[Array, ""]
     last: Int[Array, "events samples"]
     tokens: Int[Array, "events samples max_length"]
-    logprob: Float[Array, "events samples"]  # The sum so far.
+    logprob: Float[Array, "events samples"]  # This is the sum so far.
     length: Int[Array, "events samples"]
     state: SearchState
 
@@ -149,18 +156,18 @@ class Drawing(NamedTuple):
 def sample(
     model: Any, search: Search, variables: Any, contexts: Contexts, keys: PRNGKeyArray | None = None
 ) -> Samples:
-    """Random captions. An event has a key of its own, or all share one, whatever their batch."""
+    """Draws random captions. Each event has a key, or all share one, so batching has no effect."""
     keys = jax.random.key(0)[None] if keys is None else keys
     shape, longest = (len(contexts), search.samples), search.max_length
     variables = _prepared(model, variables)
 
-    def live(drawing: Drawing) -> Array:
-        return (drawing.position == 0) | ~search.ends(drawing.last)
+    def live(sampling: SamplingState) -> Array:
+        return (sampling.position == 0) | ~search.ends(sampling.last)
 
-    def unfinished(drawing: Drawing) -> Array:
-        return (drawing.position < longest) & live(drawing).any()
+    def unfinished(sampling: SamplingState) -> Array:
+        return (sampling.position < longest) & live(sampling).any()
 
-    def extend(old: Drawing) -> Drawing:
+    def extend(old: SamplingState) -> SamplingState:
         position = old.position
         logits, state = model.apply(variables, old.state, old.last, position, method="step")
         noise = jax.vmap(
@@ -169,7 +176,7 @@ def sample(
         drawn = (search.allowed(logits, position) / search.temperature + noise).argmax(axis=-1)
         logprob = jnp.take_along_axis(jax.nn.log_softmax(logits), drawn[..., None], -1)[..., 0]
         last = jnp.where(live(old), drawn, search.end)
-        return Drawing(
+        return SamplingState(
             position=position + 1,
             last=last,
             tokens=old.tokens.at[:, :, position].set(last),
@@ -178,7 +185,7 @@ def sample(
             state=state,
         )
 
-    first = Drawing(
+    first = SamplingState(
         position=jnp.int32(0),
         last=jnp.full(shape, search.start),
         tokens=jnp.full((*shape, longest), search.end),

@@ -1,4 +1,4 @@
-"""A model on today's devices, as `caption`, `train`, `evaluate` and `export` all use it."""
+"""Opens a model on this machine's devices, for `caption`, `train`, `evaluate` and `export`."""
 
 import copy
 import re
@@ -27,7 +27,7 @@ from capera_jax.weights.saved import read_arrays, to_float32
 
 
 class LoadedModel:
-    """A family's model for one vocabulary, with its search, on today's devices."""
+    """Holds a family's model for one vocabulary, with its search and its mesh of devices."""
 
     def __init__(self, family: Family, vocabulary: Vocabulary, workdir: Workdir | None) -> None:
         """A model that is used as it comes, without training, has no workdir."""
@@ -87,7 +87,7 @@ class LoadedModel:
         return asked, variables | _put({PROMPT: {"decoder": arrays}}, variables)
 
     def restore(self, checkpoint: str | int = "best") -> tuple[int, Variables]:
-        """The step and the variables of "best", "latest" or a step."""
+        """Returns the step and the variables of a checkpoint: "best", "latest" or a step."""
         init = partial(self.model.init, method="all_parts")
         shapes = jax.eval_shape(init, jax.random.key(0), *self.family.blank_batch())
         abstract = place(shapes, self.mesh)
@@ -121,9 +121,10 @@ def _put(variables: Variables, abstract: Variables) -> Variables:
 
 
 def make_search(decode: DecodeSettings, vocabulary: Vocabulary) -> Search:
-    spoken = len(vocabulary) - len(vocabulary.suppressed_tokens)
-    if decode.beam_size > spoken:
-        raise InputError(f"decode.beam_size must not exceed the vocabulary's {spoken} pieces.")
+    """Returns the search that the `decode` settings ask for, with this vocabulary's tokens."""
+    usable = len(vocabulary) - len(vocabulary.suppressed_tokens)
+    if decode.beam_size > usable:
+        raise InputError(f"decode.beam_size must not exceed the vocabulary's {usable} pieces.")
     return Search(
         start=vocabulary.start,
         end=vocabulary.end,

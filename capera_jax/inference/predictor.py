@@ -1,4 +1,4 @@
-"""A model's compiled encoder and search, on a mesh."""
+"""Runs a model's compiled encoder and search on a mesh."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -32,11 +32,15 @@ HostContexts = Float[np.ndarray, "events prefix width"]
 
 
 class Hypothesis(NamedTuple):
+    """Holds one caption that a search found."""
+
     text: str
-    logprob: float  # The mean for a token.
+    logprob: float  # This is the mean over its tokens.
 
 
 class Predictor:
+    """Turns inputs into contexts, and contexts into captions. Each call is given the variables."""
+
     def __init__(
         self,
         model: CaptionModel,
@@ -67,6 +71,7 @@ class Predictor:
     def encode(
         self, variables: Variables, inputs: Any, carry: Any = None
     ) -> tuple[HostContexts, Any]:
+        """Returns the contexts of a batch, and the carry for the batch that follows it."""
         inputs, carry = put((inputs, carry), batch_sharding(self.mesh))
         contexts, carry = self._encode(self._boxed(variables), inputs, carry)
         return to_host(contexts), carry
@@ -77,10 +82,10 @@ class Predictor:
         contexts: Iterable[Float[np.ndarray, "prefix width"]],
         count: int = 1,
     ) -> Iterator[list[Hypothesis]]:
-        """For each context, up to `count` different captions, the best first."""
+        """Yields up to `count` different captions for each context, with the best first."""
         variables, rows = self._boxed(variables), 0
         for batch, size in batches_of_one_size(contexts, self.batch_size, self.shards):
-            rows = rows or self._rows_to_search(len(batch), size)  # The first batch decides.
+            rows = rows or self._rows_to_search(len(batch), size)  # The first batch sets it.
             padded, places = spread(batch, rows, self.shards)
             found = to_host(self._find(variables, put(padded, batch_sharding(self.mesh)), count))
             for row in places:
@@ -117,7 +122,7 @@ class Predictor:
         return list(distinct.values())
 
     def _boxed(self, variables: Variables) -> Variables:
-        """Has each program gather the sharded weights that it reads, and no others."""
+        """Makes each program gather the sharded weights that it reads, and no others."""
         if self.mesh.shape["fsdp"] == 1:
             return variables
         return gathered_on_read(variables, shardings(variables))

@@ -1,1 +1,1 @@
-"""Flax modules: arrays in, arrays out, no I/O."""
+"""Holds a folder for each architecture, and the Flax modules that they share."""

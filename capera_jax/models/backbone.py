@@ -1,4 +1,4 @@
-"""What every backbone is: RGB frames in, a few feature vectors for each clip out."""
+"""Defines what every backbone is: it turns a clip's RGB frames into a few feature vectors."""
 
 from typing import Any, ClassVar
 
@@ -10,23 +10,23 @@ from capera_jax.nn.array_types import Array, Float, UInt8
 Frames = UInt8[Array, "clips frames height width 3"]
 Features = Float[Array, "clips tokens width"]
 
-relu_init = nn.initializers.variance_scaling(2, "fan_in", "normal")  # Keeps the scale past a ReLU.
+relu_init = nn.initializers.variance_scaling(2, "fan_in", "normal")  # He et al. 2015.
 
 
 class Backbone(nn.Module):
-    """The fields that all backbones share. What is never trained lives in "constants"."""
+    """Has the fields that all backbones share. What is never trained is kept in "constants"."""
 
-    resample: ClassVar[str] = "bilinear"  # How frames are resized for it.
-    per_frame: ClassVar[bool] = False  # Whether each token depends on one frame alone.
+    resample: ClassVar[str] = "bilinear"  # Frames are resized for it by this method.
+    per_frame: ClassVar[bool] = False  # If so, it gives one token for each frame, from that alone.
 
     image_size: int = 224
-    width: int = 768  # Of the output.
-    dtype: Any = jnp.float32  # Of the arithmetic; parameters stay float32.
-    remat: bool = False  # Recompute each block in the backward pass, to save memory.
+    width: int = 768  # Each token of the output has this width.
+    dtype: Any = jnp.float32  # It computes in this type. Parameters stay float32.
+    remat: bool = False  # If so, the backward pass recomputes each block, to save memory.
 
     @nn.nowrap
     def tokens(self, frames: int) -> int:
-        """How many it gives for a clip: by default one for each frame, and a class token."""
+        """Returns the number of tokens for a clip: one a frame, and by default a class token."""
         return frames if self.per_frame else frames + 1
 
     def normalise(self, frames: Frames) -> Float[Array, "clips frames height width 3"]:
@@ -37,7 +37,7 @@ class Backbone(nn.Module):
 
 
 def scanned(block: type[nn.Module], length: int) -> Any:
-    """`length` blocks in a row, compiled once. A block returns its output and None."""
+    """Returns `length` blocks in a row, compiled once. A block returns its output and None."""
     return nn.scan(
         block,
         variable_axes={"params": 0, "constants": 0},
@@ -50,7 +50,7 @@ def scanned(block: type[nn.Module], length: int) -> Any:
 def convolution(
     features: int, window: tuple[int, ...], name: str, dtype: Any, stride: int = 1
 ) -> nn.Conv:
-    """A convolution with TensorFlow's "same" padding."""
+    """Returns a convolution with TensorFlow's "same" padding."""
     axes = (*[None] * len(window), None, "embed")
     init = nn.with_logical_partitioning(relu_init, axes)
     return nn.Conv(features, window, stride, dtype=dtype, kernel_init=init, name=name)

@@ -1,4 +1,4 @@
-"""From a backbone's name, sizes and source to its module and its variables."""
+"""Builds a backbone's module and loads its variables, given its name, sizes and weights."""
 
 import dataclasses
 import functools
@@ -24,24 +24,24 @@ _MOST_SIZES = {"image_size": 4096, "width": 32_768, "hidden": 131_072, "layers":
 
 @dataclasses.dataclass(frozen=True)
 class BackboneSpec:
-    """All that decides a backbone's features, apart from the dtype of its arithmetic."""
+    """Holds all that decides a backbone's features, apart from the dtype of its arithmetic."""
 
     name: str
-    weights: str  # A hub id, a path or "random".
+    weights: str  # This is a hub id, a path or "random".
     frames: int
-    sizes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Overrides module fields.
-    seed: int = 0  # Of random weights.
+    sizes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # These set module fields.
+    seed: int = 0  # Random weights are drawn from this.
 
 
 def stated_sizes(name: str, weights: str) -> dict[str, int]:
-    """The sizes that come with the weights."""
+    """Returns the sizes that come with the weights."""
     return (
         {} if weights == RANDOM else registry.architecture("backbone", name).stated_sizes(weights)
     )
 
 
 def stated_resample(name: str, weights: str) -> str | None:
-    """How frames are resized for these weights, where that is not as for the rest of their kind."""
+    """Returns how frames are resized for these weights, or None for the module's own way."""
     architecture = registry.architecture("backbone", name)
     return None if weights == RANDOM else architecture.stated_resample(weights)
 
@@ -54,7 +54,7 @@ def source_modules(module: nn.Module) -> list[str]:
 
 
 def make_backbone(spec: BackboneSpec, dtype: Any, remat: bool = False) -> Any:
-    """The module alone; no file is read."""
+    """Builds the module, without reading any file."""
     module = registry.find("backbone", spec.name)
     offered = {"dtype": dtype, "remat": remat, "frames": spec.frames}
     defaults = {name: x for name, x in registry.defaults(module).items() if name not in offered}
@@ -84,16 +84,16 @@ def _checked(name: str, size: Any, default: Any) -> Any:
 
 
 def _one_clip(spec: BackboneSpec, model: Any, key: PRNGKeyArray) -> tuple[jax.Array, Tree]:
-    """The features of a black clip, and the random variables that give them."""
+    """Returns the features of a black clip, and the random variables that give them."""
     frames = jnp.zeros((1, spec.frames, model.image_size, model.image_size, 3), jnp.uint8)
     features, variables = model.init_with_output(key, frames)
     return features, nn.unbox(variables)
 
 
 def output_shape(spec: BackboneSpec) -> tuple[int, int]:
-    """The tokens of one clip, and their width."""
+    """Returns the number of tokens for one clip, and their width."""
     model = make_backbone(spec, jnp.float32)
-    if spec.name in registry.built_in("backbone"):  # Ours are too slow to trace at every start.
+    if spec.name in registry.built_in("backbone"):  # Ours are too slow to trace at each start.
         return model.tokens(spec.frames), model.width
     features, _ = jax.eval_shape(functools.partial(_one_clip, spec, model), jax.random.key(0))
     if features.ndim != 3:
@@ -119,7 +119,7 @@ def registered_identity(spec: BackboneSpec, load: Callable[[], Tree]) -> dict[st
 
 
 def load_variables(spec: BackboneSpec) -> Tree:
-    """The collections "params" and "constants", as plain trees of float32 NumPy arrays."""
+    """Returns "params" and "constants", as plain trees of float32 NumPy arrays."""
     model, key = make_backbone(spec, jnp.float32), jax.random.key(spec.seed)
 
     def initialise(key: PRNGKeyArray) -> Tree:
@@ -130,7 +130,7 @@ def load_variables(spec: BackboneSpec) -> Tree:
         hasty = jax.jit(initialise, compiler_options={"xla_backend_optimization_level": 1})
         return jax.device_get(hasty(key))
     tensors = Tensors.open(spec.weights)
-    tensors.unwrap("module.")  # Left by PyTorch's data-parallel wrappers.
+    tensors.unwrap("module.")  # PyTorch's data-parallel wrappers add this.
     architecture = registry.architecture("backbone", spec.name)
     if architecture.language_model:
         tensors.discard(architecture.language_model.tensor_names)
@@ -171,6 +171,6 @@ def _import_registered(tensors: Tensors, model: Any) -> Tree:
 
 
 def weights_digest(spec: BackboneSpec) -> str:
-    """A short name for what `load_variables` gives. It follows a file's content, not its path."""
+    """Returns a digest of what `load_variables` gives, from the content of its files."""
     source = spec.seed if spec.weights == RANDOM else checkpoint_digest(spec.weights)
     return digest([spec.name, spec.frames, dict(spec.sizes), source])

@@ -1,4 +1,4 @@
-"""The encoder of CapERA's two models: a clip in, its visual tokens out."""
+"""The encoder of CapERA's two models, which turns a clip into visual tokens."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from capera_jax.nn.linear import Linear, small_normal
 
 
 class Centre(nn.Module):
-    """Takes out what all training features have in common, and brings the rest to unit scale."""
+    """Subtracts the mean of the training features, and divides by their deviation."""
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

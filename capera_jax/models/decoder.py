@@ -16,30 +16,31 @@ Contexts = Float[Array, "events prefix width"]
 
 
 class Captions(NamedTuple):
-    """Captions end to end in rows. A row has a few slots, each for one event's context."""
+    """Holds captions end to end in rows. A row has a few slots, each for one event's context."""
 
-    contexts: Int[Array, "rows slots"]  # Which of the encoder's contexts fills each slot.
-    context_ids: Int[Array, "rows slots"]  # Place in the whole batch, for dropout.
+    contexts: Int[Array, "rows slots"]  # This names the context that fills each slot.
+    context_ids: Int[Array, "rows slots"]  # Dropout uses this place in the whole batch.
     tokens: Int[Array, "rows length"]
     targets: Int[Array, "rows length"]
-    positions: Int[Array, "rows length"]  # 0 where a caption starts.
-    slots: Int[Array, "rows length"]  # Whose caption a token is; -1 on padding.
-    ids: Int[Array, "rows length"]  # Place in the whole batch, for dropout.
+    positions: Int[Array, "rows length"]  # This is 0 where a caption starts.
+    slots: Int[Array, "rows length"]  # This is each token's slot, or -1 on padding.
+    ids: Int[Array, "rows length"]  # Dropout uses this place in the whole batch.
 
     @property
     def owners(self) -> Int[Array, "rows length"]:
-        """Which of the encoder's contexts each token belongs to."""
+        """The index of the context that each token belongs to."""
         return jnp.take_along_axis(self.contexts, jnp.maximum(self.slots, 0), axis=1)
 
     def count_events(self) -> Int[Array, ""]:
+        """Returns the number of slots that are in use."""
         return (self.slots.max(axis=-1) + 1).sum()
 
 
 class SearchState(NamedTuple):
-    """A decoder's state between two steps of the search. Any pair will do."""
+    """Holds a decoder's state between two steps of the search. A plain pair also works."""
 
-    shared: Any  # Arrays with a leading [events] axis, which the search leaves alone.
-    beams: Any  # Arrays with leading [events, beams] axes, which follow their beams.
+    shared: Any  # The search leaves these arrays alone.
+    beams: Any  # These arrays begin with [events, beams], and are reordered with the beams.
 
 
 def look_up(
@@ -54,7 +55,7 @@ def look_up(
 
 
 class TiedEmbedding(nn.Module):
-    """One table for input and output, padded to a multiple of 128 so that it always shards."""
+    """Uses one table for input and output, padded to a multiple of 128 so that it shards."""
 
     size: int
     width: int
@@ -69,6 +70,7 @@ class TiedEmbedding(nn.Module):
         return look_up(self.table, tokens).astype(self.dtype)
 
     def logits(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
+        """Returns the float32 logits of the next token, with the table's padding ruled out."""
         table = self.table.astype(self.dtype)
         logits = einsum_float32("...d,vd->...v", x, table)
         return logits + jnp.where(jnp.arange(len(table)) < self.size, 0, NEVER)
@@ -76,7 +78,7 @@ class TiedEmbedding(nn.Module):
     def logprobs(
         self, x: Float[Array, "rows length width"], captions: Captions
     ) -> Float[Array, "rows length"]:
-        """The log-probability of each target."""
+        """Returns the log-probability of each target."""
         # A product with the target's own row spares several passes over all the logits.
         target = (x.astype(jnp.float32) * self(captions.targets)).sum(axis=-1)
         # With more axes than a matrix has, a CPU would transpose the logits for the gradient.
@@ -85,5 +87,5 @@ class TiedEmbedding(nn.Module):
 
 
 def subkey(key: Array | None, number: int) -> Array | None:
-    """A key of its own for each place that drops out; None stays None."""
+    """Returns a separate key for each numbered use of dropout, or None if there is no key."""
     return None if key is None else jax.random.fold_in(key, number)

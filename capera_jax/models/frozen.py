@@ -1,4 +1,4 @@
-"""A backbone that is not trained, which turns frames into features."""
+"""Runs a backbone that is not trained, to turn frames into features."""
 
 import itertools
 from collections import deque
@@ -18,7 +18,7 @@ from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import fixed_batches, is_one_cpu
 from capera_jax.parallel.sharding import batch_sharding, batch_shards, host_mesh, replicated
 
-ONE_SHAPE = (32,)  # For a whole data set: no feature then depends on the size of its batch.
+ONE_SHAPE = (32,)  # A data set uses one batch size, so that no feature depends on its batch.
 
 
 class FrozenBackbone:
@@ -27,7 +27,7 @@ class FrozenBackbone:
     def __init__(self, module: Any, load: Callable[[], Variables]) -> None:
         self.load, self.mesh = load, host_mesh()
         self._frames_apart = getattr(module, "frames_apart", False)
-        # Of ours alone: a registered module is promised whole clips.
+        # Only our own modules get single frames. A registered one is promised whole clips.
         self._per_frame = isinstance(module, Backbone) and module.per_frame
 
         def frozen_backbone(variables: Variables, clips: jax.Array) -> jax.Array:
@@ -37,6 +37,7 @@ class FrozenBackbone:
 
     @cached_property
     def variables(self) -> Variables:
+        """The backbone's variables, with a whole copy on each of this host's devices."""
         return jax.device_put(self.load(), replicated(self.mesh))
 
     def __call__(
@@ -53,13 +54,13 @@ class FrozenBackbone:
         return self._in_batches(clips, per_device)
 
     def _frame_by_frame(self, clip: ClipFrames) -> Float[np.ndarray, "tokens width"]:
-        """Two at a time, so that one's products fill the cores while the other's norms cannot."""
+        """Encodes two frames at a time, so that one's products overlap the other's norms."""
         variables = self.variables
 
         def encode(frame: np.ndarray) -> np.ndarray:
             return np.asarray(self._apply(variables, frame[None, None]))[0]
 
-        if (clip == clip[0]).all():  # As a photo's are.
+        if (clip == clip[0]).all():  # A photo's frames are all the same.
             return np.concatenate([encode(clip[0])] * len(clip))
         with ThreadPoolExecutor(2) as pool:
             return np.concatenate(list(pool.map(encode, clip)))
@@ -67,11 +68,11 @@ class FrozenBackbone:
     def _each_frame_once(
         self, clips: Iterable[ClipFrames], per_device: Sequence[int]
     ) -> Iterator[np.ndarray]:
-        """A photo repeats its frame, as does a clip with fewer than are sampled."""
+        """Encodes a repeated frame once. Photos and very short clips repeat their frames."""
         stream = iter(clips)
         if (first := next(stream, None)) is None:
             return
-        waiting: deque[np.ndarray] = deque()  # For each clip, its frames' places among its own.
+        waiting: deque[np.ndarray] = deque()  # Each maps a clip's frames to its distinct ones.
 
         def distinct_frames() -> Iterator[ClipFrames]:
             for clip in itertools.chain([first], stream):

@@ -1,4 +1,4 @@
-"""What an encoder of whole videos reads."""
+"""Defines the input of an encoder that reads whole videos."""
 
 from typing import Any, NamedTuple
 
@@ -8,18 +8,18 @@ from capera_jax.nn.array_types import Array, Bool, Float, Int
 
 
 class Lanes(NamedTuple):
-    """Videos laid end to end in parallel lanes, each video as its events in order."""
+    """Holds videos end to end in parallel lanes, each video as its events in order."""
 
     features: Float[Array, "lanes time features"]
     video_start: Bool[Array, "lanes time"]
-    event_start: Bool[Array, "lanes time"]  # Also true at a video's start.
-    valid: Bool[Array, "lanes time"]  # False on padding, which lies only at a lane's end.
-    ids: Int[Array, "lanes time"]  # Each step's id for dropout.
-    ends: Int[Array, "lanes events"]  # Each event's last step; 0 in unused places.
+    event_start: Bool[Array, "lanes time"]  # This is also true at a video's start.
+    valid: Bool[Array, "lanes time"]  # This is false on padding, which lies only at a lane's end.
+    ids: Int[Array, "lanes time"]  # Dropout draws each step's mask from its id.
+    ends: Int[Array, "lanes events"]  # This is each event's last step, or 0 if unused.
 
 
 def empty_lanes(lanes: int, time: int, events: int, width: int) -> Any:
-    """Lanes of nothing but padding, as NumPy arrays to be filled in."""
+    """Returns lanes that hold only padding, as NumPy arrays to be filled in."""
     arrays: dict[str, Any] = {
         "features": np.zeros((lanes, time, width), np.float32),
         "video_start": np.zeros((lanes, time), bool),

@@ -1,1 +1,1 @@
-"""Layers that the architectures share, and the policy on precision."""
+"""Holds the layers that the architectures share, and the policy on precision."""

@@ -11,9 +11,9 @@ Kept = Bool[Array, "*batch width"]
 def kept(
     rate: float, key: PRNGKeyArray | None, ids: Int[Array, "*batch"], width: int
 ) -> Kept | None:
-    """Which features each vector keeps, drawn from `key` and that vector's id alone.
+    """Draws which features each vector keeps, from `key` and that vector's id alone.
 
-    Without a key, as at inference, there is no mask.
+    Without a key, as at inference, it returns None.
     """
     if key is None or rate == 0:
         return None
@@ -29,6 +29,7 @@ def kept(
 def drop(
     x: Float[Array, "*batch width"], rate: float, keep: Kept | None
 ) -> Float[Array, "*batch width"]:
+    """Applies a mask from `kept`, and scales what remains so that its mean stays the same."""
     return x if keep is None else jnp.where(keep, x / (1 - rate), 0)
 
 
@@ -38,4 +39,5 @@ def dropout(
     key: PRNGKeyArray | None,
     ids: Int[Array, "*batch"],
 ) -> Float[Array, "*batch width"]:
+    """Drops features at this rate. Without a key, as at inference, it returns `x`."""
     return drop(x, rate, kept(rate, key, ids, x.shape[-1]))

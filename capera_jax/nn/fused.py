@@ -1,4 +1,4 @@
-"""cuDNN's fused attention, which never writes the logits out: when to ask for it, and how."""
+"""Decides when to use cuDNN's fused attention, which never stores the logits, and calls it."""
 
 import math
 from collections.abc import Callable
@@ -16,14 +16,14 @@ from capera_jax.parallel.sharding import BATCH_AXES, MESH_AXES
 Heads = Float[Array, "*batch tokens heads size"]
 Visible = Bool[Array, "#batch 1 queries keys"]
 
-FEWEST_TOKENS = 64  # The kernel's tile. Under it, the work would be mostly on padding.
-LARGEST_HEAD = 128  # On Ampere.
+FEWEST_TOKENS = 64  # With fewer than one tile of the kernel, most work would be on padding.
+LARGEST_HEAD = 128  # This is cuDNN's limit on Ampere GPUs.
 # An older JAX has cuDNN compute a gradient for the mask, which is as large as the logits.
 MASKS_SINCE = (0, 11, 1)
 
 
 def fusable(query: Heads, key: Heads, masked: bool = False) -> bool:
-    """Whether cuDNN has a kernel for this attention, and its gradient, that is worth calling."""
+    """Returns whether cuDNN has a kernel for this attention and its gradient that is worth it."""
     tokens, _, size = query.shape[-3:]
     device = devices.target()
     return (
@@ -41,7 +41,7 @@ def fusable(query: Heads, key: Heads, masked: bool = False) -> bool:
 def attend_fused(
     query: Heads, key: Heads, value: Heads, visible: Visible | None = None, kernel: Any = "cudnn"
 ) -> Heads:
-    """Self-attention by `kernel`, of any length, on any mesh."""
+    """Computes self-attention with a fused kernel, for any length and on any mesh."""
     flat = [x.reshape(-1, *x.shape[-3:]) for x in (query, key, value)]
     if visible is not None:
         visible = jnp.broadcast_to(visible, (len(flat[0]), *visible.shape[1:]))
@@ -52,7 +52,7 @@ def attend_fused(
 def at_even_length(
     query: Heads, key: Heads, value: Heads, visible: Visible | None, kernel: Any
 ) -> Heads:
-    """The gradient's kernel refuses an odd length, so a token of zeros may be added.
+    """Pads an odd length with a token of zeros, since the gradient's kernel refuses one.
 
     The true lengths hide it as a key. As a query it attends like any other and is then dropped:
     a row that the kernel skipped, or that saw nothing, could bring NaN into the gradient.

@@ -15,14 +15,14 @@ from capera_jax.nn.linear import Linear, small_normal
 from capera_jax.parallel.devices import on_cpu
 
 Attend = Callable[[Heads, Heads, Heads], Heads]
-Tokens = Float[Array, "batch tokens width"]
+Activations = Float[Array, "batch tokens width"]
 
-NEVER = -1e9  # The logit of what cannot happen; finite, so that sums of it stay numbers.
+NEVER = -1e9  # This logit rules a choice out. It is finite, so that sums of it stay numbers.
 MANY_TOKENS = 512  # From here on, the logits of all heads overflow a CPU's caches.
 
 
 def exact_gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
-    """GELU by erf. JAX's own goes through erfc, which takes three times as long on a CPU."""
+    """Computes GELU with erf. JAX's own uses erfc, which takes three times as long on a CPU."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
@@ -34,14 +34,14 @@ def attend(
     bias: Float[Array, "..."] | None = None,
     visible: Visible | None = None,
 ) -> Heads:
-    """Scaled dot-product attention (Bashmal et al., Eq. 6, scaled by the head size)."""
+    """Computes scaled dot-product attention (Bashmal et al., Eq. 6, scaled by the head size)."""
     if bias is None and fusable(query, key, masked=visible is not None):
         return attend_fused(query, key, value, visible)
     plain = bias is None and visible is None
     if plain and query.shape[-3] >= MANY_TOKENS and on_cpu():
         return attend_head_by_head(query, key, value)
-    # Written with the heads first and the softmax's division last, which XLA runs several
-    # times faster on a CPU than the usual pair of einsums.
+    # This is written with the heads first and the softmax's division last, which XLA runs
+    # several times faster on a CPU than the usual pair of einsums.
     query, key, value = (x.swapaxes(-2, -3) for x in (query, key, value))
     logits = (query * query.shape[-1] ** -0.5 @ key.mT).astype(jnp.float32)
     logits = logits if bias is None else logits + bias
@@ -52,7 +52,7 @@ def attend(
 
 
 def attend_head_by_head(query: Heads, key: Heads, value: Heads) -> Heads:
-    """One head's logits stay in a CPU's cache, which is three times as fast at 1,024 tokens."""
+    """Keeps one head's logits in a CPU's cache, which is three times as fast at 1,024 tokens."""
     matmul = partial(jnp.matmul, preferred_element_type=jnp.float32)
 
     def one_head(head: list[Float[Array, "tokens size"]]) -> Float[Array, "tokens size"]:
@@ -70,7 +70,7 @@ def attend_head_by_head(query: Heads, key: Heads, value: Heads) -> Heads:
 
 
 class Attention(nn.Module):
-    """Multi-head self-attention. The caller's `attend` brings any mask, bias or cache."""
+    """Applies multi-head self-attention. The caller's `attend` brings any mask, bias or cache."""
 
     heads: int
     dtype: Any = jnp.float32
@@ -89,7 +89,7 @@ class Attention(nn.Module):
 
 
 class Mlp(nn.Module):
-    """Two linear layers with an activation between them."""
+    """Applies two linear layers with an activation between them."""
 
     hidden: int
     activation: Callable[[Array], Array] = exact_gelu
@@ -104,7 +104,7 @@ class Mlp(nn.Module):
 
 
 class Block(nn.Module):
-    """A pre-norm transformer layer (Bashmal et al., Eqs. 4-5)."""
+    """Applies one pre-norm transformer layer (Bashmal et al., Eqs. 4-5)."""
 
     heads: int
     hidden: int

@@ -1,1 +1,1 @@
-"""Other libraries' checkpoints as our parameter trees."""
+"""Finds and reads checkpoints, both other libraries' and our own."""

@@ -10,8 +10,8 @@ from huggingface_hub import errors as hub_errors
 
 from capera_jax.errors import explained
 
-# The commit that a bare name stands for. Never change one: models and catalogues that were stored
-# under the bare name need it.
+# A bare name stands for this commit. Never change one, since models and catalogues that were stored
+# under the bare name need it. A new architecture can write owner/name@commit in its config instead.
 COMMITS = {
     "google-bert/bert-base-uncased": "86b5e0934494bd15c9632b12f734a8a67f723594",
     "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
@@ -29,7 +29,7 @@ _HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\
 
 
 class DownloadError(Exception):
-    """Its message is the cause, as a clause for the caller's sentence."""
+    """Reports a failed download. Its message is the cause, as a clause for a longer sentence."""
 
 
 def is_hub_id(source: str) -> bool:
@@ -71,7 +71,7 @@ def fetch(source: str, names: Sequence[str], with_config: bool = False) -> Path:
         # A machine without a network may have filled its cache at another commit than ours.
         if not named and revision != "main" and (cached := _from_cache(repository, "main", names)):
             return cached
-        if isinstance(error, DownloadError) or explained(error):  # Such as a full disk.
+        if isinstance(error, DownloadError) or explained(error):  # A full disk is one such.
             raise
         raise DownloadError(_cause(error, revision)) from error
 

@@ -15,7 +15,7 @@ import numpy as np
 from capera_jax.errors import first_few
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-# Where trainers put the weights, beside the optimizer's state and their settings.
+# Trainers put the weights under these keys, beside the optimizer's state and their settings.
 WEIGHT_KEYS = ("model_state", "state_dict", "model_state_dict", "model")
 DTYPES = {
     "DoubleStorage": np.dtype("float64"),
@@ -33,7 +33,7 @@ DTYPES = {
 
 
 class Storage(NamedTuple):
-    """A run of numbers in the file. Tensors may share one."""
+    """Names a run of numbers in the file, which several tensors may share."""
 
     key: str
     kind: str
@@ -41,7 +41,7 @@ class Storage(NamedTuple):
 
 
 class Tensor(NamedTuple):
-    """Where a tensor lies in its storage, counted in numbers."""
+    """Says where a tensor lies in its storage, counted in elements."""
 
     storage: Storage
     offset: int
@@ -49,6 +49,7 @@ class Tensor(NamedTuple):
     strides: tuple[int, ...]
 
     def view(self, content: bytes | memoryview) -> np.ndarray:
+        """Returns the tensor as a view of its storage's bytes."""
         dtype = DTYPES[self.storage.kind]
         offset = (self.storage.start + self.offset) * dtype.itemsize
         strides = [stride * dtype.itemsize for stride in self.strides]
@@ -63,18 +64,20 @@ class Inert:
     def __call__(self, *args: Any) -> None: ...
     def __setstate__(self, state: Any) -> None: ...
     def __setitem__(self, key: Any, value: Any) -> None: ...
-    def extend(self, items: Any) -> None: ...
+    def extend(self, items: Any) -> None:
+        """Drops the items that a pickle adds to a list."""
 
 
 class Unpickler(pickle.Unpickler):
     """Builds plain containers and `Tensor` records. It imports nothing that the file names."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file, encoding="latin1")  # For files from Python 2.
+        super().__init__(file, encoding="latin1")  # Files from Python 2 need it.
         self.ignored: list[str] = []
         self.kinds: dict[str, str] = {}
 
     def find_class(self, module: str, name: str) -> Any:
+        """Returns a harmless stand-in for a class or function that the file names."""
         # A pickle can set attributes on what it is given, so each stand-in is a new object.
         match module, name:
             case "collections", "OrderedDict":
@@ -89,12 +92,14 @@ class Unpickler(pickle.Unpickler):
         return type("Inert", (Inert,), {})
 
     def persistent_load(self, pid: Any) -> Storage:
+        """Returns a reference to a storage, whose bytes are read later."""
         _, kind, key, _device, _size, *rest = pid
         self.kinds[key] = kind
         window = rest[0] if rest else None  # Early releases could save part of a storage.
         return Storage(key, kind, window[1] if window else 0)
 
     def load_weights(self) -> dict[str, Tensor]:
+        """Returns the state dict, whether it is the whole pickle or lies under a usual key."""
         saved = self.load()
         if isinstance(saved, dict):
             saved = next((saved[k] for k in WEIGHT_KEYS if isinstance(saved.get(k), dict)), saved)
@@ -107,7 +112,7 @@ class Unpickler(pickle.Unpickler):
 
 
 def read_pytorch(path: Path) -> dict[str, np.ndarray]:
-    """The state dict in a file of either container: a zip, or the stream before PyTorch 1.6."""
+    """Returns the state dict in a zip file, or in the stream format from before PyTorch 1.6."""
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
         file.seek(0)
@@ -115,6 +120,7 @@ def read_pytorch(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_zip(file: IO[bytes]) -> dict[str, np.ndarray]:
+    """Returns the state dict in PyTorch's zip format."""
     with zipfile.ZipFile(file) as archive:
         root = archive.namelist()[0].partition("/")[0]
         order = f"{root}/byteorder"
@@ -125,6 +131,7 @@ def read_zip(file: IO[bytes]) -> dict[str, np.ndarray]:
 
 
 def read_stream(file: IO[bytes]) -> dict[str, np.ndarray]:
+    """Returns the state dict in the older format, which is five pickles and then the storages."""
     if file.peek(1)[:1] != pickle.PROTO or Unpickler(file).load() != LEGACY_MAGIC:  # type: ignore[attr-defined]
         raise ValueError("it is neither safetensors nor a file of torch.save")
     _version, _machine = Unpickler(file).load(), Unpickler(file).load()

@@ -1,4 +1,4 @@
-"""Our own variables as safetensors files."""
+"""Writes our own variables as safetensors files, and reads them back."""
 
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,14 @@ from capera_jax.storage import files
 
 
 def as_safetensors(tree: dict[str, Any]) -> bytes:
+    """Returns the content of a file that holds a tree, with its paths as the tensors' names."""
     flat = traverse_util.flatten_dict(tree, sep="/")
     arrays = {name: np.asarray(array, order="C") for name, array in flat.items()}
     return safetensors.numpy.save(arrays)
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
+    """Returns the tree that `as_safetensors` wrote, from a local file or a bucket."""
     try:
         if files.in_bucket(path):
             flat = safetensors.numpy.load(path.read_bytes())
@@ -31,7 +33,7 @@ def read_arrays(path: Path) -> dict[str, Any]:
 
 
 def in_dtype(variables: dict[str, Any], dtype: str) -> dict[str, Any]:
-    """With the parameters in this type. Constants, such as means, keep their precision."""
+    """Casts the parameters to this type. Constants, such as means, keep their precision."""
     return {
         name: jax.tree.map(lambda x: np.asarray(x, jnp.dtype(dtype)), tree)
         if name == "params"
@@ -41,5 +43,5 @@ def in_dtype(variables: dict[str, Any], dtype: str) -> dict[str, Any]:
 
 
 def to_float32(variables: dict[str, Any]) -> dict[str, Any]:
-    """Parameters are float32 in memory, however they were stored."""
+    """Casts the parameters to float32, which they are in memory however they were stored."""
     return in_dtype(variables, "float32")

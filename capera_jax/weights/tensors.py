@@ -21,12 +21,12 @@ RANDOM = "random"  # A config names this in place of a checkpoint, for random we
 
 
 class FileKind(NamedTuple):
-    """What is being looked for."""
+    """Describes the file that `locate` should look for."""
 
     title: str
-    names: tuple[str, ...]  # In order of preference.
+    names: tuple[str, ...]  # These are in order of preference.
     suffixes: tuple[str, ...]
-    with_config: bool = False  # Whether a download also brings the repository's config.json.
+    with_config: bool = False  # If so, a download also brings the repository's config.json.
 
 
 INDEX = "model.safetensors.index.json"  # It lists the shards of a large checkpoint.
@@ -41,10 +41,10 @@ CONFIG = FileKind("weights", ("config.json",), (".json", *WEIGHTS.suffixes))
 
 
 def locate(source: str, kind: FileKind = WEIGHTS) -> Path:
-    """The file that `source` names: a file, a folder or a Hugging Face hub id."""
+    """Returns the file that `source` names, which is a file, a folder or a Hugging Face hub id."""
     path = Path(source).expanduser()
     if source and path.is_dir():
-        return locate_in_folder(path, kind)
+        return _locate_in_folder(path, kind)
     if path.is_file():
         return path
     if path.suffix in kind.suffixes or not hub.is_hub_id(source):
@@ -53,10 +53,10 @@ def locate(source: str, kind: FileKind = WEIGHTS) -> Path:
             "or a hub id such as owner/name or owner/name@commit. docs/backbones.md says where to "
             "get weights."
         )
-    found = locate_on_hub(source, kind)
+    found = _locate_on_hub(source, kind)
     if found.name == INDEX:
         for shard in shards(found):
-            locate_on_hub(hub.at_commit_of(source, found), FileKind(kind.title, (shard.name,), ()))
+            _locate_on_hub(hub.at_commit_of(source, found), FileKind(kind.title, (shard.name,), ()))
     return found
 
 
@@ -69,13 +69,13 @@ def pinned(source: str, kind: FileKind = WEIGHTS) -> str:
 
 
 def repository_of(source: str) -> str:
-    """The folder or hub id that holds the other files of these weights."""
+    """Returns the folder or hub id that holds the other files of these weights."""
     path = Path(source).expanduser()
     return str(path.parent) if path.is_file() else source
 
 
 def read_config(source: str, name: str = "config.json") -> dict[str, Any]:
-    """One of Hugging Face's JSON files that come with these weights; empty if a folder lacks it."""
+    """Returns a JSON file that comes with these weights, or nothing if their folder lacks it."""
     folder = Path(repository_of(source)).expanduser()
     if folder.is_dir() and not (folder / name).exists():
         return {}
@@ -86,7 +86,7 @@ def read_config(source: str, name: str = "config.json") -> dict[str, Any]:
 
 
 def shards(path: Path) -> list[Path]:
-    """The files that hold a checkpoint's tensors."""
+    """Returns the files that hold a checkpoint's tensors."""
     if not path.name.endswith(".index.json"):
         return [path]
     try:
@@ -97,7 +97,7 @@ def shards(path: Path) -> list[Path]:
 
 
 def checkpoint_digest(source: str) -> str:
-    """It follows the content of the files, not their path."""
+    """Returns a digest of a checkpoint's content, which does not depend on its path."""
     paths = [path.resolve() for path in shards(locate(source))]
     return "".join(_content(path, path.stat().st_ctime_ns) for path in paths)
 
@@ -107,7 +107,7 @@ def _content(path: Path, changed: int) -> str:
     return file_digest(path)
 
 
-def locate_in_folder(folder: Path, kind: FileKind) -> Path:
+def _locate_in_folder(folder: Path, kind: FileKind) -> Path:
     for name in kind.names:
         if (folder / name).is_file():
             return folder / name
@@ -120,7 +120,7 @@ def locate_in_folder(folder: Path, kind: FileKind) -> Path:
     return folder / found[0]
 
 
-def locate_on_hub(source: str, kind: FileKind) -> Path:
+def _locate_on_hub(source: str, kind: FileKind) -> Path:
     try:
         return hub.fetch(source, kind.names, kind.with_config)
     except hub.DownloadError as error:
@@ -132,7 +132,7 @@ def locate_on_hub(source: str, kind: FileKind) -> Path:
 
 @dataclass(frozen=True)
 class Unread:
-    """A tensor in a safetensors file. Read one at a time, a checkpoint is never whole in memory."""
+    """Names a tensor in a safetensors file, so that a checkpoint is never whole in memory."""
 
     path: Path
     name: str
@@ -144,13 +144,13 @@ class Unread:
 
 
 def read_tensors(path: Path) -> Mapping[str, np.ndarray | Unread]:
-    """The tensors of a safetensors or PyTorch file."""
+    """Returns the tensors of a safetensors or PyTorch file."""
     with _reading(path):
         with path.open("rb") as file:
             start = file.read(32)
         if start.startswith(b"version https://git-lfs"):
             raise ValueError("it is a Git LFS pointer, which `git lfs pull` replaces")
-        is_safetensors = start[8:9] == b"{"  # The header's length, then the header as JSON.
+        is_safetensors = start[8:9] == b"{"  # A JSON header follows 8 bytes of length.
         if not is_safetensors:
             return read_pytorch(path)
         with safetensors.safe_open(path, "numpy") as stored:
@@ -179,6 +179,7 @@ class Tensors:
 
     @classmethod
     def open(cls, source: str) -> Self:
+        """Opens the checkpoint at a path or a hub id, with all of its shards."""
         path = locate(source)
         return cls(
             {name: x for file in shards(path) for name, x in read_tensors(file).items()}, path
@@ -195,7 +196,7 @@ class Tensors:
         self.left = stripped
 
     def take(self, name: str, shape: Sequence[int | None]) -> np.ndarray:
-        """The tensor as float32. None in `shape` stands for any length."""
+        """Removes a tensor and returns it as float32. None in `shape` stands for any length."""
         if name not in self.left:
             raise self.error(f"the tensor {name} is missing")
         tensor = np.asarray(self.left.pop(name))
@@ -208,34 +209,34 @@ class Tensors:
         return tensor
 
     def linear(self, name: str, inputs: int, outputs: int) -> dict[str, np.ndarray]:
-        """A PyTorch linear layer, as Flax holds it."""
+        """Takes a PyTorch linear layer, and returns its parameters as Flax holds them."""
         kernel = self.take(f"{name}.weight", (outputs, inputs)).T
         return {"kernel": kernel, "bias": self.take(f"{name}.bias", (outputs,))}
 
     def convolution(self, name: str, *shape: int, bias: bool = True) -> dict[str, np.ndarray]:
-        """A PyTorch convolution, as Flax holds it: `shape` is the window, inputs, outputs."""
+        """Takes a PyTorch convolution. `shape` is the window, then the inputs and outputs."""
         *window, inputs, outputs = shape
         kernel = self.take(f"{name}.weight", (outputs, inputs, *window))
         layer = {"kernel": np.moveaxis(kernel, (0, 1), (-1, -2))}
         return layer | ({"bias": self.take(f"{name}.bias", (outputs,))} if bias else {})
 
     def norm(self, name: str, width: int) -> dict[str, np.ndarray]:
-        """The scale and bias of a PyTorch normalisation layer."""
+        """Takes the scale and the bias of a PyTorch normalisation layer."""
         scale = self.take(f"{name}.weight", (width,))
         return {"scale": scale, "bias": self.take(f"{name}.bias", (width,))}
 
     def discard(self, pattern: str) -> None:
-        """Drops the tensors, knowingly unused, whose whole name matches a regular expression."""
+        """Drops the unneeded tensors whose whole name matches a regular expression."""
         self.left = {name: x for name, x in self.left.items() if not re.fullmatch(pattern, name)}
 
     def config(self) -> dict[str, Any]:
-        """Hugging Face's config.json beside the weights. It is empty if they come alone."""
+        """Returns the config.json beside the weights, or nothing if they come alone."""
         path = self.path.with_name("config.json")
         config = read_json(path) if path.is_file() else None
         return config if isinstance(config, dict) else {}
 
     def check_heads(self, stated: int | None, ours: int, field: str) -> None:
-        """The number of attention heads shows in no tensor's shape, so any would seem to fit."""
+        """Refuses another number of attention heads, which no tensor's shape would reveal."""
         if stated not in (None, ours):
             raise self.error(f"their config.json gives {stated} heads, and {field} is {ours}")
 
@@ -245,6 +246,7 @@ class Tensors:
             raise self.error(f"the model has no place for {first_few(sorted(self.left))}")
 
     def error(self, problem: str) -> InputError:
+        """Returns the error that says why these weights do not fit the model."""
         return InputError(
             f"The weights in {self.path} do not fit the model: {problem}. "
             "Give weights of this architecture, or set the model's sizes to match them."

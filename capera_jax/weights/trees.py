@@ -1,4 +1,4 @@
-"""Pieces of a Flax variable tree that several importers build alike."""
+"""Builds the parts of a Flax variable tree that several importers share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ Tree = dict[str, Any]
 
 
 def attention(qkv: Tree, out: Tree, heads: int) -> Tree:
-    """`Attention`'s parameters from two linear layers; qkv's outputs are [3, heads, size]."""
+    """Returns `Attention`'s parameters from two linear layers. qkv gives [3, heads, size]."""
     width = len(out["bias"])
     return {
         "qkv": {name: x.reshape(*x.shape[:-1], 3, heads, -1) for name, x in qkv.items()},
@@ -21,14 +21,15 @@ def attention(qkv: Tree, out: Tree, heads: int) -> Tree:
 
 
 def mlp(tensors: Tensors, up: str, down: str, width: int, hidden: int) -> Tree:
+    """Returns `Mlp`'s parameters from the two linear layers with these names."""
     return {"up": tensors.linear(up, width, hidden), "down": tensors.linear(down, hidden, width)}
 
 
 def stack(layers: Sequence[Any]) -> Any:
-    """The variables of a scanned stack, from those of its layers."""
+    """Returns the variables of a scanned stack, given those of its layers."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *layers)
 
 
 def pixel_statistics(mean: Any, std: Any) -> Tree:
-    """A backbone's input constants, on the scale of 0 to 255: one number each, or R, G and B."""
+    """Returns the constants for `Backbone.normalise`. Each is one number or RGB, from 0 to 255."""
     return {"mean": np.full(3, mean, np.float32), "std": np.full(3, std, np.float32)}

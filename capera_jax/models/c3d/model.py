@@ -13,7 +13,7 @@ DEPTHS = (1, 1, 2, 2, 2)
 
 
 class ConvStage(nn.Module):
-    """3 x 3 x 3 convolutions, then a pool."""
+    """Applies 3 x 3 x 3 convolutions, and then max pooling."""
 
     width: int
     depth: int
@@ -43,6 +43,7 @@ class C3D(Backbone):
 
     @nn.nowrap
     def tokens(self, frames: int) -> int:
+        """Returns 1, whatever the number of frames."""
         return 1
 
     @nn.compact

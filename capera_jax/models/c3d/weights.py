@@ -1,4 +1,4 @@
-"""C3D's variables, from the PyTorch ports of the Sports-1M weights."""
+"""Imports C3D's variables from the PyTorch ports of the Sports-1M weights."""
 
 import math
 from typing import NamedTuple
@@ -10,15 +10,15 @@ from capera_jax.weights.trees import Tree, pixel_statistics
 
 
 class Port(NamedTuple):
-    """One port's names, and the input that its weights expect."""
+    """Holds one port's names for the layers, and the input that its weights expect."""
 
     convolutions: tuple[str, ...]
     linears: tuple[str, str]
-    mean: tuple[float, float, float]  # Red, green and blue, whatever the port's own order.
+    mean: tuple[float, float, float]  # This is in RGB order, whatever the port's own.
     bgr: bool
 
 
-RECOGNISER_PREFIX = "backbone."  # In a whole MMAction2 model, beside its classifier.
+RECOGNISER_PREFIX = "backbone."  # A whole MMAction2 model has this before C3D's names.
 SPORTS_1M = (101.41, 97.66, 90.25)
 LATER = ("conv3a", "conv3b", "conv4a", "conv4b", "conv5a", "conv5b")
 PORTS = (
@@ -42,6 +42,7 @@ PORTS = (
 
 
 def import_c3d(tensors: Tensors, model: C3D) -> Tree:
+    """Returns C3D's variables, which take RGB frames whatever the port's own order."""
     tensors.unwrap(RECOGNISER_PREFIX)
     tensors.discard(r"(fc8|classifier\.6|cls_head\.fc_cls)\.(weight|bias)")
     port = recognise(tensors)
@@ -62,6 +63,7 @@ def import_c3d(tensors: Tensors, model: C3D) -> Tree:
 
 
 def recognise(tensors: Tensors) -> Port:
+    """Returns the port whose names these tensors have."""
     for port in PORTS:
         if f"{port.convolutions[0]}.weight" in tensors:
             return port

@@ -1,4 +1,4 @@
-"""Which slots of the DNC's memory are free to be written (Graves et al. 2016).
+"""Finds which slots of the DNC's memory are free to be written (Graves et al. 2016).
 
 A slot gets its own free share of what the less used slots leave over. A CPU sorts the slots and
 takes a running product. An accelerator compares every pair of slots, which is more arithmetic but
@@ -70,15 +70,15 @@ def left_over_by_pairs(usage: Slots) -> Slots:
     return jnp.where(slots_ahead(usage), jnp.maximum(usage, LEAST_USAGE), 1).prod(1)
 
 
-def forward(usage: Slots) -> tuple[Slots, tuple[Slots, Slots]]:
+def _forward(usage: Slots) -> tuple[Slots, tuple[Slots, Slots]]:
     left_over = left_over_by_pairs(usage)
     return left_over, (usage, left_over)
 
 
-def backward(saved: tuple[Slots, Slots], d_left_over: Slots) -> tuple[Slots]:
+def _backward(saved: tuple[Slots, Slots], d_left_over: Slots) -> tuple[Slots]:
     usage, left_over = saved
     behind = jnp.where(slots_ahead(usage), (d_left_over * left_over)[:, None], 0).sum(0)
     return (behind / jnp.maximum(usage, LEAST_USAGE),)
 
 
-left_over_by_pairs.defvjp(forward, backward)
+left_over_by_pairs.defvjp(_forward, _backward)

@@ -18,6 +18,7 @@ HeadWeights = Float[Array, "heads slots"]
 
 
 def off_diagonal(links: Links) -> Links:
+    """Zeroes the diagonal, since no slot follows itself."""
     return jnp.where(jnp.eye(len(links), dtype=bool), 0, links)
 
 
@@ -28,7 +29,7 @@ def fade(links: Links, write: SlotWeights) -> Links:
 
 
 def relink(links: Links, write: SlotWeights, precedence: SlotWeights) -> Links:
-    """`links[i, j]` is the degree to which slot i was written right after slot j."""
+    """Returns the new links. `links[i, j]` is how far slot i was written right after slot j."""
     return off_diagonal(fade(links, write) + outer(write[None], precedence[None]))
 
 
@@ -40,12 +41,12 @@ def relink_and_follow(
     backward: HeadWeights,
     forward: HeadWeights,
 ) -> tuple[Links, HeadWeights]:
-    """The new links, and the sum of `backward` moved one write back and `forward` one write on."""
+    """Returns the new links, and `backward` moved one write back plus `forward` moved one on."""
     links = relink(links, write, precedence)
     return links, mix(backward, links) + match(forward, links)
 
 
-def gradients(arguments: Any, cotangents: tuple[Links, HeadWeights]) -> Any:
+def _gradients(arguments: Any, cotangents: tuple[Links, HeadWeights]) -> Any:
     old, write, precedence, backward, forward = arguments
     d_links, d_moved = cotangents
     new = relink(old, write, precedence)
@@ -59,4 +60,4 @@ def gradients(arguments: Any, cotangents: tuple[Links, HeadWeights]) -> Any:
     return fade(d_new, write), d_write, matmul(write, d_new), match(d_moved, new), mix(d_moved, new)
 
 
-relink_and_follow.defvjp(lambda *arguments: (relink_and_follow(*arguments), arguments), gradients)
+relink_and_follow.defvjp(lambda *arguments: (relink_and_follow(*arguments), arguments), _gradients)

@@ -20,7 +20,7 @@ EPSILON = 1e-6
 
 
 class Memory(NamedTuple):
-    """What passes from step to step and from event to event (Eq. 13). Always float32."""
+    """Holds what passes from step to step and from event to event (Eq. 13), in float32."""
 
     matrix: Float[Array, "slots width"]
     usage: Float[Array, " slots"]
@@ -32,7 +32,7 @@ class Memory(NamedTuple):
 
 
 class Interface(NamedTuple):
-    """The controller's orders to the memory (Table 1)."""
+    """Holds the controller's instructions to the memory (Table 1)."""
 
     read_keys: Float[Array, "heads width"]
     read_strengths: Float[Array, " heads"]
@@ -43,11 +43,11 @@ class Interface(NamedTuple):
     free_gates: Float[Array, " heads"]
     allocation_gate: Float[Array, " 1"]
     write_gate: Float[Array, " 1"]
-    read_modes: Float[Array, "heads 3"]  # Backward, content, forward.
+    read_modes: Float[Array, "heads 3"]  # The modes are backward, content and forward.
 
 
 def empty(lanes: int, slots: int, width: int, heads: int) -> Memory:
-    """An all-zero memory for each lane."""
+    """Returns an all-zero memory for each lane."""
 
     def zeros(*shape: int) -> Array:
         return jnp.zeros((lanes, *shape), jnp.float32)
@@ -64,7 +64,7 @@ def empty(lanes: int, slots: int, width: int, heads: int) -> Memory:
 
 
 def interface_sizes(width: int, heads: int) -> tuple[int, ...]:
-    """How many numbers each field of `Interface` takes, in order."""
+    """Returns how many numbers each field of `Interface` takes, in order."""
     return heads * width, heads, width, 1, width, width, heads, 1, 1, 3 * heads
 
 
@@ -90,6 +90,7 @@ def parse(vector: Float[Array, " interface"], width: int, heads: int) -> Interfa
 
 
 def inverse_norms(x: Float[Array, "rows width"]) -> Float[Array, " rows"]:
+    """Returns one over the length of each row."""
     # Inside the root, the epsilon also keeps the gradient finite on an empty slot.
     return jax.lax.rsqrt(settled(jnp.sum(x * x, -1)) + EPSILON)
 
@@ -99,49 +100,49 @@ def content_weights(
     keys: Float[Array, "heads width"],
     strengths: Float[Array, " heads"],
 ) -> Float[Array, "heads slots"]:
-    """How well each slot matches each key (Eqs. 1-2)."""
+    """Returns how well each slot matches each key (Eqs. 1-2)."""
     similarity = match(keys * inverse_norms(keys)[:, None], matrix) * inverse_norms(matrix)
     return jax.nn.softmax(strengths[:, None] * similarity)
 
 
 def updated_usage(old: Memory, free_gates: Float[Array, " heads"]) -> Float[Array, " slots"]:
-    """The last write raises a slot's usage, and the last reads may free it."""
+    """Returns each slot's usage, which the last write raises and the last reads may free."""
     retention = math.prod(1 - free_gates[:, None] * old.read_weights)
     return (old.usage + old.write_weights - old.usage * old.write_weights) * retention
 
 
 def write_weights(
-    matrix: Float[Array, "slots width"], allocation: Float[Array, " slots"], orders: Interface
+    matrix: Float[Array, "slots width"], allocation: Float[Array, " slots"], interface: Interface
 ) -> Float[Array, " slots"]:
-    """Where to write: in free slots, or in those that match the write key (Eq. 5)."""
-    (content,) = content_weights(matrix, orders.write_key, orders.write_strength)
-    gate = orders.allocation_gate
-    return orders.write_gate * (gate * allocation + (1 - gate) * content)
+    """Returns where to write: in free slots, or in those that match the write key (Eq. 5)."""
+    (content,) = content_weights(matrix, interface.write_key, interface.write_strength)
+    gate = interface.allocation_gate
+    return interface.write_gate * (gate * allocation + (1 - gate) * content)
 
 
 def written(
-    matrix: Float[Array, "slots width"], write: Float[Array, " slots"], orders: Interface
+    matrix: Float[Array, "slots width"], write: Float[Array, " slots"], interface: Interface
 ) -> Float[Array, "slots width"]:
-    """Erases, then adds (Eq. 6)."""
-    erased = matrix * (1 - outer(write[None], orders.erase[None]))
-    return erased + outer(write[None], orders.write_vector[None])
+    """Returns the matrix after erasing and then adding (Eq. 6)."""
+    erased = matrix * (1 - outer(write[None], interface.erase[None]))
+    return erased + outer(write[None], interface.write_vector[None])
 
 
-def step(old: Memory, orders: Interface, note: Note = lambda name, x: x) -> Memory:
+def step(old: Memory, interface: Interface, note: Note = lambda name, x: x) -> Memory:
     """Writes once, then reads with every head."""
-    usage = updated_usage(old, orders.free_gates)
+    usage = updated_usage(old, interface.free_gates)
     allocation = allocation_weights(usage, note)
-    write = note("write_weights", write_weights(old.matrix, allocation, orders))
-    matrix = written(old.matrix, write, orders)
+    write = note("write_weights", write_weights(old.matrix, allocation, interface))
+    matrix = written(old.matrix, write, interface)
     precedence = (1 - write.sum()) * old.precedence + write
 
     # Eq. 3. The modes scale the weights before the links move them, so that the backward pass
     # has no need of the moved weights.
-    backward, content, forward = orders.read_modes.T[..., None]
+    backward, content, forward = interface.read_modes.T[..., None]
     links, moved = relink_and_follow(
         old.links, write, old.precedence, backward * old.read_weights, forward * old.read_weights
     )
-    found = content_weights(matrix, orders.read_keys, orders.read_strengths)
+    found = content_weights(matrix, interface.read_keys, interface.read_strengths)
     read = note("read_weights", moved + content * found)
     reads = note("reads", mix(read, matrix))  # Eq. 4.
     return Memory(matrix, usage, precedence, links, write, read, reads)

@@ -21,12 +21,12 @@ from capera_jax.parallel.devices import on_cpu
 
 FORGET_BIAS = 1.0  # The LSTM starts out remembering.
 
-FeedWeights = tuple[Array, Array, Array]  # The features' kernel, and the two biases.
+FeedWeights = tuple[Array, Array, Array]  # These are the features' kernel and the two biases.
 Key = PRNGKeyArray | None  # Without a key there is no dropout.
 
 
 class Carry(NamedTuple):
-    """The state of each lane: its memory, and its controller's LSTM."""
+    """Holds the state of each lane, which is its memory and its controller's LSTM."""
 
     memory: memory.Memory
     cell: Float[Array, "lanes controller"]
@@ -34,18 +34,18 @@ class Carry(NamedTuple):
 
 
 class Flags(NamedTuple):
-    """All that the steps read beside their features."""
+    """Holds all that the steps read beside their features."""
 
     video_start: Bool[Array, "lanes time"]
     event_start: Bool[Array, "lanes time"]
     valid: Bool[Array, "lanes time"]
-    kept_inputs: Bool[Array, "lanes time features"] | None  # By dropout.
+    kept_inputs: Bool[Array, "lanes time features"] | None  # These are dropout's masks.
     kept_outputs: Bool[Array, "lanes time controller"] | None
 
 
 @jax.custom_jvp
 def scaled(x: Array, value: Float[Array, ""], gradient: Float[Array, ""]) -> Array:
-    """`x` times `value`, whose gradient is multiplied by `gradient` instead."""
+    """Returns `x` times `value`, but multiplies the gradient by `gradient` instead."""
     return x * value
 
 
@@ -63,13 +63,13 @@ class DncEncoder(nn.Module):
     dropout: float = 0.3
     context: bool = True
     cross_gradients: bool = False
-    normalise: bool = False  # Scales each row of features to a root mean square of 1.
-    chunk: int | None = None  # Steps that the backward pass replays at once; None fits the shape.
+    normalise: bool = False  # If so, each row of features is scaled to a root mean square of 1.
+    chunk: int | None = None  # The backward pass replays so many steps at once. None chooses.
     dtype: Any = jnp.float32
 
     @nn.nowrap
     def initial_carry(self, lanes: int) -> Carry:
-        """The all-zero state."""
+        """Returns the all-zero state."""
         cell, hidden = jnp.zeros((2, lanes, self.controller), jnp.float32)
         return Carry(
             memory.empty(lanes, self.slots, self.slot_width, self.read_heads), cell, hidden
@@ -79,7 +79,7 @@ class DncEncoder(nn.Module):
     def __call__(
         self, inputs: Lanes, carry: Carry | None = None, key: PRNGKeyArray | None = None
     ) -> tuple[Float[Array, "lanes*events 1 width"], Carry]:
-        """Each event's vector, and each lane's state after its last valid step."""
+        """Returns each event's vector, and each lane's state after its last valid step."""
         lanes, _, features = inputs.features.shape
         gates = 4 * self.controller
         reads_and_hidden = self.read_heads * self.slot_width + self.controller
@@ -143,7 +143,7 @@ class DncEncoder(nn.Module):
     def masks(
         self, features: int, key: PRNGKeyArray | None, ids: Int[Array, "lanes time"]
     ) -> tuple[Kept | None, Kept | None]:
-        """What dropout keeps of these steps' features, and of the controller's outputs."""
+        """Returns dropout's masks for these steps' features and the controller's outputs."""
         input_key, output_key = (None, None) if key is None else jax.random.split(key)
         return (
             kept(self.dropout, input_key, ids, features),
@@ -157,7 +157,7 @@ class DncEncoder(nn.Module):
         features: Float[Array, "lanes chunk features"],
         flags: Flags,
     ) -> tuple[Named, tuple[Array, ...]]:
-        """What needs no state, for a whole chunk: the features' share of Eq. 8, and dropout."""
+        """Computes what needs no state for a whole chunk: the inputs' part of Eq. 8, and masks."""
         kernel, gates_bias, interface_bias = weights
         video_start, event_start, valid, kept_inputs, kept_outputs = flags
         features = jnp.where(valid[..., None], features.astype(self.dtype), 0)
@@ -174,10 +174,10 @@ class DncEncoder(nn.Module):
 
     @nn.nowrap
     def step(self, tape: Tape, old: Carry, inputs: tuple[Array, ...]) -> tuple[Carry, Array]:
-        """One step of one lane."""
+        """Runs one step of one lane, and returns its new state and its output."""
         mask, video_start, event_start, valid = inputs
-        forget = video_start if self.context else event_start  # Empties the memory.
-        cut = forget if self.cross_gradients else event_start  # Stops the gradient.
+        forget = video_start if self.context else event_start  # This empties the memory.
+        cut = forget if self.cross_gradients else event_start  # This stops the gradient.
         # Factors fuse into the passes over the memory; `where` would slow those down.
         keep, flow = settled((1.0 - forget, 1.0 - cut))
         state = jax.tree.map(lambda x: scaled(x, keep, flow), old.memory)
@@ -187,8 +187,9 @@ class DncEncoder(nn.Module):
         cell = nn.sigmoid(f + FORGET_BIAS) * cell + nn.sigmoid(i) * jnp.tanh(g)
         hidden = nn.sigmoid(o) * jnp.tanh(cell)
         output = hidden * mask
-        orders = memory.parse(tape.linear("interface", output), self.slot_width, self.read_heads)
-        state = memory.step(state, orders._replace(write_gate=orders.write_gate * valid), tape.note)
+        interface = memory.parse(tape.linear("interface", output), self.slot_width, self.read_heads)
+        interface = interface._replace(write_gate=interface.write_gate * valid)
+        state = memory.step(state, interface, tape.note)
 
         # On padding the closed write gate has left the two large arrays as they were.
         new = jax.tree.map(partial(jnp.where, valid), Carry(state, cell, hidden), old)

@@ -1,4 +1,4 @@
-"""Products of a matrix with a few rows, each in the form that XLA runs fastest.
+"""Multiplies a matrix with a few rows, each time in the form that XLA runs fastest.
 
 The three are each other's transposes, so their gradients come in those forms too. Left to
 itself, autodiff would transpose the large matrix at every step.
@@ -24,7 +24,7 @@ matmul = partial(jnp.matmul, precision="highest")
 
 @jax.custom_vjp
 def settled(arrays: Any) -> Any:
-    """The same arrays, computed once before anything reads them. So are their gradients.
+    """Returns the same arrays, computed once before anything reads them, as are their gradients.
 
     Otherwise the CPU compiler recomputes a vector for each element of the matrix that it is
     broadcast to, in scalar code 5 to 20 times slower. It fuses through `optimization_barrier`,
@@ -39,7 +39,7 @@ def settled(arrays: Any) -> Any:
 
 @jax.custom_vjp
 def mix(weights: Float[Array, "few n"], matrix: Float[Array, "n m"]) -> Float[Array, "few m"]:
-    """`weights @ matrix`."""
+    """Returns `weights @ matrix`."""
     if on_cpu():
         return matmul(weights, matrix)
     return (weights[:, :, None] * matrix).sum(1)
@@ -47,7 +47,7 @@ def mix(weights: Float[Array, "few n"], matrix: Float[Array, "n m"]) -> Float[Ar
 
 @jax.custom_vjp
 def match(keys: Float[Array, "few m"], matrix: Float[Array, "n m"]) -> Float[Array, "few n"]:
-    """`keys @ matrix.T`. On a CPU, settling keeps the transposes on the small arrays."""
+    """Returns `keys @ matrix.T`. On a CPU, `settled` keeps the transposes on the small arrays."""
     if on_cpu():
         return settled(settled(matmul(matrix, settled(keys.T))).T)
     return (keys[:, None] * matrix).sum(2)
@@ -55,7 +55,7 @@ def match(keys: Float[Array, "few m"], matrix: Float[Array, "n m"]) -> Float[Arr
 
 @jax.custom_vjp
 def outer(left: Float[Array, "few n"], right: Float[Array, "few m"]) -> Float[Array, "n m"]:
-    """`left.T @ right`, as broadcasts that fuse into whatever uses it."""
+    """Returns `left.T @ right`, as broadcasts that fuse into whatever uses the result."""
     pairs = zip(*settled((left, right)), strict=True)
     return reduce(jnp.add, (a[:, None] * b for a, b in pairs))
 

@@ -20,13 +20,13 @@ from capera_jax.nn.array_types import Array, Float, PyTree
 from capera_jax.nn.precision import einsum_float32
 
 Named = dict[str, Array]
-# Returns the array it is given. It marks those worth keeping for the backward pass.
+# A note returns the array that it is given, and marks it as worth keeping for the backward pass.
 Note = Callable[[str, Array], Array]
 
 
 @jax.custom_jvp
 def recalled(computed: Array, known: Array) -> Array:
-    """The value of `known` with the derivative of `computed`, which equals it."""
+    """Returns the value of `known` with the derivative of `computed`, which equals it."""
     return known
 
 
@@ -35,7 +35,7 @@ recalled.defjvp(lambda primals, tangents: (primals[1], tangents[0]))
 
 @dataclass
 class Tape:
-    """What one step of one lane writes down, and reads back when it is replayed."""
+    """Holds what one step of one lane records, and reads back when it is replayed."""
 
     kernels: Named
     offsets: Named
@@ -50,14 +50,14 @@ class Tape:
         return value
 
     def linear(self, name: str, x: Float[Array, " inputs"]) -> Float[Array, " outputs"]:
-        """`x` times the kernel of that name, plus this step's offset of that name."""
+        """Returns `x` times the kernel of that name, plus this step's offset of that name."""
         kernel = self.kernels[name]
         self.operands[name] = x = x.astype(kernel.dtype)
         return self.note(name, einsum_float32("i,io->o", x, kernel) + self.offsets[name])
 
 
 class Recurrence(NamedTuple):
-    """A recurrence in two parts: what can be done for many steps at once, and what cannot.
+    """Splits a recurrence into what can be done for many steps at once, and what cannot.
 
     `feed(weights, features, flags)` gives the offsets of the linear layers and any further
     inputs of `step`, all with axes (lanes, steps, ...). Only the offsets are differentiated.
@@ -70,7 +70,7 @@ class Recurrence(NamedTuple):
 
 
 def take(tree: PyTree, index: Array | int, axis: int = 0) -> PyTree:
-    """One row of each array."""
+    """Returns one row of each array."""
 
     def row_of(x: Array) -> Array:
         return lax.dynamic_index_in_dim(x, index, axis, False, allow_negative_indices=False)
@@ -81,7 +81,7 @@ def take(tree: PyTree, index: Array | int, axis: int = 0) -> PyTree:
 def advance(
     model: Recurrence, kernels: Named, state: PyTree, offsets: Named, further: PyTree, notes: Named
 ) -> tuple[tuple[PyTree, Array], tuple[Named, Named]]:
-    """One step of all lanes: the state and output, then the notes and the kernels' operands."""
+    """Runs one step of all lanes. It returns (state, output) and (notes, kernels' operands)."""
 
     def lane(state: PyTree, offsets: Named, further: PyTree, notes: Named) -> Any:
         tape = Tape(kernels, offsets, dict(notes))

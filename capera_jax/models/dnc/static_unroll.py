@@ -25,10 +25,10 @@ from capera_jax.models.dnc.recurrence import Named, Recurrence, advance, kernel_
 from capera_jax.nn.array_types import Array, Float, Int, PyTree
 from capera_jax.parallel.sharding import nbytes
 
-# In bytes, for all lanes together. The DNC's backward pass needs about three times as much.
+# All lanes' states may take this many bytes. The backward pass needs about three times as much.
 STATES_BUDGET = 2**30
 
-Fed = tuple[Named, PyTree]  # What `Recurrence.feed` returns, with time as the first axis.
+Fed = tuple[Named, PyTree]  # `Recurrence.feed` returns this. Here time is the first axis.
 
 
 def chunk_that_fits(state: PyTree, time: int) -> int:
@@ -37,7 +37,7 @@ def chunk_that_fits(state: PyTree, time: int) -> int:
 
 
 class Packed(flax.struct.PyTreeNode):
-    """A tree of arrays as one vector, and the function that restores the tree."""
+    """Holds a tree of arrays as one vector, with the function that restores the tree."""
 
     vector: Array
     unravel: Callable[[Array], PyTree] = flax.struct.field(pytree_node=False)
@@ -49,7 +49,7 @@ def scan(
     inputs: PyTree[Array, "steps ..."],
     reverse: bool = False,
 ) -> tuple[PyTree, PyTree[Array, "steps lanes ..."]]:
-    """`lax.scan`, in a form whose body XLA can launch as one command buffer (a CUDA graph)."""
+    """Runs `lax.scan` in a form whose body XLA can launch as one command buffer (a CUDA graph)."""
     # XLA turns a slice at an index that it can foresee into a copy that the host must issue, which
     # cuts the command buffer in two. The barrier hides the index, so the slices stay in kernels.
     hidden_zero = lax.optimization_barrier(jnp.int32(0))
@@ -149,7 +149,7 @@ def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
     d_state, (d_offsets, operands) = lax.scan(
         rewind_chunk, d_state, (*by_chunk, d_outputs), reverse=True
     )
-    # Outside the loops, so that devices which share the lanes add up their parts only once.
+    # This is outside the loops, so that devices which share the lanes sum their parts only once.
     d_kernels = {
         name: kernel_gradient(operands[name], d_offsets[name]).astype(kernel.dtype)
         for name, kernel in kernels.items()

@@ -20,12 +20,12 @@ from capera_jax.nn.array_types import Array, Float, Int, PyTree, Shaped
 
 
 def chunks_for(steps: Any, chunk: int) -> Any:
-    """The last may be short. `steps` may be traced."""
+    """Returns how many chunks hold so many steps. The last may be short."""
     return -(-steps // chunk)
 
 
 class Sequences(NamedTuple):
-    """The inputs of every step. Only the features are differentiated."""
+    """Holds the inputs of every step. Only the features are differentiated."""
 
     features: Float[Array, "lanes time features"]
     flags: PyTree[Array, "lanes time"]
@@ -38,7 +38,7 @@ def map_chunks(
     chunk: int,
     length: Int[Array, ""],
 ) -> PyTree[Array, "lanes time"]:
-    """`function(x)` a chunk at a time, with zeros after the chunk in which `length` ends."""
+    """Computes `function(x)` by chunks, with zeros after the chunk in which `length` ends."""
 
     def fill(index: Array, results: PyTree) -> PyTree:
         first = index * chunk  # The last chunk slides back to fit.
@@ -50,7 +50,7 @@ def map_chunks(
 
 
 def put(tree: PyTree, index: Array | int, rows: PyTree, axis: int = 0) -> PyTree:
-    """The arrays with one row of each replaced."""
+    """Returns the arrays with one row of each replaced."""
 
     def with_row(x: Array, row: Array) -> Array:
         return lax.dynamic_update_index_in_dim(x, row, index, axis, allow_negative_indices=False)
@@ -59,11 +59,12 @@ def put(tree: PyTree, index: Array | int, rows: PyTree, axis: int = 0) -> PyTree
 
 
 def zero_rows(count: int, tree: PyTree) -> PyTree:
+    """Returns zeros with room for `count` copies of each array."""
     return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), tree)
 
 
 class Chunk(NamedTuple):
-    """A chunk's steps, and the start of the window that holds them.
+    """Holds a chunk's steps, and the start of the window that contains them.
 
     The last window slides back to fit, which spares a padded copy of the features.
     """
@@ -74,7 +75,7 @@ class Chunk(NamedTuple):
 
 
 def open_chunk(model: Recurrence, data: Sequences, index: Any) -> tuple[Chunk, Any]:
-    """Where a chunk lies, and the features and flags in its window."""
+    """Returns where a chunk lies, and the features and flags in its window."""
     first = index * model.chunk
     start = jnp.minimum(first, data.features.shape[1] - model.chunk)
     window = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, model.chunk, 1), data[:2])
@@ -90,7 +91,7 @@ def forward(
     data: Sequences,
     save: bool = True,
 ) -> Any:
-    """The results of `unroll`, then what `backward` needs, which is only gathered with `save`."""
+    """Returns the results of `unroll` and, with `save`, what `backward` needs."""
     time = data.features.shape[1]
 
     def run_step(fed: PyTree, state: PyTree, row: Any) -> Any:
@@ -122,7 +123,7 @@ def forward(
 
 
 def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
-    """From the last chunk to the first: replays its states, then steps back through them."""
+    """Goes from the last chunk to the first, replaying its states and then stepping back."""
     weights, kernels, data, notes, checkpoints = saved
     d_state, d_outputs = cotangents
     chunks = chunks_for(data.length, model.chunk)
@@ -144,7 +145,7 @@ def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
         def replay(count: Array, loop: Any) -> Any:
             state, states = loop
             (state, _), _ = redo(chunk.first + count, state, zeros)
-            state = settled(state)  # Or it is computed twice, from a copy of the one before.
+            state = settled(state)  # Otherwise XLA computes it twice, from a copy.
             return state, put(states, count + 1, state)
 
         def rewind(count: Array, loop: Any) -> Any:
@@ -183,7 +184,7 @@ def backward(model: Recurrence, saved: Any, cotangents: Any) -> Any:
 def unroll(
     model: Recurrence, weights: PyTree, kernels: Named, state: PyTree, data: Sequences
 ) -> tuple[PyTree, Float[Array, "time lanes outputs"]]:
-    """The last state and every step's output."""
+    """Returns the last state and every step's output."""
     return forward(model, weights, kernels, state, data, save=False)[0]
 
 

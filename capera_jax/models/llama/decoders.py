@@ -10,7 +10,7 @@ from capera_jax.models.decoder import Captions, Contexts, SearchState
 from capera_jax.models.llama.model import Llama
 from capera_jax.models.transformer.model import packed_mask
 from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray
-from capera_jax.nn.layers import Tokens
+from capera_jax.nn.layers import Activations
 from capera_jax.nn.linear import cast_weights
 from capera_jax.nn.variables import PROMPT, Variables
 
@@ -28,7 +28,12 @@ class PrefixDecoder(nn.Module):
         return cast_weights(variables, r"\w+_(kernel|lora_A|lora_B)", self.llama.dtype)
 
     def _prefill(
-        self, x: Tokens, real: Bool[Array, "events prefix"], shared: int, beams: int, length: int
+        self,
+        x: Activations,
+        real: Bool[Array, "events prefix"],
+        shared: int,
+        beams: int,
+        length: int,
     ) -> SearchState:
         """Fills the cache. All events begin with `shared` equal tokens, which are computed once."""
         positions = real.cumsum(axis=1) - 1
@@ -88,7 +93,7 @@ class VisionDecoder(PrefixDecoder):
         self.head = self.variable(PROMPT, "head", jnp.zeros, head, jnp.int32)
         self.rest = self.variable(PROMPT, "rest", jnp.zeros, rest, jnp.int32)
 
-    def _prefix(self, contexts: Contexts) -> tuple[Tokens, Bool[Array, " prefix"]]:
+    def _prefix(self, contexts: Contexts) -> tuple[Activations, Bool[Array, " prefix"]]:
         """Returns each event's embedded prompt, and which of the tokens are not padding."""
         prompt = jnp.concatenate([self.head.value, self.rest.value])
         places = jnp.flatnonzero(prompt == self.image, size=contexts.shape[1])

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from capera_jax.models.decoder import look_up
 from capera_jax.nn.array_types import Array, Bool, Float, Int
-from capera_jax.nn.layers import NEVER, Heads, Tokens, attend
+from capera_jax.nn.layers import NEVER, Activations, Heads, attend
 from capera_jax.nn.linear import Axes, Linear, matmul, weight
 from capera_jax.nn.precision import Packable, einsum_float32, pack, unpack
 from capera_jax.nn.variables import FROZEN
@@ -50,7 +50,7 @@ def rotate(x: Heads, angles: Angles) -> Heads:
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
-def rms_norm(x: Tokens, scale: Packable, epsilon: float) -> Tokens:
+def rms_norm(x: Activations, scale: Packable, epsilon: float) -> Activations:
     """Divides each token by its root mean square, and multiplies it by `scale`."""
     mean_square = (x * x).mean(axis=-1, keepdims=True)
     return x * jax.lax.rsqrt(mean_square + epsilon) * unpack(scale)
@@ -93,7 +93,9 @@ class LlamaLayer(nn.Module):
     rank: int
     dtype: Any
 
-    def _linear(self, name: str, x: Tokens, outputs: int, axes: Axes, bias: bool = False) -> Tokens:
+    def _linear(
+        self, name: str, x: Activations, outputs: int, axes: Axes, bias: bool = False
+    ) -> Activations:
         layer = Linear(
             outputs,
             axes,
@@ -107,14 +109,14 @@ class LlamaLayer(nn.Module):
         nn.share_scope(self, layer)  # Stored models have these weights directly under "layers".
         return layer(x)
 
-    def _norm(self, name: str, x: Tokens) -> Tokens:
+    def _norm(self, name: str, x: Activations) -> Activations:
         scale = weight(self, name, x.shape[-1:], (None,), self.frozen)
         return rms_norm(x, scale, self.sizes.epsilon)
 
     @nn.compact
     def __call__(
-        self, x: Tokens, past: KeysAndValues | None, angles: Angles, visible: KeyMask
-    ) -> tuple[Tokens, KeysAndValues]:
+        self, x: Activations, past: KeysAndValues | None, angles: Angles, visible: KeyMask
+    ) -> tuple[Activations, KeysAndValues]:
         sizes, normed = self.sizes, self._norm("input_layernorm", x)
 
         def heads(name: str, count: int) -> Heads:
@@ -172,16 +174,16 @@ class Llama(nn.Module):
 
     def __call__(
         self,
-        x: Tokens,
+        x: Activations,
         positions: Int[Array, "#batch tokens"],
         visible: KeyMask,
         past: KeysAndValues | None = None,
-    ) -> tuple[Tokens, KeysAndValues]:
+    ) -> tuple[Activations, KeysAndValues]:
         """Returns the last layer's output, and every layer's keys and values of these tokens."""
         angles = positions[..., None] * jnp.array(self.sizes.frequencies)
         return self.layers(x, past, angles, visible)
 
-    def logits(self, x: Tokens) -> Float[Array, "batch tokens vocabulary"]:
+    def logits(self, x: Activations) -> Float[Array, "batch tokens vocabulary"]:
         """Returns the logits of the next token, from the last layer's output."""
         normed = rms_norm(x, self.scale, self.sizes.epsilon)
         return matmul(normed, self.head, self.dtype, outputs_first=True)

@@ -1,4 +1,4 @@
-"""Llama-style language models from Hugging Face's files, and their adapters to PEFT's."""
+"""Imports Llama-style models from Hugging Face's files, and writes their adapters for PEFT."""
 
 import re
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ HOMES = dict.fromkeys(ATTENTION, "self_attn") | dict.fromkeys(MLP, "mlp")
 
 
 def read_sizes(text: Mapping[str, Any], source: str) -> Sizes:
-    """From the config.json of a language model."""
+    """Returns the sizes in a language model's config.json, and refuses another kind of model."""
     kind = text.get("model_type")
     refuse_if(
         kind not in KINDS or text.get("hidden_act", "silu") != "silu",
@@ -64,7 +64,9 @@ def _frequencies(text: Mapping[str, Any], size: int, source: str) -> Float[np.nd
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "default":
         return plain
-    refuse_if(kind != "llama3", f"{source} scales its rotary positions by {kind}, and we cannot.")
+    refuse_if(
+        kind != "llama3", f"{source} scales its rotary positions by {kind}, which is unsupported."
+    )
     # Llama 3 slows the waves that turn only a few times within its first context.
     turns = plain * rope["original_max_position_embeddings"] / (2 * np.pi)
     kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])

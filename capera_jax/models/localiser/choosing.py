@@ -6,12 +6,12 @@ from jaxtyping import Float
 from capera_jax.media.spans import THRESHOLDS, temporal_iou
 
 SAMPLES = 512
-MOST_OVERLAP = 0.6  # An IoU. A span that shares more with a chosen one is the same event again.
+MOST_OVERLAP = 0.6  # A span with a higher IoU with a chosen one is the same event again.
 PRECISION_WEIGHT = 0.5
 
 
 def choose(rates: Float[np.ndarray, "starts ends"], density: float) -> list[tuple[int, int]]:
-    """`density` times as many as the rates expect, in order of time.
+    """Returns `density` times as many spans as the rates expect, in order of time.
 
     Spans sampled by their rates stand for the true events. Each choice is the span that adds most
     to the recall of those, and is likely to match one itself.

@@ -1,4 +1,4 @@
-"""Says how many events to expect on each span of a video.
+"""Predicts how many events to expect on each span of a video.
 
 Every pair of boundaries is a span with a Poisson rate. So events may overlap and be any number, and
 the loss needs no matching.
@@ -20,39 +20,41 @@ from capera_jax.nn.linear import Linear
 from capera_jax.nn.precision import einsum_float32
 
 LAGS = (-8, -4, -2, -1, 1, 2, 4, 8)  # Each cell is told how much it resembles these neighbours.
-RANK = 8  # Of the term that says whether a start and an end belong together.
-DRAWS = 8  # Of dropout, at inference.
+RANK = 8  # A term of this rank says whether a start and an end belong together.
+DRAWS = 8  # Inference averages this many draws of dropout.
 
 Cells = Float[Array, "videos cells width"]
-BySpan = Float[Array, "videos cells+1 cells+1"]  # By the boundaries at its start and its end.
+BySpan = Float[Array, "videos cells+1 cells+1"]  # The axes are a span's start and its end.
 
 
 class Timelines(NamedTuple):
-    """Whole videos, each cut into equal cells of time. Boundary `i` is at the start of cell `i`."""
+    """Holds whole videos, cut into equal cells of time. Boundary `i` is where cell `i` starts."""
 
     features: Cells
-    cells: Int[Array, " videos"]  # The rest are padding.
-    seconds: Float[Array, " videos"]  # In a cell.
-    events: Int[Array, "videos events 2"]  # The true boundaries; (0, 0) in unused places.
-    ids: Int[Array, " videos"]  # Place in the whole batch, for dropout.
+    cells: Int[Array, " videos"]  # A video has this many, and the rest are padding.
+    seconds: Float[Array, " videos"]  # Each cell lasts this long.
+    events: Int[Array, "videos events 2"]  # These are true boundaries, or (0, 0) if unused.
+    ids: Int[Array, " videos"]  # Dropout uses this place in the whole batch.
 
     @property
     def real_cells(self) -> Bool[Array, "videos cells"]:
+        """Whether each cell is part of its video, and not padding."""
         return jnp.arange(self.features.shape[1]) < self.cells[:, None]
 
     @property
     def real_events(self) -> Bool[Array, "videos events"]:
+        """Whether each place holds an event, and not padding."""
         return self.events[..., 1] > 0
 
 
 def shifted(x: Cells, lag: int) -> Cells:
-    """What lies `lag` cells later, and zeros beyond the ends."""
+    """Returns what lies `lag` cells later, with zeros beyond the ends."""
     padded = jnp.pad(x, ((0, 0), (abs(lag), abs(lag)), (0, 0)))
     return padded[:, abs(lag) + lag :][:, : x.shape[1]]
 
 
 def clues(features: Cells, timelines: Timelines) -> Cells:
-    """What holds whatever the features mean: a cell's length, its place, and where they change."""
+    """Returns each cell's length, its place, and its similarity to its neighbours."""
     unit = features * jax.lax.rsqrt(jnp.sum(features**2, axis=-1, keepdims=True) + 1e-6)
     cosines = [2 * jnp.sum(unit * shifted(unit, lag), axis=-1) for lag in LAGS]
     place = (jnp.arange(features.shape[1]) + 0.5) / jnp.maximum(timelines.cells, 1)[:, None]
@@ -61,7 +63,7 @@ def clues(features: Cells, timelines: Timelines) -> Cells:
 
 
 def log_rates(boundaries: Float[Array, "videos cells+1 7+2*RANK"], timelines: Timelines) -> BySpan:
-    """Joins what each boundary says for itself. The offsets start a model at a few events."""
+    """Combines two boundaries' terms into a span's log rate. Offsets start it at a few events."""
     terms, keys = boundaries[..., :7].astype(jnp.float32), boundaries[..., 7:]
     starts, ends = terms[:, :, None, :3], terms[:, None, :, 3:6]
     level, slope, curve = jnp.moveaxis(starts + ends, -1, 0)
@@ -69,7 +71,7 @@ def log_rates(boundaries: Float[Array, "videos cells+1 7+2*RANK"], timelines: Ti
     cells = places - places[:, None]
     length = jnp.log(jnp.maximum(cells, 1) * timelines.seconds[:, None, None]) - 2
 
-    breaks = nn.softplus(terms[..., 6] - 3)  # What it costs an event to run across a boundary.
+    breaks = nn.softplus(terms[..., 6] - 3)  # An event pays this to run across a boundary.
     passed = jnp.cumsum(breaks, axis=1)
     crossed = (passed - breaks)[:, None, :] - passed[:, :, None]
     together = einsum_float32("vir,vjr->vij", keys[..., :RANK], keys[..., RANK:]) * RANK**-0.5
@@ -81,13 +83,13 @@ def log_rates(boundaries: Float[Array, "videos cells+1 7+2*RANK"], timelines: Ti
 
 
 def poisson_loss(rates: BySpan, timelines: Timelines) -> Float[Array, ""]:
-    """The negative log-likelihood of the true events, given the logarithms of the rates."""
+    """Returns the negative log-likelihood of the true events, given the log rates."""
     of_events = jax.vmap(lambda own, events: own[*events.T])(rates, timelines.events)
     return jnp.exp(rates).sum() - jnp.where(timelines.real_events, of_events, 0).sum()
 
 
 class Localiser(nn.Module):
-    """Dilated convolutions over the cells, each layer reaching twice as far as the last."""
+    """Applies dilated convolutions to the cells. Each layer reaches twice as far as the last."""
 
     width: int = 64
     layers: int = 5
@@ -97,8 +99,8 @@ class Localiser(nn.Module):
 
     @nn.compact
     def __call__(self, timelines: Timelines, key: PRNGKeyArray | None = None) -> BySpan:
-        """The logarithm of each span's rate."""
-        self.variable("constants", "longest", jnp.ones, ())  # Training video, in seconds.
+        """Returns the logarithm of each span's rate."""
+        self.variable("constants", "longest", jnp.ones, ())  # The longest training video's seconds.
         real, cells = timelines.real_cells[..., None], timelines.features.shape[1]
         ids = timelines.ids[:, None] * cells + jnp.arange(cells)
         init = nn.initializers.lecun_normal()
@@ -120,7 +122,7 @@ class Localiser(nn.Module):
         return log_rates(boundaries, timelines)
 
     def rates(self, timelines: Timelines) -> BySpan:
-        """Their mean under dropout. Without it they would sum to too many events."""
+        """Returns the mean rates under dropout. Without it they would sum to too many events."""
         keys = jax.random.split(jax.random.key(0), DRAWS)
         draw = nn.scan(
             lambda module, total, key: (total + jnp.exp(module(timelines, key)), None),

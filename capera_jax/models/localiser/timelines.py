@@ -8,11 +8,11 @@ from jaxtyping import Float
 
 from capera_jax.models.localiser.model import Timelines
 
-LEAST_SECONDS = 0.01  # In a cell. A photo has none, and the model takes their logarithm.
+LEAST_SECONDS = 0.01  # A photo's cell would last no time, and the model takes a logarithm.
 
 
 class VideoSection(NamedTuple):
-    """A video's features from one time to another. The rows are equal slices of that time."""
+    """Holds a video's features from one time to another. Each row is an equal slice of it."""
 
     rows: Float[np.ndarray, "rows width"]
     start: float
@@ -20,9 +20,9 @@ class VideoSection(NamedTuple):
 
 
 def make_timelines(
-    stretches: Sequence[VideoSection], shape: tuple[int, int, int], events: int = 0
+    sections: Sequence[VideoSection], shape: tuple[int, int, int], events: int = 0
 ) -> Any:
-    """`Timelines` of NumPy arrays, with room for so many events. `shape` is the features'."""
+    """Returns `Timelines` of NumPy arrays, with features of `shape` and room for `events`."""
     videos, most, _ = shape
     arrays: dict[str, Any] = {
         "features": np.zeros(shape, np.float32),
@@ -31,7 +31,7 @@ def make_timelines(
         "events": np.zeros((videos, events, 2), np.int32),
         "ids": np.zeros(videos, np.int32),
     }
-    for place, (rows, start, end) in enumerate(stretches):
+    for place, (rows, start, end) in enumerate(sections):
         cells = min(len(rows), most)
         edges = np.linspace(0, len(rows), cells + 1).round().astype(int)
         means = np.add.reduceat(rows, edges[:-1], dtype=np.float32) / np.diff(edges)[:, None]

@@ -18,13 +18,15 @@ Hidden = Float[Array, "*batch width"]
 
 
 def advance(cell: Hidden, gates: Float[Array, "*batch 4*width"]) -> tuple[Hidden, Hidden]:
-    """The next cell and hidden state (Eq. 10). The forget gate starts open."""
+    """Returns the next cell and hidden state (Eq. 10). The forget gate starts open."""
     keep, admit, show, candidate = jnp.split(gates, 4, axis=-1)
     cell = nn.sigmoid(keep + 1) * cell + nn.sigmoid(admit) * jnp.tanh(candidate)
     return cell, nn.sigmoid(show) * jnp.tanh(cell)
 
 
 class LstmDecoder(nn.Module):
+    """Writes a caption with one LSTM layer, whose first state is the mean of the context."""
+
     vocabulary: int
     width: int = 1024
     embedding_width: int = 300
@@ -42,7 +44,7 @@ class LstmDecoder(nn.Module):
         self.output = linear(self.embedding_width, ("mlp", "embed"))
 
     def _initial(self, contexts: Contexts) -> Float[Array, "events width"]:
-        """Eq. 9's vector, which starts both the cell and the hidden state."""
+        """Returns Eq. 9's vector, which starts both the cell and the hidden state."""
         context = contexts.mean(axis=1).astype(self.dtype)
         return context if context.shape[-1] == self.width else self.bridge(context)
 
@@ -53,7 +55,7 @@ class LstmDecoder(nn.Module):
     def __call__(
         self, contexts: Contexts, captions: Captions, key: PRNGKeyArray | None = None
     ) -> Float[Array, "rows length"]:
-        """The log-probability of each target (the terms of Eq. 12)."""
+        """Returns the log-probability of each target (the terms of Eq. 12)."""
         initial = self._initial(contexts)[captions.owners]
         words = dropout(self._words(captions.tokens), self.dropout, subkey(key, 0), captions.ids)
         recurrent = self.recurrent.astype(self.dtype)
@@ -80,14 +82,14 @@ class LstmDecoder(nn.Module):
         return cast_weights(variables, "kernel|table|recurrent", self.dtype)
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
-        """The state before the first word."""
+        """Returns the state before the first word."""
         initial = self._initial(contexts)[:, None].repeat(beams, axis=1)
         return SearchState(shared=(), beams=(initial, initial))
 
     def step(
         self, state: SearchState, tokens: Int[Array, "events beams"], position: Int[Array, ""]
     ) -> tuple[Float[Array, "events beams vocab"], SearchState]:
-        """The logits of the word after `tokens` (Eq. 11)."""
+        """Returns the logits of the word after `tokens` (Eq. 11), and the new state."""
         _, (cell, hidden) = state
         gates = self.input(self._words(tokens)) + hidden @ self.recurrent.astype(self.dtype)
         cell, hidden = advance(cell, gates)

@@ -14,11 +14,11 @@ from capera_jax.nn.layers import Block, attend
 from capera_jax.nn.linear import Linear, small_normal
 
 Maps = Float[Array, "images rows columns channels"]
-EXPANSION = 4  # Of the MLPs and of MBConv; squeeze-excitation narrows by as much.
+EXPANSION = 4  # The MLPs and MBConv widen by this factor, and squeeze-excitation narrows by it.
 
 
 class FixedBatchNorm(nn.Module):
-    """Batch normalisation by stored statistics, which no batch ever changes."""
+    """Normalises by stored statistics, which no batch ever changes."""
 
     @nn.compact
     def __call__(self, x: Maps) -> Maps:
@@ -31,7 +31,7 @@ class FixedBatchNorm(nn.Module):
 
 
 class Depthwise(nn.Module):
-    """A 3 x 3 convolution of each channel alone, with TensorFlow's "same" padding.
+    """Applies a 3 x 3 convolution to each channel alone, with TensorFlow's "same" padding.
 
     As a sum of nine shifted maps it fuses with its neighbours into one pass over memory.
     """
@@ -49,7 +49,7 @@ class Depthwise(nn.Module):
 
 
 class MBConv(nn.Module):
-    """An inverted bottleneck with squeeze-excitation."""
+    """Applies an inverted bottleneck with squeeze-excitation."""
 
     width: int
     stride: int
@@ -73,11 +73,11 @@ class MBConv(nn.Module):
 
 
 class PartitionedBlock(nn.Module):
-    """A transformer layer within groups of window x window cells, with a relative bias."""
+    """Applies a transformer layer to groups of window x window cells, with a relative bias."""
 
     heads: int
     window: int
-    spread: bool  # Whether a group's cells are spread over the map as a grid, or adjacent.
+    spread: bool  # If so, a group's cells are spread over the map as a grid, and not adjacent.
     dtype: Any
 
     @nn.compact
@@ -97,7 +97,7 @@ class PartitionedBlock(nn.Module):
 
 
 class MaxViTBlock(nn.Module):
-    """MBConv, attention within windows, then attention across a grid."""
+    """Applies MBConv, then attention within windows, then attention across a grid."""
 
     width: int
     stride: int
@@ -130,6 +130,7 @@ class MaxViT(Backbone):
 
     @property
     def widths(self) -> list[int]:
+        """The width of each stage."""
         return [self.width // 2**halvings for halvings in reversed(range(len(self.depths)))]
 
     @property

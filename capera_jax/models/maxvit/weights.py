@@ -1,4 +1,4 @@
-"""MaxViT's variables, from timm's `maxvit_*_tf_*` files."""
+"""Imports MaxViT's variables from timm's `maxvit_*_tf_*` files."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ NORMS = {"input_norm": "pre_norm", "up_norm": "norm1", "depthwise_norm": "norm2"
 
 
 def import_maxvit(tensors: Tensors, model: MaxViT) -> Tree:
+    """Returns MaxViT's variables, without timm's head."""
     params = {
         "stem_1": tensors.convolution("stem.conv1", 3, 3, 3, model.stem),
         "stem_2": tensors.convolution("stem.conv2", 3, 3, model.stem, model.stem),
@@ -31,7 +32,7 @@ def import_maxvit(tensors: Tensors, model: MaxViT) -> Tree:
 
 
 def input_statistics(tensors: Tensors, model: MaxViT) -> Tree:
-    """Of timm's files, only those for ImageNet-1K at 224 px use ImageNet's mean and std."""
+    """Returns the pixel statistics. Only the ImageNet-1K files at 224 px use ImageNet's."""
     classes = len(tensors.take("head.fc.bias", (None,))) if "head.fc.bias" in tensors else None
     is_1k_at_224 = model.image_size == 224 and classes != IMAGENET_21K_CLASSES
     mean, std = 255 * np.array(IMAGENET if is_1k_at_224 else (0.5, 0.5))
@@ -39,7 +40,7 @@ def input_statistics(tensors: Tensors, model: MaxViT) -> Tree:
 
 
 def batch_norm(tensors: Tensors, name: str, width: int) -> tuple[Tree, Tree]:
-    """Its parameters, and its constants."""
+    """Returns the parameters and the constants of a `FixedBatchNorm`."""
     params = tensors.norm(name, width)
     mean = tensors.take(f"{name}.running_mean", (width,))
     variance = tensors.take(f"{name}.running_var", (width,))
@@ -47,6 +48,7 @@ def batch_norm(tensors: Tensors, name: str, width: int) -> tuple[Tree, Tree]:
 
 
 def block(tensors: Tensors, at: str, model: MaxViT, inputs: int, width: int) -> tuple[Tree, Tree]:
+    """Returns the parameters and the constants of a `MaxViTBlock`."""
     params, constants = mbconv(tensors, f"{at}.conv", inputs, width)
     window = partitioned_block(tensors, f"{at}.attn_block", model, width)
     grid = partitioned_block(tensors, f"{at}.attn_grid", model, width)
@@ -54,6 +56,8 @@ def block(tensors: Tensors, at: str, model: MaxViT, inputs: int, width: int) -> 
 
 
 def mbconv(tensors: Tensors, at: str, inputs: int, width: int) -> tuple[Tree, Tree]:
+    """Returns the parameters and the constants of an `MBConv`."""
+
     def pointwise(name: str, inputs: int, outputs: int, bias: bool = True) -> Tree:
         layer = tensors.convolution(f"{at}.{name}", 1, 1, inputs, outputs, bias=bias)
         return layer | {"kernel": layer["kernel"][0, 0]}
@@ -75,6 +79,7 @@ def mbconv(tensors: Tensors, at: str, inputs: int, width: int) -> tuple[Tree, Tr
 
 
 def partitioned_block(tensors: Tensors, at: str, model: MaxViT, width: int) -> Tree:
+    """Returns the parameters of a `PartitionedBlock`."""
     heads, span = width // model.head_size, 2 * model.window - 1
     table = f"{at}.attn.rel_pos.relative_position_bias_table"
     qkv = tensors.linear(f"{at}.attn.qkv", width, 3 * width)

@@ -8,24 +8,26 @@ import jax.numpy as jnp
 
 from capera_jax.models.backbone import Backbone, Features, Frames, scanned
 from capera_jax.nn.array_types import Array, Float, Int
-from capera_jax.nn.layers import Attention, Block, Mlp, Tokens, attend
+from capera_jax.nn.layers import Activations, Attention, Block, Mlp, attend
 from capera_jax.nn.linear import Linear, small_normal
 
 norm = partial(nn.LayerNorm, epsilon=1e-6)
 
 
 class EncoderLayer(nn.Module):
+    """Applies one transformer layer, in the form that a scan takes."""
+
     heads: int
     hidden: int
     dtype: Any
 
     @nn.compact
-    def __call__(self, x: Tokens) -> tuple[Tokens, None]:
+    def __call__(self, x: Activations) -> tuple[Activations, None]:
         return Block(self.heads, self.hidden, nn.gelu, dtype=self.dtype, name="block")(x), None
 
 
-def encode_patches(tower: Any, frames: Frames, width: int) -> Tokens:
-    """The image tower up to its head: for each frame, a token for each patch, row by row."""
+def encode_patches(tower: Any, frames: Frames, width: int) -> Activations:
+    """Runs the image tower up to its head, and returns each frame's patches row by row."""
     grid, patch = tower.image_size // tower.patch, tower.patch
     x = tower.normalise(frames)[:, :, : grid * patch, : grid * patch]
     x = x.reshape(-1, grid, patch, grid, patch * 3).swapaxes(2, 3)
@@ -89,7 +91,7 @@ class SiglipText(nn.Module):
         table = self.param("table", small_normal, (self.vocabulary, self.width))
         positions = self.param("positions", small_normal, (self.length, self.width))
         x = (jnp.asarray(table)[tokens] + positions).astype(self.dtype)
-        # No scan, whose copy of each layer's weights would take a fifth of one query's time.
+        # A scan would copy each layer's weights, which takes a fifth of one query's time.
         for number in range(self.layers):
             x, _ = EncoderLayer(self.heads, self.hidden, self.dtype, name=f"layer_{number}")(x)
         last = norm(dtype=self.dtype, name="norm")(x[:, -1:])

@@ -1,4 +1,4 @@
-"""SigLIP's towers and tokenizer, from Hugging Face's files."""
+"""Imports SigLIP's towers and tokenizer from Hugging Face's files."""
 
 import re
 import string
@@ -19,7 +19,7 @@ from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, sta
 NOT_IMAGE = r"text_model\..*|logit_(scale|bias)"
 NOT_TEXT = r"vision_model\..*|logit_(scale|bias)"
 POSITIONS = "embeddings.position_embedding.weight"
-# Our fields, by their names in config.json. It leaves out those that have the base model's value.
+# These map the names in config.json to our fields. The file leaves out the base model's values.
 SHARED = {
     "hidden_size": "width",
     "num_hidden_layers": "layers",
@@ -36,7 +36,7 @@ FIELDS = {"vision_config": SHARED | VISION, "text_config": SHARED | TEXT}
 
 
 def configured_sizes(source: str, tower: str = "vision_config") -> dict[str, int]:
-    """The sizes in the config.json that comes with the weights; none if they come alone."""
+    """Returns the sizes in the config.json beside the weights, or none if they come alone."""
     config = read_config(source)
     if config and config.get("model_type") != "siglip":
         raise InputError(
@@ -48,7 +48,7 @@ def configured_sizes(source: str, tower: str = "vision_config") -> dict[str, int
 
 
 def is_second_version(source: str) -> bool:
-    """SigLIP 2 calls itself SigLIP. What tells it apart is the size of Gemma's vocabulary."""
+    """Returns whether this is SigLIP 2, which only the size of its vocabulary reveals."""
     return configured_sizes(source, "text_config").get("vocabulary") == 256_000
 
 
@@ -70,7 +70,7 @@ def _blocks(tensors: Tensors, tower: Any, width: int) -> list[Tree]:
 
 
 def patch_encoder(tensors: Tensors, tower: Any, width: int) -> Tree:
-    """The parameters of `encode_patches`."""
+    """Returns the parameters of `encode_patches`."""
     patch, count = tower.patch, (tower.image_size // tower.patch) ** 2
     patches = tensors.convolution("embeddings.patch_embedding", patch, patch, 3, width)
     return {
@@ -82,6 +82,7 @@ def patch_encoder(tensors: Tensors, tower: Any, width: int) -> Tree:
 
 
 def import_siglip(tensors: Tensors, model: Siglip) -> Tree:
+    """Returns the variables of the image tower."""
     tensors.discard(NOT_IMAGE)
     tensors.unwrap("vision_model.")
     width = model.width
@@ -104,12 +105,14 @@ def import_siglip(tensors: Tensors, model: Siglip) -> Tree:
 
 
 def text_tower(source: str, dtype: Any) -> SiglipText:
+    """Builds the text tower with the sizes that come with the weights."""
     sizes: dict[str, Any] = configured_sizes(source, "text_config")
     sizes.setdefault("output", sizes.get("width", SiglipText.width))
     return SiglipText(**sizes, dtype=dtype)
 
 
 def text_variables(source: str, model: SiglipText) -> Tree:
+    """Returns the variables of the text tower."""
     tensors = Tensors.open(source)
     tensors.discard(NOT_TEXT)
     tensors.unwrap("text_model.")
@@ -130,7 +133,7 @@ def fetch_tokenizer(source: str) -> Path:
 
 
 class TextTokenizer:
-    """As it was trained: in lower case, and for the first SigLIP without punctuation."""
+    """Tokenizes as in training: in lower case, and for the first SigLIP without punctuation."""
 
     def __init__(self, source: str, length: int) -> None:
         self._tokenizer = read_tokenizer(fetch_tokenizer(source))
@@ -146,6 +149,7 @@ class TextTokenizer:
         return np.array([encoding.ids for encoding in encodings], np.int32)
 
     def cuts_short(self, text: str) -> bool:
+        """Returns whether a text has more tokens than the tower reads."""
         return bool(self._tokenizer.encode(self._plain(text)).overflowing)
 
     def _plain(self, text: str) -> str:

@@ -1,4 +1,4 @@
-"""SmolVLM's eyes (Marafioti et al. 2025): frames in, tokens for its language model out."""
+"""SmolVLM's vision tower (Marafioti et al. 2025), which makes tokens for its language model."""
 
 import flax.linen as nn
 
@@ -8,7 +8,7 @@ from capera_jax.nn.linear import Linear
 
 
 class SmolVlmVision(Backbone):
-    """SigLIP's tower without its head, then the connector. The defaults are the 256M model's."""
+    """Runs SigLIP's tower without its head, then the connector. Defaults are the 256M model's."""
 
     resample = "lanczos"
     frames_apart = True  # Each frame's tokens can be computed alone, and one fills a CPU's caches.
@@ -31,11 +31,12 @@ class SmolVlmVision(Backbone):
 
     @property
     def side(self) -> int:
-        """Of a frame's grid of tokens."""
+        """The number of tokens along each side of a frame."""
         return self.image_size // self.patch // self.shuffle
 
     @nn.nowrap
     def tokens(self, frames: int) -> int:
+        """Returns the number of tokens for a clip, which has a square grid for each frame."""
         return frames * self.side**2
 
     @nn.compact

@@ -1,4 +1,4 @@
-"""SmolVLM2's sizes, its tower and its connector, from Hugging Face's files."""
+"""Imports SmolVLM2's sizes, tower and connector from Hugging Face's files."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from capera_jax.models.smolvlm.model import SmolVlmVision
 from capera_jax.weights.tensors import Tensors, read_config
 from capera_jax.weights.trees import Tree, pixel_statistics
 
-# Our fields: their names in config.json, and the values that it means by leaving them out.
+# Each of our fields has a name in config.json, and a value that applies if the file leaves it out.
 TOWER = {
     "tower_width": ("hidden_size", 1152),
     "layers": ("num_hidden_layers", 12),

@@ -10,11 +10,12 @@ from capera_jax.nn.array_types import Array, Float, PRNGKeyArray
 
 
 def unit(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    """Scales each vector to a length of 1."""
     return x * jax.lax.rsqrt((x * x).sum(axis=-1, keepdims=True) + 1e-12)
 
 
 class TextOnlyEncoder(nn.Module):
-    """Images and sentences lie apart in their shared space, so a clip is moved among sentences."""
+    """Replaces a clip's embedding with a mix of captions', since the two kinds lie apart."""
 
     captions: int
     temperature: float
@@ -26,7 +27,7 @@ class TextOnlyEncoder(nn.Module):
         carry: None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Contexts, None]:
-        """With a key, as in training, the inputs are sentences' embeddings; without, frames'."""
+        """Takes sentences' embeddings in training, when there is a key, and otherwise frames'."""
         shape = (self.captions, inputs.shape[-1])
         known = self.variable("constants", "captions", jnp.zeros, shape).value
         x = unit(unit(inputs).mean(axis=1))

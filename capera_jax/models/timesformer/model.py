@@ -26,7 +26,7 @@ LAYOUTS_SINCE = (0, 11, 2)
 
 
 def attend_over_time(query: Heads, key: Heads, value: Heads) -> Heads:
-    """Each slot attends to the same slot of the other frames."""
+    """Lets each slot attend to the same slot of the other frames."""
     return attend(*(x.swapaxes(1, 2) for x in (query, key, value))).swapaxes(1, 2)
 
 
@@ -41,7 +41,7 @@ def row_major(x: FrameTokens) -> FrameTokens:
 
 
 class DividedBlock(nn.Module):
-    """Attention over time, attention over space, then an MLP."""
+    """Applies attention over time, then attention over space, then an MLP."""
 
     heads: int
     hidden: int
@@ -87,7 +87,7 @@ class TimeSformer(Backbone):
 
     @nn.nowrap
     def embed(self, frames: Frames) -> FrameTokens:
-        """Eq. 7: each patch, projected, plus where and when it is."""
+        """Projects each patch, and adds the embeddings of its place and its time (Eq. 7)."""
         clips, grid, patch = len(frames), self.image_size // self.patch, self.patch
         x = self.normalise(frames).reshape(clips, self.frames, grid, patch, grid, patch * 3)
         x = x.swapaxes(3, 4).reshape(clips, self.frames, grid * grid, -1)

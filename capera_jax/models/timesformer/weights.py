@@ -1,4 +1,4 @@
-"""TimeSformer's variables, from Hugging Face's files, the original ones or an image ViT."""
+"""Imports TimeSformer's variables from Hugging Face's files, the original ones or an image ViT."""
 
 import logging
 import math
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Names(NamedTuple):
-    """What one family of files calls each part. An image model has no temporal parts."""
+    """Holds what one kind of file calls each part. An image model has no temporal parts."""
 
     class_token: str
     positions: str
@@ -78,6 +78,7 @@ HUGGING_FACE = VIT._replace(
 
 
 def import_timesformer(tensors: Tensors, model: TimeSformer) -> Tree:
+    """Returns TimeSformer's variables. An image ViT is inflated to video."""
     for prefix in ("model.", "timesformer.", "vit."):
         tensors.unwrap(prefix)
     tensors.discard(r"(head|classifier|pooler\.dense)\.(weight|bias)")
@@ -94,6 +95,7 @@ def import_timesformer(tensors: Tensors, model: TimeSformer) -> Tree:
 
 
 def recognise(tensors: Tensors) -> Names:
+    """Returns the naming scheme that these tensors follow."""
     for names in (ORIGINAL, HUGGING_FACE, VIT):
         if f"{names.block.format(0)}{names.space_qkv[0]}.weight" in tensors:
             return names
@@ -109,6 +111,7 @@ def nearest(x: np.ndarray, length: int, axis: int) -> np.ndarray:
 
 
 def embeddings(tensors: Tensors, names: Names, model: TimeSformer) -> Tree:
+    """Returns the parameters of `embed`, resized to the model's frames and grid."""
     width, grid = model.width, model.image_size // model.patch
     positions = tensors.take(names.positions, (1, None, width))[0]
     side = math.isqrt(max(len(positions) - 1, 1))
@@ -133,6 +136,7 @@ def embeddings(tensors: Tensors, names: Names, model: TimeSformer) -> Tree:
 
 
 def block(tensors: Tensors, names: Names, model: TimeSformer, index: int) -> Tree:
+    """Returns the parameters of the `DividedBlock` with this index."""
     at, width = names.block.format(index), model.width
     outputs = 3 * width // len(names.space_qkv)
     parts = [tensors.linear(at + name, width, outputs) for name in names.space_qkv]
@@ -146,7 +150,7 @@ def block(tensors: Tensors, names: Names, model: TimeSformer, index: int) -> Tre
             tensors.linear(at + names.time_out, width, width),
             tensors.linear(at + names.time_linear, width, width),
         )
-    else:  # Inflation: attention over time starts as a copy of that over space, and adds nothing.
+    else:  # Attention over time starts as a copy of that over space, whose output is zero.
         time_norm, time_qkv, time_out = norm, qkv, jax.tree.map(np.zeros_like, out)
     return {
         "time_norm": time_norm,
@@ -159,7 +163,7 @@ def block(tensors: Tensors, names: Names, model: TimeSformer, index: int) -> Tre
 
 
 def compose(first: Tree, second: Tree) -> Tree:
-    """Two linear layers in a row as one: the same function for half the arithmetic."""
+    """Multiplies two linear layers into one, which does the same for half the arithmetic."""
     return {
         "kernel": first["kernel"] @ second["kernel"],
         "bias": first["bias"] @ second["kernel"] + second["bias"],

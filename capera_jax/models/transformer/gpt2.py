@@ -12,7 +12,7 @@ from capera_jax.weights.trees import Tree
 def import_gpt2(
     source: str, decoder: TransformerDecoder, pieces: Sequence[int], tokenizer_size: int
 ) -> Tree:
-    """The decoder's parameters. `pieces` are the rows of GPT-2's table that it keeps."""
+    """Returns the decoder's parameters. `pieces` are the rows of GPT-2's table that it keeps."""
     tensors = Tensors.open(source)
     tensors.unwrap(prefix="transformer.")
     width, heads = decoder.width, (decoder.heads, decoder.width // decoder.heads)
@@ -54,7 +54,7 @@ def import_gpt2(
         "norm": tensors.norm("ln_f", width),
     } | {f"blocks_{layer}": block(f"h.{layer}") for layer in range(decoder.layers)}
     used = "|".join(map(str, range(decoder.layers)))
-    # The later layers, the stored causal masks, and the output layer, which is the table again.
+    # We need no later layer, no stored causal mask, and no output layer, which is the table again.
     tensors.discard(rf"h\.(?!({used})\.)\d+\..*|h\.\d+\.attn\.(masked_)?bias|lm_head\.weight")
     tensors.finish()
     tensors.check_heads(tensors.config().get("n_head"), decoder.heads, "decoder.heads")

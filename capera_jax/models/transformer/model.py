@@ -20,7 +20,7 @@ EPSILON = 1e-5  # This and the tanh form of GELU are GPT-2's, so that its weight
 
 
 def packed_mask(captions: Captions, prefix: int) -> Bool[Array, "rows tokens tokens"]:
-    """In a row of prefixes and then captions, a token sees its prefix and its own earlier words."""
+    """Lets each token of a packed row see only its own prefix and its own earlier words."""
     rows, slots = captions.contexts.shape
     prefix_slots = jnp.broadcast_to(jnp.arange(slots).repeat(prefix), (rows, slots * prefix))
     slot = jnp.concatenate([prefix_slots, captions.slots], axis=1)
@@ -32,7 +32,7 @@ def packed_mask(captions: Captions, prefix: int) -> Bool[Array, "rows tokens tok
 
 
 class KeyValueCache:
-    """One layer's `attend`, which also files the new keys and values at `offset`."""
+    """Serves as one layer's `attend`, and stores the new keys and values at `offset`."""
 
     def __init__(
         self,
@@ -53,10 +53,12 @@ class KeyValueCache:
 
 
 class TransformerDecoder(nn.Module):
-    row_length: ClassVar[int] = 256  # Of packed captions. Attention makes longer rows dear.
+    """Writes a caption with GPT-2's layers, after the context as a prefix."""
+
+    row_length: ClassVar[int] = 256  # Attention would make longer packed rows costly.
 
     vocabulary: int
-    positions: int  # The prefix and the longest caption.
+    positions: int  # This counts the tokens of the prefix and of the longest caption.
     width: int = 768
     layers: int = 4
     heads: int = 12
@@ -64,6 +66,7 @@ class TransformerDecoder(nn.Module):
     dtype: Any = jnp.float32
 
     def setup(self) -> None:
+        """Declares the embeddings and the layers."""
         self.embedding = TiedEmbedding(self.vocabulary, self.width, self.dtype)
         self.position = self.param("position", small_normal, (self.positions, self.width))
         self.bridge = Linear(self.width, (None, "embed"), self.dtype, name="bridge")
@@ -97,7 +100,7 @@ class TransformerDecoder(nn.Module):
     def __call__(
         self, contexts: Contexts, captions: Captions, key: PRNGKeyArray | None = None
     ) -> Float[Array, "rows length"]:
-        """The log-probability of each target (the terms of Eq. 14)."""
+        """Returns the log-probability of each target (the terms of Eq. 14)."""
         (rows, length), prefix = captions.tokens.shape, contexts.shape[1]
         prefixes = self._prefix(contexts)[captions.contexts].reshape(rows, -1, self.width)
         words = self._words(captions.tokens, prefix + captions.positions)
@@ -117,7 +120,7 @@ class TransformerDecoder(nn.Module):
         return cast_weights(variables, "kernel|table", self.dtype)
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
-        """The state before the first word.
+        """Returns the state before the first word.
 
         An event's beams share one cache: the prefix, then every beam's token of every step. A beam
         carries only a mask of its own ancestors, so reordering the beams never copies the cache.
@@ -136,7 +139,7 @@ class TransformerDecoder(nn.Module):
     def step(
         self, state: SearchState, tokens: Int[Array, "events beams"], position: Int[Array, ""]
     ) -> tuple[Float[Array, "events beams vocab"], SearchState]:
-        """The logits of the word after `tokens`."""
+        """Returns the logits of the word after `tokens`, and the new state."""
         (stored, prefix), visible = state
         _, beams, cached = visible.shape
         offset = prefix + position * beams
