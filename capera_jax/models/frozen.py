@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Float
 
 from capera_jax.media.sampling import ClipFrames
@@ -25,7 +26,7 @@ class FrozenBackbone:
     """Runs a backbone on this host's devices. The weights are loaded when first needed."""
 
     def __init__(self, module: Any, load: Callable[[], Variables]) -> None:
-        self.load, self.mesh = load, host_mesh()
+        self.load = load
         self._frames_apart = getattr(module, "frames_apart", False)
         # Only our own modules get single frames. A registered one is promised whole clips.
         self._per_frame = isinstance(module, Backbone) and module.per_frame
@@ -34,6 +35,11 @@ class FrozenBackbone:
             return module.apply(variables, clips).astype(jnp.float32)
 
         self._apply = jax.jit(frozen_backbone)
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        """This host's devices, which are not opened until they are needed."""
+        return host_mesh()
 
     @cached_property
     def variables(self) -> Variables:

@@ -143,10 +143,8 @@ def test_an_edit_of_a_registered_importer_gives_new_features(tmp_path, monkeypat
         def __call__(self, frames):
             return frames.mean(axis=(2, 3)) * self.param("scale", nn.initializers.ones, (3,))
 
-    find = registry.find
-    monkeypatch.setattr(
-        registry, "find", lambda kind, name: Scaled if kind == "backbone" else find(kind, name)
-    )
+    monkeypatch.setitem(registry._registered, "backbone", {})
+    capera_jax.register("backbone", "scaled", Scaled)
     save_file({"scale": np.ones(3, np.float32)}, tmp_path / "weights.safetensors")
     fields = {"encoder.name": "scaled", "encoder.weights": tmp_path / "weights.safetensors"}
     fields |= without(CLIPS, "encoder.") | {"cache_dir": tmp_path / "cache"}
