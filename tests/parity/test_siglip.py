@@ -80,7 +80,7 @@ def test_siglip_2_has_its_own_resizing_and_tokens(tmp_path):
     patches = Image.fromarray(random_clips(1, 1, 100)[0, 0])
     patches.resize((400, 300), Image.Resampling.HAMMING).save(path := tmp_path / "photo.png")
     unresolved = families.choose(read_settings("ucm", {"encoder.weights": SECOND}))
-    inputs = with_weights(unresolved, Provenance()).parts.inputs
+    inputs = with_weights(unresolved, Provenance()).components.inputs
     with Video(path) as photo:
         [ours] = inputs.clips(photo, [(0, 0)])
     processor = transformers.SiglipImageProcessorPil.from_pretrained(SECOND)

@@ -212,7 +212,7 @@ class Programs:
         frozen = families.choose(
             with_overrides(self.config, {"encoder.frozen": True, "data.augment": False})
         )
-        return frozen_forward_pass(frozen.parts.backbone, self.config.data.frames, self.target)
+        return frozen_forward_pass(frozen.components.backbone, self.config.data.frames, self.target)
 
     @functools.cached_property
     def encoder(self):
@@ -247,7 +247,7 @@ class Programs:
     @property
     def embedder(self):
         """The catalogue's image tower, which is this recipe's backbone in float32."""
-        tower = families.choose(self.config).parts.backbone.clone(dtype=jnp.float32)
+        tower = families.choose(self.config).components.backbone.clone(dtype=jnp.float32)
         return frozen_forward_pass(tower, 1, self.target, (LATER_WINDOWS,))
 
     @functools.cached_property
@@ -269,7 +269,7 @@ class Programs:
 @functools.cache
 def frozen_forward_pass(module, frames, target, per_device=ONE_SHAPE):
     """By default with the largest batch that a device gets, that of filling the feature cache."""
-    frozen = FrozenBackbone(module, dict, dict)
+    frozen = FrozenBackbone(module, dict)
     clip = np.zeros((frames, module.image_size, module.image_size, 3), np.uint8)
     jitted = frozen._apply
     frozen._apply = mock.Mock(side_effect=lambda _, batch: batch[:, :1, 0, 0])
