@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from capera_jax.models.caption_model import CaptionModel
 from capera_jax.models.decoder import Contexts, SearchState
 from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.nn.layers import NEVER
+from capera_jax.nn.linear import cast_weights
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,10 @@ def top_words(
 def _prepared(model: Any, variables: Any) -> Any:
     """Gathers sharded weights and casts them once, so that the loop does neither at each word."""
     variables = nn.unbox(variables)
-    return model.cast_for_search(variables) if hasattr(model, "cast_for_search") else variables
+    decoder = model.decoder if isinstance(model, CaptionModel) else model
+    # Only a decoder can say, as a pattern, which parameters it reads in `dtype` alone.
+    matrices = getattr(decoder, "cast_before_search", None)
+    return cast_weights(variables, matrices, decoder.dtype) if matrices else variables
 
 
 def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) -> SearchResult:

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from capera_jax.models.decoder import Captions, Contexts, SearchState, subkey
 from capera_jax.models.localiser.model import BySpan, Timelines, poisson_loss
 from capera_jax.nn.array_types import Array, Float, Int, PRNGKeyArray
-from capera_jax.nn.variables import Variables
 
 
 class Batch(NamedTuple):
@@ -60,12 +59,6 @@ class CaptionModel(nn.Module):
     ) -> Float[Array, "rows length"]:
         """Returns the log-probability of each target, given the encoder's contexts."""
         return jnp.where(captions.slots >= 0, self.decoder(contexts, captions, key), 0)
-
-    @nn.nowrap
-    def cast_for_search(self, variables: Variables) -> Variables:
-        """Lets a decoder of ours cast its weights before a search, which reads no others."""
-        cast = getattr(self.decoder, "cast_for_search", None)
-        return cast(variables) if cast else variables
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
         """Returns the decoder's state before the first word."""

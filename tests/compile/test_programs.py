@@ -20,7 +20,7 @@ GB = 1e9
 
 
 class Attention(NamedTuple):
-    """How often one call runs each of cuDNN's kernels. A search's prompt counts, but no word."""
+    """Counts the runs of each cuDNN kernel in a call. For a search, only the prompt counts."""
 
     forward: int = 0
     backward: int = 0

@@ -40,7 +40,7 @@ def programs(request):
 
 
 def equations(jaxpr, looped=False):
-    """Every primitive's name, and whether it is inside a loop."""
+    """Yields every primitive's name, and whether it is inside a loop."""
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         yield name, looped
@@ -68,12 +68,12 @@ def test_the_large_products_are_bfloat16(programs):
 
 
 def is_exact(product):
-    """As those of the DNC's memory ask to be."""
+    """Returns whether a product asks for full precision, as those of the DNC's memory do."""
     return "HIGHEST" in str(product.attributes["precision_config"])
 
 
 def source(operation):
-    """The innermost file of the package in its traceback."""
+    """Returns the innermost file of the package in an operation's traceback."""
     return Path(re.search(r'capera_jax/[\w/]+\.py(?=")', str(operation.location))[0]).name
 
 

@@ -22,7 +22,7 @@ on_a_gpu = partial(accelerators.pretend, "cuda")
 
 
 def video(seed, *lengths):
-    """A video's events, each as its features and its steps' ids."""
+    """Returns a video's events, each as its features and its steps' ids."""
     rng = np.random.default_rng(seed)
     return [(rng.normal(size=(n, FEATURES)), rng.integers(2**30, size=n)) for n in lengths]
 
@@ -50,7 +50,7 @@ def pack(*lanes):
 
 
 def only(lane, *events):
-    """Weights for the loss, which pick some events of one lane."""
+    """Returns weights for the loss, which pick some events of one lane."""
     weights = np.zeros((LANES, EVENTS), np.float32)
     weights[lane, list(events)] = 1
     return weights
@@ -58,7 +58,7 @@ def only(lane, *events):
 
 @pytest.fixture(scope="module")
 def params():
-    """Larger than initial values, and without their zeros, so that every term matters."""
+    """These are larger than initial values and have no zeros, so that every term matters."""
     shapes = nn.unbox(jax.eval_shape(MODEL.init, KEY, pack()))["params"]
     rng = np.random.default_rng(0)
     return jax.tree.map(lambda x: rng.normal(0, 0.7, x.shape).astype(np.float32), shapes)
@@ -83,7 +83,7 @@ def compiled_gradients(model):
 
 
 def gradients(model, params, inputs, weights, carry=None):
-    """The loss with dropout, and its gradients for the parameters, features and carry."""
+    """Returns the loss with dropout, and its gradients for the parameters, features and carry."""
     carry = model.initial_carry(LANES) if carry is None else carry
     return compiled_gradients(model)(params, inputs.features, carry, inputs, weights)
 
@@ -94,7 +94,7 @@ def assert_close(ours, theirs, atol=2e-5):
 
 
 def in_order(matrix, usage, precedence, links, write, read, reads):
-    """A memory with its slots sorted, since rounding decides which unused slot is written first."""
+    """Sorts a memory's slots, since rounding decides which unused slot is written first."""
     o = np.argsort(precedence)
     return matrix[o], usage[o], precedence[o], links[o][:, o], write[o], read[:, o], reads
 

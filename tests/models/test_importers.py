@@ -1,4 +1,4 @@
-"""From a file to a backbone's variables. The parity tests compare the results with PyTorch's."""
+"""Tests the import of backbones' weights. The parity tests compare the results with PyTorch's."""
 
 import dataclasses
 import json

@@ -35,7 +35,7 @@ def variables(tmp_path_factory):
 
 
 def plain_logprobs(x):
-    """Of every next token, after one sequence of embeddings."""
+    """Returns the log-probability of every next token, given one sequence of embeddings."""
     count = len(x)
     turn = np.exp(1j * np.arange(count)[:, None] * 100.0 ** -(np.arange(4) / 4))
 

@@ -13,7 +13,7 @@ __all__ = ["assert_close", "our_features", "pixels", "random_clips", "randomise"
 
 
 def pixels(clips, mean, std):
-    """Normalised frames as PyTorch takes them, with the channels before the rows."""
+    """Returns normalised frames as PyTorch takes them, with the channels before the rows."""
     return ((torch.tensor(clips) / 255 - torch.tensor(mean)) / torch.tensor(std)).movedim(-1, -3)
 
 

@@ -26,7 +26,7 @@ QUESTION = "What moves in these 2 scenes?"
 
 
 def drawn(frames):
-    """A ball that rolls over grass."""
+    """Draws a ball that rolls over grass."""
     images = [Image.new("RGB", (512, 512), "skyblue") for _ in range(frames)]
     for number, image in enumerate(images):
         ImageDraw.Draw(image).rectangle((0, 330, 512, 512), "green")
@@ -35,7 +35,7 @@ def drawn(frames):
 
 
 def our_logits(loaded, variables, clip, reply):
-    """Step by step, through the cache."""
+    """Returns the logits of a reply, computed step by step through the cache."""
     model, [context] = loaded.model, loaded.family.components.frozen([clip])
     state = jax.jit(lambda v: model.apply(v, context[None], 1, len(reply), method="start"))(
         variables

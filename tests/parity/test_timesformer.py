@@ -44,7 +44,7 @@ def classifier(**config):
 
 
 def tokens(peer, clips):
-    """Eq. 13 from the peer's last layer, whose patches run with time varying fastest."""
+    """Computes Eq. 13 from the peer's last layer, whose patches run with time varying fastest."""
     peer.config.num_frames, peer.config.image_size = clips.shape[1:3]  # Its layers reshape by them.
     last = peer.timesformer(pixels(clips, 0.45, 0.225)).last_hidden_state
     return torch.cat([last[:, :1], last[:, 1:].unflatten(1, (-1, clips.shape[1])).mean(1)], dim=1)

@@ -11,8 +11,7 @@ from capera_jax.models.llama.model import Llama
 from capera_jax.models.transformer.model import packed_mask
 from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.nn.layers import Activations
-from capera_jax.nn.linear import cast_weights
-from capera_jax.nn.variables import PROMPT, Variables
+from capera_jax.nn.variables import PROMPT
 
 PADDING = -1  # This token may stand anywhere in a prompt. It has no position, and nothing sees it.
 
@@ -20,12 +19,10 @@ PADDING = -1  # This token may stand anywhere in a prompt. It has no position, a
 class PrefixDecoder(nn.Module):
     """Continues a prefix. All beams of an event share one cache, as in `TransformerDecoder`."""
 
-    llama: Llama
+    cast_before_search = r"\w+_(kernel|lora_A|lora_B)"  # These are read only in `dtype`.
+    dtype = property(lambda self: self.llama.dtype)
 
-    @nn.nowrap
-    def cast_for_search(self, variables: Variables) -> Variables:
-        """Casts the trained matrices once, so that a search does not cast them at every word."""
-        return cast_weights(variables, r"\w+_(kernel|lora_A|lora_B)", self.llama.dtype)
+    llama: Llama
 
     def _prefill(
         self,

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from capera_jax.models.decoder import Captions, Contexts, SearchState, TiedEmbedding, subkey
 from capera_jax.nn.array_types import Array, Float, Int, PRNGKeyArray
 from capera_jax.nn.dropout import dropout
-from capera_jax.nn.linear import Linear, cast_weights, weight
-from capera_jax.nn.variables import Variables
+from capera_jax.nn.linear import Linear, weight
 from capera_jax.parallel.devices import on_cpu
 
 Hidden = Float[Array, "*batch width"]
@@ -26,6 +25,8 @@ def advance(cell: Hidden, gates: Float[Array, "*batch 4*width"]) -> tuple[Hidden
 
 class LstmDecoder(nn.Module):
     """Writes a caption with one LSTM layer, whose first state is the mean of the context."""
+
+    cast_before_search = "kernel|table|recurrent"  # These are read only in `dtype`.
 
     vocabulary: int
     width: int = 1024
@@ -75,11 +76,6 @@ class LstmDecoder(nn.Module):
         _, hidden = jax.lax.scan(step, (initial[:, 0], initial[:, 0]), by_time)
         hidden = dropout(hidden.swapaxes(0, 1), self.dropout, subkey(key, 1), captions.ids)
         return self.embedding.logprobs(self.output(hidden), captions)
-
-    @nn.nowrap
-    def cast_for_search(self, variables: Variables) -> Variables:
-        """Casts the matrices once, so that a search does not cast them at every word."""
-        return cast_weights(variables, "kernel|table|recurrent", self.dtype)
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
         """Returns the state before the first word."""

@@ -13,8 +13,7 @@ from capera_jax.models.decoder import Captions, Contexts, SearchState, TiedEmbed
 from capera_jax.nn.array_types import Array, Bool, Float, Int, PRNGKeyArray
 from capera_jax.nn.dropout import dropout
 from capera_jax.nn.layers import Attend, Block, Heads, attend
-from capera_jax.nn.linear import Linear, cast_weights, small_normal
-from capera_jax.nn.variables import Variables
+from capera_jax.nn.linear import Linear, small_normal
 
 EPSILON = 1e-5  # This and the tanh form of GELU are GPT-2's, so that its weights fit.
 
@@ -56,6 +55,7 @@ class TransformerDecoder(nn.Module):
     """Writes a caption with GPT-2's layers, after the context as a prefix."""
 
     row_length: ClassVar[int] = 256  # Attention would make longer packed rows costly.
+    cast_before_search = "kernel|table"  # These are read only in `dtype`.
 
     vocabulary: int
     positions: int  # This counts the tokens of the prefix and of the longest caption.
@@ -113,11 +113,6 @@ class TransformerDecoder(nn.Module):
             lambda x: dropout(x, self.dropout, subkey(key, next(places)), ids),
         )
         return self.embedding.logprobs(x[:, -length:], captions)
-
-    @nn.nowrap
-    def cast_for_search(self, variables: Variables) -> Variables:
-        """Casts the matrices once, so that a search does not cast them at every word."""
-        return cast_weights(variables, "kernel|table", self.dtype)
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
         """Returns the state before the first word.
