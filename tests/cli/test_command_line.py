@@ -45,7 +45,7 @@ from tests.support.commands import ROOT, refused, succeed
         (["--config=demo", "--config.mesh.fsdp=3"], "does not fit the 1 device"),
         (["--config=dnc", "--config.encoder.frozen=False"], "needs encoder.frozen=True"),
         (["--config=dnc", "--config.text_only.enabled"], "choose different models"),
-        (["--config=demo", "--config.decoder.name=gru"], "Choose from transformer, lstm"),
+        (["--config=demo", "--config.decoder.name=gru"], "Choose from lstm, transformer"),
         (["evaluate", "--model=nowhere"], "is not a workdir"),
         (["caption", "--model=x", "a.mp4", "--format=doc"], "'text', 'jsonl', 'srt', 'vtt'"),
         (["caption", "--model=x", "a.mp4", "--output=gs://b/a.vtt"], "files on this machine"),
