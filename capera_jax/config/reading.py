@@ -69,7 +69,7 @@ def flat_fields(settings: Settings) -> dict[str, Any]:
 
 def flat_overrides(overrides: Overrides) -> dict[str, Any]:
     """Returns the overrides by their dotted names, even those that were given as nested dicts."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in (overrides or {}).items():
         if isinstance(value, Mapping):
             flat |= {f"{name}.{inner}": x for inner, x in flat_overrides(value).items()}

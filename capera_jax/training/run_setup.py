@@ -59,11 +59,12 @@ class RunSetup:
 
     def open(self) -> tuple[Family, Dataset]:
         """Opens the data and the weights. A resumed run gets the hub commits that it began with."""
-        earlier = _earlier_model(self.settings) if not self.begun else None
-        recorded = Provenance(commits=earlier.provenance.commits if earlier else {})
-        family, dataset = open_experiment(
-            self.settings, self.begun.provenance if self.begun else recorded
-        )
+        if self.begun:
+            recorded = self.begun.provenance
+        else:  # A new run takes only the commits of any model that it starts from.
+            earlier = _earlier_model(self.settings)
+            recorded = Provenance(commits=earlier.provenance.commits if earlier else {})
+        family, dataset = open_experiment(self.settings, recorded)
         provenance = family.components.provenance
         provenance = replace(provenance, recipe=self.user.recipe, chosen=list(self.user.chosen))
         return families.choose(family.settings, provenance), dataset

@@ -177,15 +177,15 @@ def _is_done(setup: RunSetup, opened: Family | None = None) -> bool:
     """Returns whether a run has its results. Its data and weights are compared once `opened`."""
     settings = opened.settings if opened else setup.settings
     provenance = opened.components.provenance if opened else None
-    if not setup.begun or differences(setup.begun, settings, provenance, Policy.NEUTRAL):
-        return False
     results = ResultFiles(setup.folder.path, _reported_split(settings))
 
-    def has_results() -> bool:
+    def check() -> bool:
+        if not setup.begun or differences(setup.begun, settings, provenance, Policy.NEUTRAL):
+            return False
         is_scored = setup.folder.is_finished() and bool(results.read_scores())
         return is_scored and results.predictions.exists()
 
-    return hosts.on_leader(has_results)
+    return hosts.on_leader(check)
 
 
 def departures(
