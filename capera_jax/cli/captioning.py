@@ -46,7 +46,7 @@ def caption(
     from capera_jax.cli.output import Tally, check_target, write
     from capera_jax.config.config_files import DEFAULT_MODEL, is_config
     from capera_jax.config.settings import check_window
-    from capera_jax.inference.workdir import Workdir
+    from capera_jax.inference.model_folder import ModelFolder
     from capera_jax.media.geotags import read_geotags
 
     target = Path(output).expanduser() if output else None
@@ -70,7 +70,7 @@ def caption(
     if format in SUBTITLES and len(found) > 1:
         raise InputError(f"Subtitles belong to one video, not {len(found)}. Use --format=jsonl.")
     if target and target.exists():
-        inputs = [*found, Path(segments or ""), *Workdir(model).model_files]
+        inputs = [*found, Path(segments or ""), *ModelFolder(model).model_files]
         is_input = any(target.resolve() == files.local(path).resolve() for path in inputs)
         refuse_if(is_input, f"{target} is one of the files to read. Choose another --output.")
 

@@ -17,8 +17,8 @@ from capera_jax.errors import DamagedCheckpoint, InputError, refuse_if, translat
 from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.evaluation.scorer import Scorer, Scores
 from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.inference.opening import open_model
-from capera_jax.inference.workdir import Workdir
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel import hosts
 from capera_jax.storage import files
@@ -61,7 +61,7 @@ def evaluate_each_new(
     """Follows a running job, and yields the scores of each new checkpoint."""
     refuse_if(is_config(model), f"{model} is a config. Give --follow the workdir of a run.")
     loaded = open_model(model, overrides, "evaluate")
-    workdir, parent = Workdir(model), files.location(output) if output else None
+    workdir, parent = ModelFolder(model), files.location(output) if output else None
     refuse_if(
         workdir.exported.exists(),
         f"{workdir.path} is an export. Give --follow the workdir of a run.",
@@ -111,7 +111,7 @@ def _scorer(loaded: LoadedModel, split: str) -> Scorer:
     return Scorer.of(loaded, dataset, split)
 
 
-def _new_checkpoints(loaded: LoadedModel, workdir: Workdir) -> Iterator[tuple[int, Variables]]:
+def _new_checkpoints(loaded: LoadedModel, workdir: ModelFolder) -> Iterator[tuple[int, Variables]]:
     """Yields the newest checkpoint whenever there is a newer one, until the run has finished."""
     last = 0
     while True:

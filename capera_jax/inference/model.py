@@ -15,8 +15,8 @@ from capera_jax.errors import InputError, refuse_if
 from capera_jax.families.family import Family
 from capera_jax.families.vlm import VlmFamily
 from capera_jax.inference.localising import EventLocaliser
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.inference.predictor import Predictor
-from capera_jax.inference.workdir import Workdir
 from capera_jax.models.language_model import Replies
 from capera_jax.nn.precision import pack
 from capera_jax.nn.variables import FROZEN, PROMPT, Variables, checkpointed
@@ -29,7 +29,7 @@ from capera_jax.weights.saved import read_arrays, to_float32
 class LoadedModel:
     """Holds a family's model for one vocabulary, with its search and its mesh of devices."""
 
-    def __init__(self, family: Family, vocabulary: Vocabulary, workdir: Workdir | None) -> None:
+    def __init__(self, family: Family, vocabulary: Vocabulary, workdir: ModelFolder | None) -> None:
         """A model that is used as it comes, without training, has no workdir."""
         self.family, self.workdir = family, workdir
         self.vocabulary = vocabulary = family.vocabulary(vocabulary)

@@ -22,7 +22,7 @@ from capera_jax.families.resolving import with_weights
 from capera_jax.families.user_fields import UserFields
 from capera_jax.inference.ignored_fields import Command, refuse_ignored_overrides
 from capera_jax.inference.model import LoadedModel
-from capera_jax.inference.workdir import Workdir
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.nn.precision import avoiding_slow_bfloat16
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import RANDOM
@@ -45,7 +45,7 @@ def open_model(
     asked, overrides = overrides, {**(remembered or {}), **(overrides or {})}
     if is_config(path):
         return _untrained(path, overrides, asked, command)
-    workdir = Workdir(path)
+    workdir = ModelFolder(path)
     stored, provenance = workdir.read()
     settings = with_overrides(stored, PLAIN_MESH | overrides)
     check_limits(settings, overrides)
@@ -108,4 +108,4 @@ def _untrained(
 
 def model_settings(model: str | Path) -> Settings:
     """Returns the settings of a workdir, an export or a config, without loading any weights."""
-    return read_settings(model) if is_config(model) else Workdir(model).read().settings
+    return read_settings(model) if is_config(model) else ModelFolder(model).read().settings

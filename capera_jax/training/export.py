@@ -15,8 +15,8 @@ from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.families.family import flatten
 from capera_jax.families.text_only import CAPTIONS
 from capera_jax.families.vlm import VlmFamily
+from capera_jax.inference.model_folder import ModelFolder, as_record
 from capera_jax.inference.opening import open_model
-from capera_jax.inference.workdir import Workdir, as_record
 from capera_jax.nn.variables import FROZEN, checkpointed
 from capera_jax.parallel.sharding import to_host
 from capera_jax.storage import files
@@ -49,7 +49,7 @@ def export(
         overrides: Fields that the export keeps, such as `{"decode.beam_size": 4}`.
     """
     refuse_if(dtype not in DTYPES, f"An export's dtype is {' or '.join(DTYPES)}, not {dtype!r}.")
-    loaded, target = open_model(model, overrides, "export"), Workdir(output)
+    loaded, target = open_model(model, overrides, "export"), ModelFolder(output)
     _check_empty(target)
     source, components = loaded.workdir, loaded.family.components
     consensus = loaded.consensus if loaded.search.samples else None
@@ -102,7 +102,7 @@ def export(
     return step
 
 
-def _scores(source: Workdir) -> list[dict[str, Any]]:
+def _scores(source: ModelFolder) -> list[dict[str, Any]]:
     """Returns the run's own scores, for each split that has any."""
     stored = (ResultFiles(source.path, split).read_scores() for split in ("val", "test"))
     return [scores for scores in stored if scores]
@@ -114,7 +114,7 @@ def _data_set_name(scores: list[dict[str, Any]]) -> str:
     return settings["data"] if "data_format" in settings else ""
 
 
-def _check_empty(target: Workdir) -> None:
+def _check_empty(target: ModelFolder) -> None:
     found = sorted(name for name in files.names(target.path) if not name.startswith("."))
     way_out = "Choose another --output."
     refuse_if(target.path.is_file(), f"{target.path} is a file, not an empty folder. {way_out}")

@@ -10,7 +10,7 @@ from capera_jax.config.settings import Settings
 from capera_jax.errors import InputError, refuse_if
 from capera_jax.families.resolving import with_absolute_paths
 from capera_jax.families.user_fields import UserFields
-from capera_jax.inference.workdir import StoredConfig, Workdir
+from capera_jax.inference.model_folder import ModelFolder, StoredConfig
 from capera_jax.storage import files
 from capera_jax.training.run_folder import RunFolder
 from capera_jax.training.stages import recipe
@@ -60,7 +60,7 @@ def check_folder(folder: RunFolder, settings: Settings, provenance: Provenance |
     # A resume may say where the model that it started from has moved, but may not name another.
     then, now = begun.settings.train.start_from, settings.train.start_from
     is_same = then == now or files.location(then) == files.location(now)
-    if not (is_same or (then and not Workdir(then).record.exists())):
+    if not (is_same or (then and not ModelFolder(then).record.exists())):
         found.append(f"train.start_from was {then!r} and is now {now!r}")
     refuse_if(
         found,

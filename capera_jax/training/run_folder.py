@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from capera_jax.config.provenance import Provenance
 from capera_jax.config.settings import Settings
 from capera_jax.errors import first_few, refuse_if
-from capera_jax.inference.workdir import Workdir, as_record
+from capera_jax.inference.model_folder import ModelFolder, as_record
 from capera_jax.parallel import hosts
 from capera_jax.storage import checksums, files, locks
 from capera_jax.weights.checkpoints import saved_steps
@@ -16,7 +16,7 @@ OUTPUTS = {"vocabulary.json", "training_captions.json", "backbone.safetensors", 
 OUTPUTS |= {"checkpoints", "metrics.jsonl", "predictions", "scores", "report.html", "finished"}
 
 
-class RunFolder(Workdir):
+class RunFolder(ModelFolder):
     """A folder that a run writes to."""
 
     def has_begun(self) -> bool:

@@ -18,7 +18,7 @@ from capera_jax.data.preparation import open_experiment
 from capera_jax.families.family import Family
 from capera_jax.families.resolving import with_commit
 from capera_jax.families.user_fields import UserFields, refuse_fields
-from capera_jax.inference.workdir import StoredConfig, Workdir
+from capera_jax.inference.model_folder import ModelFolder, StoredConfig
 from capera_jax.parallel import hosts
 from capera_jax.text.vocabulary import WORDS
 from capera_jax.training.caption_lengths import with_fitted_lengths
@@ -109,7 +109,7 @@ def _refuse_ignored(setups: Sequence[RunSetup], by_row: Sequence[Ignored]) -> No
 
 def _earlier_model(settings: Settings) -> StoredConfig | None:
     """Returns what train.start_from has stored. A folder without a model is refused later."""
-    folder = Workdir(settings.train.start_from)
+    folder = ModelFolder(settings.train.start_from)
     return folder.read() if settings.train.start_from and folder.record.exists() else None
 
 

@@ -19,8 +19,8 @@ from capera_jax.data.tokens import vocabulary_for
 from capera_jax.evaluation.scorer import Scorer
 from capera_jax.inference.captioner import Captioner
 from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.inference.opening import open_model
-from capera_jax.inference.workdir import Workdir
 from capera_jax.models import registry
 from capera_jax.training import experiment
 from capera_jax.training.run_folder import RunFolder
@@ -213,7 +213,7 @@ def observe_run(family, dataset, home):
     workdir = home / "run"
     yield from observing.training(family, dataset, workdir)
     loaded = LoadedModel(
-        family, vocabulary_for(family.vocabulary_spec(), dataset), Workdir(workdir)
+        family, vocabulary_for(family.vocabulary_spec(), dataset), ModelFolder(workdir)
     )
     captioner = Captioner(loaded, "best", auto=bool(loaded.finder))
     yield from observing.captioning(captioner, footage_for(family, home))

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from capera_jax.config.migration import migrate
 from capera_jax.config.reading import flat_fields, flat_overrides
 from capera_jax.evaluation.result_files import ResultFiles
-from capera_jax.inference.workdir import Workdir
+from capera_jax.inference.model_folder import ModelFolder
 from tests.release.checkouts import carry_out, check_out
 from tests.support.commands import CLIPS, STORIES, flags, logged, read, render, succeed, write_vit
 from tests.support.siglip_files import write_photos, write_siglip
@@ -143,4 +143,4 @@ def test_a_finished_sweep_trains_nothing_and_gives_its_table(release):
 def test_a_stored_config_takes_no_value_from_todays_defaults(release, kind):
     folder = release.home / kind / "export"
     migrated = migrate(read(folder / "config.json"))["config"]
-    assert flat_overrides(migrated) == flat_fields(Workdir(folder).read().settings)
+    assert flat_overrides(migrated) == flat_fields(ModelFolder(folder).read().settings)

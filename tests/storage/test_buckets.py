@@ -9,7 +9,7 @@ from etils.epath import backend
 
 import capera_jax
 from capera_jax.errors import InputError
-from capera_jax.inference.workdir import Workdir
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.storage import files, locks
 from tests.support.commands import CLIPS, flags, logged, read, render, succeed
 
@@ -98,14 +98,14 @@ def test_a_second_host_takes_the_data_and_features_from_the_bucket(store, toy, t
 
 def test_a_run_in_a_bucket_resumes_and_exports_as_one_on_a_disk(store, toy, tmp_path, monkeypatch):
     succeed(*toy, f"--workdir={tmp_path / 'disk'}")
-    original = Workdir.__init__
+    original = ModelFolder.__init__
 
     def with_checkpoints_on_disk(self, path):
         original(self, path)
         if str(path) == "gs://bucket/run":
             self.checkpoints = tmp_path / "checkpoints"
 
-    monkeypatch.setattr(Workdir, "__init__", with_checkpoints_on_disk)
+    monkeypatch.setattr(ModelFolder, "__init__", with_checkpoints_on_disk)
     succeed(*toy, "--workdir=gs://bucket/run", "--config.train.steps=3")
     shutil.rmtree(tmp_path / "mirror")  # As on the new host after a preemption.
     assert "Resuming from step 3" in succeed(*toy, "--workdir=gs://bucket/run").err

@@ -6,8 +6,8 @@ from capera_jax import families
 from capera_jax.config.reading import read_settings
 from capera_jax.data.datasets import Dataset
 from capera_jax.evaluation.scorer import Scorer
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.inference.predictor import Hypothesis
-from capera_jax.inference.workdir import Workdir
 from capera_jax.parallel.sharding import make_mesh
 from capera_jax.storage.cache import Cache
 
@@ -22,7 +22,7 @@ def scorer(output, config, split, layout, encode, say, batch_size=4, **data):
     )
     family = families.choose(read_settings(config))
     loaded = SimpleNamespace(
-        family=family, settings=family.settings, predictor=predictor, workdir=Workdir(output)
+        family=family, settings=family.settings, predictor=predictor, workdir=ModelFolder(output)
     )
     fields = {"name": "folder", "left_out": {}, "feature_width": None, "references": {}} | data
     splits = {"train": split, "test": split}

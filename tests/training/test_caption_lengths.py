@@ -10,7 +10,7 @@ import pytest
 
 from capera_jax.config.reading import read_settings
 from capera_jax.data.preparation import open_experiment
-from capera_jax.inference.workdir import Workdir
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.training.caption_lengths import DECODING_LIMIT, TRAINING_LIMIT, with_fitted_lengths
 from capera_jax.training.sweep import sweep
 from tests.support.commands import ROOT, flags, succeed
@@ -50,7 +50,7 @@ def test_a_run_with_raised_limits_resumes_with_the_same_command(tmp_path):
     command = ["--config=siglip", *flags(fields), f"--workdir={tmp_path / 'run'}"]
     assert "learnt only up to" not in succeed(*command, "--config.train.steps=1").err
     assert "Resuming from step 1" in succeed(*command, "--config.train.steps=2").err
-    settings = Workdir(tmp_path / "run").read()[0]
+    settings = ModelFolder(tmp_path / "run").read()[0]
     assert (settings.decoder.max_tokens, settings.decode.max_length) == (81, 81)
 
 
@@ -63,7 +63,7 @@ def test_a_sweep_raises_the_limits_too_and_then_finds_its_row_done_on_the_cpu(tm
     metadata.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     table = {"base": "siglip", "rows": [{"name": "one", "fields": fields | {"train.steps": 1}}]}
     first = sweep(table, tmp_path / "sweep", {})
-    assert Workdir(tmp_path / "sweep/one/seed0").read()[0].decoder.max_tokens == 81
+    assert ModelFolder(tmp_path / "sweep/one/seed0").read()[0].decoder.max_tokens == 81
     # A finished sweep must not need the accelerator, which here does not exist.
     program = (
         "import json, pathlib, sys\n"

@@ -3,7 +3,7 @@
 import pytest
 
 import capera_jax
-from capera_jax.inference.workdir import Workdir
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.training.run_folder import RunFolder
 from capera_jax.training.run_setup import RunSetup
 from tests.support.commands import CLIPS, edited_record, read
@@ -55,7 +55,7 @@ def test_a_run_resumes_and_exports_on_a_new_machine_after_an_upstream_change(hub
     assert capera_jax.export(run, export, checkpoint="latest") == 2
 
     assert {request.split("/")[4] for request in hub.requests} == {commit}
-    assert Workdir(export).read()[1].commits == {"a/model": f"a/model@{commit}"}
+    assert ModelFolder(export).read()[1].commits == {"a/model": f"a/model@{commit}"}
     adapter = read(export / "adapter_config.json")
     assert (adapter["base_model_name_or_path"], adapter["revision"]) == ("a/model", commit)
 

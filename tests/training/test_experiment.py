@@ -8,7 +8,7 @@ import pytest
 from ml_collections import ConfigDict
 
 import capera_jax
-from capera_jax.inference.workdir import Workdir
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.text.vocabulary import Vocabulary
 from tests.support.commands import (
     assert_identical,
@@ -45,7 +45,7 @@ def test_fine_tuning_moves_the_backbone_at_its_own_rate(toy, tmp_path, rate):
     }
     fields |= {"data.workers": 0, "data.augment": True, "train.accumulate": 2, "train.steps": 2}
     succeed(*toy, f"--workdir={tmp_path / 'run'}", *flags(fields))
-    before = load_variables(backbone_spec(Workdir(tmp_path / "run").read().settings))
+    before = load_variables(backbone_spec(ModelFolder(tmp_path / "run").read().settings))
     after = {
         name: tree["encoder"]["backbone"] for name, tree in parameters(tmp_path / "run").items()
     }

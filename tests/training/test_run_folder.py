@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from capera_jax.inference.workdir import Workdir
+from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.training.run_folder import RunFolder
 from tests.support.commands import (
     edited_record,
@@ -38,7 +38,7 @@ def test_another_installations_family_matters_only_to_its_own_models(copy):
             stored["config"]["theirs"] = {"enabled": enabled, "size": 3}
 
     store(enabled=False)
-    assert Workdir(copy).read().settings.train.steps == 4
+    assert ModelFolder(copy).read().settings.train.steps == 4
     store(enabled=True)
     assert "of the family theirs" in refused("evaluate", f"--model={copy}")
 

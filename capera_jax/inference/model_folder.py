@@ -21,7 +21,7 @@ class StoredConfig(NamedTuple):
     provenance: Provenance
 
 
-class Workdir:
+class ModelFolder:
     """The paths of a stored model's files, and the checked reading of its config.json."""
 
     def __init__(self, path: str | Path) -> None:
