@@ -57,8 +57,9 @@ def architecture(kind: Kind, name: str) -> Architecture:
         return known[name]
     installed = metadata.entry_points(group=f"capera_jax.{kind}s")
     if name not in installed.names:
+        choices = ", ".join(sorted({*known, *installed.names}))
         raise InputError(
-            f"There is no {kind} {name!r}. Choose from {', '.join([*known, *installed.names])}; "
+            f"There is no {kind} {name!r}. Choose from {choices}; "
             "or install the package that has it, or call capera_jax.register first."
         )
     register(kind, name, installed[name].load())

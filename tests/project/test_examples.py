@@ -85,7 +85,7 @@ def test_an_installed_package_serves_the_commands_and_a_folder_imports_nothing(i
 
     with edited_record(tmp_path / "model") as stored:
         stored["config"]["decoder"]["name"] = "gru_decoder:GruDecoder"
-    assert "Choose from transformer, lstm, gru" in refused("caption", "--model=model", "a.mp4")
+    assert "Choose from gru, lstm, transformer;" in refused("caption", "--model=model", "a.mp4")
 
 
 def patches(scale):
