@@ -95,7 +95,7 @@ def test_random_weights_and_their_digest_follow_the_seed():
 @pytest.mark.parametrize(
     ("name", "sizes", "message"),
     [
-        ("resnet", {}, "Choose from timesformer, maxvit, c3d"),
+        ("resnet", {}, "Choose from c3d, maxvit, siglip"),
         ("maxvit", {"layers": 2}, "no size layers. Its sizes are depths"),
         ("maxvit", {"image_size": 100}, "multiple of 32"),
         ("maxvit", {"depths": 2}, r"in the form of \(2, 2, 5, 2\)"),
