@@ -1,5 +1,6 @@
 """Opens the data and the weights that the settings name, for `prepare` and for training."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -8,7 +9,7 @@ from capera_jax import families
 from capera_jax.annotations.records import SPLITS
 from capera_jax.config.config_files import Config
 from capera_jax.config.provenance import Provenance
-from capera_jax.config.reading import Overrides
+from capera_jax.config.reading import Overrides, with_overrides
 from capera_jax.config.settings import Settings
 from capera_jax.data import prepared_sets
 from capera_jax.data.datasets import Dataset
@@ -25,9 +26,12 @@ from capera_jax.parallel import hosts
 @retry_on_corrupt_cache
 def prepare(config: Config, overrides: Overrides = None) -> Dataset:
     """Builds the data set and fills the cache of its features or frames."""
-    user_fields = UserFields.of(config, overrides)
+    given = UserFields.of(config, overrides)
+    user_fields = replace(
+        given, settings=_for_checking(given.settings), as_written=_for_checking(given.as_written)
+    )
     user_fields.refuse_ignored()
-    family, dataset = open_experiment(user_fields.settings)
+    family, dataset = open_experiment(given.settings)
     user_fields.refuse_ignored(family.components.provenance)
     for split in SPLITS:
         split_layout(family, dataset, split)
@@ -43,7 +47,7 @@ def open_experiment(
     `recorded` is the provenance of an earlier run. Its hub commits and its splits are used again.
     """
     unresolved = families.choose(settings)
-    unresolved.encoder()  # This finds a mistake in the sizes before the long work.
+    families.choose(_for_checking(settings)).encoder()  # Wrong sizes show before the long work.
     dataset = open_dataset(unresolved, recorded)
     captions = int(dataset.splits["train"].caption_counts.sum())
     provenance = Provenance(
@@ -56,6 +60,11 @@ def open_experiment(
     if dataset.feature_width:
         return families.choose(with_absolute_paths(settings), provenance), dataset
     return with_weights(unresolved, provenance), dataset
+
+
+def _for_checking(settings: Settings) -> Settings:
+    """Fixes the dtype, since "auto" opens the accelerator, which supplied features do not need."""
+    return with_overrides(settings, {"dtype": "float32"})
 
 
 def open_dataset(family: Family, recorded: Provenance | None = None) -> Dataset:
@@ -73,5 +82,6 @@ def open_dataset(family: Family, recorded: Provenance | None = None) -> Dataset:
         earlier_digest=recorded.data_digest if recorded.split_rules < SPLIT_RULES else "",
     )
     open_set = partial(prepared_sets.prepare, spec, family.components.cache_dir)
-    leaders_key = hosts.on_leader(lambda: open_set().key) if jax.process_count() > 1 else ""
-    return open_set(leaders_key)
+    if not jax.distributed.is_initialized():
+        return open_set()
+    return open_set(hosts.on_leader(lambda: open_set().key))

@@ -1,6 +1,9 @@
 """A folder that supplies its own features, to a clip model and to the DNC."""
 
 import contextlib
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ from capera_jax.data.sources.formats import DataSpec
 from capera_jax.data.supplied_splits import SuppliedSplit
 from capera_jax.families.inputs import FeatureInputs
 from capera_jax.inference.sources import FeatureSource
-from tests.support.commands import TOY, flags, on_data, read, refused, succeed, without
+from tests.support.commands import ROOT, TOY, flags, on_data, read, refused, succeed, without
 
 WORDS = ["field", "river", "road"]
 HALF_SECOND_ROWS = FeatureInputs(width=1, frames=2, fps=2.0, stride=1)
@@ -43,6 +46,14 @@ def test_a_clip_model_learns_from_them_with_no_backbone(folder):
     assert "text_only is scored on video" in refused(
         "--config=ucm_text_only", *flags({"data.source": folder, "cache_dir": folder / "cache"})
     )
+
+
+def test_preparing_them_opens_no_accelerator(folder):
+    fields = {"data.name": "folder", "data.source": folder, "cache_dir": folder / "cache"}
+    command = [sys.executable, "-m", "capera_jax.main", "prepare", "--config=timesformer"]
+    environment = os.environ | {"JAX_PLATFORMS": "absent"}  # Opening any device would fail.
+    printed = subprocess.check_output([*command, *flags(fields)], cwd=ROOT, env=environment)
+    assert b"train: 9 videos" in printed
 
 
 def timed(folder, *spans):
