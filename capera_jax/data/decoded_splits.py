@@ -20,12 +20,11 @@ from capera_jax.families.components import Components
 from capera_jax.families.inputs import VideoInputs
 from capera_jax.media.sampling import WINDOWS_AT_ONCE, ClipFrames, Sampling, split_range
 from capera_jax.media.video import Media, Video
-from capera_jax.models.backbones import registered_identity, source_modules
+from capera_jax.models.backbones import load_variables, registered_identity, source_modules
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.parallel import hosts
 from capera_jax.storage import files
 from capera_jax.storage.cache import Cache
-from capera_jax.weights.tensors import Tensors
 
 KEPT_BYTES = 2**29  # A split whose features are smaller than this is read only once.
 log = logging.getLogger(__name__)
@@ -137,7 +136,7 @@ class DecodedSplit:
 
 def backbone_code(module: Any) -> list[Any]:
     """Returns the code that imports and runs a frozen module."""
-    return [*source_modules(module), Tensors, FrozenBackbone]
+    return [*source_modules(module), load_variables, FrozenBackbone]
 
 
 def _decode_clip(

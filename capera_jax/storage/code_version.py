@@ -17,8 +17,9 @@ from capera_jax.storage import files
 
 PACKAGE = Path(__file__).parents[1]
 _LOADED_AT = time.time()
-# An error's wording changes no result, and a download is known by its content.
-_NO_EFFECT = ("capera_jax.errors.", "capera_jax.weights.hub.")
+# Names are not followed into these modules. An error's wording changes no result, a download is
+# known by its content, and the registry would lead to every architecture.
+_NOT_FOLLOWED = ("capera_jax.errors.", "capera_jax.weights.hub.", "capera_jax.models.registry.")
 # This stands for the statements of a module that define no name. They may affect all of it.
 _SIDE_EFFECTS = ""
 _Definition = tuple[Path, str]  # A module's file, and a name in it such as `f` or `Class.method`.
@@ -50,14 +51,15 @@ def _digest(package: Path, roots: frozenset[_Definition]) -> str:
         if (definition := waiting.pop()) not in code:
             code[definition], used = _read(package, *definition)
             waiting += used
-    return files.digest(sorted(filter(None, code.values())))
+    located = [(path.relative_to(package).parts, text) for (path, _), text in code.items() if text]
+    return files.digest(sorted(located))
 
 
 @functools.cache
 def _resolve(package: Path, dotted_name: str) -> list[_Definition]:
     """Returns what a full name stands for. A module or a package stands for all that it defines."""
     first, *rest = dotted_name.split(".")
-    if first != package.name or dotted_name.startswith(_NO_EFFECT):
+    if first != package.name or dotted_name.startswith(_NOT_FOLLOWED):
         return []
     path = package
     while rest and ((path / rest[0]).is_dir() or (path / f"{rest[0]}.py").is_file()):

@@ -256,7 +256,7 @@ def test_disk_space_is_checked_first(source, load, monkeypatch):
 )
 def test_missing_source_says_what_to_fetch_and_where(name, wanted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(capera, "_captions", None)
+    monkeypatch.setattr(capera, "_download", None)
     with pytest.raises(InputError, match=wanted):
         prepare(DataSpec(name, f"data/{name}"), tmp_path / "cache")
     assert not list(tmp_path.iterdir())

@@ -131,6 +131,7 @@ def test_an_edit_discards_only_what_it_can_affect(tmp_path, tmp_path_factory, mo
     unrelated = "training/loop.py", "models/maxvit/model.py", "weights/hub.py", "errors.py"
     assert not made_again(*unrelated)
     assert made_again("models/timesformer/weights.py") == {"features"}
+    assert made_again("models/backbones.py") == made_again("nn/layers.py") == {"features"}
     assert made_again("media/photos.py") == {"features", "frames"}
     assert made_again("data/index.py") == {"derived"}
 
