@@ -102,8 +102,8 @@ class DecodedSplit:
         if not self.inputs.backbone:
             return cache.folder("frames", code, sampling.frames, sampling.size, sampling.resample)
         identity = registered_identity(components.spec, self.inputs.backbone.load) | {
-            "spec": asdict(components.spec),
-            "weights": components.provenance.weights_digest,
+            # The weights count by their content, wherever they lie.
+            "spec": asdict(components.spec) | {"weights": components.provenance.weights_digest},
             "rounded": components.has_rounded_backbone,
             "dtype": np.dtype(components.dtype).name,
         }
