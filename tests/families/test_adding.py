@@ -17,7 +17,7 @@ import capera_jax
 from capera_jax import families, models
 from capera_jax.config import reading as config
 from capera_jax.config import settings
-from capera_jax.inference import workdir
+from capera_jax.inference import model_folder
 from capera_jax.models import registry
 from tests.support.commands import (
     CLIPS,
@@ -50,7 +50,7 @@ def added(tmp_path, monkeypatch):
         groups[name] = options, options()
         (tmp_path / f"{name}.py").write_text(FILES[f"capera_jax/families/{name}.py"])
     extended = pydantic.create_model("Settings", __base__=settings.Settings, **groups)
-    for module in (config, workdir):
+    for module in (config, model_folder):
         monkeypatch.setattr(module, "Settings", extended)
     monkeypatch.setattr(families, "__path__", [*families.__path__, str(tmp_path)])
     forget_what_was_found(monkeypatch, families, "by_group")
