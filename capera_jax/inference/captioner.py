@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
@@ -76,6 +76,7 @@ class Captioner:
         window: float | None = None,
         segments: Any = None,
         fps: float = 30.0,
+        prompt: str | None = None,
     ) -> list[Caption]:
         """Captions videos, photos and folders, or features for a model that was trained on them.
 
@@ -88,8 +89,9 @@ class Captioner:
                 "auto" to find them. With neither argument, a model that needs no training or has
                 a localiser finds the events, and any other takes its `decode.window`.
             fps: The frame rate of arrays.
+            prompt: What to ask a video-language model about each event, in place of its config's.
         """
-        return list(self.stream(paths, window=window, segments=segments, fps=fps))
+        return list(self.stream(paths, window=window, segments=segments, fps=fps, prompt=prompt))
 
     def stream(
         self,
@@ -98,15 +100,22 @@ class Captioner:
         window: float | None = None,
         segments: Any = None,
         fps: float = 30.0,
+        prompt: str | None = None,
         on_error: Callable[[InputError], object] | None = None,
     ) -> Iterator[Caption]:
         """Does what `caption` does, but yields each caption as soon as it is known.
 
         `on_error` takes the error of a file that cannot be read, and the other files go on.
         """
-        with translate_errors():
+        with translate_errors(), contextlib.ExitStack() as stack:
             are_windows = segments is None and not (self._finds_events and window is None)
-            for job, outcomes in self._analyse(self._reader, paths, window, segments, fps):
+            reader = self._reader
+            if prompt is not None:
+                reader = CaptionReader(*reader.loaded.with_prompt(reader.variables, prompt))
+            files = stack.enter_context(
+                contextlib.closing(self._analyse(reader, paths, window, segments, fps))
+            )
+            for job, outcomes in files:
                 captions = (_caption(job, span, best) for span, (best, *_) in outcomes)
                 merged = merge_repeats(captions) if are_windows else captions
                 try:
@@ -164,7 +173,7 @@ class Captioner:
 
     def _analyse(
         self, reader: CaptionReader, paths: Sources, window: float | None, segments: Any, fps: float
-    ) -> Iterator[tuple[Job, Iterator[tuple[Span, Any]]]]:
+    ) -> Generator[tuple[Job, Iterator[tuple[Span, Any]]], None, None]:
         """Yields each file's job with its events. They end with the file's error, if any."""
         is_auto = isinstance(segments, str) and segments == AUTO
         is_auto |= self._finds_events and window is None and segments is None

@@ -1,10 +1,11 @@
 """Runs several generators ahead on threads, and yields their items in order, in bounded memory."""
 
+import atexit
 import contextlib
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -25,7 +26,8 @@ class Producer(Generic[T]):
     file_bytes: int = 0
     inline: bool = False  # Whether it must run on the consumer's thread, when its turn comes.
     ready: deque[tuple[T, int]] = field(default_factory=deque)  # Each item has its size.
-    outcome: Future | None = None
+    is_done: bool = False
+    error: BaseException | None = None
 
 
 def chain_ahead(
@@ -33,6 +35,7 @@ def chain_ahead(
 ) -> Generator[T, None, None]:
     """Yields all items of each producer in turn. About `most_bytes` of them are made ahead."""
     chain = _Chain[T](threads, most_bytes)
+    atexit.register(chain.stop)  # A program may end without having taken all the items.
     try:
         for producer in producers:
             chain.begin(producer)
@@ -42,20 +45,25 @@ def chain_ahead(
             yield from chain.take_first()
     finally:
         chain.stop()
+        atexit.unregister(chain.stop)
 
 
 class _Chain(Generic[T]):
+    """Its threads are daemons. Python would wait at exit for a pool's, which may wait for room."""
+
     def __init__(self, threads: int, most_bytes: int) -> None:
         self.waiting = deque[Producer[T]]()
-        self._pool, self._changed = ThreadPoolExecutor(threads), threading.Condition()
-        self._free_bytes, self._stopped = most_bytes, False
+        self._unstarted = queue.SimpleQueue[Producer[T] | None]()
+        self._changed, self._free_bytes, self._stopped = threading.Condition(), most_bytes, False
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
+        for thread in self._threads:
+            thread.start()
 
     def begin(self, producer: Producer[T]) -> None:
         with self._changed:
             self.waiting.append(producer)
         if not producer.inline:
-            producer.outcome = self._pool.submit(self._fill, producer)
-            producer.outcome.add_done_callback(lambda _: self._notify())
+            self._unstarted.put(producer)
 
     def is_full(self) -> bool:
         file_bytes = sum(producer.file_bytes for producer in self.waiting)
@@ -63,48 +71,60 @@ class _Chain(Generic[T]):
 
     def take_first(self) -> Iterator[T]:
         first = self.waiting[0]
-        yield from self._drain(first, first.outcome) if first.outcome else first.items
-        with self._changed:
+        yield from first.items if first.inline else self._drain(first)
+        with self._changing():
             self.waiting.popleft()
-            self._changed.notify_all()
 
     def stop(self) -> None:
-        self._stopped = True
-        self._pool.shutdown(wait=False, cancel_futures=True)
-        self._notify()
+        with self._changing():
+            self._stopped = True
         for producer in self.waiting:
             producer.interrupt()
-        self._pool.shutdown()
+        for _ in self._threads:
+            self._unstarted.put(None)
+        for thread in self._threads:
+            if thread is not threading.current_thread():  # The collector may run on any thread.
+                thread.join()
 
-    def _notify(self) -> None:
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
         with self._changed:
+            yield
             self._changed.notify_all()
 
-    def _drain(self, producer: Producer[T], outcome: Future) -> Iterator[T]:
+    def _drain(self, producer: Producer[T]) -> Iterator[T]:
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: producer.ready or outcome.done())
+            with self._changing():
+                self._changed.wait_for(lambda: producer.ready or producer.is_done)
                 if not producer.ready:
                     break
                 item, size = producer.ready.popleft()
                 self._free_bytes += size
-                self._changed.notify_all()
             yield item
-        outcome.result()  # It raises whatever the generator raised.
+        if producer.error:
+            raise producer.error
+
+    def _work(self) -> None:
+        for producer in iter(self._unstarted.get, None):
+            try:
+                with contextlib.closing(producer.items):
+                    self._fill(producer)
+            except BaseException as error:
+                producer.error = error
+            with self._changing():
+                producer.is_done = True
 
     def _fill(self, producer: Producer[T]) -> None:
         def may_go_on() -> bool:
             is_awaited = producer is self.waiting[0] and not producer.ready
             return self._stopped or is_awaited or self._free_bytes > 0
 
-        with contextlib.closing(producer.items) as items:
-            while True:
-                with self._changed:
-                    self._changed.wait_for(may_go_on)
-                if self._stopped or (item := next(items, None)) is None:
-                    return
-                size = max(producer.nbytes(item), LEAST_ITEM_BYTES)
-                with self._changed:
-                    producer.ready.append((item, size))
-                    self._free_bytes -= size
-                    self._changed.notify_all()
+        while True:
+            with self._changed:
+                self._changed.wait_for(may_go_on)
+            if self._stopped or (item := next(producer.items, None)) is None:
+                return
+            size = max(producer.nbytes(item), LEAST_ITEM_BYTES)
+            with self._changing():
+                producer.ready.append((item, size))
+                self._free_bytes -= size

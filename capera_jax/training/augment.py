@@ -48,6 +48,7 @@ class Augmented:
     def __call__(
         self, model: nn.Module, variables: Variables, batch: Batch, key: PRNGKeyArray
     ) -> Sums:
+        """Returns the objective's sums for this batch, after its clips have been augmented."""
         # A clip's draw follows its place in the whole batch, however that is split or sharded.
         rows, ids = batch.captions.contexts, batch.captions.context_ids
         places = jnp.zeros(len(batch.inputs), ids.dtype).at[rows].max(ids)

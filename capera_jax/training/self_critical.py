@@ -111,6 +111,7 @@ class SelfCritical:
     def __call__(
         self, model: nn.Module, variables: Variables, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], dict[str, Array]]:
+        """Samples captions for each event, and returns the loss and what is to be logged."""
         captions, search = batch.captions, self.search
         (rows, slots), count = captions.contexts.shape, search.samples
         # There is no dropout, so that the model which is scored is the one that sampled.

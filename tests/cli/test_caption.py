@@ -190,3 +190,8 @@ def test_limits_hold_for_what_is_asked_and_not_for_what_was_stored(model, video,
     with edited_record(tmp_path / "old") as stored:
         stored["config"]["train"]["batch_size"] = 100_000
     assert capera_jax.load(tmp_path / "old").caption(video)
+
+
+def test_a_model_that_takes_no_prompt_refuses_one_in_python(model, video):
+    with pytest.raises(capera_jax.InputError, match="prompt"):
+        capera_jax.load(model).caption(video, prompt="Why?")

@@ -235,3 +235,13 @@ def test_one_accelerator_compiles_nothing_and_sends_no_weights_for_a_new_count_o
     assert not compiled
     row_shapes = {call.args[0].shape[1:] for call in sent.call_args_list}
     assert row_shapes == {(1, 16, 16, 3), (8, 32)}
+
+
+def test_a_prompt_in_a_call_gives_what_the_same_prompt_in_the_config_gives(toy):
+    photo, captioner = scenery(), load(toy)
+    [plain], [asked] = captioner.caption(photo), captioner.caption(photo, prompt="Why?")
+    seeing, speaking = toy
+    [expected] = load((seeing, [*speaking, "--config.vlm.prompt=Why?"])).caption(photo)
+    assert asked.caption == expected.caption and asked.logprob != plain.logprob
+    assert asked.logprob == pytest.approx(expected.logprob, abs=1e-4)
+    assert captioner.caption(photo) == [plain]

@@ -1,5 +1,7 @@
 """Generators that run ahead on threads keep their order, their errors and a bound on memory."""
 
+import subprocess
+import sys
 import threading
 import time
 
@@ -60,3 +62,13 @@ def test_large_files_are_not_begun_far_ahead():
     assert [len(begun) - number for number in chain_ahead(producers(), 2, MEGABYTE)] == [2] * 8 + [
         1
     ]
+
+
+def test_a_program_ends_though_it_has_not_taken_all_the_items():
+    program = """
+import itertools
+from capera_jax.parallel.interleaving import Producer, chain_ahead
+items = chain_ahead([Producer((n for n in itertools.count()), lambda n: 1, lambda: None)], 2, 1)
+print(next(items))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=60).strip() == b"0"

@@ -1,0 +1,1 @@
+"""Lists what each format of data set holds, without decoding its media."""
