@@ -7,6 +7,8 @@ the model. Each field that an earlier release lacked has its value written out h
 from collections.abc import Mapping
 from typing import Any
 
+from capera_jax.config.reading import SIZES, flat_overrides
+
 FORMAT = 2
 
 # These values give the behaviour that a model had before each field existed.
@@ -38,7 +40,14 @@ ADDED_PROVENANCE: dict[str, Any] = {
     "split_rules": 1,
     "commits": {},
     "recipe": None,
-    "chosen": [],
+}
+# Format 1 did not record which fields the user chose. So all count as chosen but these, whose
+# values in the packaged recipes have changed since, or are now fitted to the data.
+SET_BY_RECIPES = {
+    "encoder.noise",
+    "train.min_epoch_steps",
+    "decoder.max_tokens",
+    "decode.max_length",
 }
 
 
@@ -48,5 +57,12 @@ def migrate(stored: Mapping[str, Any]) -> dict[str, Any]:
     config.pop("revision", None)
     for group, fields in ADDED_FIELDS.items():
         config[group] = fields | config.get(group, {})
-    provenance = ADDED_PROVENANCE | stored["provenance"]
+    provenance = ADDED_PROVENANCE | {"chosen": _presumed_chosen(config)} | stored["provenance"]
     return {**stored, "format": FORMAT, "config": config, "provenance": provenance}
+
+
+def _presumed_chosen(config: Mapping[str, Any]) -> list[str]:
+    names = flat_overrides(config).keys() - SET_BY_RECIPES
+    if config["encoder"]["name"] == "siglip":  # Its recipes have moved on to SigLIP 2.
+        names -= {"encoder.weights"}
+    return sorted(name for name in names if not name.startswith(SIZES))

@@ -16,6 +16,7 @@ from capera_jax.errors import first_few
 from capera_jax.families.vocabularies import VocabularySpec
 from capera_jax.storage import files
 from capera_jax.storage.cache import NamedArrays
+from capera_jax.storage.code_version import code_version
 from capera_jax.text.vocabulary import WORDS, Vocabulary
 from capera_jax.weights.tensors import TOKENIZER, locate
 
@@ -86,7 +87,12 @@ def _columns(dataset: Dataset, vocabulary: Vocabulary) -> NamedArrays:
             "examples": np.arange(len(train), dtype=np.int32).repeat(train.caption_counts)[order],
         }
 
-    return dataset.cache.arrays("tokens", make, vocabulary.digest)
+    return dataset.cache.arrays("tokens", make, vocabulary_key(vocabulary))
+
+
+def vocabulary_key(vocabulary: Vocabulary) -> tuple[str, str]:
+    """Returns all that decides a caption's tokens, with the code of the vocabulary's own class."""
+    return vocabulary.digest, code_version(type(vocabulary))
 
 
 def _hash(caption: str) -> np.uint64:

@@ -19,6 +19,9 @@ from capera_jax.parallel.interleaving import Producer, chain_ahead
 from capera_jax.parallel.threads import cores
 
 SAMPLE_BYTES = 256 << 20  # The limit on a batch's samples, and on those that are read ahead.
+LONG_FILE_SECONDS = (
+    300  # The end of a longer file ends a batch, so that its work is stored at once.
+)
 MOST_FILES_AT_ONCE = 4  # Each has about four cores for its decoder's own threads.
 
 
@@ -169,7 +172,8 @@ def _batches(
         batch.append(item)
         events = [one for one in batch if isinstance(one, AnalysedEvent) and one.results]
         sizes = [reader.batch_sizes[0 if is_first else 1] for reader in _readers(events)]
-        if len(events) >= max(sizes, default=0) or sum(map(_nbytes, events)) >= SAMPLE_BYTES:
+        is_full = len(events) >= max(sizes, default=0) or sum(map(_nbytes, events)) >= SAMPLE_BYTES
+        if is_full or (isinstance(item, EndOfFile) and item.duration > LONG_FILE_SECONDS):
             yield batch
             batch, is_first = [], is_first and not events
     yield batch

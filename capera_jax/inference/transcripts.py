@@ -24,7 +24,7 @@ def as_row(caption: Caption) -> Row:
 
 
 def _text(caption: Caption, number: int) -> str:
-    start, end = (timestamp(time)[:-2] for time in (caption.start, caption.end))  # Cut to a tenth.
+    start, end = (timestamp(round(time, 1))[:-2] for time in (caption.start, caption.end))
     span = f" [{start} - {end}]" if caption.end else ""
     return printable(f"{caption.file}{span}: {caption.caption}") + "\n"
 

@@ -86,7 +86,8 @@ class Playback:
 
     def has_passed(self, time: float) -> bool:
         """Returns whether the frame at this time could be had only by going back in the video."""
-        return self._stamp(time) < (self._held[0] if self._held else self._now).stamp
+        earliest = (self._held[0] if self._held else self._now).stamp
+        return self._stamp(time) < earliest < math.inf  # After damage it starts afresh anywhere.
 
     def at(self, time: float) -> av.VideoFrame:
         """Returns the frame that is on screen `time` seconds after the first."""

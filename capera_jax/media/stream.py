@@ -5,6 +5,7 @@ them by then. So the stream keeps two kinds of frame: those that it was told to 
 small video all the latest ones. Only for a frame of neither kind does a second decoder go back.
 """
 
+import contextlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -70,9 +71,15 @@ class FrameStream:
 
     def peek(self, key: KeyFrame, size: int, resample: str) -> Frame | None:
         """Returns a key frame that lies just ahead, so that the frames before it can be skipped."""
-        if isinstance(self._video, Video) and not self._holds_all:
-            return self._video.peek(key, size, resample)
-        return self._frame(FrameRequest(key.time, size, resample))
+        assert isinstance(self._video, Video)
+        if self._holds_all:
+            try:
+                return self._frame(FrameRequest(key.time, size, resample))
+            except (
+                MediaError
+            ):  # Damage on the way matters only to a reader that wants those frames.
+                self._holds_all = self._video.hold(0, 0)
+        return self._video.peek(key, size, resample)
 
     def close(self) -> None:
         """Closes the decoders. A thread that is still reading then gets a `MediaError`."""
@@ -100,8 +107,9 @@ class FrameStream:
 
     def _keep(self, request: FrameRequest) -> None:
         if self._ready_bytes < EXPECTED_BYTES:
-            self._ready[request] = self._decode(request)
-            self._ready_bytes += self._ready[request].nbytes
+            with contextlib.suppress(MediaError):  # It is raised again if the frame is asked for.
+                self._ready[request] = self._decode(request)
+                self._ready_bytes += self._ready[request].nbytes
 
     def _decode(self, request: FrameRequest) -> Frame:
         video = self._video

@@ -60,7 +60,8 @@ def architecture(kind: Kind, name: str) -> Architecture:
         choices = ", ".join(sorted({*known, *installed.names}))
         raise InputError(
             f"There is no {kind} {name!r}. Choose from {choices}; "
-            "or install the package that has it, or call capera_jax.register first."
+            "or install the package that has it, or call capera_jax.register first. A new folder "
+            "under models/ is found only if the clone was installed with `pip install -e .`."
         )
     register(kind, name, installed[name].load())
     return _registered[kind][name]

@@ -76,6 +76,10 @@ class _Chain(Generic[T]):
             self.waiting.popleft()
 
     def stop(self) -> None:
+        if threading.current_thread() in self._threads:
+            # The garbage collector has run on a thread that may hold the locks needed below.
+            threading.Thread(target=self.stop, daemon=True).start()
+            return
         with self._changing():
             self._stopped = True
         for producer in self.waiting:
@@ -83,8 +87,7 @@ class _Chain(Generic[T]):
         for _ in self._threads:
             self._unstarted.put(None)
         for thread in self._threads:
-            if thread is not threading.current_thread():  # The collector may run on any thread.
-                thread.join()
+            thread.join()
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:

@@ -26,10 +26,7 @@ def resumed_settings(user: UserFields, begun: StoredConfig) -> Settings:
     """
     stored, today = flat_fields(begun.settings), flat_fields(with_absolute_paths(user.settings))
     chosen = {*user.chosen, *begun.provenance.chosen, "train.start_from"}
-    if begun.provenance.recipe is None:
-        # Earlier releases did not record the recipe. These fields show that it is another one.
-        chosen |= {name for name in stored if name.endswith((".name", ".enabled"))}
-    elif begun.provenance.recipe != user.recipe:
+    if begun.provenance.recipe not in (None, user.recipe):
         chosen |= stored.keys()
     weights = Path(begun.settings.encoder.weights)
     if weights.is_absolute() and not weights.exists():  # They have moved with the project.
@@ -41,7 +38,11 @@ def resumed_settings(user: UserFields, begun: StoredConfig) -> Settings:
         if value != today.get(name) and name not in chosen and Policy.NEUTRAL not in policy_of(name)
     }
     if listed := [f"{name}={value}" for name, value in kept.items() if name in today]:
-        log.info("This run keeps the values that it began with: %s.", ", ".join(listed))
+        log.warning(
+            "The recipe has changed, and this run keeps the values that it began with: %s. To "
+            "change one, give it as a flag.",
+            ", ".join(listed),
+        )
     # The record goes on naming the model that the run really started from.
     kept["train.start_from"] = user.settings.train.start_from or begun.settings.train.start_from
     return to_settings(flat_overrides(user.settings.model_dump()) | kept)

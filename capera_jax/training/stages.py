@@ -13,7 +13,7 @@ from capera_jax.config.settings import Settings, TrainSettings
 from capera_jax.data.batches import Batching
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.layouts import Item
-from capera_jax.data.tokens import TokenTable
+from capera_jax.data.tokens import TokenTable, vocabulary_key
 from capera_jax.families.family import Family
 from capera_jax.families.vlm import VlmFamily
 from capera_jax.inference.model import LoadedModel
@@ -95,7 +95,7 @@ def plan_stages(
             learning_rate=fields.learning_rate,
             backbone_learning_rate=first.backbone_learning_rate * slower,
         )
-        affects = loaded.vocabulary.digest, loaded.settings.decoder.max_tokens
+        affects = vocabulary_key(loaded.vocabulary), loaded.settings.decoder.max_tokens
         reward = hosts.leader_first(lambda: _reward(dataset, items, tokens, *affects))
         search = replace(loaded.search, samples=fields.samples, temperature=1.0)
         stages.append(Stage("self-critical", first.steps, second, SelfCritical(reward, search)))

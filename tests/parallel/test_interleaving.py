@@ -72,3 +72,24 @@ items = chain_ahead([Producer((n for n in itertools.count()), lambda n: 1, lambd
 print(next(items))
 """
     assert subprocess.check_output([sys.executable, "-c", program], timeout=60).strip() == b"0"
+
+
+def test_items_that_are_abandoned_may_be_collected_on_a_thread_that_makes_them():
+    in_use, abandoned, collected, holder = (
+        threading.Lock(),
+        threading.Event(),
+        threading.Event(),
+        [],
+    )
+
+    def reading():
+        yield 1
+        with in_use:
+            abandoned.wait()
+            holder.clear()  # The last reference goes here, as it may when the collector runs.
+        collected.set()
+
+    holder.append(chain_ahead([Producer(reading(), int, in_use.acquire)], 1, 9 * MEGABYTE))
+    assert next(holder[0]) == 1
+    abandoned.set()
+    assert collected.wait(30)

@@ -98,13 +98,12 @@ def test_the_scores_of_a_run_without_checkpoints_are_not_replaced(toy, workdir, 
     assert read(copy / "scores/val.json") == read(workdir / "scores/val.json")
 
 
-@pytest.fixture
-def revised_recipes(tmp_path, monkeypatch):
+def revise_recipe(folder, monkeypatch, *assignments):
     """Gives the packaged timesformer recipe other values, as a later release might."""
-    configs = shutil.copytree(config_files.CONFIGS, tmp_path / "configs")
-    revision = "    config.train.learning_rate = 0.1\n    config.train.patience = 9\n    return"
+    configs = shutil.copytree(config_files.CONFIGS, folder)
+    revision = "".join(f"    config.{assignment}\n" for assignment in assignments)
     recipe = configs / "timesformer.py"
-    recipe.write_text(recipe.read_text().replace("    return", revision))
+    recipe.write_text(recipe.read_text().replace("    return", f"{revision}    return"))
     monkeypatch.setattr(config_files, "CONFIGS", configs)
 
 
@@ -117,14 +116,12 @@ def store_as_the_first_release(workdir):
         stored["format"] = 1
         del stored["provenance"]["recipe"], stored["provenance"]["chosen"]
         del stored["config"]["encoder"]["noise"], stored["config"]["localiser"]
+        del stored["config"]["train"]["min_epoch_steps"]
 
 
-@pytest.mark.parametrize("is_old", [False, True], ids=["today's", "the first release's"])
-def test_a_run_keeps_its_stored_settings_when_its_recipe_changes(
-    toy, copy, is_old, revised_recipes
-):
-    if is_old:
-        store_as_the_first_release(copy)
+def test_a_run_keeps_its_stored_settings_when_its_recipe_changes(toy, copy, monkeypatch):
+    changes = "train.learning_rate = 0.1", "train.patience = 9"
+    revise_recipe(copy.with_name("configs"), monkeypatch, *changes)
     before = RunFolder(copy).read().settings
     result = succeed(*toy, f"--workdir={copy}")
     assert "began with: train.learning_rate=0.0003, train.patience=0." in result.err
@@ -145,17 +142,24 @@ def test_what_the_user_changes_in_a_file_or_leaves_out_counts(workdir):
         settings_to_resume(workdir, config)
 
 
-def test_another_recipe_does_not_resume_a_run(copy):
+def test_a_run_of_the_first_release_resumes_without_what_its_recipe_has_gained(copy, monkeypatch):
+    store_as_the_first_release(copy)
+    revise_recipe(copy.with_name("configs"), monkeypatch, "encoder.noise = 0.7")
+    assert settings_to_resume(copy.with_name("new")).encoder.noise == 0.7
+    assert settings_to_resume(copy).encoder.noise == 0
+
+
+@pytest.mark.parametrize("is_old", [False, True], ids=["today's", "the first release's"])
+def test_another_recipe_does_not_resume_a_run(copy, is_old):
+    if is_old:
+        store_as_the_first_release(copy)
     with pytest.raises(capera_jax.InputError, match=r"decoder\.weights was 'random'"):
         settings_to_resume(copy, "timesformer_gpt2")
-    store_as_the_first_release(copy)
-    with pytest.raises(capera_jax.InputError, match=r"encoder\.name was 'timesformer'"):
-        settings_to_resume(copy, "maxvit")
 
 
 def test_a_start_from_an_earlier_model_keeps_the_backbone_that_its_recipe_had(copy, tmp_path):
-    store_as_the_first_release(copy)
     with edited_record(copy) as stored:
+        stored["provenance"]["chosen"] = []
         stored["config"]["encoder"]["weights"] = "facebook/earlier"
     fields = {"train.start_from": copy}
     assert settings_to_resume(tmp_path / "a", fields=fields).encoder.weights == "facebook/earlier"
