@@ -1,5 +1,4 @@
 import csv
-import dataclasses
 import io
 import json
 import re
@@ -79,11 +78,12 @@ def test_any_name_and_caption_keep_to_their_row_in_every_format(name, text):
     assert len(written["text"].splitlines()) == len([*srt.parse(written["srt"])]) == 2
     assert len([*csv.reader(io.StringIO(written["csv"]))]) == 3
     rows = [*map(json.loads, written["jsonl"].splitlines())]
-    assert rows == json.loads(written["json"]) == [*map(vars, captions)]
+    assert rows == json.loads(written["json"])
+    assert [Caption(**row) for row in rows] == captions and "latitude" not in rows[0]
 
 
-def test_a_place_leaves_a_captions_five_fields_as_they_were():
-    plain, located = Caption("a", 0, 1, "b", -1), Caption("a", 0, 1, "b", -1, 52.0, 4.0)
-    assert dataclasses.astuple(located) == ("a", 0, 1, "b", -1)
-    assert (plain.latitude, located.latitude, located.longitude) == (None, 52.0, 4.0)
-    assert dataclasses.replace(located, end=2).longitude == 4.0
+def test_a_row_has_a_place_only_where_it_is_known():
+    plain, located = Caption("a", 0, 1, "b", -1), Caption("a", 0, 1, "b", -1, 0.0, 4.0)
+    first, second = map(json.loads, transcript([plain, located], "jsonl"))
+    assert list(first) == ["file", "start", "end", "caption", "logprob"]
+    assert second == first | {"latitude": 0.0, "longitude": 4.0}

@@ -57,7 +57,7 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
-def gist(out):
+def outline(out):
     """What a command printed, without a sweep's times."""
     return [line.split("|")[:9] for line in out.splitlines()]
 
@@ -131,7 +131,7 @@ def test_a_command_that_is_stopped_leaves_no_half_file_and_runs_again(
     target, (error, status) = tmp_path / "target", FAULTS[fault]
     with monkeypatch.context() as patch:
         writes = failing_writes(patch, target, error, first=10**6)
-        expected, names = gist(succeed(*given.command(name, target)).out), set(contents(target))
+        expected, names = outline(succeed(*given.command(name, target)).out), set(contents(target))
     for first in sorted({0, len(writes) // 2, len(writes) - 1}):
         shutil.rmtree(target)
         with monkeypatch.context() as patch:
@@ -142,7 +142,7 @@ def test_a_command_that_is_stopped_leaves_no_half_file_and_runs_again(
         assert not list(target.rglob("*.partial"))
         if name in ("export", "caption"):
             assert not contents(target)
-        assert gist(succeed(*given.command(name, target)).out) == expected
+        assert outline(succeed(*given.command(name, target)).out) == expected
         if name in ("export", "caption", "evaluate"):
             assert set(contents(target)) == names
 
