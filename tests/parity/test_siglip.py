@@ -82,7 +82,7 @@ def test_siglip_2_has_its_own_resizing_and_tokens(tmp_path):
     unresolved = families.choose(read_settings("ucm", {"encoder.weights": SECOND}))
     inputs = with_weights(unresolved, Provenance()).components.inputs
     with Video(path) as photo:
-        [ours] = inputs.clips(photo, [(0, 0)])
+        [ours] = inputs.encode_clips([inputs.sampling.clip(photo, 0, 0)], (1,))
     processor = transformers.SiglipImageProcessorPil.from_pretrained(SECOND)
     theirs = processor(Image.open(path), return_tensors="pt").pixel_values
     assert_close(ours, peer.vision_model(theirs).pooler_output)
