@@ -22,6 +22,7 @@ from capera_jax.parallel.sharding import (
     batch_shards,
     batches_of_one_size,
     put,
+    replicated,
     round_up,
     shardings,
     to_host,
@@ -102,7 +103,7 @@ class Predictor:
     def _find(
         self, variables: Variables, contexts: jax.Array, count: int
     ) -> SearchResult | Samples:
-        search = self._search
+        search = put(jax.tree.map(np.int32, self._search), replicated(self.mesh))
         if search.samples:
             return self._sample(search, variables, contexts)
         first_words = len(self.vocabulary) - len(search.banned) - 1

@@ -234,7 +234,7 @@ def test_one_accelerator_compiles_nothing_and_sends_no_weights_for_a_new_count_o
                 ]
     assert not compiled
     row_shapes = {call.args[0].shape[1:] for call in sent.call_args_list}
-    assert row_shapes == {(1, 16, 16, 3), (8, 32)}
+    assert row_shapes == {(1, 16, 16, 3), (8, 32), ()}  # The last are the start and stop tokens.
 
 
 def test_a_prompt_in_a_call_gives_what_the_same_prompt_in_the_config_gives(toy):

@@ -6,7 +6,6 @@ tests/compile has the GPU's programs. The recipes that it leaves out are lowered
 import functools
 import re
 from collections import Counter
-from pathlib import Path
 
 import jax
 import pytest
@@ -23,7 +22,7 @@ CASES.remove(("smolvlm_pod_accumulated", TPU))
 # Only attention asks about both the platform and the mesh, and this recipe has every kind of it.
 CASES += [("timesformer_pod", TPUS)]
 # The text-only model's nearest captions, and the augmentation's resampling.
-FLOAT32_BY_DESIGN = {"text_only.py", "augment.py"}
+FLOAT32_BY_DESIGN = {"models/text_only/model.py", "training/augment.py"}
 # Kernels, and marks for the compiler. Any other call might go back to the host.
 ON_THE_DEVICE = re.compile(
     r"__cudnn\$fmha\w+|cu_threefry2x32_ffi|mhlo\.(topk|erf)|Sharding|LayoutConstraint"
@@ -74,7 +73,7 @@ def is_exact(product):
 
 def source(operation):
     """Returns the innermost file of the package in an operation's traceback."""
-    return Path(re.search(r'capera_jax/[\w/]+\.py(?=")', str(operation.location))[0]).name
+    return re.search(r'(?:capera_jax/)+([\w/]+\.py)"', str(operation.location))[1]
 
 
 def test_nothing_calls_back_to_the_host(programs):

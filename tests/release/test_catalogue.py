@@ -32,6 +32,7 @@ SUBTITLE = "subtitles/100/DJI_0001.captions.srt"
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     """Catalogues of one card: as it is, after another card took its path, and after a question."""
+    pytest.importorskip("ruptures", reason="bd4c606 needs ruptures, which Python 3.14 lacks")
     code, home = (
         check_out("bd4c606", tmp_path_factory.mktemp("code")),
         tmp_path_factory.mktemp("old"),
