@@ -38,8 +38,8 @@ class RunFolder(ModelFolder):
         taken = sorted(files.names(self.path) & OUTPUTS)
         refuse_if(
             taken,
-            f"{self.path} is not a workdir, and training would replace its {first_few(taken)}.\n"
-            "Choose another --workdir.",
+            f"{self.path} is not a workdir, since it has no config.json, and training would "
+            f"replace its {first_few(taken)}.\nChoose another --workdir, or restore that file.",
         )
 
     def write(self, settings: Settings, provenance: Provenance) -> None:

@@ -38,7 +38,8 @@ import sys
 from etils import epath
 epath.Path(".").exists()
 
-from capera_jax import locks, main
+from capera_jax import main
+from capera_jax.storage import locks
 locks.BEAT_SECONDS = 1
 main.run()
 """
