@@ -1,20 +1,20 @@
 """The cache's file format: shards, each of which holds many named arrays.
 
 A shard is the size of its header in eight bytes, the header, and then a record for each array. A
-record is the array's bytes, a line with its type and shape, and a CRC-32 of both. The header is a
-record too, which lists the names and sizes of the others.
+record is the array's bytes, a line with its type and shape, and a checksum of both. The header is
+a record too, which lists the names and sizes of the others.
 """
 
 import contextlib
 import json
 import os
 import time
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 import numpy as np
+import xxhash
 from jaxtyping import Bool, Int
 
 from capera_jax.errors import DamagedCache
@@ -22,6 +22,7 @@ from capera_jax.storage import files
 
 SUFFIX = ".shard"
 SHARD_BYTES, SHARD_SECONDS = 256 << 20, 60  # A killed process loses at most this much work.
+CHECKSUM_BYTES = 8  # It is XXH3, since zlib's CRC-32 takes longer than reading the frames does.
 
 
 class Shards:
@@ -120,15 +121,18 @@ def _checking(path: Path) -> Iterator[None]:
 def _record(array: np.ndarray) -> tuple[memoryview, bytes, bytes]:
     values = array.ravel().view(np.uint8).data
     description = b"\n" + json.dumps([array.dtype.str, array.shape]).encode()
-    return values, description, zlib.crc32(description, zlib.crc32(values)).to_bytes(4)
+    checksum = xxhash.xxh3_64(values)
+    checksum.update(description)
+    return values, description, checksum.digest()
 
 
 def _read_record(file: IO[bytes], start: int, size: int) -> np.ndarray:
     file.seek(start)
     record = file.read(size)
-    if zlib.crc32(memoryview(record)[:-4]).to_bytes(4) != record[-4:]:
+    end = size - CHECKSUM_BYTES
+    if xxhash.xxh3_64_digest(memoryview(record)[:end]) != record[end:]:
         raise ValueError("a record's checksum differs")
-    dtype, shape = json.loads(record[record.rindex(b"\n", 0, -4) : -4])
+    dtype, shape = json.loads(record[record.rindex(b"\n", 0, end) : end])
     return np.ndarray(shape, dtype, record)
 
 
