@@ -94,6 +94,7 @@ def peer(loaded: LoadedModel, dtype: str) -> Callable[[np.ndarray], Result]:
             attention_mask=torch.ones_like(prompts),
             max_new_tokens=length,
             eos_token_id=[vocabulary.end, *vocabulary.stops],
+            pad_token_id=vocabulary.end,  # The one in config.json lies outside the vocabulary.
             use_cache=True,
             logits_to_keep=1,
         )

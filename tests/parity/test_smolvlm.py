@@ -9,14 +9,14 @@ import transformers
 from PIL import Image, ImageDraw
 
 import capera_jax
-from benchmarks import smolvlm_peer
+from benchmarks import smolvlm_peer, vlm
 from capera_jax.data.packing import pack_captions
 from capera_jax.inference.captioner import Captioner
 from capera_jax.inference.opening import open_model
 from capera_jax.models.language_model import Replies
 from capera_jax.models.smolvlm.architecture import SmolVlmLanguage
 from capera_jax.text.vocabulary import read_tokenizer
-from capera_jax.weights.tensors import TOKENIZER, locate
+from capera_jax.weights.tensors import CONFIG, TOKENIZER, WEIGHTS, locate
 from tests.parity.backbone_peers import random_clips, randomise
 from tests.support.siglip_files import write_photos
 from tests.support.smolvlm_files import TEXT, VISION, byte_tokenizer
@@ -72,6 +72,18 @@ def test_the_same_tokens_give_the_same_logits_and_text(config, frames):
     np.testing.assert_allclose(ours, logits, rtol=0, atol=1e-3)
     [said] = Captioner(loaded, "best").caption(clip, window=0)
     assert said.caption == processor.tokenizer.decode(reply, skip_special_tokens=True).strip()
+
+
+def test_both_sides_of_the_benchmark_give_the_same_captions_from_the_files_that_we_fetch(tmp_path):
+    for path in (locate(SMALL, kind) for kind in (CONFIG, WEIGHTS, TOKENIZER)):
+        (tmp_path / path.name).symlink_to(path)
+    loaded = open_model(
+        "smolvlm", {"encoder.weights": tmp_path, "data.frames": 1, "dtype": "float32"}
+    )
+    clips = np.stack([drawn(1), np.zeros_like(drawn(1)), random_clips(1, 1, 512)[0]])
+    (ours, _), (theirs, _) = vlm.ours(loaded)(clips), vlm.peer(loaded, "float32")(clips)
+    assert ours == theirs
+    assert np.ptp([len(caption.split()) for caption in ours]) > 1, ours  # So the peer pads a reply.
 
 
 def test_every_number_of_frames_has_the_processors_prompt():
