@@ -1,8 +1,10 @@
-"""Shows the package's log on stderr, and hides libraries' repeats of an error."""
+"""Shows the package's log on stderr, and hides libraries' false alarms and repeated errors."""
 
 import logging
+import os
 import sys
 import warnings
+from importlib import metadata
 
 from tqdm import tqdm
 
@@ -34,6 +36,16 @@ def show_log() -> None:
     log = logging.getLogger("capera_jax")
     log.handlers, log.propagate = [AboveProgressBars()], False
     log.setLevel(logging.INFO)
+
+
+def quieten_xla() -> None:
+    """Turns XLA's own log off in JAX 0.10. It has no effect once JAX has been imported.
+
+    On some processors, that release warns of illegal instructions whenever it loads a program from
+    the compilation cache, though nothing is wrong (jax-ml/jax#38445). Real failures still raise.
+    """
+    if metadata.version("jaxlib").startswith("0.10."):
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 def quieten_orbax() -> None:

@@ -121,6 +121,7 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Captions and names may be in any script.
         # Windows would otherwise add a second carriage return to each line of a CSV.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
+    messages.quieten_xla()
     messages.quieten_orbax()
     # SIGTERM unwinds the stack as Ctrl-C does, so that no half-written file is left.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(Terminated.exit_status))

@@ -235,3 +235,24 @@ def test_a_flight_log_in_utf_16_is_not_replaced(tmp_path):
     cue = "1\n00:00:00,000 --> 00:00:00,033\n[iso: 100] [latitude: 1.5] [longitude: 2.5]\n"
     (log := tmp_path / "alone.srt").write_text(cue, "utf-16")
     assert "flight log" in refused("caption", "a.mp4", f"--output={log}", "--overwrite")
+
+
+def test_loading_a_compiled_program_prints_no_warning(tmp_path):
+    script = (
+        "from capera_jax.cli import program\n"
+        "def main(_):\n"
+        "    import jax\n"
+        "    print(jax.jit(lambda x: 2 * x)(21))\n"
+        "program.main = main\n"
+        "program.run()"
+    )
+    environment = os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    environment.pop("TF_CPP_MIN_LOG_LEVEL", None)  # Importing JAX here has set it.
+    for _ in range(2):
+        command = [sys.executable, "-c", script]
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+        assert (done.stdout, done.stderr) == ("42\n", "")
+    assert list(tmp_path.glob("*-cache"))
