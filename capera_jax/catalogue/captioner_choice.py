@@ -7,7 +7,6 @@ from typing import Self
 
 from capera_jax.config.config_files import DEFAULT_MODEL
 from capera_jax.config.policy import Policy
-from capera_jax.config.reading import policy_of
 from capera_jax.storage import files
 
 PROMPT = "vlm.prompt"
@@ -50,6 +49,9 @@ class CaptionerChoice:
 
 def is_machine_field(name: str) -> bool:
     """Returns whether captioning reads this config field, although it cannot change a caption."""
+    # The settings are slow to import, and most runs have no fields to look up.
+    from capera_jax.config.reading import policy_of
+
     policy = policy_of(name)
     return Policy.NEUTRAL in policy and not policy & (Policy.TRAINING_ONLY | Policy.DATA_SET_ONLY)
 

@@ -13,7 +13,6 @@ from capera_jax.catalogue.picture_reader import PictureReader
 from capera_jax.catalogue.records import Method
 from capera_jax.catalogue.store import Store
 from capera_jax.config.config_files import DEFAULT_MODEL
-from capera_jax.config.settings import DecodeSettings
 from capera_jax.errors import refuse_if
 from capera_jax.inference import events
 from capera_jax.inference.pipeline import EventFinder, Job
@@ -66,6 +65,8 @@ class Models:
     @property
     def shots(self) -> EventFinder:
         """Finds a file's events as a captioner that needs no training does, with no model."""
+        from capera_jax.config.settings import DecodeSettings
+
         longest = DecodeSettings().longest_event
         if self._options.captions:
             longest = float(self._choice.overrides.get("decode.longest_event", longest))
