@@ -55,7 +55,7 @@ def scores_by_video(
     """Returns the scores of each reference video alone. One without predictions scores 0."""
     rows, videos = {}, _pool_references(references)
     parse = _sentence_parser(predictions, videos)
-    with one_process():
+    with one_process(texts=_parsed_texts(predictions, videos, parse)):
         for name, events in videos.items():
             if predictions.get(name):
                 files = [{name: file[name]} for file in references if name in file]
@@ -80,7 +80,7 @@ def _scores(
     parse: Parse,
 ) -> dict[str, Any]:
     """Computes every score. `videos` holds the events of all the reference files together."""
-    with one_process():
+    with one_process(texts=_parsed_texts(predictions, videos, parse)):
         scores = _caption_scores(predictions, videos, parse)
         scores |= _soda_c(predictions, references, parse)
     scores |= detection(predictions, references)
@@ -169,6 +169,10 @@ def _sentence_parser(predictions: EventsByVideo, references: EventsByVideo) -> P
 
 def _texts(videos: EventsByVideo) -> list[str]:
     return [text for events in videos.values() for event in events for text in event.captions]
+
+
+def _parsed_texts(predictions: EventsByVideo, videos: EventsByVideo, parse: Parse) -> list[str]:
+    return [parse(text).text for text in (*_texts(predictions), *_texts(videos))]
 
 
 def _check_timed_videos(predictions: EventsByVideo, videos: EventsByVideo) -> None:

@@ -72,15 +72,17 @@ def meteor_of(sums: Sequence[float]) -> float:
 
 
 @contextlib.contextmanager
-def one_process(start_now: bool = False) -> Iterator[None]:
+def one_process(start_now: bool = False, texts: Iterable[str] = ()) -> Iterator[None]:
     """Makes all scoring inside share one Java process, which takes seconds to start.
 
-    It starts now or when first needed, and is not tried again after a failure.
+    It starts now or when first needed, and is not tried again after a failure. Each call with new
+    texts starts a second program to normalise them, so list in `texts` what many calls will score.
     """
     with contextlib.ExitStack() as cleanup:
         if not _shared.get(None):
             token = _shared.set(_Scorer(cleanup))
             cleanup.callback(_shared.reset, token)
+        _shared.get().expected.update(texts)
         if start_now:
             meteor_counts([])
         yield
@@ -107,6 +109,7 @@ class _Scorer:
     def __init__(self, cleanup: contextlib.ExitStack) -> None:
         self._cleanup = cleanup
         self._started = self.failed = False
+        self.expected: set[str] = set()  # These texts are normalised with the next samples'.
         self._statistics: dict[tuple[str, ...], list[float]] = {}  # Each sample is sent once.
         self._normalised: dict[str, str] = {}
 
@@ -115,7 +118,9 @@ class _Scorer:
         if not self._started:
             self._start()
         texts = {text for sample in samples for text in _fields(sample)}
-        self._normalised |= _normalise(sorted(texts - self._normalised.keys()))
+        new = [text for text in texts | self.expected if text not in self._normalised]
+        self._normalised |= _normalise(sorted(new))
+        self.expected.clear()
 
     def statistics(self, sample: CaptionPair) -> list[float]:
         """Returns the counts of words, matches and chunks from which a sample is scored."""

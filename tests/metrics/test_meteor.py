@@ -8,7 +8,7 @@ import pytest
 from capera_jax.annotations.records import Event
 from capera_jax.metrics import meteor
 from capera_jax.metrics.corpus import corpus_scores
-from capera_jax.metrics.dense import activitynet_scores
+from capera_jax.metrics.dense import activitynet_scores, scores_by_video
 
 # Speaks the scorer's protocol, and scores the share of samples that copy a reference.
 FAKE_JAVA = """
@@ -149,6 +149,17 @@ def test_the_scorer_hears_what_the_normaliser_made(java):
     log = java()
     assert corpus_scores({"a": "a t-shirt"}, {"a": ["a t shirt", "x-ray"]})["meteor"] == 100
     assert "SCORE ||| a t shirt ||| x ray ||| a t shirt" in log.read_text()
+
+
+@pytest.mark.parametrize("score", [activitynet_scores, scores_by_video])
+def test_the_normaliser_starts_once_however_many_videos_there_are(java, tmp_path, score):
+    starts = tmp_path / "starts"
+    java(normaliser_fault=f"print('started', file=open({str(starts)!r}, 'a'), flush=True)")
+    # The second event overlaps too little for the caption scores, so only SODA_c reads it.
+    truth = {name: [Event(0, 4, (f"a {name}",)), Event(4, 9, (f"no {name}",))] for name in "uvw"}
+    found = {name: [Event(0, 4.5, (f"the {name}",))] for name in truth}
+    score(found, [truth])
+    assert starts.read_text() == "started\n"
 
 
 @pytest.mark.parametrize("fault", ["sys.exit(1)", "sys.exit(0)", "time.sleep(600)"])
