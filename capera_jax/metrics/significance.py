@@ -7,7 +7,6 @@ from typing import TypedDict
 
 import numpy as np
 from jaxtyping import Float
-from scipy import stats
 from scipy.special import stdtr, stdtrit
 
 from capera_jax.metrics.corpus import cider_per_caption
@@ -101,5 +100,7 @@ def _p_value_over_seeds(scores: Float[np.ndarray, "2 seeds"]) -> float:
     """Returns the p-value of Welch's test, or 0 if there is one seed or all seeds agree."""
     if not np.ptp(scores, axis=1).any():
         return 0.0
+    from scipy import stats  # It is slow to import, and only a sweep needs it.
+
     with warnings.catch_warnings(action="ignore"):  # SciPy warns if one row's seeds agree.
         return float(stats.ttest_ind(*scores, equal_var=False).pvalue)
