@@ -18,6 +18,9 @@ if os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS") == "1" and version("jaxlib")
 import pytest
 
 from benchmarks.data import DATA
+from capera_jax.cli.messages import quieten_xla
+
+quieten_xla()  # Importing JAX would set another level, which the commands that tests run inherit.
 
 pytest_plugins = ["tests.support.toy_run"]
 

@@ -250,7 +250,7 @@ def test_loading_a_compiled_program_prints_no_warning(tmp_path):
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
-    environment.pop("TF_CPP_MIN_LOG_LEVEL", None)  # Importing JAX here has set it.
+    environment.pop("TF_CPP_MIN_LOG_LEVEL", None)  # The command must set it itself.
     for _ in range(2):
         command = [sys.executable, "-c", script]
         done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
