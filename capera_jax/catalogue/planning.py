@@ -70,7 +70,7 @@ class FilePlan:
             if isinstance(reader, PictureReader):
                 pictures = output
             else:
-                event = EventResult(*span, *output[0])
+                event = EventResult(*span, *output[0][:2])
         return event, pictures
 
 

@@ -234,7 +234,8 @@ def _outcomes(
 
 
 def _caption(job: Job, span: Span, hypothesis: Hypothesis) -> Caption:
-    return Caption(str(job.path), *rounded(span), *hypothesis)
+    text, logprob, probability = hypothesis
+    return Caption(str(job.path), *rounded(span), text, logprob, probability=probability)
 
 
 def _placer(job: Job) -> Callable[[Caption], Caption]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from capera_jax.errors import defer_media_error
+from capera_jax.media.motion.records import Camera, Mover
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,12 @@ class Caption:
     logprob: float
     latitude: float | None = None
     longitude: float | None = None
+    height: float | None = None
+    speed: float | None = None
+    camera: Camera | None = None
+    movers: tuple[Mover, ...] | None = None
+    prompt: str | None = None
+    probability: float | None = None
 
 
 def placed(caption: Caption, place: tuple[float, float] | None) -> Caption:

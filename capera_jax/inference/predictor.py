@@ -37,6 +37,7 @@ class Hypothesis(NamedTuple):
 
     text: str
     logprob: float  # This is the mean over its tokens.
+    probability: float | None = None  # The answer to a yes-or-no question has that of yes.
 
 
 class Predictor:
