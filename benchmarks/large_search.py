@@ -15,9 +15,9 @@ from playwright.sync_api import sync_playwright
 from benchmarks.data import DATA
 from benchmarks.timing import peak_memory_gb, seconds
 from capera_jax.catalogue import database, opening, outputs
-from capera_jax.catalogue.embedder import DEFAULT, Embedder
 from capera_jax.catalogue.search import Ranker
 from capera_jax.catalogue.store import Store
+from capera_jax.inference.embedder import DEFAULT, Embedder
 from capera_jax.media.tracks import Place
 from capera_jax.media.video import Video
 from capera_jax.pages.rendering import encoded

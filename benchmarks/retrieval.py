@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.command import capera
 from benchmarks.data import DATA
 from capera_jax.catalogue import opening, search
-from capera_jax.catalogue.embedder import Embedder
+from capera_jax.catalogue.embedder_choice import embedder_of
 
 CLIPS = DATA / "msrvtt"
 TOP = 100  # So many moments are enough to hold ten different clips.
@@ -52,7 +52,7 @@ def main() -> None:
     print(json.dumps(capera("index", CLIPS / given.split, f"--output={given.folder}", *flags)))
     queries = read_queries(given.split)
     with opening.for_reading(given.folder) as catalogue:
-        embedder, ranker = Embedder.of(catalogue, None), search.Ranker(catalogue)
+        embedder, ranker = embedder_of(catalogue, None), search.Ranker(catalogue)
         vectors = [embedder.text(query) for _, query in queries]
         counts = {"queries": len(queries), "moments": catalogue.count_moments()}
         print(json.dumps(counts | recall(ranker, queries, vectors)), flush=True)

@@ -17,9 +17,9 @@ from benchmarks.offline.processes import HUB_CACHE
 from benchmarks.parts import Report, Result
 from benchmarks.peer import stack_config, tower_config
 from benchmarks.random_weights import randomise
-from capera_jax.catalogue import embedder
 from capera_jax.config.config_files import DEFAULT_MODEL
 from capera_jax.config.reading import read_settings
+from capera_jax.inference import embedder
 from capera_jax.models.smolvlm.architecture import IMAGE
 from capera_jax.weights.hub import COMMITS
 

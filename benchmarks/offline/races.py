@@ -14,9 +14,9 @@ from benchmarks.offline.scale import Scale
 from benchmarks.parts import Report, Result
 from benchmarks.rates import dnc_flops, with_rate
 from benchmarks.timing import race
-from capera_jax.catalogue import embedder
 from capera_jax.cli import compilation
 from capera_jax.config.config_files import DEFAULT_MODEL
+from capera_jax.inference import embedder
 from capera_jax.inference.captioner import Captioner
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.opening import open_model

@@ -90,10 +90,10 @@ class Models:
     def pictures(self) -> PictureReader:
         """The reader that embeds frames. Its weights are read when it first has some."""
         with self._loading():
-            from capera_jax.catalogue.embedder import Embedder
+            from capera_jax.catalogue.embedder_choice import embedder_of, record_embedder
 
-            embedder = Embedder.of(self._catalogue, self._options.embedder)
-        embedder.record_in(self._catalogue)
+            embedder = embedder_of(self._catalogue, self._options.embedder)
+        record_embedder(self._catalogue, embedder)
         return PictureReader(embedder)
 
     @cached_property

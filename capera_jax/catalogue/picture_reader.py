@@ -16,7 +16,7 @@ from capera_jax.pages.rendering import encoded
 from capera_jax.pages.strips import thumbnail, thumbnail_request
 
 if TYPE_CHECKING:
-    from capera_jax.catalogue.embedder import Embedder
+    from capera_jax.inference.embedder import Embedder
 
 FRAME_SECONDS = 3.0  # An event has a frame embedded for each part of at most this length.
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.catalogue import opening
-from capera_jax.catalogue.embedder import Embedder
+from capera_jax.catalogue.embedder_choice import embedder_of
 from capera_jax.catalogue.records import FootageRecord, Moment
 from capera_jax.catalogue.store import Store
 from capera_jax.catalogue.vectors import Vector, unit
@@ -145,7 +145,7 @@ def search(
     refuse_if(not all(map(str.strip, queries)), "A query is empty. Say what to look for.")
     with opening.for_reading(folder) as catalogue:
         refuse_if(not catalogue.count_moments(), f"The catalogue in {folder} has no footage yet.")
-        embedder = Embedder.of(catalogue, weights)
+        embedder = embedder_of(catalogue, weights)
         for query in queries:
             embedder.check(query)
         ranker = Ranker(catalogue)

@@ -22,10 +22,12 @@ from capera_jax.inference import events, pipeline
 from capera_jax.inference.caption_reader import CaptionReader
 from capera_jax.inference.captions import Caption, merge_repeats, placed
 from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.motion_reader import MOTION
 from capera_jax.inference.opening import open_model
-from capera_jax.inference.pipeline import Job
+from capera_jax.inference.pipeline import AnalysedEvent, Job
 from capera_jax.inference.predictor import Hypothesis
 from capera_jax.inference.segments import SegmentsFile
+from capera_jax.inference.sources import VideoSource
 from capera_jax.media.geotags import read_geotags
 from capera_jax.media.spans import Span, rounded
 
@@ -116,7 +118,7 @@ class Captioner:
                 contextlib.closing(self._analyse(reader, paths, window, segments, fps))
             )
             for job, outcomes in files:
-                captions = (_caption(job, span, best) for span, (best, *_) in outcomes)
+                captions = (_caption(event, event.results[reader][0]) for event in outcomes)
                 merged = merge_repeats(captions) if are_windows else captions
                 try:
                     yield from map(_placer(job), merged)
@@ -146,7 +148,8 @@ class Captioner:
         reader, found = replace(self._reader, count=int(count)), []
         for job, outcomes in self._analyse(reader, paths, window, segments, fps):
             place = _placer(job)
-            found += [[place(_caption(job, span, one)) for one in best] for span, best in outcomes]
+            for event in outcomes:
+                found.append([place(_caption(event, one)) for one in event.results[reader]])
         return found
 
     @translate_errors()
@@ -162,8 +165,9 @@ class Captioner:
 
         The arguments are those of `caption`.
         """
-        files = self._analyse(replace(self._reader, count=0), paths, window, segments, fps)
-        contexts = [context for _, outcomes in files for _, context in outcomes]
+        reader = replace(self._reader, count=0)
+        files = self._analyse(reader, paths, window, segments, fps)
+        contexts = [event.results[reader] for _, outcomes in files for event in outcomes]
         return np.stack(contexts).astype(np.float32)
 
     @translate_errors()
@@ -173,7 +177,7 @@ class Captioner:
 
     def _analyse(
         self, reader: CaptionReader, paths: Sources, window: float | None, segments: Any, fps: float
-    ) -> Generator[tuple[Job, Iterator[tuple[Span, Any]]], None, None]:
+    ) -> Generator[tuple[Job, Iterator[AnalysedEvent]], None, None]:
         """Yields each file's job with its events. They end with the file's error, if any."""
         is_auto = isinstance(segments, str) and segments == AUTO
         is_auto |= self._finds_events and window is None and segments is None
@@ -190,9 +194,12 @@ class Captioner:
             else reader.job(path, finder, array, fps)
             for path, array in self._inputs(paths)
         )
-        with contextlib.closing(pipeline.analyse(jobs)) as items:
+        has_motion = reader.count and isinstance(reader.source, VideoSource)
+        readers: list[pipeline.Reader] = [reader, MOTION] if has_motion else [reader]
+        analysed = pipeline.analyse(replace(job, readers=readers) for job in jobs)
+        with contextlib.closing(analysed) as items:
             for job, own in itertools.groupby(items, lambda item: item.job):
-                yield job, _outcomes(own, reader)
+                yield job, _outcomes(own)
 
     def _inputs(self, paths: Sources) -> list[tuple[Path, np.ndarray | None]]:
         sources = _as_list(paths)
@@ -223,19 +230,19 @@ def _listed_job(
     return reader.job(path, finder, array, fps, segments.duration)
 
 
-def _outcomes(
-    items: Iterable[pipeline.AnalysedEvent | pipeline.EndOfFile], reader: CaptionReader
-) -> Iterator[tuple[Span, Any]]:
+def _outcomes(items: Iterable[AnalysedEvent | pipeline.EndOfFile]) -> Iterator[AnalysedEvent]:
     for item in items:
-        if isinstance(item, pipeline.AnalysedEvent):
-            yield item.span, item.results[reader]
+        if isinstance(item, AnalysedEvent):
+            yield item
         elif item.error:
             raise item.error
 
 
-def _caption(job: Job, span: Span, hypothesis: Hypothesis) -> Caption:
+def _caption(event: AnalysedEvent, hypothesis: Hypothesis) -> Caption:
     text, logprob, probability = hypothesis
-    return Caption(str(job.path), *rounded(span), text, logprob, probability=probability)
+    camera, movers = event.results.get(MOTION) or (None, None)
+    caption = Caption(str(event.job.path), *rounded(event.span), text, logprob)
+    return replace(caption, camera=camera, movers=movers, probability=probability)
 
 
 def _placer(job: Job) -> Callable[[Caption], Caption]:

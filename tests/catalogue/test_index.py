@@ -15,9 +15,10 @@ import pytest
 import srt
 
 from capera_jax.catalogue import database, opening, progress
-from capera_jax.catalogue.embedder import Embedder
+from capera_jax.catalogue.embedder_choice import embedder_of
 from capera_jax.catalogue.planning import FilePlan
 from capera_jax.errors import MediaError, printable
+from capera_jax.inference.embedder import Embedder
 from capera_jax.media.video import Video
 from capera_jax.storage import files, locks
 from tests.support.cards import (
@@ -344,7 +345,7 @@ def test_search_ranks_by_the_embeddings_and_gives_a_caption_row(made):
     point = features(out, "Point")[-1]["properties"]
     assert photo.items() > (point | {"file": str(card / PHOTO)}).items()
     with opening.for_reading(out) as catalogue, Video(card / PHOTO) as video:
-        embedder = Embedder.of(catalogue, None)
+        embedder = embedder_of(catalogue, None)
         [seen] = embedder.frames(video.frames([0], embedder.size, embedder.resample))
     assert photo["score"] == pytest.approx(np.dot(seen, embedder.text("red")), abs=2e-3)
     text = succeed("search", f"--index={out}", "red").out

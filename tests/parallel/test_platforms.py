@@ -37,11 +37,12 @@ def toy(tmp_path_factory):
 
 
 def test_search_opens_no_accelerator(toy, tmp_path):
-    from capera_jax.catalogue.embedder import Embedder
+    from capera_jax.catalogue.embedder_choice import record_embedder
+    from capera_jax.inference.embedder import Embedder
 
     embedder = Embedder(toy[0][0].removeprefix("--embedder="))
     with filling(tmp_path / "out") as catalogue:
-        embedder.record_in(catalogue)
+        record_embedder(catalogue, embedder)
         enter(catalogue, tmp_path / "a.mp4", [moment(0, 2, frames=[embedder.text("red")])])
     assert "a.mp4" in succeed("search", f"--index={tmp_path / 'out'}", "red")
     assert "1 moment" in succeed("index", f"--output={tmp_path / 'out'}")

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 
 from benchmarks.offline import words
 from benchmarks.workload import PAPER
-from capera_jax.catalogue import embedder
 from capera_jax.config.config_files import DEFAULT_MODEL
 from capera_jax.config.reading import read_settings
 from capera_jax.config.settings import INSTRUCTION
+from capera_jax.inference import embedder
 from capera_jax.models.language_model import Replies
 from capera_jax.models.siglip import weights as siglip
 from capera_jax.models.smolvlm import weights as smolvlm

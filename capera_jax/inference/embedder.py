@@ -1,18 +1,15 @@
-"""Runs SigLIP, which puts a catalogue's frames and the queries in one space."""
+"""Runs SigLIP, which puts frames and phrases in one space."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from capera_jax.catalogue.store import Store
-from capera_jax.catalogue.vectors import unit
 from capera_jax.errors import printable, refuse_if
 from capera_jax.media.video import Frame
 from capera_jax.models import backbones
@@ -47,33 +44,12 @@ class Embedder:
         self._text_tower = siglip.text_tower(self.weights, PORTABLE_DTYPE)
         self._embed_text = jax.jit(self._unit_text)
 
-    @classmethod
-    def of(cls, store: Store, weights: str | None) -> Self:
-        """Returns the catalogue's own embedder. `weights` chooses one for a new catalogue."""
-        stored = store.setting("embedder", {})
-        source = weights or stored.get("weights", DEFAULT)
-        refuse_if(
-            Path(source).is_absolute() and not Path(source).exists(),
-            f"There is no SigLIP in {source}. Say where it lies with --embedder.",
-        )
-        embedder = cls(source)
-        refuse_if(
-            store.count_moments() and embedder.digest != stored["digest"],
-            f"{embedder.weights} is not the SigLIP that made this catalogue, which was "
-            f"{stored.get('weights')}. Say where that lies with --embedder, or start a new one.",
-        )
-        return embedder
-
-    def record_in(self, store: Store) -> None:
-        """Notes the weights in the catalogue, and fetches the tokenizer for searching offline."""
-        siglip.fetch_tokenizer(self.weights)
-        store.remember("embedder", {"weights": self.weights, "digest": self.digest})
-
     def frames(self, frames: Iterable[Frame]) -> Float[np.ndarray, "frames width"]:
-        """Returns each frame's embedding. A CPU takes one at a time, since a moment has few."""
+        """Returns unit embeddings. A CPU takes one frame at a time, since a moment has few."""
         per_device = (1,) if on_cpu() else clips_per_device()
-        embeddings = self._image_encoder((frame[None] for frame in frames), per_device)
-        return unit(np.concatenate(list(embeddings)))
+        batches = self._image_encoder((frame[None] for frame in frames), per_device)
+        embeddings = np.concatenate(list(batches))
+        return embeddings / np.linalg.norm(embeddings, axis=-1, keepdims=True).clip(min=1e-12)
 
     def check(self, query: str) -> None:
         """Refuses a query that the text tower would cut short."""
