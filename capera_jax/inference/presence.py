@@ -1,0 +1,56 @@
+"""Scores whether SigLIP sees a thing in a picture.
+
+SigLIP's own logit rises and falls with the kind of picture, for all phrases at once. So a phrase's
+match is measured against those of many reference phrases with the same picture, as a z-score.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from capera_jax.inference.embedder import Embedder
+from capera_jax.inference.reference_phrases import REFERENCE_PHRASES
+from capera_jax.storage.cache import Cache, NamedArrays
+
+Embeddings = Float[np.ndarray, "count width"]
+Embedding = Float[np.ndarray, " width"]
+
+# The log-odds of a thing are SLOPE * score + OFFSET, where it is as often there as not.
+# `python -m benchmarks answers` fits both, for the default SigLIP.
+SLOPE, OFFSET = 2.02, -2.68
+
+
+class Presence(NamedTuple):
+    """Holds the embeddings of the reference phrases. All embeddings here are unit vectors."""
+
+    references: Embeddings
+
+    @classmethod
+    def of(cls, embedder: Embedder, cache: Cache) -> Self:
+        """Embeds the reference phrases, unless the cache has them for these weights."""
+        return cls(embed_phrases(embedder, REFERENCE_PHRASES, cache))
+
+    def scores(self, frames: Embeddings, phrase: Embedding) -> Float[np.ndarray, " count"]:
+        """Returns by how many standard deviations the phrase beats the references in each frame."""
+        cosines = frames @ self.references.T
+        spread = cosines.std(axis=-1).clip(min=1e-6)
+        return (frames @ np.asarray(phrase) - cosines.mean(axis=-1)) / spread
+
+    def probability(self, frames: Embeddings, phrase: Embedding) -> float:
+        """Returns the probability that any of an event's frames shows what the phrase names."""
+        return sigmoid(SLOPE * self.scores(frames, phrase).max() + OFFSET)
+
+
+def sigmoid(log_odds: float) -> float:
+    """Returns the probability that has these log-odds."""
+    return float(np.exp(-np.logaddexp(0, -log_odds)))
+
+
+def embed_phrases(embedder: Embedder, phrases: tuple[str, ...], cache: Cache) -> Embeddings:
+    """Returns the phrases' embeddings. The text tower is loaded only if the cache lacks them."""
+
+    def embed() -> NamedArrays:
+        return {"phrases": np.stack([embedder.text(phrase) for phrase in phrases])}
+
+    return cache.arrays("phrases", embed, embedder.digest, phrases)["phrases"]
