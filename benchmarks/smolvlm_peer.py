@@ -12,8 +12,8 @@ from benchmarks.peer import device, on_device
 from benchmarks.timing import Work
 from capera_jax.inference.model import LoadedModel
 from capera_jax.media.video import clip_times
+from capera_jax.models.language_model import NOMINAL_SECONDS
 from capera_jax.models.llama.weights import HOMES
-from capera_jax.models.smolvlm.architecture import CLIP_SECONDS
 from capera_jax.nn.linear import LORA_SCALE
 from capera_jax.weights.tensors import locate
 
@@ -32,8 +32,8 @@ class Processor(processing.SmolVLMProcessor):
         if frames == 1:
             kind, shown = "image", self.replace_image_token({"rows": [[0]], "cols": [[0]]}, 0)
         else:
-            numbers = [int(1000 * time) for time in clip_times(0, CLIP_SECONDS, frames)]
-            video = VideoMetadata(1000 * CLIP_SECONDS, 1000, duration=CLIP_SECONDS)
+            numbers = [int(1000 * time) for time in clip_times(0, NOMINAL_SECONDS, frames)]
+            video = VideoMetadata(1000 * NOMINAL_SECONDS, 1000, duration=NOMINAL_SECONDS)
             video.frames_indices = numbers
             kind, shown = "video", self.replace_video_token({"video_metadata": [video]}, 0)
         text = self.tokenizer.apply_chat_template(

@@ -7,7 +7,7 @@ import numpy as np
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from capera_jax.config.settings import INSTRUCTION
-from capera_jax.models.language_model import Replies
+from capera_jax.models.replies import Replies
 from capera_jax.models.smolvlm import architecture as prompts
 
 SYLLABLES = [consonant + vowel for consonant in "bdfghklmnprstvz" for vowel in "aeiou"]

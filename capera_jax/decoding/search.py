@@ -20,7 +20,7 @@ from capera_jax.nn.linear import cast_weights
 class Search:
     """Holds a search's settings. As a pytree, its leaves are the tokens that a prompt decides."""
 
-    start: int
+    start: int  # A column of tokens gives each event its own.
     end: int
     beam_size: int = 1
     max_length: int = 40  # This counts tokens, including the end token.
@@ -137,6 +137,20 @@ def beam_search(model: Any, search: Search, variables: Any, contexts: Contexts) 
         ),
     )
     return jax.lax.while_loop(can_improve, extend, first).found
+
+
+def first_logprobs(
+    model: Any,
+    start: Int[Array, "events 1"],
+    variables: Any,
+    contexts: Contexts,
+    tokens: Int[Array, " choices"],
+) -> Float[Array, "events choices"]:
+    """Returns the log-probability that each event's caption begins with each of the tokens."""
+    variables = _prepared(model, variables)
+    state = model.apply(variables, contexts, 1, 1, method="start")
+    logits, _ = model.apply(variables, state, start, jnp.int32(0), method="step")
+    return jax.nn.log_softmax(logits[:, 0])[:, tokens]
 
 
 class Samples(NamedTuple):

@@ -13,7 +13,8 @@ from capera_jax.families.vocabularies import VocabularySpec
 from capera_jax.models import registry
 from capera_jax.models.caption_model import CaptionModel
 from capera_jax.models.clips import ClipEncoder
-from capera_jax.models.language_model import LanguageModel, Replies
+from capera_jax.models.language_model import LanguageModel
+from capera_jax.models.replies import Replies
 from capera_jax.nn.variables import Variables
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import RANDOM, Tensors, repository_of

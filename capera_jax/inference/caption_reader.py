@@ -1,10 +1,10 @@
 """A captioning model as a reader of the pipeline."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -21,7 +21,9 @@ from capera_jax.media.sampling import WINDOWS_AT_ONCE, event_rows, split_range
 from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameRequest
 from capera_jax.models.lanes import empty_lanes
+from capera_jax.models.language_model import Timing
 from capera_jax.models.localiser.timelines import VideoSection
+from capera_jax.models.replies import Replies
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import clips_per_device, fixed_batches, window_sizes
 
@@ -34,6 +36,7 @@ class CaptionSample(NamedTuple):
 
     array: np.ndarray
     is_blank: bool
+    timing: Timing
 
     @property
     def nbytes(self) -> int:
@@ -48,6 +51,11 @@ class CaptionReader:
     loaded: LoadedModel
     variables: Variables
     count: int = 1
+    replies: Replies | None = None  # They are those to another prompt than the config's.
+
+    def asked(self, prompt: str) -> Self:
+        """Returns a reader for another prompt, which shares the weights and the programs."""
+        return replace(self, replies=self.loaded.replies_to(prompt))
 
     @cached_property
     def source(self) -> Any:
@@ -92,16 +100,33 @@ class CaptionReader:
     def sample(self, footage: Any, span: Span) -> CaptionSample:
         """Reads an event's clip. A model with a memory must encode its events here, in order."""
         read = self._encode_rows if self._reads_rows else self.source.clip
-        return CaptionSample(read(footage, span), self.source.is_blank(footage, span))
+        frames, seconds = self.loaded.settings.data.frames, span[1] - span[0]
+        # A fine-tuned model has learnt with the nominal length, and a photo has none.
+        is_nominal = self.loaded.family.components.provenance.trained or not seconds
+        timing = Timing.even(frames) if is_nominal else Timing.even(frames, seconds)
+        return CaptionSample(read(footage, span), self.source.is_blank(footage, span), timing)
+
+    def contexts(self, samples: Sequence[CaptionSample]) -> list[Context]:
+        """Returns what the encoder hands to the decoder for each sample."""
+        arrays = [sample.array for sample in samples]
+        return arrays if self._reads_rows else list(self._encode_clips(arrays))
+
+    def describe(
+        self, samples: Sequence[CaptionSample], contexts: Sequence[Context]
+    ) -> list[list[Hypothesis]]:
+        """Returns the captions of samples that have been encoded, the best first."""
+        replies, prompts = self.replies or self.loaded.vocabulary, []
+        if isinstance(replies, Replies):
+            question, opening = replies.question, replies.opening
+            prompts = [replies.prompt_for(sample.timing, question, opening) for sample in samples]
+        describe = self.loaded.predictor.describe
+        ranked = describe(self.variables, contexts, self.count, prompts, replies.decode)
+        return [[BLANK] if s.is_blank else best for s, best in zip(samples, ranked, strict=True)]
 
     def analyse(self, samples: Sequence[CaptionSample]) -> Sequence[list[Hypothesis] | Context]:
         """Returns each event's captions, the best first."""
-        arrays = [sample.array for sample in samples]
-        contexts = arrays if self._reads_rows else list(self._encode_clips(arrays))
-        if not self.count:
-            return contexts
-        ranked = self.loaded.predictor.describe(self.variables, contexts, self.count)
-        return [[BLANK] if s.is_blank else best for s, best in zip(samples, ranked, strict=True)]
+        contexts = self.contexts(samples)
+        return self.describe(samples, contexts) if self.count else contexts
 
     @property
     def _reads_rows(self) -> bool:

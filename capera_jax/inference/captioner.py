@@ -113,7 +113,7 @@ class Captioner:
             are_windows = segments is None and not (self._finds_events and window is None)
             reader = self._reader
             if prompt is not None:
-                reader = CaptionReader(*reader.loaded.with_prompt(reader.variables, prompt))
+                reader = reader.asked(prompt)
             files = stack.enter_context(
                 contextlib.closing(self._analyse(reader, paths, window, segments, fps))
             )

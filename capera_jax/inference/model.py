@@ -1,9 +1,7 @@
 """Opens a model on this machine's devices, for `caption`, `train`, `evaluate` and `export`."""
 
-import copy
 import re
 from functools import partial
-from typing import Self
 
 import jax
 import numpy as np
@@ -17,7 +15,7 @@ from capera_jax.families.vlm import VlmFamily
 from capera_jax.inference.localising import EventLocaliser
 from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.inference.predictor import Predictor
-from capera_jax.models.language_model import Replies
+from capera_jax.models.replies import Replies
 from capera_jax.nn.precision import pack
 from capera_jax.nn.variables import FROZEN, PROMPT, Variables, checkpointed
 from capera_jax.parallel.sharding import make_mesh, place, put
@@ -63,12 +61,8 @@ class LoadedModel:
             variables[PROMPT] = {"decoder": self.vocabulary.prompt_arrays()}
         return _put(variables, abstract)
 
-    def with_prompt(self, variables: Variables, prompt: str) -> tuple[Self, Variables]:
-        """Returns this model and its variables, made to answer another prompt.
-
-        Both share the weights and the compiled programs of the originals, which stay as they are.
-        Only a prompt with more tokens than the config's is compiled, once for each 32 more.
-        """
+    def replies_to(self, prompt: str) -> Replies:
+        """Returns the vocabulary of a prompt's replies, or refuses the prompt."""
         if not isinstance(self.family, VlmFamily):
             raise InputError("This is not a video-language model, so it takes no prompt.")
         refuse_if(
@@ -79,12 +73,7 @@ class LoadedModel:
             re.search(r"[\ud800-\udfff]", prompt),
             f"The prompt {prompt!a} holds bytes that are not UTF-8. Type it again without them.",
         )
-        replies = self.family.vocabulary(self.vocabulary, prompt.strip())
-        asked = copy.copy(self)
-        asked.vocabulary, asked.predictor = replies, self.predictor.with_vocabulary(replies)
-        asked.search = make_search(self.settings.decode, replies)
-        arrays = replies.prompt_arrays(like=variables[PROMPT]["decoder"])
-        return asked, variables | _put({PROMPT: {"decoder": arrays}}, variables)
+        return self.family.vocabulary(self.vocabulary, prompt.strip())
 
     def restore(self, checkpoint: str | int = "best") -> tuple[int, Variables]:
         """Returns the step and the variables of a checkpoint: "best", "latest" or a step."""

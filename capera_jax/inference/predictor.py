@@ -1,20 +1,28 @@
 """Runs a model's compiled encoder and search on a mesh."""
 
-import copy
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from capera_jax.decoding.consensus import Consensus
-from capera_jax.decoding.search import Samples, Search, SearchResult, beam_search, sample
+from capera_jax.decoding.search import (
+    Samples,
+    Search,
+    SearchResult,
+    beam_search,
+    first_logprobs,
+    sample,
+)
 from capera_jax.models.caption_model import CaptionModel
-from capera_jax.nn.variables import Variables
+from capera_jax.models.replies import Prompt, stacked
+from capera_jax.nn.variables import PROMPT, Variables
 from capera_jax.parallel.batching import is_one_cpu, spread, window_sizes
 from capera_jax.parallel.fsdp import gathered_on_read
 from capera_jax.parallel.sharding import (
@@ -29,6 +37,7 @@ from capera_jax.parallel.sharding import (
 )
 from capera_jax.text.vocabulary import Vocabulary
 
+Context = Float[np.ndarray, "prefix width"]
 HostContexts = Float[np.ndarray, "events prefix width"]
 
 
@@ -60,15 +69,8 @@ class Predictor:
         self._search, self._consensus = search, consensus
         self._sample = jax.jit(partial(sample, model))
         self._beam_search = jax.jit(partial(beam_search, model))
-
-    def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
-        """Returns a predictor for the replies to another prompt, which shares these programs."""
-        other, search = copy.copy(self), self._search
-        # A program is compiled for a number of stops. To stop at the end token changes nothing.
-        filler = (search.end,) * (len(search.stops) - len(vocabulary.stops))
-        other._search = replace(search, start=vocabulary.start, stops=vocabulary.stops + filler)
-        other.vocabulary = vocabulary
-        return other
+        self._first_logprobs = jax.jit(partial(first_logprobs, model))
+        self._room: dict[tuple[int, ...], int] = {}  # The longest prompt yet, by contexts' shape.
 
     def encode(
         self, variables: Variables, inputs: Any, carry: Any = None
@@ -81,17 +83,58 @@ class Predictor:
     def describe(
         self,
         variables: Variables,
-        contexts: Iterable[Float[np.ndarray, "prefix width"]],
+        contexts: Iterable[Context],
         count: int = 1,
+        prompts: Sequence[Prompt] = (),
+        decode: Callable[[list[int]], str] | None = None,
     ) -> Iterator[list[Hypothesis]]:
-        """Yields up to `count` different captions for each context, with the best first."""
-        variables, rows = self._boxed(variables), 0
+        """Yields up to `count` different captions for each context, with the best first.
+
+        A video-language model may be given a prompt for each context in place of its config's,
+        all for the same question, with the function that turns a reply's tokens into text.
+        """
+        for search, own, batch, places in self._batches(variables, contexts, prompts):
+            found = to_host(self._find(search, own, batch, count))
+            for row in places:
+                texts = list(map(decode or self.vocabulary.decode, found.tokens[row].tolist()))
+                yield self._ranked(texts, found.logprob[row])[:count]
+
+    def first_logprobs(
+        self,
+        variables: Variables,
+        contexts: Iterable[Context],
+        prompts: Sequence[Prompt],
+        tokens: Sequence[int],
+    ) -> Float[np.ndarray, "events tokens"]:
+        """Returns the log-probability that each prompt's reply goes on with each of the tokens."""
+        wanted = put(np.array(tokens, np.int32), replicated(self.mesh))
+        parts = [
+            to_host(self._first_logprobs(search.start, own, batch, wanted))[places]
+            for search, own, batch, places in self._batches(variables, contexts, prompts)
+        ]
+        return np.concatenate(parts)
+
+    def _batches(
+        self, variables: Variables, contexts: Iterable[Context], prompts: Sequence[Prompt]
+    ) -> Iterator[tuple[Search, Variables, jax.Array, list[int]]]:
+        """Yields padded batches on the devices, each with the places of its real rows."""
+        variables, rows, waiting = self._boxed(variables), 0, iter(prompts)
+        everywhere, by_row = replicated(self.mesh), batch_sharding(self.mesh)
         for batch, size in batches_of_one_size(contexts, self.batch_size, self.shards):
             rows = rows or self._rows_to_search(len(batch), size)  # The first batch sets it.
             padded, places = spread(batch, rows, self.shards)
-            found = to_host(self._find(variables, put(padded, batch_sharding(self.mesh)), count))
-            for row in places:
-                yield self._ranked(found.tokens[row], found.logprob[row])[:count]
+            search: Any = self._search
+            if own := list(itertools.islice(waiting, len(batch))):
+                own = [own[row] for row in spread(np.arange(len(own)), rows, self.shards).rows]
+                # A shorter prompt is padded to fit the program that is compiled already.
+                head, rest = stacked(own, self._room.get(padded.shape[1:], 0)).values()
+                self._room[padded.shape[1:]] = rest.shape[1]
+                arrays = {"head": put(head, everywhere), "rest": put(rest, by_row)}
+                variables = variables | {PROMPT: {"decoder": arrays}}
+                starts = np.array([[prompt.start] for prompt in own])
+                search = replace(search, start=starts, stops=own[0].stops)
+            search = put(jax.tree.map(np.int32, search), everywhere)
+            yield search, variables, put(padded, by_row), places
 
     def _rows_to_search(self, count: int, otherwise: int) -> int:
         """Pads a small batch to one of `caption`'s two sizes, so that no other is compiled."""
@@ -102,9 +145,8 @@ class Predictor:
         return next((size for size in sizes if size >= count), otherwise)
 
     def _find(
-        self, variables: Variables, contexts: jax.Array, count: int
+        self, search: Search, variables: Variables, contexts: jax.Array, count: int
     ) -> SearchResult | Samples:
-        search = put(jax.tree.map(np.int32, self._search), replicated(self.mesh))
         if search.samples:
             return self._sample(search, variables, contexts)
         first_words = len(self.vocabulary) - len(search.banned) - 1
@@ -113,9 +155,8 @@ class Predictor:
         return self._beam_search(wide_enough, variables, contexts)
 
     def _ranked(
-        self, tokens: Int[np.ndarray, "captions length"], logprobs: Float[np.ndarray, " captions"]
+        self, texts: list[str], logprobs: Float[np.ndarray, " captions"]
     ) -> list[Hypothesis]:
-        texts = [self.vocabulary.decode(ids) for ids in tokens.tolist()]
         consensus = self._consensus if self._search.samples else None
         order = consensus.rank(texts) if consensus else range(len(texts))
         distinct: dict[str, Hypothesis] = {}

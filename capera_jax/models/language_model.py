@@ -2,31 +2,41 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import flax.linen as nn
-import numpy as np
-from jaxtyping import Int
-from tokenizers import Tokenizer
 
-from capera_jax.errors import InputError, refuse_if
-from capera_jax.models.llama.decoders import PADDING, VisionDecoder
+from capera_jax.media.video import clip_times
+from capera_jax.models.llama.decoders import VisionDecoder
 from capera_jax.models.llama.model import Llama, Sizes
 from capera_jax.models.llama.weights import import_llama, peft_files, read_sizes
-from capera_jax.parallel.sharding import round_up
-from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import Tensors, read_config
 from capera_jax.weights.trees import Tree
 
-PROMPT_STEP = 32  # A prompt that outgrows its arrays is padded by steps, since each is compiled.
+if TYPE_CHECKING:
+    from capera_jax.models.replies import Replies
+
+NOMINAL_SECONDS = 5  # The clips of a data set share a prompt, so all are said to be as CapERA's.
 
 
 class Marker(NamedTuple):
     """Stands for a special token in a prompt's layout. In plain text, its spelling is only text."""
 
     spelling: str
+
+
+class Timing(NamedTuple):
+    """How many seconds a clip lasts, and how far into it each of the shown frames lies."""
+
+    seconds: float
+    times: Sequence[float]
+
+    @classmethod
+    def even(cls, frames: int, seconds: float = NOMINAL_SECONDS) -> Self:
+        """Returns the timing of frames that are spread evenly over a clip."""
+        return cls(seconds, clip_times(0, seconds, frames))
 
 
 class LanguageModel(ABC):
@@ -44,7 +54,7 @@ class LanguageModel(ABC):
     head: str = "lm_head.weight"  # This is the name of its output layer's tensor.
 
     @abstractmethod
-    def layout(self, frames: int, frame_tokens: int, question: str) -> Sequence[str | Marker]:
+    def layout(self, timing: Timing, frame_tokens: int, question: str) -> Sequence[str | Marker]:
         """Returns the prompt up to the start of the reply. Each piece is tokenized by itself."""
 
     def stated_sizes(self, source: str) -> dict[str, Any]:
@@ -77,67 +87,3 @@ class LanguageModel(ABC):
 
 def _llama_sizes(stored: dict[str, Any]) -> Sizes:
     return replace(Sizes(**stored), frequencies=tuple(stored["frequencies"]))  # JSON has no tuple.
-
-
-class Replies(Vocabulary):
-    """Treats captions as the replies to one question. They start from the prompt's last token.
-
-    With an `opening`, the reply is begun with it, and the caption is the rest of that sentence.
-    """
-
-    def __init__(
-        self,
-        tokenizer: Tokenizer,
-        language: LanguageModel,
-        frames: int,
-        frame_tokens: int,
-        question: str,
-        opening: str = "",
-    ) -> None:
-        super().__init__(tokenizer)
-        [self.image], [self.end] = map(self._tokens, (language.image_token, language.end_token))
-        pieces = [*language.layout(frames, frame_tokens, question), opening and f" {opening}"]
-        *prompt, self.start = (token for piece in pieces for token in self._tokens(piece))
-        self.prompt, self._opening = tuple(prompt), opening
-        refuse_if(
-            prompt.count(self.image) != frames * frame_tokens,
-            f"The layout of {type(language).__name__} must hold {frame_tokens} image tokens for "
-            f"each of {frames} frames, and end in text. It holds {prompt.count(self.image)}.",
-        )
-        if opening:
-            self.stops = tuple(self._tokens(stop)[0] for stop in (".", '."', "!", "\n"))
-
-    def _tokens(self, piece: str | Marker) -> list[int]:
-        if isinstance(piece, str):
-            return self.tokenizer.encode(piece, add_special_tokens=False).ids
-        if (token := self.tokenizer.token_to_id(piece.spelling)) is None:
-            raise InputError(
-                f"The tokenizer has no {piece.spelling}, so it is not this architecture's. "
-                "Check encoder.name and encoder.weights."
-            )
-        return [token]
-
-    def prompt_arrays(self, like: Tree | None = None) -> dict[str, Int[np.ndarray, " tokens"]]:
-        """Returns the prompt as a `VisionDecoder` takes it, in the shapes of `like` if it fits."""
-        first_image = self.prompt.index(self.image)
-        parts = {"head": self.prompt[:first_image], "rest": self.prompt[first_image:]}
-        arrays = {}
-        for name, tokens in parts.items():
-            room = len(like[name] if like else tokens)
-            room += round_up(max(len(tokens) - room, 0), PROMPT_STEP)
-            arrays[name] = np.array([*tokens, *[PADDING] * (room - len(tokens))], np.int32)
-        return arrays
-
-    def stream(self, captions: Iterable[str]) -> Iterator[list[int]]:
-        """Yields each caption's ids, from the prompt's last token to the end of the reply."""
-        for caption in captions:
-            yield [self.start, *self._tokens(" ".join(["", *caption.split()])), self.end]
-
-    def decode(self, ids: Iterable[int]) -> str:
-        """Returns a reply's text, with a capital letter if it continues an opening."""
-        text = " ".join(self.tokenizer.decode(list(ids)).split())
-        return text[:1].upper() + text[1:] if self._opening else text
-
-    def to_dict(self) -> dict[str, Any]:
-        """Adds the start and end tokens, so that the digest follows them."""
-        return super().to_dict() | {"markers": [self.start, self.end]}

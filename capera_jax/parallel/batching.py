@@ -47,7 +47,7 @@ def clips_per_device() -> tuple[int, int]:
     return (1, FIRST_WINDOWS) if on_cpu() else (FIRST_WINDOWS, LATER_WINDOWS)
 
 
-def spread(rows: Sequence[np.ndarray], size: int, shards: int) -> PaddedBatch:
+def spread(rows: Sequence[np.ndarray] | np.ndarray, size: int, shards: int) -> PaddedBatch:
     """Deals the rows to the shards in turn. The last is repeated, so padding acts like data."""
     dealt = np.arange(size).reshape(-1, shards).T.ravel()  # For each place, which row it takes.
     padded = np.stack([rows[row] for row in dealt.clip(max=len(rows) - 1)])

@@ -12,7 +12,9 @@ from safetensors.numpy import load_file
 import capera_jax
 from capera_jax import InputError
 from capera_jax.config.settings import INSTRUCTION
+from capera_jax.inference.caption_reader import CaptionReader, CaptionSample
 from capera_jax.inference.opening import open_model
+from capera_jax.models.language_model import Timing
 from tests.support.accelerators import pretend
 from tests.support.commands import (
     assert_identical,
@@ -108,26 +110,26 @@ def test_only_an_untrained_models_own_instruction_has_its_reply_begun(toy, tuned
 
 def test_another_prompt_compiles_nothing_and_is_answered_as_if_it_were_the_configs(toy):
     contexts = np.random.default_rng(0).standard_normal((2, 8, 32), np.float32)
-
-    def answers(loaded, variables):
-        return [best for [best] in loaded.predictor.describe(variables, contexts)]
-
     loaded = open_model("smolvlm", toy)
-    _, variables = loaded.restore()
-    captions = answers(loaded, variables)
+    reader = CaptionReader(loaded, loaded.restore()[1])
+
+    def answers(reader):
+        samples = [CaptionSample(context, False, Timing.even(2)) for context in contexts]
+        return [best for [best] in reader.describe(samples, contexts)]
+
+    captions = answers(reader)
     with jax.no_tracing():
-        asked = {q: answers(*loaded.with_prompt(variables, q)) for q in ("Smoke?", "Is it red?")}
-        assert answers(*loaded.with_prompt(variables, INSTRUCTION)) == captions
+        asked = {q: answers(reader.asked(q)) for q in ("Smoke?", "Is it red?")}
+        assert answers(reader.asked(INSTRUCTION)) == captions
     assert len({found[0].logprob for found in (captions, *asked.values())}) == 3
 
-    long = "Is there smoke? " * 5 + "Say."
-    asked[long] = answers(*loaded.with_prompt(variables, long))
-    with jax.no_tracing():
-        answers(*loaded.with_prompt(variables, f"{long} Why?"))
+    long = "Is there smoke? " * 8 + "Say."
+    asked[long] = answers(reader.asked(long))
     for question in ("Smoke?", long):
         fresh = open_model("smolvlm", toy | {"vlm.prompt": question})
-        expected = answers(fresh, fresh.restore()[1])
-        assert asked[question] == [(text, pytest.approx(p, abs=1e-4)) for text, p in expected]
+        expected = fresh.predictor.describe(fresh.restore()[1], contexts)
+        for ours, [theirs] in zip(asked[question], expected, strict=True):
+            assert ours[:2] == (theirs.text, pytest.approx(theirs.logprob, abs=1e-4))
 
 
 @pytest.mark.parametrize(
@@ -138,7 +140,7 @@ def test_another_prompt_compiles_nothing_and_is_answered_as_if_it_were_the_confi
 def test_a_prompt_that_cannot_be_asked_is_refused(toy, prompt, message):
     loaded = open_model("smolvlm", toy)
     with pytest.raises(InputError, match=message):
-        loaded.with_prompt({}, prompt)
+        loaded.replies_to(prompt)
 
 
 def test_markers_in_a_prompt_or_a_caption_are_only_text(toy):

@@ -10,7 +10,7 @@ from capera_jax.config.config_files import DEFAULT_MODEL
 from capera_jax.config.reading import read_settings
 from capera_jax.config.settings import INSTRUCTION
 from capera_jax.inference import embedder
-from capera_jax.models.language_model import Replies
+from capera_jax.models.replies import Replies
 from capera_jax.models.siglip import weights as siglip
 from capera_jax.models.smolvlm import weights as smolvlm
 from capera_jax.models.smolvlm.architecture import SmolVlmLanguage

@@ -13,7 +13,7 @@ from benchmarks import smolvlm_peer, vlm
 from capera_jax.data.packing import pack_captions
 from capera_jax.inference.captioner import Captioner
 from capera_jax.inference.opening import open_model
-from capera_jax.models.language_model import Replies
+from capera_jax.models.replies import Replies
 from capera_jax.models.smolvlm.architecture import SmolVlmLanguage
 from capera_jax.text.vocabulary import read_tokenizer
 from capera_jax.weights.tensors import CONFIG, TOKENIZER, WEIGHTS, locate

@@ -75,10 +75,11 @@ class ChatDecoder(PrefixDecoder):
 
 
 class VisionDecoder(PrefixDecoder):
-    """Continues one prompt for all events, with an event's context in place of its image tokens.
+    """Continues a prompt, with an event's context in place of its image tokens.
 
     The prompt is passed with the variables, in the collection PROMPT, so that another question
-    runs the same program. "head" holds its tokens before the first image, and "rest" the others.
+    runs the same program. "head" holds its first tokens, which all events share, and "rest" the
+    others. In a search, "rest" may have a row for each event.
     """
 
     image: int  # This token marks a place for one token of the context.
@@ -90,12 +91,13 @@ class VisionDecoder(PrefixDecoder):
         self.head = self.variable(PROMPT, "head", jnp.zeros, head, jnp.int32)
         self.rest = self.variable(PROMPT, "rest", jnp.zeros, rest, jnp.int32)
 
-    def _prefix(self, contexts: Contexts) -> tuple[Activations, Bool[Array, " prefix"]]:
+    def _prefix(self, contexts: Contexts) -> tuple[Activations, Bool[Array, "#events prefix"]]:
         """Returns each event's embedded prompt, and which of the tokens are not padding."""
-        prompt = jnp.concatenate([self.head.value, self.rest.value])
-        places = jnp.flatnonzero(prompt == self.image, size=contexts.shape[1])
-        words = self.llama.embed(prompt)[None].repeat(len(contexts), axis=0)
-        return words.at[:, places].set(contexts.astype(words.dtype)), prompt != PADDING
+        rest = jnp.atleast_2d(self.rest.value)
+        prompts = jnp.concatenate([jnp.tile(self.head.value, (len(rest), 1)), rest], axis=1)
+        is_image = (prompts == self.image)[..., None]
+        pictures = jnp.take_along_axis(contexts, is_image.cumsum(axis=1) - 1, axis=1, mode="clip")
+        return jnp.where(is_image, pictures, self.llama.embed(prompts)), prompts != PADDING
 
     def __call__(
         self, contexts: Contexts, captions: Captions, key: PRNGKeyArray | None = None
@@ -103,7 +105,7 @@ class VisionDecoder(PrefixDecoder):
         """Returns the log-probability of each target. Nothing drops out, so the key is unused."""
         rows, slots = captions.contexts.shape
         # Rows fetch their contexts from other devices, so the prompt's words are added afterwards.
-        prefixes, real = self._prefix(contexts[captions.contexts.reshape(-1)])
+        prefixes, [real] = self._prefix(contexts[captions.contexts.reshape(-1)])
         prefixes = prefixes.reshape(rows, slots * len(real), -1)
         x = jnp.concatenate([prefixes, self.llama.embed(captions.tokens)], axis=1)
         in_prefixes = jnp.tile(real.cumsum() - 1, (rows, slots))

@@ -4,11 +4,10 @@ import datetime
 from typing import Any
 
 from capera_jax.models.architecture import Architecture
-from capera_jax.models.language_model import LanguageModel, Marker
+from capera_jax.models.language_model import LanguageModel, Marker, Timing
 from capera_jax.models.smolvlm.model import SmolVlmVision
 from capera_jax.models.smolvlm.weights import configured_sizes, import_smolvlm, smolvlm_config
 
-CLIP_SECONDS = 5  # Every clip is said to be as long as CapERA's, so that all share one prompt.
 IMAGE, END = "<image>", "<end_of_utterance>"
 BEGIN, AROUND, WHOLE = "<|im_start|>", "<fake_token_around_image>", "<global-img>"
 UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
@@ -33,20 +32,21 @@ class SmolVlmLanguage(LanguageModel):
     # default model invented none on 35 of UAVIC's val photos.
     opening = "This is a view of"
 
-    def layout(self, frames: int, frame_tokens: int, question: str) -> list[str | Marker]:
+    def layout(self, timing: Timing, frame_tokens: int, question: str) -> list[str | Marker]:
         """Returns the user's turn and the start of the assistant's. One frame is a photo."""
         picture = [*map(Marker, (AROUND, WHOLE, *[IMAGE] * frame_tokens, AROUND))]
         reply: list[str | Marker] = [self.end_token, "\nAssistant:"]
+        frames = len(timing.times)
         if frames == 1:
             return [Marker(BEGIN), "User:", *picture, question, *reply]
         heading = (
             f"User: You are provided the following series of {in_words(frames)} frames from a "
-            f"{datetime.timedelta(seconds=CLIP_SECONDS)} [H:MM:SS] video.\n"
+            f"{datetime.timedelta(seconds=max(int(timing.seconds), 1))} [H:MM:SS] video.\n"
         )
         turn: list[str | Marker] = [Marker(BEGIN)]
-        for frame in range(frames):
-            second = int(CLIP_SECONDS * (frame + 0.5) / frames)
-            turn += [f"{'' if frame else heading}\nFrame from 00:{second:02}:", *picture]
+        for frame, time in enumerate(timing.times):
+            minute, second = divmod(int(time), 60)
+            turn += [f"{'' if frame else heading}\nFrame from {minute:02}:{second:02}:", *picture]
         return [*turn, f"\n\n{question}", *reply]
 
     def stated_sizes(self, source: str) -> dict[str, Any]:
