@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from capera_jax.media.motion.events import motion_of
 from capera_jax.media.motion.records import Motion
 from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameRequest, FrameStream
@@ -21,12 +22,12 @@ class MotionReader:
     batch_sizes = (1, 1)
 
     def frames(self, video: FrameStream, span: Span) -> Iterable[FrameRequest]:
-        """Returns the frames that `sample` will ask for."""
+        """Returns no frames, since the scan reads its own as the decoder reaches them."""
         return ()
 
     def sample(self, video: FrameStream, span: Span) -> MotionSample:
         """Measures an event."""
-        return MotionSample(Motion() if video.duration else None)
+        return MotionSample(motion_of(video, span) if video.duration else None)
 
     def analyse(self, samples: Sequence[MotionSample]) -> list[Motion | None]:
         """Returns what was measured."""

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from capera_jax.errors import MediaError
-from capera_jax.media.video import Frame, resize
+from capera_jax.media.pictures import Frame, Picture, Render, Scaler, T, as_square
 
 
 class ArrayVideo:
@@ -25,7 +25,10 @@ class ArrayVideo:
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
         """Yields the frame on screen at each time, in seconds, resized without a crop."""
-        for time in times:
-            # The margin keeps a time such as 29 / 100, at 100 a second, from rounding down.
-            shown = min(int(time * self._fps + 1e-6), len(self._frames) - 1)
-            yield resize(Image.fromarray(self._frames[shown]), size, resample)
+        return (self.read(time, as_square(size, resample)) for time in times)
+
+    def read(self, time: float, render: Render[T]) -> T:
+        """Returns what `render` makes of the frame that is on screen at a time."""
+        # The margin keeps a time such as 29 / 100, at 100 a second, from rounding down.
+        shown = min(int(time * self._fps + 1e-6), len(self._frames) - 1)
+        return render(Picture(shown / self._fps, Image.fromarray(self._frames[shown]), Scaler()))

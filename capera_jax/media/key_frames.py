@@ -29,12 +29,14 @@ class KeyFrame(NamedTuple):
         return frames[0] if frames and not frames[0].is_corrupt else None
 
 
-def key_frames(file: BinaryIO, origin: float) -> Iterator[KeyFrame]:
-    """Yields key frames, timed from `origin`, which is in seconds on the file's own clock."""
+def key_frames(file: BinaryIO, origin: float, start: float = 0) -> Iterator[KeyFrame]:
+    """Yields key frames from the one before `start`, timed from `origin` on the file's clock."""
     container, stream = open_video(file)
     tick, latest = float(stream.time_base or 0), -math.inf
     sizes: list[int] = []
     with container:
+        if start and tick:
+            container.seek(int((origin + start) / tick), stream=stream)
         for packet in container.demux(stream):
             time = math.nan if packet.pts is None else packet.pts * tick - origin
             if packet.is_keyframe and not packet.is_discard and time >= latest + LEAST_GAP:

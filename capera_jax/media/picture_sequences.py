@@ -55,7 +55,14 @@ class PictureSequence:
 
     def at(self, time: float) -> Image.Image:
         """Returns the picture that is on screen at a time in seconds."""
-        return self._picture(bisect.bisect_right(self._starts, max(time, 0) + _ROUNDING) - 1)
+        return self._picture(self._number(time))
+
+    def start_of(self, time: float) -> float:
+        """Returns when the picture that is on screen at a time came on."""
+        return self._starts[self._number(time)]
+
+    def _number(self, time: float) -> int:
+        return bisect.bisect_right(self._starts, max(time, 0) + _ROUNDING) - 1
 
     def decode_all(self) -> None:
         """Decodes every picture, so that a damaged one raises an error."""

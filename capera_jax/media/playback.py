@@ -91,8 +91,8 @@ class Playback:
 
     def at(self, time: float) -> av.VideoFrame:
         """Returns the frame that is on screen `time` seconds after the first."""
-        if self._held and self._held[0].stamp <= (stamp := self._stamp(time)) < self._now.stamp:
-            return self._held[bisect.bisect(self._held, stamp, key=itemgetter(0)) - 1].frame
+        if held := self._held_at(time):
+            return held.frame
         self._target = self._stamp(time)
         try:
             if self._target < self._now.stamp or self._worth_seeking():
@@ -111,6 +111,10 @@ class Playback:
             raise
         return self._now.frame
 
+    def start_of(self, time: float) -> float:
+        """Returns when the frame that `at` has just given for this time came on screen."""
+        return (self._held_at(time) or self._now).stamp - self._origin
+
     def decode_all(self) -> None:
         """Decodes every frame, so that damage anywhere shows now."""
         for index in range(math.ceil(self.duration / self._step) + 1):
@@ -124,6 +128,11 @@ class Playback:
 
     def _stamp(self, time: float) -> float:
         return self._origin + min(max(time, 0), self.duration) + _ROUNDING
+
+    def _held_at(self, time: float) -> _Shown | None:
+        if self._held and self._held[0].stamp <= (stamp := self._stamp(time)) < self._now.stamp:
+            return self._held[bisect.bisect(self._held, stamp, key=itemgetter(0)) - 1]
+        return None
 
     def _survey(self) -> tuple[float, float]:
         """Returns the first and last times from packets at both ends. Headers are only hints."""
@@ -218,7 +227,8 @@ class Playback:
 
     def _worth_seeking(self) -> bool:
         """Returns whether a key frame lies before the target, so that frames can be skipped."""
-        must_play = self._clock == "count" or self._held.maxlen
+        would_be_held = self._target - self._now.stamp < (self._held.maxlen or 0) * self._step
+        must_play = self._clock == "count" or (self._held.maxlen and would_be_held)
         if must_play or not self._next or self._next.stamp > self._target:
             return False
         index, target = self._stream.index_entries, int(self._target / self._tick) - self._delay

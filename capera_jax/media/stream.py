@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from capera_jax.errors import MediaError
 from capera_jax.media.arrays import ArrayVideo
 from capera_jax.media.key_frames import KeyFrame
-from capera_jax.media.video import Frame, Video
+from capera_jax.media.pictures import Frame, Render, T, as_square
+from capera_jax.media.video import Video
 
 HELD_BYTES = 512 << 20  # A video is small if the frames that a search looks back on fit in this.
 EXPECTED_BYTES = 256 << 20  # The limit on resized frames that wait for their readers.
@@ -38,7 +39,7 @@ class FrameStream:
     def __init__(self, open_video: Callable[[], Video | ArrayVideo]) -> None:
         self._open, self._video = open_video, open_video()
         self._second: Video | ArrayVideo | None = None
-        self._holds_all, self._closed = False, False
+        self.holds_all, self._closed = False, False
         self._expected = Counter[FrameRequest]()  # How many more times each will be asked for.
         self._ahead, self._behind = deque[FrameRequest](), deque[FrameRequest]()
         self._ready: dict[FrameRequest, Frame] = {}
@@ -48,7 +49,7 @@ class FrameStream:
 
     def look_back(self, seconds: float) -> None:
         """Keeps every frame of the latest `seconds`, if the video is small enough."""
-        self._holds_all = isinstance(self._video, Video) and self._video.hold(seconds, HELD_BYTES)
+        self.holds_all = isinstance(self._video, Video) and self._video.hold(seconds, HELD_BYTES)
 
     def expect(self, wanted: Iterable[FrameRequest]) -> None:
         """Has these frames kept as the decoder passes them, in place of those expected before."""
@@ -59,27 +60,30 @@ class FrameStream:
         self._ready_bytes = sum(frame.nbytes for frame in self._ready.values())
         self._ahead, self._behind = deque(), deque()
         for request in sorted(self._expected.keys() - self._ready.keys()):
-            (self._behind if self._has_passed(request) else self._ahead).append(request)
+            (self._behind if self._has_passed(request.time) else self._ahead).append(request)
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
         """Yields the frame on screen at each time, in seconds, resized without a crop."""
         return map(self._frame, requests(times, size, resample))
 
-    def key_frames(self) -> Iterator[KeyFrame]:
-        """Yields the video's key frames without decoding them."""
-        return self._video.key_frames() if isinstance(self._video, Video) else iter(())
+    def read(self, time: float, render: Render[T]) -> T:
+        """Returns what `render` makes of the frame on screen at a time."""
+        self._keep_on_the_way(time)
+        return self._decoder(time).read(time, render)
 
-    def peek(self, key: KeyFrame, size: int, resample: str) -> Frame | None:
-        """Returns a key frame that lies just ahead, so that the frames before it can be skipped."""
+    def key_frames(self, start: float = 0) -> Iterator[KeyFrame]:
+        """Yields the key frames from the one before `start`, without decoding them."""
+        return self._video.key_frames(start) if isinstance(self._video, Video) else iter(())
+
+    def peek(self, key: KeyFrame, render: Render[T]) -> T | None:
+        """Renders a key frame that lies just ahead, so that the frames before it can be skipped."""
         assert isinstance(self._video, Video)
-        if self._holds_all:
+        if self.holds_all:
             try:
-                return self._frame(FrameRequest(key.time, size, resample))
-            except (
-                MediaError
-            ):  # Damage on the way matters only to a reader that wants those frames.
-                self._holds_all = self._video.hold(0, 0)
-        return self._video.peek(key, size, resample)
+                return self.read(key.time, render)
+            except MediaError:  # Damage on the way matters only to a reader of those frames.
+                self.holds_all = self._video.hold(0, 0)
+        return self._video.peek(key, render)
 
     def close(self) -> None:
         """Closes the decoders. A thread that is still reading then gets a `MediaError`."""
@@ -88,16 +92,18 @@ class FrameStream:
             if isinstance(video, Video):
                 video.close()
 
-    def _has_passed(self, request: FrameRequest) -> bool:
-        return isinstance(self._video, Video) and self._video.has_passed(request.time)
+    def _has_passed(self, time: float) -> bool:
+        return isinstance(self._video, Video) and self._video.has_passed(time)
+
+    def _keep_on_the_way(self, time: float) -> None:
+        on_the_way = self._behind if self._has_passed(time) else self._ahead
+        while on_the_way and on_the_way[0].time <= time:
+            self._keep(on_the_way.popleft())
 
     def _frame(self, request: FrameRequest) -> Frame:
-        if self._closed:
-            raise MediaError("The video has been closed.")
+        self._refuse_if_closed()
         if request not in self._ready:
-            on_the_way = self._behind if self._has_passed(request) else self._ahead
-            while on_the_way and on_the_way[0].time <= request.time:
-                self._keep(on_the_way.popleft())
+            self._keep_on_the_way(request.time)
         frame = self._ready[request] if request in self._ready else self._decode(request)
         if request in self._expected:
             self._expected[request] -= 1
@@ -112,8 +118,16 @@ class FrameStream:
                 self._ready_bytes += self._ready[request].nbytes
 
     def _decode(self, request: FrameRequest) -> Frame:
-        video = self._video
-        if self._has_passed(request):
-            video = self._second = self._second or self._open()
-        [frame] = video.frames([request.time], request.size, request.resample)
-        return frame
+        render = as_square(request.size, request.resample)
+        return self._decoder(request.time).read(request.time, render)
+
+    def _decoder(self, time: float) -> Video | ArrayVideo:
+        self._refuse_if_closed()
+        if not self._has_passed(time):
+            return self._video
+        self._second = self._second or self._open()
+        return self._second
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise MediaError("The video has been closed.")

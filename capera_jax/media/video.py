@@ -5,72 +5,23 @@ import io
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import BinaryIO, Self
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
-from jaxtyping import UInt8
-from PIL import Image
 
 from capera_jax.errors import MediaError, printable
 from capera_jax.media.containers import UnreadableMedia, check_whole
 from capera_jax.media.frame_folders import FrameFolder
 from capera_jax.media.key_frames import KeyFrame, key_frames
 from capera_jax.media.picture_sequences import PictureSequence
+from capera_jax.media.pictures import Frame, Orientation, Picture, Render, Scaler, T, as_square
 from capera_jax.media.playback import Playback
-from capera_jax.media.tone_mapping import is_hdr, to_sdr
 
 Media = bytes | Path | FrameFolder
-Frame = UInt8[np.ndarray, "size size 3"]
 
 _DECODE_ALL_SECONDS = 30
 _FAILURES = (UnreadableMedia, av.FFmpegError, OSError)
-_EXACT_COLOURS = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-
-
-class _Orientation(NamedTuple):
-    """These steps, in this order, make a stored frame upright."""
-
-    transpose: bool = False
-    mirror: bool = False  # Left to right.
-    flip: bool = False  # Top to bottom.
-
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> Self:
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls()
-        (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
-        return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
-
-    def upright(self, pixels: Frame) -> Frame:
-        pixels = pixels.swapaxes(0, 1) if self.transpose else pixels
-        pixels = np.fliplr(pixels) if self.mirror else pixels
-        return np.flipud(pixels) if self.flip else pixels
-
-
-class _Resizer:
-    """Makes upright RGB squares of one size. It resizes a frame once, however often it is asked."""
-
-    def __init__(self, size: int, resample: str, orientation: _Orientation) -> None:
-        self._size, self._resample, self._orientation = size, resample, orientation
-        self._scaler = VideoReformatter()
-        self._latest: tuple[Image.Image | av.VideoFrame, Frame] | None = None
-
-    def __call__(self, frame: Image.Image | av.VideoFrame) -> Frame:
-        if not self._latest or self._latest[0] is not frame:
-            self._latest = frame, self._resize(frame)
-        return self._latest[1].copy()
-
-    def _resize(self, frame: Image.Image | av.VideoFrame) -> Frame:
-        if isinstance(frame, Image.Image):
-            return resize(frame, self._size, self._resample)
-        size, layout = self._size, "rgb48le" if is_hdr(frame) else "rgb24"
-        how = Interpolation[self._resample.upper()] | _EXACT_COLOURS
-        rgb = self._scaler.reformat(frame, size, size, layout, interpolation=how, threads=1)
-        pixels = to_sdr(rgb.to_ndarray(), frame) if is_hdr(frame) else rgb.to_ndarray()
-        return self._orientation.upright(pixels)
 
 
 class Video:
@@ -83,15 +34,12 @@ class Video:
         """A video that is read `alone` is decoded on all cores; one of many takes one core."""
         self.name = printable(name or ("the clip" if isinstance(media, bytes) else media))
         self._media, self._in_use, self._closed = media, threading.Lock(), False
-        self._resizers: dict[tuple[int, str], _Resizer] = {}
-        self._orientation = _Orientation()
         with self._reading(), contextlib.ExitStack() as stack:
             self._source = self._open_source(media, alone, stack)
             self.duration, first = self._source.duration, self._source.at(0)
-            self.sides = first.width, first.height
-            if isinstance(first, av.VideoFrame):
-                self._orientation = _Orientation.of(first)
-                self.sides = self.sides[::-1] if self._orientation.transpose else self.sides
+            orientation = Orientation.of(first) if isinstance(first, av.VideoFrame) else None
+            self._scaler = Scaler(orientation)
+            self.sides = self._scaler.sides(first)
             self._resources = stack.pop_all()
 
     def _open_source(
@@ -107,10 +55,13 @@ class Video:
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
         """Yields the frame on screen at each time, in seconds, resized without a crop."""
-        for time in times:
-            with self._reading():
-                pixels = self._resizer(size, resample)(self._source.at(time))
-            yield pixels
+        return (self.read(time, as_square(size, resample)) for time in times)
+
+    def read(self, time: float, render: Render[T]) -> T:
+        """Returns what `render` makes of the frame that is on screen at a time."""
+        with self._reading():
+            frame = self._source.at(time)
+            return render(Picture(self._source.start_of(time), frame, self._scaler))
 
     def hold(self, seconds: float, most_bytes: int) -> bool:
         """Keeps every frame of the latest `seconds`, and returns True, if they fit in the bytes."""
@@ -120,23 +71,18 @@ class Video:
         """Returns whether the decoder would have to go back for the frame at this time."""
         return isinstance(self._source, Playback) and self._source.has_passed(time)
 
-    def key_frames(self) -> Iterator[KeyFrame]:
-        """Yields the key frames for as long as they can be listed. `frames` reports any damage."""
+    def key_frames(self, start: float = 0) -> Iterator[KeyFrame]:
+        """Yields the key frames around `start` and after it. Only `frames` reports damage."""
         origin = self._source.origin if isinstance(self._source, Playback) else None
         if origin is not None and not isinstance(self._media, FrameFolder):
             with contextlib.suppress(*_FAILURES), _open(self._media) as file:
-                yield from key_frames(file, origin)
+                yield from key_frames(file, origin, start)
 
-    def peek(self, key: KeyFrame, size: int, resample: str) -> Frame | None:
-        """Returns a key frame, or None if it is damaged. `frames` keeps its place meanwhile."""
+    def peek(self, key: KeyFrame, render: Render[T]) -> T | None:
+        """Renders a key frame, or returns None if it is damaged. `frames` keeps its place."""
         with self._reading():
             frame = key.decode()
-            return self._resizer(size, resample)(frame) if frame else None
-
-    def _resizer(self, size: int, resample: str) -> _Resizer:
-        if (size, resample) not in self._resizers:
-            self._resizers[size, resample] = _Resizer(size, resample, self._orientation)
-        return self._resizers[size, resample]
+            return render(Picture(key.time, frame, self._scaler)) if frame else None
 
     def check(self, everywhere: bool = False) -> None:
         """Looks for damage: in every frame of a clip, and at a few places in a long video."""
@@ -175,11 +121,6 @@ class Video:
 def clip_times(start: float, end: float, count: int) -> list[float]:
     """Returns the middles of `count` equal parts of a span."""
     return [start + (end - start) * (part + 0.5) / count for part in range(count)]
-
-
-def resize(image: Image.Image, size: int, resample: str) -> Frame:
-    """Returns a picture as a square of this size, squeezed and not cropped."""
-    return np.array(image.resize((size, size), Image.Resampling[resample.upper()]))
 
 
 def _open(media: bytes | Path) -> BinaryIO:

@@ -13,7 +13,7 @@ import pytest
 from capera_jax.errors import MediaError
 from capera_jax.inference import events, pipeline
 from capera_jax.inference.pipeline import AnalysedEvent, EndOfFile, Job
-from capera_jax.media import shots, stream
+from capera_jax.media import scan, stream
 from capera_jax.media.key_frames import KeyFrame
 from capera_jax.media.playback import Playback
 from capera_jax.media.stream import FrameStream, requests
@@ -176,7 +176,7 @@ def test_a_long_file_does_not_wait_for_the_next_to_fill_its_last_batch(monkeypat
 @pytest.mark.parametrize("held_bytes", [0, 2**29])
 def test_damage_in_a_steady_stretch_that_no_reader_wants_is_passed_over(held_bytes, monkeypatch):
     monkeypatch.setattr(stream, "HELD_BYTES", held_bytes)
-    monkeypatch.setattr(shots, "may_hold_cut", lambda *_: False)
+    monkeypatch.setattr(scan, "may_hold_cut", lambda *_: False)
     damaged = blanked(encode(list(pan(GREEN, 14, speed=0)), rate=FPS, options={"g": "20"}), 22, 39)
     event, end = pipeline.analyse([job(damaged, FrameReader(1, 8), finder=events.at_shots(30))])
     assert event.span == (0, 14) and not end.error

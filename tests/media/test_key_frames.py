@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from capera_jax.media.pictures import as_square
 from capera_jax.media.video import Video
 from tests.support.footage import encode, number_of, picture, saved
 
@@ -12,7 +13,9 @@ GRADUAL = {"x264-params": "bframes=0:scenecut=0:intra-refresh=1"}
 def keys(media):
     """Each one's number, which its pixels say and its time must agree with."""
     with Video(media) as video:
-        peeked = [(key.time, video.peek(key, 40, "bilinear")) for key in video.key_frames()]
+        peeked = [
+            (key.time, video.peek(key, as_square(40, "bilinear"))) for key in video.key_frames()
+        ]
         found = [(time, number_of(frame)) for time, frame in peeked if frame is not None]
         shown = video.frames([time for time, _ in found], 40, "bilinear")
         assert [number for _, number in found] == list(map(number_of, shown))

@@ -6,9 +6,11 @@ import av
 import numpy as np
 import pytest
 
-from capera_jax.media import shots
+from capera_jax.media import scan, shots
 from capera_jax.media.packet_sizes import may_hold_cut
+from capera_jax.media.pictures import as_square
 from capera_jax.media.playback import Playback
+from capera_jax.media.thumbnails import describe, distance
 from capera_jax.media.video import Video
 from tests.media.test_shots import BLUE, FPS, GREEN, events, opened, pan
 from tests.support.footage import FAST, encode
@@ -47,13 +49,13 @@ def starts(media):
 
 def assert_found(media, start, end, monkeypatch):
     with Video(media) as video:
-        keys = {key.time: video.peek(key, shots.SIZE, shots.RESAMPLE) for key in video.key_frames()}
+        keys = {key.time: video.peek(key, as_square(16, "bilinear")) for key in video.key_frames()}
     assert list(keys)[:3] == pytest.approx([0, 2, 4])
-    assert shots._distance(*map(shots.describe, list(keys.values())[1:3])) < shots.STEADY_DISTANCE
+    assert distance(*map(describe, list(keys.values())[1:3])) < scan.STEADY_DISTANCE
 
     found = starts(media)
     assert found == pytest.approx([0, start, end], abs=0.11)
-    monkeypatch.setattr(shots, "STEADY_DISTANCE", 0)  # Now every stretch is decoded.
+    monkeypatch.setattr(scan, "STEADY_DISTANCE", 0)  # Now every stretch is decoded.
     assert found == starts(media)
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
+from jaxtyping import Float, UInt8
+
 Direction = Literal["left", "right", "up", "down"]
 Camera = Literal["still", "forward", "backward", "clockwise", "anticlockwise"] | Direction
 Box = tuple[float, float, float, float]  # It is (x0, y0, x1, y1), from 0 to 1.
@@ -21,6 +24,22 @@ class Motion(NamedTuple):
 
     camera: Camera | None = None
     movers: tuple[Mover, ...] = ()
+
+
+class View(NamedTuple):
+    """A small grey copy of a frame."""
+
+    time: float
+    pixels: UInt8[np.ndarray, "height width"]
+
+
+class Observation(NamedTuple):
+    """What one frame shows when it is compared with those before and after it."""
+
+    time: float
+    # The way the view travels from the frame before, and to the one after, if that was measured.
+    arriving: Float[np.ndarray, " 4"] | None
+    leaving: Float[np.ndarray, " 4"] | None
 
 
 def joined(parts: Sequence[Motion]) -> Motion:

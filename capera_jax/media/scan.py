@@ -1,0 +1,159 @@
+"""One pass over a video at five samples a second, for the shot search and for motion alike.
+
+It advances only as far as it is asked to, and remembers its latest samples. So an event's motion is
+there when the search has found its end, and with windows or listed segments the readers drive it.
+"""
+
+import bisect
+import functools
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from capera_jax.errors import defer_media_error
+from capera_jax.media import thumbnails
+from capera_jax.media.key_frames import KeyFrame
+from capera_jax.media.motion.records import Observation, View
+from capera_jax.media.packet_sizes import may_hold_cut
+from capera_jax.media.pictures import Picture
+from capera_jax.media.spans import Span
+from capera_jax.media.stream import FrameStream
+from capera_jax.media.thumbnails import Descriptor
+
+RATE = 5  # The samples in a second.
+VIEW_SIDE = 640  # Motion is measured at this many pixels, where a cyclist far below has about ten.
+SHORTEST_SHOT = 2 / RATE  # In seconds. A single thumbnail that stands out is taken for a flash.
+# The frames between two key frames may be skipped only if those are this alike and this close.
+STEADY_DISTANCE, STEADY_SECONDS = 0.2, 2.1
+LOOK_BACK = 60.0  # The seconds that are remembered, unless the shot search needs another number.
+
+
+class Sample(NamedTuple):
+    """What the video looks like at a time, and how it moves, if a new frame was decoded there."""
+
+    time: float
+    descriptor: Descriptor
+    observation: Observation | None
+
+
+class _Decoded(NamedTuple):
+    descriptor: Descriptor
+    view: View
+
+
+def count_samples(duration: float) -> int:
+    """Returns how many samples a video of this length has."""
+    return math.ceil(duration * RATE)
+
+
+def scan_of(video: FrameStream, look_back: float = LOOK_BACK) -> "Scan":
+    """Returns the video's one scan. The first caller says how many seconds it remembers."""
+    if Scan not in video.state:
+        video.state[Scan] = Scan(video, look_back)
+    return video.state[Scan]
+
+
+class Scan:
+    """The samples of a video, in the middles of equal parts of it."""
+
+    def __init__(self, video: FrameStream, look_back: float) -> None:
+        # A sample is complete once the next frame has been seen, which may be two key frames on.
+        video.look_back(look_back + 2 * STEADY_SECONDS)
+        self._video, self._count = video, count_samples(video.duration)
+        self._kept = deque[Sample](maxlen=count_samples(min(look_back, video.duration)) + 1)
+        self._next, self._coming = 0, self._observed(0)
+
+    def samples(self, span: Span) -> Iterator[Sample]:
+        """Yields the samples in a span. It goes back, or skips ahead, if it has to."""
+        first, stop = (bisect.bisect_left(range(self._count), at, key=self._time) for at in span)
+        for number in range(first, stop):
+            if not self._next - len(self._kept) <= number <= self._next:
+                self._kept.clear()
+                self._next, self._coming = number, self._observed(number)
+            if number == self._next:
+                self._advance()
+            yield self._kept[number - self._next]
+
+    def _advance(self) -> None:
+        try:
+            self._kept.append(next(self._coming))
+        except BaseException:
+            self._coming = self._observed(self._next)  # The same error comes if it is asked again.
+            raise
+        self._next += 1
+
+    def _time(self, number: int) -> float:
+        return self._video.duration * (number + 0.5) / self._count
+
+    def _observed(self, first: int) -> Iterator[Sample]:
+        """Yields samples from this number on. Each new frame is compared with its neighbours."""
+        from capera_jax.media.motion.observing import observe  # OpenCV is slow to import.
+
+        times = map(self._time, range(first, self._count))
+        before: View | None = None
+        current: View | None = None
+        waiting: list[tuple[float, Descriptor]] = []  # These begin with the sample of `current`.
+
+        def complete(after: View | None) -> Iterator[Sample]:
+            observation = current and observe(before, current, after)
+            for number, (time, descriptor) in enumerate(waiting):
+                yield Sample(time, descriptor, None if number else observation)
+
+        with defer_media_error(self._decoded(first)) as readable:
+            for time, (descriptor, view) in zip(times, readable, strict=False):
+                if not current or view.time > current.time:
+                    yield from complete(view)
+                    before, current, waiting = current, view, []
+                waiting.append((time, descriptor))
+                if len(waiting) > 2 * STEADY_SECONDS * RATE:  # A slide stays, and nothing follows.
+                    yield from complete(None)
+                    before, current, waiting = None, None, []
+            yield from complete(None)
+
+    def _decoded(self, first: int) -> Iterator[_Decoded]:
+        """Yields what each sample shows. A steady stretch blends its key frames' descriptors."""
+        video, numbers = self._video, range(self._count)
+
+        @functools.lru_cache(2)
+        def peek(time: float) -> _Decoded | None:
+            return video.peek(opening if time == opening.time else closing, _render)
+
+        done = first
+        for opening, closing in itertools.pairwise(video.key_frames(first and self._time(first))):
+            stop = bisect.bisect_left(numbers, closing.time, lo=done, key=self._time)
+            times, done = [*map(self._time, range(done, stop))], stop
+            # A trimmed video begins before its first key frame.
+            if times and times[0] >= opening.time and not _may_hide_shot(opening, closing):
+                start, end = peek(opening.time), peek(closing.time)
+                if start and end and not video.holds_all and _are_alike(start, end):
+                    change = (end.descriptor - start.descriptor) / (closing.time - opening.time)
+                    for time in times:
+                        yield start._replace(
+                            descriptor=start.descriptor + (time - opening.time) * change
+                        )
+                    continue
+            yield from (video.read(time, _render) for time in times)
+        yield from (video.read(self._time(number), _render) for number in numbers[done:])
+
+
+def _render(picture: Picture) -> _Decoded:
+    thumbnail = picture.scaler.square(picture.frame, thumbnails.SIZE, thumbnails.RESAMPLE)
+    view = View(picture.time, picture.scaler.grey(picture.frame, VIEW_SIDE))
+    return _Decoded(thumbnails.describe(thumbnail), view)
+
+
+def _are_alike(start: _Decoded, end: _Decoded) -> bool:
+    return thumbnails.distance(start.descriptor, end.descriptor) < STEADY_DISTANCE
+
+
+def _may_hide_shot(opening: KeyFrame, closing: KeyFrame) -> bool:
+    """Returns whether a whole shot may lie between two key frames that are alike."""
+    seconds, sizes = closing.time - opening.time, closing.sizes_before
+    if seconds > STEADY_SECONDS:
+        return True
+    unseen_seconds = seconds * len(sizes) / (len(sizes) + 1)
+    if round(unseen_seconds, 3) <= SHORTEST_SHOT:
+        return False
+    return may_hold_cut(sizes, min(opening.packet.size, closing.packet.size))
