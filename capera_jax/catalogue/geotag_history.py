@@ -4,11 +4,11 @@ import logging
 import math
 from collections.abc import Sequence
 
-from capera_jax.catalogue.records import GEOTAGS_VERSION, Geotags
+from capera_jax.catalogue.records import Geotags
 from capera_jax.media.geotags import FileGeotags
 from capera_jax.media.log_alignment import AGREEMENT_METRES
 from capera_jax.media.spans import Span
-from capera_jax.media.tracks import Fix, Track, every_second, fix_at, outline, place_of_span
+from capera_jax.media.tracks import Fix, Track, every_second, fix_at, fix_of_span, outline
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,8 @@ def updated(
     `log_changed` says that this copy was known before, with another log or none.
     """
     filmed = found.filmed.isoformat(timespec="seconds") if found.filmed else ""
-    middles = [fix_at(found.track, (start + end) / 2) for start, end in spans]
-    fixes = sorted({*every_second(found.track), *filter(None, middles)})
+    middles = [fix_of_span(found.track, *span) for span in spans]
+    fixes = sorted({*every_second(found.track), *filter(None, middles)}, key=lambda f: f[:2])
     fresh = Geotags(filmed, fixes, outline(found.track) if found.is_aligned else [])
     if stored is None or (found.source and _is_better(fresh, stored, found, log_changed)):
         return fresh
@@ -30,7 +30,7 @@ def updated(
 
 
 def _is_better(fresh: Geotags, stored: Geotags, found: FileGeotags, log_changed: bool) -> bool:
-    if found.outlasts_video and stored.version < GEOTAGS_VERSION:  # Version 1 used all of it.
+    if found.outlasts_video and stored.version == 1:  # Version 1 used all of it.
         return True
     if stored.track and not found.is_aligned:
         return False
@@ -64,6 +64,6 @@ def _carried_over(stored: Geotags, spans: Sequence[Span]) -> Geotags:
     fixes = list(stored.fixes)
     for start, end in spans:
         held = [fix for fix in stored.fixes if start <= fix.time <= end]
-        if held and not place_of_span(stored.fixes, start, end):
+        if held and not fix_of_span(stored.fixes, start, end):
             fixes.append(Fix((start + end) / 2, held[len(held) // 2].place))
     return stored._replace(fixes=sorted(fixes))

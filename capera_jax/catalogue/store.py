@@ -26,7 +26,7 @@ from capera_jax.catalogue.records import (
 )
 from capera_jax.catalogue.vectors import Vector
 from capera_jax.media.spans import Span
-from capera_jax.media.tracks import Fix, Place, place_of_span
+from capera_jax.media.tracks import Fix, Place, fix_of_span
 
 _PICTURES = "moments.checksum, times, frames, thumbnail"
 _IS_ANALYSIS = (
@@ -204,7 +204,7 @@ class Store:
         """Returns the newest geotags of some footage, or None if it has none."""
         query = f"SELECT filmed, fixes, track, version {_NEWEST_GEOTAGS.format('?')}"
         for filmed, fixes, track, version in self._run(query, digest):
-            timed = [Fix(time, Place(*place)) for time, place in json.loads(fixes)]
+            timed = [Fix(time, Place(*place), *rest) for time, place, *rest in json.loads(fixes)]
             return Geotags(filmed, timed, [Place(*place) for place in json.loads(track)], version)
         return None
 
@@ -252,7 +252,8 @@ class Store:
             for middle, corrected in corrections:
                 if start <= middle <= end:
                     caption, logprob = corrected, None
-            place = place_of_span(fixes, start, end)
+            fix = fix_of_span(fixes, start, end)
+            place = fix.place if fix else None
             moments.append(Moment(id, start, end, caption, logprob, thumbnail, place, answers[id]))
         return moments
 

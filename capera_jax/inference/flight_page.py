@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from capera_jax.inference.captions import Caption
+from capera_jax.inference.transcripts import as_row, measurements
 from capera_jax.media.finding import FEATURE_SUFFIXES
 from capera_jax.media.frame_folders import with_frame_rate
 from capera_jax.pages.axes import Timeline, timeline
@@ -58,6 +59,7 @@ def flight_page(captions: Sequence[Caption], fps: float = 30.0) -> str:
         total=len(captions),
         flights=flights,
         photos=photos,
+        measured=lambda caption: measurements(as_row(caption)),
         frames=count,
         pictured=len(pictured) if len(pictured) < len(visible) else None,
     )

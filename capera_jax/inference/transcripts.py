@@ -2,9 +2,9 @@
 
 import html
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import srt
@@ -12,21 +12,62 @@ import webvtt
 
 from capera_jax.errors import printable
 from capera_jax.inference.captions import Caption
+from capera_jax.media.motion.records import Camera, Mover
 from capera_jax.text.formats import as_csv, as_json, timestamp, without_markup
 
 Row = dict[str, Any]
-PLACE = ("latitude", "longitude")
+COLUMNS = ("file", "start", "end", "caption", "logprob")  # Every row has these.
+PLACE, FLIGHT = ("latitude", "longitude"), ("height", "speed")
+MOTION, QUESTION = ("camera", "movers"), ("prompt", "probability")
 
 
 def as_row(caption: Caption) -> Row:
-    """Returns a caption's fields, without a place that is unknown."""
-    return {name: value for name, value in asdict(caption).items() if value is not None}
+    """Returns a caption's fields, without those that are unknown. A video's has its `camera`."""
+    row = vars(caption) | motion_fields(caption.camera, caption.movers)
+    always = COLUMNS if caption.movers is None else COLUMNS + MOTION
+    return {name: value for name, value in row.items() if value is not None or name in always}
+
+
+def motion_fields(camera: Camera | None, movers: Iterable[Mover] | None) -> Row:
+    """Returns the fields of a row that hold a video's motion. A photo has none."""
+    if movers is None:
+        return {}
+    listed = [mover._asdict() | {"box": list(mover.box)} for mover in movers]
+    return {"camera": camera, "movers": listed}
+
+
+def measurements(row: Row) -> list[str]:
+    """Returns a phrase for each of a row's measurements, such as "camera left" and "80 m high"."""
+    directions = dict.fromkeys(mover["direction"] for mover in row.get("movers", ()))
+    forms = {"camera": "camera {}", "height": "{:.0f} m high", "speed": "{:.1f} m/s"}
+    known = [form.format(row[name]) for name, form in forms.items() if row.get(name) is not None]
+    return [*(f"moving {direction}" for direction in directions), *known]
+
+
+def optional_columns(paths: Sequence[Path], has_prompt: bool) -> tuple[str, ...]:
+    """Returns the fields beyond `COLUMNS` that the captions of these files may have."""
+    from capera_jax.media.finding import FEATURE_SUFFIXES, PHOTO_SUFFIXES
+    from capera_jax.media.geotags import read_geotags
+
+    motionless = FEATURE_SUFFIXES | PHOTO_SUFFIXES - {".apng", ".avif", ".webp"}  # Those may move.
+    videos = [path for path in paths if path.suffix.lower() not in motionless]
+    is_placed = any(read_geotags(path).track for path in paths)
+    groups = {PLACE: is_placed, FLIGHT: is_placed and videos, MOTION: videos, QUESTION: has_prompt}
+    return tuple(name for group, is_needed in groups.items() if is_needed for name in group)
+
+
+def _line(caption: Caption) -> str:
+    """Returns the caption, after the question that it answers."""
+    return f"{caption.prompt} {caption.caption}" if caption.prompt else caption.caption
 
 
 def _text(caption: Caption, number: int) -> str:
     start, end = (timestamp(round(time, 1))[:-2] for time in (caption.start, caption.end))
     span = f" [{start} - {end}]" if caption.end else ""
-    return printable(f"{caption.file}{span}: {caption.caption}") + "\n"
+    line = f"{caption.file}{span}: {_line(caption)}"
+    if caption.probability is not None:
+        line += f" (probability of yes {caption.probability:.2f})"
+    return printable(line) + "\n"
 
 
 def _jsonl(caption: Caption, number: int) -> str:
@@ -38,18 +79,19 @@ def _json(caption: Caption, number: int) -> str:
 
 
 def _csv(caption: Caption, number: int, more: Sequence[str] = ()) -> str:
-    table = as_csv([as_row(caption) | {name: getattr(caption, name) for name in more}])
+    row = as_row(caption)
+    table = as_csv([{name: row.get(name) for name in (*COLUMNS, *more)}])
     return table if number == 1 else table.partition("\n")[2]
 
 
 def _srt(caption: Caption, number: int) -> str:
-    line = without_markup(caption.caption, "<", "{", "--")
+    line = without_markup(_line(caption), "<", "{", "--")
     start, end = (timedelta(milliseconds=round(t * 1000)) for t in (caption.start, caption.end))
     return srt.Subtitle(number, start, end, line).to_srt()
 
 
 def _vtt(caption: Caption, number: int) -> str:
-    line = html.escape(printable(caption.caption), quote=False)
+    line = html.escape(printable(_line(caption)), quote=False)
     cue = webvtt.Caption(timestamp(caption.start), timestamp(caption.end), line)
     file = webvtt.WebVTT(captions=[cue]).content + "\n"
     return file if number == 1 else file.removeprefix("WEBVTT\n\n")
@@ -67,12 +109,16 @@ FORMATS: dict[str, Callable[[Caption, int], str]] = {
 SUBTITLES = ("srt", "vtt")
 
 
-def transcript(captions: Iterable[Caption], format: str, places: bool = False) -> Iterator[str]:
+def transcript(
+    captions: Iterable[Caption], format: str, columns: Sequence[str] | bool = ()
+) -> Iterator[str]:
     """Yields a piece of text for each caption as it comes, and nothing if there is none.
 
-    A table's heading comes first, so it must be told whether any caption will have a place.
+    A table's heading comes first, so it must be told which `optional_columns` it needs.
     """
-    write = partial(_csv, more=PLACE) if format == "csv" and places else FORMATS[format]
+    if isinstance(columns, bool):
+        columns = (PLACE + FLIGHT) * columns + MOTION + QUESTION
+    write = partial(_csv, more=columns) if format == "csv" else FORMATS[format]
     number = 0
     for number, caption in enumerate(captions, 1):
         yield write(caption, number)

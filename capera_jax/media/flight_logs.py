@@ -11,10 +11,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from capera_jax.media.containers import UnreadableMedia
-from capera_jax.media.tracks import Fix, Place
+from capera_jax.media.tracks import TOP_SPEED, Fix, Place, with_speeds
 
-# These limit the distance between fixes. The slack allows for rounding and for GPS corrections.
-TOP_SPEED, SLACK_METRES = 60.0, 150.0  # Metres a second, and metres.
+SLACK_METRES = 150.0  # Rounding and GPS corrections may add this to the distance between fixes.
 MIN_SHARE_ON_TRACK = 0.75  # This share of a log's fixes must lie on one track.
 MAX_SATELLITES = 64
 
@@ -28,6 +27,11 @@ _NUMBER = r"\s*([-+]?\d+(?:\.\d+)?)\s*"
 _LATITUDE = re.compile(rf"(?i)\[\s*latitude\s*:{_NUMBER}\]")
 _LONGITUDE = re.compile(rf"(?i)\[\s*longt?itude\s*:{_NUMBER}\]")
 _TRIPLE = re.compile(rf"(?i)\b(?:GPS|RTK)\s*\({_NUMBER},{_NUMBER}(?:,\s*([^(),]*?)\s*)?\)")
+# These count from take-off. `altitude` does so in some models, and from the sea in others.
+_HEIGHT = re.compile(
+    r"\b(?:rel_alt ?:|BAROMETER:|Hb:|H )\s*(-?\d+(?:\.\d+)?)(?:\s+(?!ft)|\]|[mM]\b)"
+)
+_SPEED = re.compile(rf"\bH\.S {_NUMBER}m/s")
 _ANY_POSITION = re.compile(r"(?i)latitude|\b(?:GPS|RTK)\s*\(")
 
 
@@ -48,14 +52,17 @@ class _Notation(enum.Enum):
 class _Coordinates(NamedTuple):
     """Two coordinates in the order in which the log wrote them."""
 
-    time: float
+    cue: Cue
     first: float
     second: float
     notation: _Notation
+    decimals: int
 
     def fix(self, latitude_first: bool) -> Fix:
         numbers = (self.first, self.second) if latitude_first else (self.second, self.first)
-        return Fix(self.time, Place(*numbers))
+        height, speed = (pattern.search(self.cue.text) for pattern in (_HEIGHT, _SPEED))
+        readings = (float(match[1]) if match else None for match in (height, speed))
+        return Fix(self.cue.time, Place(*numbers), *readings)
 
 
 def parse_cues(text: str) -> list[Cue]:
@@ -94,7 +101,8 @@ def parse_track(cues: Sequence[Cue]) -> list[Fix]:
     if pairs and not fixes:
         raise UnreadableMedia("does not say whether latitude or longitude comes first")
     if real := [fix for fix in fixes if fix.place.is_real]:
-        return _without_jumps(real)
+        decimals = statistics.median_low(pair.decimals for pair in pairs)
+        return with_speeds(_without_jumps(real), rounding=10.0**-decimals)
     if any(_ANY_POSITION.search(cue.text) for cue in cues):
         raise UnreadableMedia("has no GPS fix")
     raise UnreadableMedia("records no position")
@@ -109,11 +117,13 @@ def _parse_clock(match: re.Match[str]) -> datetime | None:
 
 def _parse_coordinates(cue: Cue) -> _Coordinates | None:
     if (latitude := _LATITUDE.search(cue.text)) and (longitude := _LONGITUDE.search(cue.text)):
-        return _Coordinates(cue.time, float(latitude[1]), float(longitude[1]), _Notation.LABELLED)
-    if (triple := _TRIPLE.search(cue.text)) and triple[3] != "0":  # With no satellite it is stale.
-        first, second, third = triple.groups("")
-        return _Coordinates(cue.time, float(first), float(second), _notation_of(third))
-    return None
+        first, second, notation = latitude[1], longitude[1], _Notation.LABELLED
+    elif (triple := _TRIPLE.search(cue.text)) and triple[3] != "0":  # No satellite means stale.
+        first, second, notation = triple[1], triple[2], _notation_of(triple[3] or "")
+    else:
+        return None
+    decimals = max(len(number.partition(".")[2]) for number in (first, second))
+    return _Coordinates(cue, float(first), float(second), notation, decimals)
 
 
 def _notation_of(third: str) -> _Notation:

@@ -20,7 +20,7 @@ from capera_jax.media import flight_logs, log_alignment, photos
 from capera_jax.media.containers import UnreadableMedia, open_video
 from capera_jax.media.finding import PHOTO_SUFFIXES, VIDEO_SUFFIXES
 from capera_jax.media.flight_logs import Cue
-from capera_jax.media.tracks import Fix, Place, Track, place_of_span
+from capera_jax.media.tracks import Fix, Place, Track, fix_of_span
 from capera_jax.media.video import Video
 from capera_jax.storage.documents import decode_text
 
@@ -42,8 +42,13 @@ class FileGeotags:
     _warned: bool = field(default=False, compare=False)
 
     def place(self, start: float, end: float) -> Place | None:
-        """Returns the place at the middle of a span. The first gap in the track gives a warning."""
-        found = place_of_span(self.track, start, end)
+        """Returns the place at the middle of a span."""
+        fix = self.fix(start, end)
+        return fix.place if fix else None
+
+    def fix(self, start: float, end: float) -> Fix | None:
+        """Returns the fix at the middle of a span. The first gap in the track gives a warning."""
+        found = fix_of_span(self.track, start, end)
         if self.track and self.is_aligned and not found and not self._warned:
             log.warning("%s has no fix for some of the footage, which gets no place.", self.source)
             self._warned = True

@@ -60,14 +60,14 @@ def _zone(last_entry: datetime, saved: datetime) -> timedelta | None:
 
 def trim_track(track: Track, offset: float, duration: float) -> list[Fix]:
     """Returns the fixes of a video that begins `offset` seconds into its log, on its own clock."""
-    shifted = (Fix(fix.time - offset, fix.place) for fix in track)
+    shifted = (fix._replace(time=fix.time - offset) for fix in track)
     return [fix for fix in shifted if 0 <= fix.time <= duration]
 
 
 def agreed_by_all_offsets(track: Track, surplus: float, duration: float) -> list[Fix]:
     """Returns the fixes that are about right wherever in its log the video begins.
 
-    Each has the place that the middle offset gives.
+    Each has the place that the middle offset gives, and no height or speed, which change faster.
     """
     fixes = every_second(track)
     leaving = _leaving_times(fixes)

@@ -8,6 +8,13 @@ from typing import NamedTuple
 
 EARTH_RADIUS = 6_371_000.0  # Metres.
 REACH = 2.0  # Seconds. Some logs begin a second after their video, and none is trusted further.
+TOP_SPEED = 60.0  # Metres a second. No camera drone is faster, so more means a jump of the GPS.
+# A speed is measured between the fixes this many seconds before and after a time. That reaches
+# the neighbours in a log with a fix each second, and a turn barely shortens so short a path.
+SPEED_REACH = 1.5
+MIN_SPEED_SECONDS = 1.0  # A receiver gives a few readings a second, which a log repeats.
+# Rounding may move a speed by this many metres a second. Five decimals suffice, and four do not.
+SPEED_ERROR = 0.6
 
 
 class Place(NamedTuple):
@@ -30,10 +37,12 @@ class Place(NamedTuple):
 
 
 class Fix(NamedTuple):
-    """One GPS reading: a time in the video, and the camera's place at that time."""
+    """One GPS reading: a time in the video, and where the camera was then, and how fast."""
 
     time: float  # Seconds into the video.
     place: Place
+    height: float | None = None  # Metres above take-off.
+    speed: float | None = None  # Metres a second over the ground.
 
 
 Track = Sequence[Fix]  # The fixes are in order of time.
@@ -46,10 +55,26 @@ def fix_at(track: Track, time: float) -> Fix | None:
     return next(near, None)
 
 
-def place_of_span(track: Track, start: float, end: float) -> Place | None:
-    """Returns the place at the middle of a span."""
-    fix = fix_at(track, (start + end) / 2)
-    return fix.place if fix else None
+def fix_of_span(track: Track, start: float, end: float) -> Fix | None:
+    """Returns the fix at the middle of a span."""
+    return fix_at(track, (start + end) / 2)
+
+
+def with_speeds(track: Track, rounding: float) -> list[Fix]:
+    """Gives each fix that lacks a speed the one that its neighbours show, if they can.
+
+    `rounding` is the step, in degrees, to which the coordinates were rounded.
+    """
+    shortest = max(rounding * math.radians(EARTH_RADIUS) / SPEED_ERROR, MIN_SPEED_SECONDS)
+    times, measured = [fix.time for fix in track], []
+    for fix in track:
+        first = track[bisect.bisect_left(times, fix.time - SPEED_REACH)]
+        last = track[bisect.bisect_right(times, fix.time + SPEED_REACH) - 1]
+        if fix.speed is None and (seconds := last.time - first.time) >= shortest:
+            speed = math.hypot(*last.place.offset(first.place)) / seconds
+            fix = fix._replace(speed=round(speed, 1) if speed <= TOP_SPEED else None)
+        measured.append(fix)
+    return measured
 
 
 def every_second(track: Track) -> list[Fix]:

@@ -35,9 +35,14 @@ def without_markup(text: str, *markups: str) -> str:
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Returns a CSV table with a column for every key of any row. Formulas are escaped."""
+    """Returns a CSV table with a column for every key of any row.
+
+    A list is written as JSON, and formulas are escaped.
+    """
 
     def cell(value: Any) -> Any:
+        if isinstance(value, list):
+            return as_json(value)
         return escape_formula(printable(value)) if isinstance(value, str) else value
 
     text = io.StringIO()

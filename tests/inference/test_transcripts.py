@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+from dataclasses import replace
 
 import pytest
 import srt
@@ -10,8 +11,12 @@ from hypothesis import strategies as st
 
 from capera_jax.errors import MediaError
 from capera_jax.inference.captions import Caption, merge_repeats
-from capera_jax.inference.transcripts import FORMATS, transcript
+from capera_jax.inference.transcripts import FORMATS, optional_columns, transcript
+from capera_jax.media.motion.records import Mover
+from tests.support.cards import SYDNEY, photograph
 
+MOVER = Mover(0.5, (0.1, 0.2, 0.3, 0.4), "up")
+MOVER_ROW = {"time": 0.5, "box": [0.1, 0.2, 0.3, 0.4], "direction": "up"}
 CAPTION = Caption("vol 1.mp4", 59.9996, 3725.25, "a <b> & --> {\\an8} é", -0.5)
 
 
@@ -87,3 +92,51 @@ def test_a_row_has_a_place_only_where_it_is_known():
     first, second = map(json.loads, transcript([plain, located], "jsonl"))
     assert list(first) == ["file", "start", "end", "caption", "logprob"]
     assert second == first | {"latitude": 0.0, "longitude": 4.0}
+
+
+def test_a_videos_row_has_its_motion_even_if_there_is_none():
+    photo = Caption("a", 0, 1, "b", -1)
+    rows = [photo, replace(photo, movers=()), replace(photo, camera="left", movers=(MOVER,))]
+    first, second, third = map(json.loads, transcript(rows, "jsonl"))
+    assert second == first | {"camera": None, "movers": []} and "camera" not in first
+    assert third == first | {"camera": "left", "movers": [MOVER_ROW]}
+
+
+def test_a_table_stays_aligned_whichever_fields_each_row_has(tmp_path):
+    plain, paths = Caption("a", 0, 0, "b", -1), [photograph(tmp_path / "a.jpg", **SYDNEY)]
+    assert optional_columns(paths, has_prompt=False) == ("latitude", "longitude")
+    rows = [
+        plain,
+        replace(plain, latitude=1.5, longitude=2.5, speed=3.0, movers=(MOVER,)),
+        replace(plain, prompt="=Any?", probability=0.25),
+    ]
+    columns = optional_columns([*paths, tmp_path / "b.mp4"], has_prompt=True)
+    table = csv.DictReader(io.StringIO("".join(transcript(rows, "csv", columns))))
+    first, second, third = ({k: v for k, v in row.items() if v != ""} for row in table)
+    assert ",".join(table.fieldnames[:7]) == "file,start,end,caption,logprob,latitude,longitude"
+    assert json.loads(second.pop("movers")) == [MOVER_ROW]
+    assert second == first | {"latitude": "1.5", "longitude": "2.5", "speed": "3.0"}
+    assert third == first | {"prompt": "'=Any?", "probability": "0.25"}
+
+
+def test_text_and_subtitles_show_which_question_is_answered():
+    answer = Caption("a.jpg", 0, 1, "Yes.", -1, prompt="Is <i> there?", probability=0.934)
+    assert FORMATS["text"](answer, 1).endswith(": Is <i> there? Yes. (probability of yes 0.93)\n")
+    assert "\nIs &lt;i&gt; there? Yes.\n" in FORMATS["vtt"](answer, 1)
+    assert "\nIs <\N{WORD JOINER}i> there? Yes.\n" in FORMATS["srt"](answer, 1)
+
+
+def test_each_questions_answers_are_merged_apart_and_come_in_order_of_time():
+    rows = [
+        Caption("f", i, i + 1, texts[i], -1, prompt=prompt, probability=i / 4)
+        for i in range(3)
+        for prompt, texts in (("Smoke?", "nnn"), ("Fire?", "nyy"))
+    ]
+    merged = [(c.prompt, c.start, c.end, c.probability) for c in merge_repeats(rows)]
+    assert merged == [("Smoke?", 0, 3, 0.25), ("Fire?", 0, 1, 0), ("Fire?", 1, 3, 0.375)]
+
+
+def test_merged_windows_keep_their_movers_and_a_camera_only_if_it_holds_for_all():
+    windows = [("a", "left", ()), ("a", "up", (MOVER,)), ("b", "up", ()), ("b", "up", ())]
+    rows = [Caption("f", 0, 1, text, -1, camera=way, movers=some) for text, way, some in windows]
+    assert [(c.camera, c.movers) for c in merge_repeats(rows)] == [(None, (MOVER,)), ("up", ())]

@@ -84,6 +84,55 @@ def test_each_real_log_gives_its_track_or_one_reason(real_data, read, warnings, 
         assert not warnings.messages
 
 
+@pytest.mark.parametrize(
+    ("name", "height", "has_speed"),
+    [
+        ("MAVIC3.srt", -2.4, True),
+        ("avata2.SRT", None, False),
+        ("m2zoom.SRT", None, True),
+        ("matrice_300.srt", 0.3, False),
+        ("mavic_mini.SRT", 200.7, False),
+        ("mavic_pro.SRT", 1.9, False),
+        ("old_format.SRT", 1.9, False),
+        ("p4_rtk.SRT", 85.8, True),
+    ],
+)
+def test_a_real_log_gives_only_the_height_and_speed_that_it_shows(
+    real_data, read, name, height, has_speed
+):
+    track = read((real_data / "flight_logs" / name).read_bytes()).track
+    assert track[0].height == height and (track[len(track) // 2].speed is not None) == has_speed
+
+
+def test_speeds_from_a_real_logs_fixes_agree_with_the_drones_own(real_data, read):
+    text = (real_data / "flight_logs/p4_rtk.SRT").read_text()
+    own, measured = read(text).track, read(text.replace("H.S", "")).track
+    errors = sorted(abs(one.speed - other.speed) for one, other in zip(own, measured, strict=True))
+    assert own[1].speed == 2.88 and 0 < errors[len(errors) // 2] < 0.3
+
+
+@pytest.mark.parametrize(("decimals", "speed"), [(6, 11.1), (5, 11.1), (4, None)])
+def test_a_speed_needs_coordinates_that_are_fine_enough(read, decimals, speed):
+    form = f"[latitude: {{0:.{decimals}f}}] [longitude: {{1:.{decimals}f}}]"
+    assert read(flight_log(northward(9), form)).fix(2, 6).speed == speed
+
+
+@pytest.mark.parametrize(
+    ("text", "height"),
+    [
+        ("[rel_alt: 12.500 abs_alt: 302.2]", 12.5),
+        ("BAROMETER:12.5M", 12.5),
+        ("D 9.00m, H 12.50m, H.S n/a", 12.5),
+        ("D 9.00ft, H 12.50ft", None),
+        ("[altitude: 117.0]", None),
+        ("[abs_alt: 302.2]", None),
+    ],
+)
+def test_a_height_is_only_ever_metres_above_take_off(read, text, height):
+    log = flight_log(northward(3), f"[latitude: {{0}}] [longitude: {{1}}] {text}")
+    assert read(log).fix(0, 2).height == height
+
+
 def test_a_real_photo_has_its_place_and_date(real_data):
     found = read_geotags(real_data / "flight_logs/DJI_0018.JPG")
     assert found.place(0, 0) == pytest.approx((46.842607, -91.99456), abs=1e-6)
@@ -125,7 +174,7 @@ def test_a_log_without_time_lines_goes_by_its_clock(read):
     times = ["2017.08.05 23:59:59,500,1", "2017.08.06 00:00:09,000,1"]
     cues = zip(times, northward(2), strict=True)
     found = read("".join(f"1\n{time}\n{LABELLED.format(*place)}\n\n" for time, place in cues))
-    assert found.track == [(0, (52.0, 4.0)), (9.5, (52.0001, 4.0))]
+    assert [fix[:2] for fix in found.track] == [(0, (52.0, 4.0)), (9.5, (52.0001, 4.0))]
 
 
 @pytest.mark.parametrize("bad", [(0, 0), (12.3, 45.6), (52.01, 4.0), (95.0, 4.0), ("N/A", "N/A")])
@@ -184,7 +233,7 @@ def test_a_flight_may_cross_the_date_line(read):
 def test_a_subtitle_track_is_a_log_unless_a_sound_one_lies_beside(tmp_path, warnings):
     lines = [FORMS[3].format(*place) for place in northward(4)]
     video = film(tmp_path / "a.mp4", "red", "blue", before=subtitle_track(lines))
-    assert read_geotags(video).track == list(enumerate(northward(4)))
+    assert [fix[:2] for fix in read_geotags(video).track] == list(enumerate(northward(4)))
     video.with_suffix(".SRT").write_text("")
     assert places(read_geotags(video)) == northward(4) and not warnings.messages
     video.with_suffix(".SRT").write_text(flight_log(northward(4, 40.0)))

@@ -10,11 +10,15 @@ import pytest
 
 from capera_jax.media.geotags import read_geotags
 from capera_jax.media.log_alignment import agreed_by_all_offsets
-from capera_jax.media.tracks import Fix, Place, place_of_span
+from capera_jax.media.tracks import Fix, Place, fix_of_span
 from tests.support.cards import LABELLED, film, northward, subtitle_track, timed
 
 TAKE_OFF = datetime(2025, 6, 1, 9, 30)
 FLIGHT = northward(300)
+
+
+def timed_places(found):
+    return [fix[:2] for fix in found.track]
 
 
 def lines(places):
@@ -77,7 +81,7 @@ def test_a_flight_gives_no_place_and_no_track_unless_the_clocks_show_the_offset(
 )
 def test_clocks_that_show_the_offset_give_the_videos_own_part(trimmed, warnings, clocks):
     found = trimmed(**clocks)
-    assert found.track == list(enumerate(FLIGHT[120:131])) and found.is_aligned
+    assert timed_places(found) == list(enumerate(FLIGHT[120:131])) and found.is_aligned
     assert found.filmed == datetime(2025, 6, 1, 9, 32) and not warnings.messages
 
 
@@ -87,12 +91,14 @@ def test_a_hovering_drone_has_a_place_but_no_route(trimmed):
 
 
 def test_a_log_that_is_only_a_little_longer_ends_with_the_video(trimmed, warnings):
-    assert trimmed(FLIGHT[:14]).track == list(enumerate(FLIGHT[:11])) and not warnings.messages
+    assert (
+        timed_places(trimmed(FLIGHT[:14])) == list(enumerate(FLIGHT[:11])) and not warnings.messages
+    )
 
 
 def test_a_log_that_was_trimmed_with_the_video_goes_before_the_whole_one(trimmed, warnings):
     found = trimmed(inside=lines(FLIGHT)[200:230])
-    assert found.track == list(enumerate(FLIGHT[200:211])) and not warnings.messages
+    assert timed_places(found) == list(enumerate(FLIGHT[200:211])) and not warnings.messages
 
 
 def test_no_offset_puts_the_drone_over_100_metres_from_a_place_that_is_given():
@@ -106,10 +112,11 @@ def test_no_offset_puts_the_drone_over_100_metres_from_a_place_that_is_given():
         duration = chance.randrange(5, 55)
         agreed = agreed_by_all_offsets(track, 59 - duration, duration)
         for second in range(duration + 1):
-            if place := place_of_span(agreed, second, second):
+            if fix := fix_of_span(agreed, second, second):
+                place = fix.place
                 possible = true[second : second + 60 - duration]
                 # A place may serve two seconds of a gap, in which this drone flies 40 metres.
                 slack = 40 * (start < 62)
                 assert max(abs(other.offset(place)[1]) for other in possible) <= 100.1 + slack
-            given, withheld = given + bool(place), withheld + (not place)
+            given, withheld = given + bool(fix), withheld + (not fix)
     assert min(given, withheld) > 1000
