@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from capera_jax.media.motion.camera import camera_of
+from capera_jax.media.motion.following import movers_of
 from capera_jax.media.motion.records import Motion, Mover
 from capera_jax.media.pictures import Frame, Picture, resize
 from capera_jax.media.scan import count_samples, scan_of
@@ -68,5 +70,6 @@ def _summary(video: FrameStream, span: Span) -> _Summary:
             descriptors.append(sample.descriptor)
         if sample.observation:
             observations.append(sample.observation)
-    video.state[_Summary] = _Summary(span, Motion(), np.array(times), np.array(descriptors))
+    motion = Motion(camera_of(observations), movers_of(observations))
+    video.state[_Summary] = _Summary(span, motion, np.array(times), np.array(descriptors))
     return video.state[_Summary]

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, Shaped, UInt8
 
 Direction = Literal["left", "right", "up", "down"]
 Camera = Literal["still", "forward", "backward", "clockwise", "anticlockwise"] | Direction
 Box = tuple[float, float, float, float]  # It is (x0, y0, x1, y1), from 0 to 1.
+Vector = Shaped[np.ndarray, " 2"]  # It is (x, y), in pixels of a `View`.
+Corners = Int[np.ndarray, " 4"]  # It is a box in those pixels.
+# How far the view goes right, down, forward and clockwise. Each part is the usual distance that it
+# moves a pixel, as a share of the picture's diagonal.
+Travel = Float[np.ndarray, " 4"]
 
 
 class Mover(NamedTuple):
@@ -33,13 +38,32 @@ class View(NamedTuple):
     pixels: UInt8[np.ndarray, "height width"]
 
 
+class Sighting(NamedTuple):
+    """Something that moves in one frame. Its speeds are in pixels a second."""
+
+    box: Corners
+    velocity: Vector  # This is over the ground.
+    drift: Vector  # This is in the picture.
+    evidence: float  # It grows with the subject's size and contrast.
+    is_pinned: bool  # Whether it stays put in the picture, as a title does.
+    may_stand: bool  # Whether a fixed thing above the ground could seem to move like this.
+    amid_depth: bool  # Whether the view shows parallax.
+
+
 class Observation(NamedTuple):
     """What one frame shows when it is compared with those before and after it."""
 
     time: float
-    # The way the view travels from the frame before, and to the one after, if that was measured.
-    arriving: Float[np.ndarray, " 4"] | None
-    leaving: Float[np.ndarray, " 4"] | None
+    sides: Vector
+    arriving: Travel | None  # From the frame before, if the two could be aligned.
+    leaving: Travel | None  # To the frame after.
+    sightings: list[Sighting]
+
+
+def gaps(boxes: Shaped[np.ndarray, "*boxes 4"], box: Corners) -> Float[np.ndarray, "*boxes"]:
+    """Returns the distance from each of the boxes to one box, which is 0 where they overlap."""
+    apart = np.maximum(boxes[..., :2] - box[2:], box[:2] - boxes[..., 2:])
+    return np.hypot(*np.maximum(apart, 0).T)
 
 
 def joined(parts: Sequence[Motion]) -> Motion:
