@@ -15,7 +15,8 @@ from playwright.sync_api import sync_playwright
 from benchmarks.data import DATA
 from benchmarks.timing import peak_memory_gb, seconds
 from capera_jax.catalogue import database, opening, outputs
-from capera_jax.catalogue.search import Ranker
+from capera_jax.catalogue.filters import Filter, Range
+from capera_jax.catalogue.search import make_ranker
 from capera_jax.catalogue.store import Store
 from capera_jax.inference.embedder import DEFAULT, Embedder
 from capera_jax.media.tracks import Place
@@ -67,12 +68,14 @@ def search(catalogue: Store, queries: list[str]) -> dict[str, float]:
     embedder = Embedder(DEFAULT)
     first = embedder.text("a first query, which loads the tower").block_until_ready()
     began = time.perf_counter()
-    ranker = Ranker(catalogue)
+    ranker = make_ranker(catalogue, embedder)
     ranker.best("", first, 1)
     opening = time.perf_counter() - began
     whole = [seconds(lambda q=q: ranker.best(q, embedder.text(q), 10)) for q in queries]
+    wanted = Filter(moving=False, height=Range(low=50))
     return {
         "open_seconds": opening,
+        "filter_seconds": seconds(lambda: catalogue.search_index.passing(wanted)),
         "query_seconds": statistics.median(whole),
         "slowest_query_seconds": max(whole),
         "text_tower_seconds": statistics.median(

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.command import capera
 from benchmarks.data import DATA
-from capera_jax.catalogue import opening, search
+from capera_jax.catalogue import opening, ranking, search
 from capera_jax.catalogue.embedder_choice import embedder_of
 
 CLIPS = DATA / "msrvtt"
@@ -32,7 +32,7 @@ def read_queries(split: str) -> list[tuple[str, str]]:
 
 
 def recall(
-    ranker: search.Ranker, queries: list[tuple[str, str]], vectors: list
+    ranker: ranking.Ranker, queries: list[tuple[str, str]], vectors: list
 ) -> dict[str, float]:
     """Returns the percentage of queries whose clip is among the first 1, 5 and 10."""
     ranks = []
@@ -52,13 +52,14 @@ def main() -> None:
     print(json.dumps(capera("index", CLIPS / given.split, f"--output={given.folder}", *flags)))
     queries = read_queries(given.split)
     with opening.for_reading(given.folder) as catalogue:
-        embedder, ranker = embedder_of(catalogue, None), search.Ranker(catalogue)
+        embedder = embedder_of(catalogue, None)
+        ranker = search.make_ranker(catalogue, embedder)
         vectors = [embedder.text(query) for _, query in queries]
         counts = {"queries": len(queries), "moments": catalogue.count_moments()}
         print(json.dumps(counts | recall(ranker, queries, vectors)), flush=True)
         for name, values in VARIED.items() if given.split == "val" else ():
             for value in values:
-                with mock.patch.object(search, name, value):
+                with mock.patch.object(ranking, name, value):
                     print(json.dumps({name: value} | recall(ranker, queries, vectors)), flush=True)
 
 

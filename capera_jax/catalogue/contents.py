@@ -51,7 +51,7 @@ class Contents:
     def moments(self, footage: FootageRecord) -> list[Moment]:
         """Returns the moments of some footage in order of time."""
         moments = self._store.moments(footage.digest)
-        return moments if self.has_places else [replace(m, place=None) for m in moments]
+        return moments if self.has_places else [replace(m, fix=None) for m in moments]
 
     def all_moments(self) -> Iterator[tuple[FootageRecord, Moment]]:
         """Yields every moment with its footage, in the order of the paths."""

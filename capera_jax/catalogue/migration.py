@@ -21,7 +21,6 @@ import numpy as np
 from capera_jax.catalogue import database, outputs
 from capera_jax.catalogue.captioner_choice import PROMPT, CaptionerChoice
 from capera_jax.catalogue.records import (
-    EVENTS_VERSION,
     Copy,
     EventResult,
     Geotags,
@@ -32,7 +31,7 @@ from capera_jax.catalogue.records import (
 from capera_jax.catalogue.store import Store
 from capera_jax.catalogue.vectors import VECTOR
 from capera_jax.errors import CaperaError, printable
-from capera_jax.inference.transcripts import PLACE
+from capera_jax.inference.transcripts import COLUMNS, PLACE
 from capera_jax.media.log_alignment import AGREEMENT_METRES, MAX_SURPLUS_SECONDS
 from capera_jax.media.tracks import Fix, Place
 from capera_jax.media.video import clip_times
@@ -95,11 +94,9 @@ class OldCatalogue:
         """Returns what made a file's moments, as far as format 1 recorded it."""
         if file.captioner != self._with_prompt.digest:
             return Method("captions" if file.captioner else "events", file.captioner, version=1)
-        # Equal windows have not changed since format 1, but the detection of cuts has.
-        version = EVENTS_VERSION if "decode.window" in self.captioner.overrides else 1
         question = self._with_prompt.overrides.get(PROMPT, "")
         kind: Literal["answers", "captions"] = "answers" if question else "captions"
-        return Method(kind, self.captioner.digest, question, version)
+        return Method(kind, self.captioner.digest, question, version=1)
 
     def moments(self, file: OldFile) -> Iterator[OldMoment]:
         """Yields a file's moments in the order in which they were stored."""
@@ -114,7 +111,7 @@ class OldCatalogue:
             times = np.array(clip_times(event.start, event.end, count))
             frames = np.frombuffer(content, VECTOR).reshape(count, -1)
             place = None if latitude is None else Place(latitude, longitude)
-            yield OldMoment(event, place, Pictures(times, frames, thumbnail))
+            yield OldMoment(event, place, Pictures(times, frames, thumbnail, version=1))
 
 
 def _card_of(path: Path) -> Path | None:
@@ -173,7 +170,7 @@ def _copy_geotags(file: OldFile, moments: list[OldMoment], catalogue: Store) -> 
     if not track and catalogue.geotags(file.digest):  # Another copy may have had a log.
         return
     if 1 < file.duration <= len(track) <= file.duration + 2:  # It has a point for every second.
-        places = dict[float, Place](enumerate(track)) | dict(fixes)
+        places = dict[float, Place](enumerate(track)) | dict(fix[:2] for fix in fixes)
         fixes = [Fix(*pair) for pair in sorted(places.items())]
     geotags = Geotags(file.filmed, fixes, track, version=1)
     catalogue.add_geotags(file.digest, geotags)
@@ -213,12 +210,18 @@ def _recover(backup: Path, catalogue: Store) -> None:
 def _unedited_outputs(old: OldCatalogue) -> Iterator[tuple[str, str]]:
     """Yields the names of the table and the subtitles, with the digests that format 1 gave them."""
     has_places = old.settings.get("places", True)
-    blank = dict.fromkeys(outputs.COLUMNS + (PLACE if has_places else ()))
+    blank = dict.fromkeys(COLUMNS + (PLACE if has_places else ()))
     lines, subtitles = [",".join(blank) + "\r\n"], defaultdict[str, set[str]](set)
     for file in old.files:
         moments, path = list(old.moments(file)), Path(os.fsdecode(file.path))
         for event, place, _ in moments:
-            values = str(path), *event, *(place if place and has_places else ())
+            values = (
+                str(path),
+                *event.span,
+                event.text,
+                event.logprob,
+                *(place if place and has_places else ()),
+            )
             lines.append(outputs.csv_line(blank | dict(zip(blank, values, strict=False))))
         text = outputs.subtitles((*event.span, event.text) for event, _, _ in moments)
         subtitles[path.stem[:32]].add(files.bytes_digest(text.encode()))

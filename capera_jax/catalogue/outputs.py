@@ -9,18 +9,17 @@ from typing import Any
 from capera_jax.catalogue import database, output_files
 from capera_jax.catalogue.contents import Contents
 from capera_jax.catalogue.page import page
-from capera_jax.catalogue.records import FootageRecord, answer_field
+from capera_jax.catalogue.records import FootageRecord, answer_fields
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import first_few, refuse_if
 from capera_jax.inference.captions import Caption
-from capera_jax.inference.transcripts import PLACE, transcript
+from capera_jax.inference.transcripts import COLUMNS, FLIGHT, MOTION, PLACE, transcript
 from capera_jax.pages.rendering import render_stream
 from capera_jax.storage import files
 from capera_jax.text.formats import as_csv, as_json, without_markup
 
 PAGE, TABLE, SUBTITLES = "index.html", "captions.csv", "subtitles"
 GEOJSON, KML = "captions.geojson", "captions.kml"
-COLUMNS = ("file", "start", "end", "caption", "logprob")
 MAX_STEM_BYTES = 230  # A name has at most 255, and ours may end in .captions.new2.srt.
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,9 @@ def write(catalogue: Store, folder: Path) -> Contents:
     texts: dict[str, Iterable[str]] = {}
     if contents.has_places:
         texts[GEOJSON] = _geojson(contents)
-        texts[KML] = render_stream(__package__, KML, contents=contents, inert=without_markup)
+        texts[KML] = render_stream(
+            __package__, KML, contents=contents, inert=without_markup, as_json=as_json
+        )
     texts |= {TABLE: _table(contents), PAGE: page(contents, folder)}
     for name, video in _subtitle_names(contents).items():
         cues = ((moment.start, moment.end, moment.caption) for moment in contents.moments(video))
@@ -60,8 +61,9 @@ def write(catalogue: Store, folder: Path) -> Contents:
 
 
 def _table(contents: Contents) -> Iterator[str]:
-    place = PLACE if contents.has_places else ()
-    blank = dict.fromkeys([*COLUMNS, *place, "online", *map(answer_field, contents.questions)])
+    logged = PLACE + FLIGHT if contents.has_places else ()
+    answers = (name for question in contents.questions for name in answer_fields(question))
+    blank = dict.fromkeys([*COLUMNS, *logged, *MOTION, "online", *answers])
     yield as_csv([blank]).partition("\n")[0] + "\n"
     for footage, moment in contents.all_moments():
         file = footage.path if contents.has_places else contents.name(footage)

@@ -12,6 +12,7 @@ import numpy as np
 
 from capera_jax.catalogue.contents import Contents
 from capera_jax.catalogue.records import FootageRecord, Moment
+from capera_jax.inference.transcripts import measurements
 from capera_jax.media.tracks import Place
 from capera_jax.pages.axes import round_step
 from capera_jax.pages.rendering import render, render_stream
@@ -71,6 +72,7 @@ def page(contents: Contents, folder: Path) -> Iterator[str]:
         sections=_sections(contents),
         tiles_of=tiles,
         draw_map=draw_map,
+        measured=lambda moment: measurements(moment.row("")),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

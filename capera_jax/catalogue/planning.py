@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from capera_jax.catalogue.models import Models
 from capera_jax.catalogue.picture_reader import PictureReader, joined
-from capera_jax.catalogue.records import EVENTS_VERSION, Copy, EventResult, Method, Pictures
+from capera_jax.catalogue.records import Copy, EventResult, Method, Pictures
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import MediaError
 from capera_jax.inference import events
@@ -44,24 +44,19 @@ class FilePlan:
     method: Method
     job: Job
     listed: Sequence[Span] = ()  # These identify stored moments, so they are kept exactly.
-    stored: Sequence[
-        Sequence[EventResult]
-    ] = ()  # Any of these may be reused, if the spans are its own.
+    stored: Sequence[EventResult] = ()  # If the text is there already, only pictures are made.
     merges_windows: bool = False
     results: list[AnalysedEvent] = field(default_factory=list)
 
-    def analysis(self, duration: float) -> Analysis | None:
-        """Puts the results together. It returns None if stored captions turned out not to fit."""
+    def analysis(self, duration: float) -> Analysis:
+        """Puts the results together."""
         parts = [self._parts(result) for result in self.results]
         if self.merges_windows:
             runs = itertools.groupby(parts, lambda pair: pair[0].text)
             parts = [_merged(list(run)) for _, run in runs]
         found = [event for event, _ in parts]
         pictures = {event.span: own for event, own in parts if own}
-        for earlier in self.stored:
-            if [event.span for event in earlier] == [event.span for event in found]:
-                return Analysis(duration, self.method, list(earlier), pictures)
-        return None if self.stored else Analysis(duration, self.method, found, pictures)
+        return Analysis(duration, self.method, list(self.stored or found), pictures)
 
     def _parts(self, result: AnalysedEvent) -> tuple[EventResult, Pictures | None]:
         span = result.span if self.listed else rounded(result.span)
@@ -70,7 +65,7 @@ class FilePlan:
             if isinstance(reader, PictureReader):
                 pictures = output
             else:
-                event = EventResult(*span, *output[0][:2])
+                event = EventResult(*span, *output[0])
         return event, pictures
 
 
@@ -78,8 +73,10 @@ def _merged(windows: Sequence[tuple[EventResult, Pictures | None]]) -> tuple[Eve
     """Makes one event of neighbouring windows that have the same caption."""
     first, last = windows[0][0], windows[-1][0]
     logprob = statistics.fmean(event.logprob or 0 for event, _ in windows)
+    probabilities = [event.probability for event, _ in windows if event.probability is not None]
+    probability = statistics.fmean(probabilities) if probabilities else None
     pictures = joined([own for _, own in windows if own])
-    return EventResult(first.start, last.end, first.text, logprob), pictures
+    return EventResult(first.start, last.end, first.text, logprob, probability), pictures
 
 
 class Planner:
@@ -102,8 +99,8 @@ class Planner:
         """Returns the spans of the events that this method gave."""
         return [event.span for event in self._catalogue.events(digest, method)] if method else []
 
-    def plan(self, copy: Copy, may_reuse: bool) -> FilePlan:
-        """Plans a file's job. `may_reuse` lets it try the captions of an earlier version."""
+    def plan(self, copy: Copy) -> FilePlan:
+        """Plans a file's job."""
         job_fields: dict[str, Any] = {}
         try:
             job_fields["file_bytes"] = copy.path.stat().st_size
@@ -114,17 +111,16 @@ class Planner:
             return _failed(copy, self._models.method, MediaError(f"{error.strerror}."))
         except MediaError as error:
             return _failed(copy, self._models.method, error)
-        plan = self._plan_events(copy, may_reuse)
+        plan = self._plan_events(copy)
         intact = RoundedSpans(self._catalogue.intact_spans(copy.digest))
         job = replace(plan.job, **job_fields)
-        known = plan.listed or [event.span for earlier in plan.stored for event in earlier]
-        if not known or not all(span in intact for span in known):
+        if not plan.listed or not all(span in intact for span in plan.listed):
             reader = self._models.pictures
             skipped = () if plan.merges_windows else intact  # A window may become part of an event.
-            job = replace(job, readers=[*job.readers, reader], skipped={reader: skipped})
+            job = replace(job, readers=[reader, *job.readers], skipped={reader: skipped})
         return replace(plan, job=job)
 
-    def _plan_events(self, copy: Copy, may_reuse: bool) -> FilePlan:
+    def _plan_events(self, copy: Copy) -> FilePlan:
         shown = self._catalogue.shown_method(copy.digest)
         method = self._method_for(shown)
         stored = self._catalogue.events(copy.digest, method)
@@ -137,12 +133,9 @@ class Planner:
         open_video = partial(_open_video, copy.path)
         if stored:
             job = Job(copy.path, open_video, events.listed(spans), [])
-            return FilePlan(copy, method, job, spans, [stored])
-        earlier = self._earlier_versions(copy, method) if may_reuse else []
-        if method.kind == "events" or earlier:
-            return FilePlan(
-                copy, method, Job(copy.path, open_video, self._models.shots, []), (), earlier
-            )
+            return FilePlan(copy, method, job, spans, stored)
+        if method.kind == "events":
+            return FilePlan(copy, method, Job(copy.path, open_video, self._models.shots, []))
         job = self._models.caption_job(copy.path, ())
         return FilePlan(copy, method, job, merges_windows=self._models.takes_windows)
 
@@ -150,12 +143,6 @@ class Planner:
         """A run without captions keeps those that there are."""
         wanted = self._models.method
         return shown if shown and shown.kind != "events" and wanted.kind == "events" else wanted
-
-    def _earlier_versions(self, copy: Copy, method: Method) -> list[list[EventResult]]:
-        """Returns the captions that the same model gave to events that older code had found."""
-        methods = self._catalogue.methods(copy.digest) if method.kind != "events" else []
-        same = [one for one in methods if one._replace(version=EVENTS_VERSION) == method]
-        return [self._catalogue.events(copy.digest, one) for one in same]
 
 
 def _open_video(path: Path) -> FrameStream:

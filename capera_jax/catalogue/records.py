@@ -10,12 +10,15 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.errors import printable
-from capera_jax.inference.transcripts import PLACE, Row
+from capera_jax.inference.transcripts import Row, motion_fields
+from capera_jax.media.motion.records import Motion
 from capera_jax.media.spans import Span
-from capera_jax.media.tracks import Place, Track
+from capera_jax.media.tracks import Fix, Place, Track
 
 # Raise one when a change to our code gives other results. `index` then does that work again.
-EVENTS_VERSION, PICTURES_VERSION, GEOTAGS_VERSION = 2, 1, 2
+EVENTS_VERSION = 3  # It covers the events, and their captions and answers.
+PICTURES_VERSION = 2  # It covers the embeddings, the thumbnails and the motion.
+GEOTAGS_VERSION = 3
 
 
 def stamp_of(path: Path) -> str:
@@ -71,6 +74,7 @@ class EventResult(NamedTuple):
     end: float
     text: str = ""
     logprob: float | None = None
+    probability: float | None = None
 
     @property
     def span(self) -> Span:
@@ -78,12 +82,29 @@ class EventResult(NamedTuple):
         return self.start, self.end
 
 
+class CloseUp(NamedTuple):
+    """The embedding of a mover, cut from the frame of this time."""
+
+    time: float
+    embedding: Float[np.ndarray, " width"]
+
+
 class Pictures(NamedTuple):
-    """The embedded frames and the thumbnail of one moment."""
+    """What one moment's pixels give with no captioner: embeddings, a thumbnail, and its motion."""
 
     times: Float[np.ndarray, " frames"]
     frames: Float[np.ndarray, "frames width"]
     thumbnail: bytes
+    close_ups: Sequence[CloseUp] = ()
+    motion: Motion | None = None  # A photo has none, and nor has what version 1 made.
+    version: int = PICTURES_VERSION
+
+    def with_close_ups(
+        self,
+    ) -> tuple[Float[np.ndarray, " pictures"], Float[np.ndarray, "pictures width"]]:
+        """Returns the times and the embeddings of the frames, and then those of the close-ups."""
+        times = np.array([*self.times, *(one.time for one in self.close_ups)])
+        return times, np.vstack([self.frames, *(one.embedding for one in self.close_ups)])
 
 
 class Geotags(NamedTuple):
@@ -125,6 +146,13 @@ class FootageRecord:
         return (self._online_copy or self.copies[-1]).name
 
 
+class Answer(NamedTuple):
+    """A reply to a question. That to a yes-or-no question has the probability of yes."""
+
+    text: str
+    probability: float | None
+
+
 @dataclass(frozen=True)
 class Moment:
     """An event of a video, or a photo, with all that is known of it."""
@@ -135,17 +163,32 @@ class Moment:
     caption: str  # It is empty, and has no logprob, in footage that was indexed for search alone.
     logprob: float | None
     thumbnail: bytes
-    place: Place | None = None
-    answers: Mapping[str, str] = field(default_factory=dict)  # The keys are the questions.
+    fix: Fix | None = None
+    motion: Motion | None = None
+    answers: Mapping[str, Answer] = field(default_factory=dict)  # The keys are the questions.
+
+    @property
+    def place(self) -> Place | None:
+        """Where the camera was, if that is known."""
+        return self.fix.place if self.fix else None
 
     def row(self, file: Path | str) -> Row:
-        """Returns the row that `caption` gives, and a field for each answer."""
-        span = {"file": str(file), "start": self.start, "end": self.end}
-        place = dict(zip(PLACE, self.place, strict=True)) if self.place else {}
-        answers = {answer_field(question): text for question, text in self.answers.items()}
-        return span | {"caption": self.caption, "logprob": self.logprob} | place | answers
+        """Returns the row that `caption` gives, and the fields of each answer."""
+        row: Row = {"file": str(file), "start": self.start, "end": self.end}
+        row |= {"caption": self.caption, "logprob": self.logprob}
+        if fix := self.fix:
+            row |= _known(fix.place._asdict() | {"height": fix.height, "speed": fix.speed})
+        if self.motion:
+            row |= motion_fields(*self.motion)
+        for question, answer in self.answers.items():
+            row |= _known(dict(zip(answer_fields(question), answer, strict=True)))
+        return row
 
 
-def answer_field(question: str) -> str:
-    """Returns the name of the field or the column that holds the answers to a question."""
-    return f"answer: {printable(question)}"
+def answer_fields(question: str) -> tuple[str, str]:
+    """Returns the names of the fields that hold a question's answer and its probability."""
+    return f"answer: {printable(question)}", f"probability: {printable(question)}"
+
+
+def _known(fields: Row) -> Row:
+    return {name: value for name, value in fields.items() if value is not None}

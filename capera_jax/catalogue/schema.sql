@@ -23,17 +23,19 @@ CREATE TABLE unreadable (
     path BLOB PRIMARY KEY, name BLOB NOT NULL, stamp TEXT NOT NULL, problem TEXT NOT NULL
 );
 
--- A span of footage with its pictures. All analyses that find the same span share its row.
+-- A span of footage with its pictures and its motion. All analyses that find the same span share its row.
 CREATE TABLE moments (
     id INTEGER PRIMARY KEY AUTOINCREMENT,  -- It is never used twice, as a search may hold old ones.
     digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
     start REAL NOT NULL,
     "end" REAL NOT NULL,
-    version INTEGER NOT NULL,  -- The version of the code that made the pictures. The setting "embedder" has the model.
-    checksum INTEGER NOT NULL,  -- The CRC-32 of the next three.
+    version INTEGER NOT NULL,  -- The version of the code that made both. The setting "embedder" has the model.
+    checksum INTEGER NOT NULL,  -- The CRC-32 of the next five.
     times BLOB NOT NULL,  -- The time of each embedded frame, as little-endian float64.
     frames BLOB NOT NULL,  -- A unit vector for each of those times, as little-endian float16.
     thumbnail BLOB NOT NULL,  -- WebP.
+    close_ups INTEGER NOT NULL,  -- So many of the last times and frames are close-ups of movers.
+    motion TEXT NOT NULL,  -- JSON: [camera, [[time, box, direction], ...]], or null if not measured.
     UNIQUE (digest, start, "end")
 );
 
@@ -44,7 +46,7 @@ CREATE TABLE analyses (
     kind TEXT NOT NULL,  -- events, captions or answers.
     model TEXT NOT NULL,  -- The digest of a model and its fields, which the setting "models" spells out.
     question TEXT NOT NULL,  -- The prompt, for answers.
-    version INTEGER NOT NULL,  -- The version of the code that found the events.
+    version INTEGER NOT NULL,  -- The version of the code that found the events, and gave their text.
     UNIQUE (digest, kind, model, question, version)
 );
 
@@ -53,6 +55,7 @@ CREATE TABLE results (
     moment INTEGER NOT NULL REFERENCES moments ON DELETE CASCADE,
     text TEXT NOT NULL,  -- A caption or an answer. It is empty for events alone.
     logprob REAL,
+    probability REAL,  -- That of yes, for the answer to a yes-or-no question.
     PRIMARY KEY (analysis, moment)
 );
 CREATE INDEX results_by_moment ON results (moment);
@@ -63,7 +66,7 @@ CREATE TABLE geotags (
     digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
     version INTEGER NOT NULL,  -- The version of the code that read the logs and tags.
     filmed TEXT NOT NULL,  -- ISO 8601, or empty.
-    fixes TEXT NOT NULL,  -- JSON: [[time, [latitude, longitude]], ...], which give moments their places.
+    fixes TEXT NOT NULL,  -- JSON: [[time, [latitude, longitude], height, speed], ...], which give moments theirs.
     track TEXT NOT NULL  -- JSON: [[latitude, longitude], ...], the line that maps draw.
 );
 CREATE INDEX geotags_by_digest ON geotags (digest);
@@ -83,11 +86,20 @@ CREATE INDEX corrections_by_digest ON corrections (digest);
 CREATE TABLE outputs (name BLOB NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (name, digest));
 
 -- The remaining tables are derived for search, and have a row for each moment that is shown.
--- `gists` holds the pooled embeddings, and `words` is the full-text index.
+-- `gists` holds the pooled embeddings, `measurements` what a search can filter on, and `words` is
+-- the full-text index.
 CREATE TABLE gists (
     id INTEGER PRIMARY KEY REFERENCES moments ON DELETE CASCADE,
     checksum INTEGER NOT NULL,
-    gist BLOB NOT NULL  -- One unit vector for the moment and the footage around it.
+    gist BLOB NOT NULL,  -- A unit vector for the moment and the footage around it, then one for each close-up.
+    vectors INTEGER NOT NULL  -- How many vectors that is.
+);
+CREATE TABLE measurements (  -- Each is NULL where it is unknown.
+    id INTEGER PRIMARY KEY REFERENCES moments ON DELETE CASCADE,
+    camera TEXT,
+    moving INTEGER,  -- Whether the moment has a mover.
+    height REAL,
+    speed REAL
 );
 CREATE VIRTUAL TABLE words USING fts5 (text, tokenize = 'porter unicode61');
 CREATE TRIGGER drop_words AFTER DELETE ON gists BEGIN

@@ -9,12 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from jaxtyping import Float, Int
-
 from capera_jax.catalogue import database, vectors
 from capera_jax.catalogue.records import (
     PICTURES_VERSION,
+    Answer,
     Copy,
     EventResult,
     FootageRecord,
@@ -24,11 +22,11 @@ from capera_jax.catalogue.records import (
     Pictures,
     UnreadableFile,
 )
-from capera_jax.catalogue.vectors import Vector
+from capera_jax.catalogue.search_index import SearchIndex
 from capera_jax.media.spans import Span
 from capera_jax.media.tracks import Fix, Place, fix_of_span
 
-_PICTURES = "moments.checksum, times, frames, thumbnail"
+_PICTURES = vectors.PICTURE_COLUMNS.replace("moments.", "")
 _IS_ANALYSIS = (
     "analyses.digest = ? AND kind = ? AND model = ? AND question = ? AND analyses.version = ?"
 )
@@ -39,7 +37,7 @@ class Store:
     """An open catalogue, with the queries that `index` and `search` make of it."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+        self._connection, self.search_index = connection, SearchIndex(connection)
 
     def transaction(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context in which all changes are committed together or not at all."""
@@ -136,15 +134,10 @@ class Store:
         )
         return Method(*rows[0]) if rows else None
 
-    def methods(self, digest: str) -> list[Method]:
-        """Returns what made each analysis of some footage, from the oldest to the newest."""
-        query = "SELECT kind, model, question, version FROM analyses WHERE digest = ? ORDER BY id"
-        return [Method(*row) for row in self._run(query, digest)]
-
     def events(self, digest: str, method: Method) -> list[EventResult]:
         """Returns the results of an analysis in order of time, or none if it was never made."""
         rows = self._run(
-            'SELECT start, "end", text, logprob FROM analyses '
+            'SELECT start, "end", text, logprob, probability FROM analyses '
             "JOIN results ON analysis = analyses.id "
             f'JOIN moments ON moments.id = moment WHERE {_IS_ANALYSIS} ORDER BY start, "end"',
             *(digest, *method),
@@ -154,15 +147,15 @@ class Store:
     def intact_spans(self, digest: str) -> set[Span]:
         """Returns the spans whose pictures are up to date, and as they were stored."""
         rows = self._run(
-            f'SELECT start, "end", gists.checksum, gist, {_PICTURES} FROM moments '
-            "LEFT JOIN gists USING (id) WHERE digest = ? AND version = ?",
+            f'SELECT start, "end", gists.checksum, gist, vectors, {vectors.PICTURE_COLUMNS} '
+            "FROM moments LEFT JOIN gists USING (id) WHERE digest = ? AND version = ?",
             *(digest, PICTURES_VERSION),
         )
         return {
             (start, end)
-            for start, end, checksum, pooled, *pictures in rows
+            for start, end, checksum, pooled, count, *pictures in rows
             if vectors.unpack_pictures(*pictures)
-            and (pooled is None or vectors.unpack_pooled(checksum, pooled) is not None)
+            and (pooled is None or vectors.unpack_pooled(checksum, pooled, count) is not None)
         }
 
     def add_analysis(
@@ -180,25 +173,25 @@ class Store:
         with self.transaction():
             self._run("INSERT OR IGNORE INTO footage VALUES (?, ?, NULL)", digest, duration)
             for span, moment_pictures in pictures.items():
+                packed = vectors.pack_pictures(moment_pictures)
                 self._run(
-                    "INSERT INTO moments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?) "
-                    'ON CONFLICT (digest, start, "end") DO UPDATE SET version = excluded.version, '
-                    "checksum = excluded.checksum, times = excluded.times, "
-                    "frames = excluded.frames, thumbnail = excluded.thumbnail",
-                    *(digest, *span, PICTURES_VERSION, *vectors.pack_pictures(moment_pictures)),
+                    f'INSERT INTO moments (digest, start, "end", {_PICTURES}) '
+                    'VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (digest, start, "end") '
+                    f"DO UPDATE SET ({_PICTURES}) = (?, ?, ?, ?, ?, ?, ?)",
+                    *(digest, *span, *packed, *packed),
                 )
             key = digest, *method
             self._run("INSERT OR IGNORE INTO analyses VALUES (NULL, ?, ?, ?, ?, ?)", *key)
             [[analysis]] = self._run(f"SELECT id FROM analyses WHERE {_IS_ANALYSIS}", *key)
             for event in events:
                 self._run(
-                    "REPLACE INTO results SELECT ?, id, ?, ? FROM moments "
+                    "REPLACE INTO results SELECT ?, id, ?, ?, ? FROM moments "
                     'WHERE digest = ? AND start = ? AND "end" = ?',
-                    *(analysis, event.text, event.logprob, digest, *event.span),
+                    *(analysis, event.text, event.logprob, event.probability, digest, *event.span),
                 )
             if method.kind != "answers" or not self.shown_method(digest):
                 self._run("UPDATE footage SET shown = ? WHERE digest = ?", analysis, digest)
-            self._index_for_search(digest)
+            self.search_index.rebuild(digest, self.moments(digest))
 
     def geotags(self, digest: str) -> Geotags | None:
         """Returns the newest geotags of some footage, or None if it has none."""
@@ -212,7 +205,9 @@ class Store:
         """Stores the geotags that are used from now on. The earlier ones are kept."""
         filmed, fixes, track, version = geotags
         values = digest, version, filmed, json.dumps(fixes), json.dumps(track)
-        self._run("INSERT INTO geotags VALUES (NULL, ?, ?, ?, ?, ?)", *values)
+        with self.transaction():
+            self._run("INSERT INTO geotags VALUES (NULL, ?, ?, ?, ?, ?)", *values)
+            self.search_index.rebuild_measurements(digest, self.moments(digest))
 
     def correct(self, digest: str, span: Span, caption: str) -> None:
         """Records a person's caption, which is shown and searched in place of any model's."""
@@ -220,7 +215,7 @@ class Store:
             self._run(
                 "INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, NULL)", digest, *span, caption
             )
-            self._index_for_search(digest)
+            self.search_index.rebuild(digest, self.moments(digest))
 
     def count_moments(self) -> int:
         """Returns how many moments are listed and searched."""
@@ -235,7 +230,7 @@ class Store:
     def moments(self, digest: str) -> list[Moment]:
         """Returns the shown moments in order of time, with places, answers and corrections."""
         rows = self._run(
-            'SELECT moments.id, start, "end", text, logprob, thumbnail, kind FROM footage '
+            'SELECT moments.id, start, "end", text, logprob, thumbnail, motion, kind FROM footage '
             "JOIN analyses ON analyses.id = shown JOIN results ON analysis = shown "
             'JOIN moments ON moments.id = moment WHERE footage.digest = ? ORDER BY start, "end"',
             digest,
@@ -247,70 +242,26 @@ class Store:
             digest,
         )
         moments = []
-        for id, start, end, text, logprob, thumbnail, kind in rows:
+        for id, start, end, text, logprob, thumbnail, motion, kind in rows:
             caption, logprob = (text, logprob) if kind == "captions" else ("", None)
             for middle, corrected in corrections:
                 if start <= middle <= end:
                     caption, logprob = corrected, None
-            fix = fix_of_span(fixes, start, end)
-            place = fix.place if fix else None
-            moments.append(Moment(id, start, end, caption, logprob, thumbnail, place, answers[id]))
+            known = fix_of_span(fixes, start, end), vectors.unpack_motion(motion), answers[id]
+            moments.append(Moment(id, start, end, caption, logprob, thumbnail, *known))
         return moments
 
-    def _answers(self, digest: str) -> dict[int, dict[str, str]]:
+    def _answers(self, digest: str) -> dict[int, dict[str, Answer]]:
         """Returns the newest answer to each question, by the moment's id."""
-        answers = defaultdict[int, dict[str, str]](dict)
-        for moment, question, text in self._run(
-            "SELECT moment, question, text FROM analyses JOIN results ON analysis = id "
-            "WHERE digest = ? AND kind = 'answers' ORDER BY results.rowid",
+        answers = defaultdict[int, dict[str, Answer]](dict)
+        for moment, question, *answer in self._run(
+            "SELECT moment, question, text, probability FROM analyses "
+            "JOIN results ON analysis = id WHERE digest = ? AND kind = 'answers' "
+            "ORDER BY results.rowid",
             digest,
         ):
-            answers[moment][question] = text
+            answers[moment][question] = Answer(*answer)
         return answers
-
-    def _index_for_search(self, digest: str) -> None:
-        """Rebuilds the pooled embeddings and the full-text index of some footage's moments."""
-        self._run("DELETE FROM gists WHERE id IN (SELECT id FROM moments WHERE digest = ?)", digest)
-        intact = []
-        for moment in self.moments(digest):
-            [stored] = self._run(f"SELECT {_PICTURES} FROM moments WHERE id = ?", moment.id)
-            if pictures := vectors.unpack_pictures(*stored):
-                intact.append((moment, pictures))
-        embeddings = vectors.pool([pictures for _, pictures in intact])
-        for (moment, _), pooled in zip(intact, embeddings, strict=False):
-            self._run("INSERT INTO gists VALUES (?, ?, ?)", moment.id, *vectors.pack_pooled(pooled))
-            text = "\n".join([moment.caption, *moment.answers.values()])
-            self._run("INSERT INTO words (rowid, text) VALUES (?, ?)", moment.id, text)
-
-    def pooled_embeddings(
-        self,
-    ) -> tuple[Int[np.ndarray, " moments"], Float[np.ndarray, "moments width"]]:
-        """Returns the ids of the shown moments, in rising order, and their pooled embeddings."""
-        ids, content = [], bytearray()
-        for id, pooled in self._connection.execute("SELECT id, gist FROM gists ORDER BY id"):
-            ids.append(id)
-            content += pooled
-        shape = len(ids), -1 if ids else 0
-        return np.array(ids, int), np.frombuffer(content, vectors.VECTOR).reshape(shape)
-
-    def embeddings(self, id: int) -> tuple[str, Pictures | None, Vector | None] | None:
-        """Returns a moment's digest, pictures and pooled embedding, with None for damaged ones."""
-        for digest, checksum, pooled, *pictures in self._run(
-            f"SELECT digest, gists.checksum, gist, {_PICTURES} FROM gists "
-            "JOIN moments USING (id) WHERE id = ?",
-            id,
-        ):
-            embedding = vectors.unpack_pooled(checksum, pooled)
-            return digest, vectors.unpack_pictures(*pictures), embedding
-        return None
-
-    def full_text_matches(self, word: str, limit: int) -> Int[np.ndarray, " moments"] | None:
-        """Returns the ids of the moments with any form of a word, or None if over `limit` do."""
-        found = "FROM (SELECT rowid FROM words WHERE words MATCH ? LIMIT ?)"
-        quoted = '"{}"'.format(word.replace('"', '""'))
-        query = f"SELECT count(*), group_concat(rowid) {found}"  # One row is faster than many.
-        [[count, ids]] = self._run(query, quoted, limit + 1)
-        return np.fromstring(ids or "", int, sep=",") if count <= limit else None
 
 
 def _path(stored: bytes) -> Path:

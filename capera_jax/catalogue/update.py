@@ -50,18 +50,13 @@ class Update:
             else:
                 pending.append(path)
         with Progress(pending, lambda: self._models.seconds_loading) as progress:
-            stale: set[Path] = set()
             while pending:
-                pending = self._enter_all(pending, stale, progress)
+                pending = self._enter_all(pending, progress)
         self._reread_outdated_geotags()
         return self._outcomes
 
-    def _enter_all(self, paths: Sequence[Path], stale: set[Path], progress: Progress) -> list[Path]:
-        """Enters the files, and returns those that need another round.
-
-        A second copy of some footage waits for the first. A file whose earlier captions turn out
-        not to fit its events is added to `stale`, and captioned in the next round.
-        """
+    def _enter_all(self, paths: Sequence[Path], progress: Progress) -> list[Path]:
+        """Enters the files, and returns each second copy of some footage, for another round."""
         plans: dict[Job, FilePlan] = {}
         later: list[Path] = []
 
@@ -81,7 +76,7 @@ class Update:
                 elif any(plan.copy.digest == copy.digest for plan in plans.values()):
                     later.append(path)
                 else:
-                    plan = self._planner.plan(copy, may_reuse=path not in stale)
+                    plan = self._planner.plan(copy)
                     plans[plan.job] = plan
                     yield plan.job
 
@@ -95,11 +90,8 @@ class Update:
                 del plans[item.job]
                 if item.error:
                     finish(path, self._enter_unreadable(plan.copy, item.error))
-                elif analysis := plan.analysis(item.duration):
-                    finish(path, self._enter(plan.copy, analysis))
                 else:
-                    stale.add(path)
-                    later.append(path)
+                    finish(path, self._enter(plan.copy, plan.analysis(item.duration)))
         return later
 
     def _is_unchanged(self, path: Path) -> bool:

@@ -1,15 +1,17 @@
 """The commands of a catalogue of footage: `index` and `search`."""
 
 import ctypes
+import logging
 import platform
 from pathlib import Path
 
 import click
 
 from capera_jax.cli import options
-from capera_jax.errors import InputError, refuse_if
+from capera_jax.errors import InputError, printable, refuse_if
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # These are from glibc's malloc.h.
+log = logging.getLogger(__name__)
 _embedder = click.option("--embedder", help="The hub id or folder of the catalogue's SigLIP.")
 
 
@@ -70,20 +72,38 @@ def index(
 @click.argument("queries", metavar="QUERY...", nargs=-1, required=True)
 @options.required("--index", "The folder that `index` wrote.", type=options.path)
 @click.option("--top", type=click.IntRange(1, 10_000), default=10, help="Results for each query.")
+@click.option("--camera", help="Only where the view travels this way, such as left or still.")
+@click.option("--moving/--nomoving", default=None, help="Only where something, or nothing, moves.")
+@click.option("--height", metavar="LOW,HIGH", help="Only these metres above take-off.")
+@click.option("--speed", metavar="LOW,HIGH", help="Only these metres a second over the ground.")
 @options.text_or("jsonl")
 @_embedder
 def search(
-    queries: tuple[str, ...], index: str, top: int, format: str, embedder: str | None
+    queries: tuple[str, ...],
+    index: str,
+    top: int,
+    camera: str | None,
+    moving: bool | None,
+    height: str | None,
+    speed: str | None,
+    format: str,
+    embedder: str | None,
 ) -> None:
-    """Finds the moments in a catalogue that match each query."""
+    """Finds the moments in a catalogue that match each query, and marks the doubtful ones."""
     from capera_jax.catalogue import search as searching
+    from capera_jax.catalogue.filters import Filter, Range
     from capera_jax.parallel.devices import use_cpu_only
 
+    heights = None if height is None else Range.parse(height, "--height")
+    speeds = None if speed is None else Range.parse(speed, "--speed")
+    wanted = Filter(camera, moving, heights, speeds)
     use_cpu_only()
     _keep_compiled({})
     formatted = searching.as_jsonl if format == "jsonl" else searching.as_text
-    for query, hits in searching.search(Path(index).expanduser(), queries, top, embedder):
-        print(formatted(query, hits))
+    for query, hits in searching.search(Path(index).expanduser(), queries, top, embedder, wanted):
+        print(formatted(query, hits), end="")
+        if format == "jsonl" and (caveat := searching.caveat(query, hits)):
+            log.warning("%s", printable(caveat))
 
 
 COMMANDS = (index, search)

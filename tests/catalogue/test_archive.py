@@ -11,7 +11,6 @@ import pytest
 
 from capera_jax.catalogue import database, opening
 from capera_jax.catalogue.models import Models
-from capera_jax.catalogue.search import Ranker
 from tests.support.cards import (
     RGB,
     everything_in,
@@ -24,6 +23,7 @@ from tests.support.cards import (
     table,
     write_card,
 )
+from tests.support.catalogues import ranker_of
 from tests.support.colour_models import colour_models, killed_at
 from tests.support.commands import capera, refused
 
@@ -64,7 +64,7 @@ def column(out, name):
 
 def hits(out, colour, words=""):
     with opening.for_reading(out) as catalogue:
-        return Ranker(catalogue).best(words, np.float32(RGB[colour]) / 255, top=10)
+        return ranker_of(catalogue).best(words, np.float32(RGB[colour]) / 255, top=10)
 
 
 def test_last_weeks_flights_stay_when_the_card_is_formatted(index, card, out, tmp_path):
@@ -157,7 +157,7 @@ def test_answers_lie_beside_the_captions_and_the_question_is_not_remembered(inde
     assert column(out, "caption") == [*CAPTIONS, "A red field.", "A green field."]
     assert column(out, "answer: Is it red?") == ["Yes.", "No.", "No.", "No.", "", ""]
     assert "1 indexed, 3 unchanged" in index("--config.vlm.prompt=Is it red?").out
-    assert hits(out, "red")[0].moment.answers == {"Is it red?": "Yes."}
+    assert hits(out, "red")[0].moment.answers == {"Is it red?": ("Yes.", None)}
 
 
 def test_a_question_of_new_footage_gives_no_caption(index, out):
@@ -181,7 +181,7 @@ def test_a_correction_outlasts_every_analysis_and_is_searched(index, out):
     index()
     with opening.for_writing(out) as catalogue:
         catalogue.correct(hits(out, "blue")[0].footage.digest, (2.2, 3), "Our reservoir.")
-        assert len(catalogue.full_text_matches("reservoirs", 9)) == 1
+        assert len(catalogue.search_index.full_text_matches("reservoirs", 9)) == 1
     index("--config.decode.longest_event=1")
     assert column(out, "caption")[1:4] == ["A red field.", "Our reservoir.", "A blue field."]
 
@@ -305,7 +305,7 @@ def test_changed_vectors_are_not_searched_and_the_next_run_mends_them(index, out
     whole, (name, field) = everything_in(out), value.split(".")
     with closing(sqlite3.connect(out / database.NAME)) as connection, connection:
         connection.execute(f"UPDATE {name} SET {field} = zeroblob(length({field})) WHERE id = 1")
-    with mock.patch("capera_jax.catalogue.search.log") as log:
+    with mock.patch("capera_jax.catalogue.ranking.log") as log:
         assert len(hits(out, "red")) == 3 and log.warning.call_count == 1
     assert index().embedded == 1 and len(hits(out, "red")) == 4
     assert everything_in(out)["index.html"] == whole["index.html"]

@@ -106,7 +106,9 @@ def test_the_catalogue_has_the_rows_that_caption_gives_with_their_places(made, t
     assert "latitude" not in rows[2]
     points = [point["properties"] for point in features(out, "Point")]
     rows = [row | {"file": os.path.relpath(row["file"], card / "DCIM")} for row in rows]
-    assert points == [pytest.approx(rows[number], abs=1e-4) for number in (0, 1, 3)]
+    rows = [row | {"logprob": pytest.approx(row["logprob"], abs=1e-4)} for row in rows]
+    assert points == [rows[number] for number in (0, 1, 3)]
+    assert (rows[0]["height"], rows[0]["movers"]) == (5, []) and "camera" not in rows[3]
     [line] = features(out, "LineString")
     assert line["geometry"]["coordinates"] == [[east, north] for north, east in northward(4)]
     assert listed(out, card) == [FIRST, FIRST, SECOND, PHOTO]
@@ -119,10 +121,11 @@ def test_captions_table_has_place_columns_only_if_a_file_has_a_place(made, toy):
         paths = [made[0] / name for name in names]
         return succeed("caption", *paths, "--format=csv", toy[0][1], *toy[1]).out.splitlines()
 
-    assert lines(SECOND)[0] == "file,start,end,caption,logprob"
+    assert lines(SECOND)[0] == "file,start,end,caption,logprob,camera,movers"
+    assert lines(PHOTO)[0] == "file,start,end,caption,logprob,latitude,longitude"
     heading, unplaced, placed = lines(SECOND, PHOTO)
-    assert heading.endswith(",logprob,latitude,longitude")
-    assert unplaced.endswith(",,") and placed.endswith(",-33.86,151.21")
+    assert heading.endswith(",logprob,latitude,longitude,height,speed,camera,movers")
+    assert unplaced.endswith(",[]") and placed.endswith(",-33.86,151.21,,,,")
 
 
 def test_progress_tells_of_footage_done_and_time_left(made):
@@ -213,7 +216,7 @@ def test_a_passing_failure_of_the_disk_costs_nothing(index, card, out, toy):
     with failing("DJI_0001.MP4", "open"):
         assert "Input/output error" in index(card / FIRST, flags=toy[1], status=2).err
     assert len(table(out)) == 2
-    with mock.patch.object(Video, "frames", side_effect=MediaError("Input/output error.")):
+    with mock.patch.object(Video, "read", side_effect=MediaError("Input/output error.")):
         index(card / SECOND, status=2)
     assert index().analysed == [SECOND, PHOTO]
 
@@ -349,14 +352,41 @@ def test_search_ranks_by_the_embeddings_and_gives_a_caption_row(made):
         [seen] = embedder.frames(video.frames([0], embedder.size, embedder.resample))
     assert photo["score"] == pytest.approx(np.dot(seen, embedder.text("red")), abs=2e-3)
     text = succeed("search", f"--index={out}", "red").out
-    assert text.startswith("red\n  1. ") and f"{card / PHOTO} at -33.86000, 151.21000: " in text
+    assert text.startswith("red\n") and f"{card / PHOTO} at -33.86000, 151.21000: " in text
+
+
+@pytest.mark.parametrize("confident", [True, False])
+def test_search_says_plainly_when_nothing_is_confident(made, confident):
+    with mock.patch("capera_jax.catalogue.ranking.is_confident", return_value=confident):
+        text = succeed("search", f"--index={made[1]}", "red").out
+        jsonl = succeed("search", f"--index={made[1]}", "--format=jsonl", "red")
+    rows = [*map(json.loads, jsonl.out.splitlines())]
+    assert {row["confident"] for row in rows} == {confident}
+    assert sorted(row["id"] for row in rows) == [1, 2, 3, 4] and "best at 0:03" in text
+    assert text.count("(not confident") == (0 if confident else 4)
+    assert ('No confident match for "red"' in text) == ("No confident" in jsonl.err) != confident
+
+
+def test_search_filters_on_the_log_and_counts_what_it_lacks(made):
+    def searched(*flags):
+        return capera("search", f"--index={made[1]}", "--format=jsonl", *flags, "red")
+
+    low = searched("--height=,5", "--nomoving")
+    assert sorted(json.loads(line)["start"] for line in low.out.splitlines()) == [0, 2]
+    assert "leaves out 2 moments with no measured motion or no height" in low.err
+    high = searched("--height=6,")
+    assert (high.status, high.out) == (0, "") and "No moment passes the filter" in high.err
+    for flag in ("--height=5", "--speed=9,1", "--speed=nan,", "--height=a,b", "--camera=north"):
+        refused = searched(flag)
+        assert refused.status == 2 and f"{flag.partition('=')[0]} takes" in refused.err
 
 
 def test_a_question_replaces_no_caption_and_gets_the_answer_that_caption_gives(made, toy, tmp_path):
     card, out = made[0], shutil.copytree(made[1], tmp_path / "out")
     succeed("index", card, f"--output={out}", "--config.vlm.prompt=a")
     said = succeed("caption", card, "--format=json", "--prompt=a", toy[0][1], *toy[1])
-    answers = [{"answer: a": printable(row["caption"])} for row in json.loads(said.out)]
+    texts = [printable(row["caption"]) for row in json.loads(said.out)]
+    answers = [{"answer: a": text, "probability: a": ""} for text in texts]
     assert table(out) == [row | more for row, more in zip(table(made[1]), answers, strict=True)]
 
 

@@ -5,10 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from capera_jax.catalogue import opening, vectors
-from capera_jax.catalogue.search import Ranker
-from tests.support.catalogues import enter, moment
+from capera_jax.catalogue import opening, ranking, vectors
+from capera_jax.catalogue.filters import Filter, Range
+from capera_jax.catalogue.records import CloseUp, EventResult, Geotags, Method
+from capera_jax.media.motion.records import Motion, Mover
+from capera_jax.media.tracks import Fix, Place
+from tests.support.catalogues import enter, moment, ranker_of
 
+MOVER = Mover(1.25, (0.1, 0.1, 0.2, 0.2), "left")
 X, Y, Z = np.eye(3, dtype=np.float32)
 
 
@@ -21,7 +25,7 @@ def catalogue(tmp_path):
 def best(catalogue, query="", vector=X, top=10):
     return [
         (hit.footage.path.name, hit.moment.start)
-        for hit in Ranker(catalogue).best(query, vector, top)
+        for hit in ranker_of(catalogue).best(query, vector, top)
     ]
 
 
@@ -37,7 +41,7 @@ def test_what_shows_briefly_in_a_long_event_beats_a_faint_likeness(catalogue):
     enter(catalogue, Path("/brief"), [moment(0, 30, frames=[Y, X, *[Y] * 8])])
     enter(catalogue, Path("/faint"), [moment(0, 30, frames=[0.2 * X + Y] * 10)])
     assert best(catalogue) == [("brief", 0), ("faint", 0)]
-    assert Ranker(catalogue).best("", X, 1)[0].time == 4.5
+    assert ranker_of(catalogue).best("", X, 1)[0].time == 4.5
 
 
 def test_a_pooled_embedding_is_half_the_moment_and_half_what_is_near():
@@ -78,7 +82,58 @@ def test_near_duplicates_from_one_shot_count_once_however_many(catalogue):
 
 def test_a_search_passes_over_what_a_run_changes_meanwhile(catalogue):
     copies = [enter(catalogue, Path(f"/{name}"), [moment(0, 1, name)]) for name in "abc"]
-    ranker = Ranker(catalogue)
+    ranker = ranker_of(catalogue)
     catalogue.forget(copies[2:], [])
     enter(catalogue, Path("/d"), [moment(0, 1, "d")])
     assert [hit.footage.path.name for hit in ranker.best("d", X, 10)] == ["a", "b"]
+
+
+def test_a_close_up_finds_a_small_subject_that_no_shortlist_of_whole_frames_holds(catalogue):
+    faint = [moment(40 * n, 40 * n + 1, frames=[0.3 * X + Z]) for n in range(150)]
+    enter(catalogue, Path("/faint"), faint)
+    enter(catalogue, Path("/small"), [moment(0, 9, frames=[Y] * 3, close_ups=[CloseUp(1.25, X)])])
+    [hit] = ranker_of(catalogue).best("", X, 1)
+    assert (hit.footage.path.name, hit.time) == ("small", 1.25)
+    [whole] = ranker_of(catalogue).best("", Y, 1)
+    assert whole.score == pytest.approx(1, abs=1e-3)  # The close-up is not pooled.
+
+
+def test_close_ups_do_not_hide_that_two_moments_are_one_shot(catalogue):
+    crops = {0: [CloseUp(0.5, Y)] * 2, 1: [CloseUp(1.5, Z)] * 2}
+    enter(catalogue, Path("/a"), [moment(n, n + 1, close_ups=own) for n, own in crops.items()])
+    assert len(best(catalogue)) == 1
+
+
+@pytest.mark.parametrize(
+    ("wanted", "starts", "lacking"),
+    [
+        (Filter(camera="left"), [0], 2),
+        (Filter(moving=True), [10], 1),
+        (Filter(moving=False), [0, 20], 1),
+        (Filter(height=Range(low=50)), [10, 20], 1),
+        (Filter(height=Range(20, 50), speed=Range(high=3)), [0], 2),
+        (Filter(camera="up", height=Range(high=10)), [], 1),
+    ],
+)
+def test_a_filter_comes_before_the_shortlist(catalogue, monkeypatch, wanted, starts, lacking):
+    monkeypatch.setattr(ranking, "SHORTLIST", 0)
+    motions = [Motion("left"), Motion("still", (MOVER,)), Motion(), None]
+    looks = [Y, Z, -Y, X]
+    made = [moment(10 * n, 10 * n + 1, "", [looks[n]], motion=motions[n]) for n in range(4)]
+    copy = enter(catalogue, Path("/a"), made)
+    logged = [(20, 3), (50, None), (80, 1)]
+    fixes = [Fix(10 * n, Place(52, 4), *readings) for n, readings in enumerate(logged)]
+    catalogue.add_geotags(copy.digest, Geotags("", fixes))
+    among, unknown = catalogue.search_index.passing(wanted)
+    hits = ranker_of(catalogue).best("", X, max(len(starts), 1), among)
+    assert (sorted(hit.moment.start for hit in hits), unknown) == (starts, lacking)
+
+
+@pytest.mark.parametrize("answer", ["No.", "Unsure.", "No, there is no smoke."])
+def test_an_answer_that_denies_or_doubts_matches_no_word(catalogue, answer):
+    copy = enter(catalogue, Path("/a"), [moment(0, 1, "A field."), moment(1, 2, "A field.")])
+    answers = [EventResult(0, 1, answer, -1, 0.25), EventResult(1, 2, "Thick smoke.", -1)]
+    catalogue.add_analysis(copy.digest, 2, Method("answers", "toy", "Smoke?"), answers, {})
+    words = catalogue.search_index.full_text_matches
+    assert [words(word, 9).tolist() for word in ("no", "unsure", "smoke")] == [[], [], [2]]
+    assert catalogue.moments(copy.digest)[0].row("a")["probability: Smoke?"] == 0.25

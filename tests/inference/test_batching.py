@@ -167,7 +167,7 @@ def test_four_devices_share_a_trained_models_backbone(kind, mixed_files, tmp_pat
 
 def embeddings(folder):
     with opening.for_reading(folder) as catalogue:
-        ids, _ = catalogue.pooled_embeddings()
+        ids, _ = catalogue.search_index.shortlist_vectors()
         return np.concatenate([catalogue.embeddings(id)[1].frames for id in ids.tolist()])
 
 

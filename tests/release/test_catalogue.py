@@ -90,6 +90,12 @@ def thumbnails(page):
     return re.findall(r"data:image/webp[^\"]+", page.decode())
 
 
+def assert_has_the_rows(rows, old):
+    """The released columns come first, and hold what they held."""
+    for now, then in zip(rows, table(old), strict=True):
+        assert list(now.items())[: len(then)] == list(then.items()) and now["online"] == "True"
+
+
 def places(out):
     return [point["geometry"] for kind in ("Point", "LineString") for point in features(out, kind)]
 
@@ -105,7 +111,8 @@ def test_the_migration_keeps_every_row_place_and_thumbnail(release, stored):
     out, old = stored("plain"), release.home / "plain"
     succeed("index", f"--output={out}")
     now, then = everything_in(out), everything_in(old)
-    assert table(out) == [row | {"online": "True"} for row in table(old)]
+    assert_has_the_rows(table(out), old)
+    assert [row["height"] for row in table(out)] == ["5.0", "5.0", "", ""]
     assert places(out) == places(old) and len(places(old)) == 4
     assert thumbnails(now["index.html"]) == thumbnails(then["index.html"])
     assert everything_in(out / "subtitles") == everything_in(old / "subtitles")
@@ -113,12 +120,17 @@ def test_the_migration_keeps_every_row_place_and_thumbnail(release, stored):
     assert_finds_the_same(release, out)
 
 
-def test_no_model_runs_again_on_footage_whose_events_are_the_same(release, stored):
-    out = stored("plain")
-    with mock.patch.object(Models, "_loading", side_effect=AssertionError):
-        succeed("index", release.card, f"--output={out}")
-        assert "3 unchanged" in succeed("index", release.card, f"--output={out}").out
-    assert table(out) == [row | {"online": "True"} for row in table(release.home / "plain")]
+def test_online_footage_is_analysed_again_once_and_offline_footage_stays_whole(release, stored):
+    out, old = stored("plain"), release.home / "plain"
+    with unplugged(release.card / "DCIM/100/DJI_0001.MP4"), colour_models():
+        assert "2 indexed, 1 offline" in succeed("index", release.card, f"--output={out}").out
+        with mock.patch.object(Models, "_loading", side_effect=AssertionError):
+            assert "2 unchanged" in succeed("index", release.card, f"--output={out}").out
+    now, then = ([row["caption"] for row in table(folder)] for folder in (out, old))
+    assert now[:2] == then[:2] and now[2].endswith(" field.")
+    assert [row["movers"] for row in table(out)] == ["", "", "[]", ""]
+    with contextlib.closing(database.connect(out / database.NAME)) as connection:
+        assert connection.execute("SELECT count(*) FROM results").fetchall() == [(6,)]
 
 
 def test_outputs_that_were_edited_before_the_migration_are_kept(stored):
@@ -137,7 +149,7 @@ def test_flights_that_the_release_removed_come_back_from_its_backups(release, st
     (out / f"{database.NAME}.damaged.bak").write_bytes(b"")
     assert len(table(out)) == 2
     assert "damaged.bak is damaged" in succeed("index", f"--output={out}").err
-    assert table(out)[:4] == [row | {"online": "True"} for row in table(release.home / "plain")]
+    assert_has_the_rows(table(out)[:4], release.home / "plain")
     assert len(table(out)) == 6 and len(list(out.glob("*.bak"))) == 2
 
 
@@ -145,9 +157,9 @@ def test_answers_that_took_the_captions_place_become_answers(release, stored):
     out, answers = stored("asked"), [row["caption"] for row in table(release.home / "asked")]
     succeed("index", release.card, f"--output={out}")
     assert [row["answer: a"] for row in table(out)] == answers
-    assert [float(row["logprob"]) for row in table(out)] == pytest.approx(
-        [float(row["logprob"]) for row in table(release.home / "plain")], abs=1e-4
-    )
+    assert all(row["caption"] for row in table(out))
+    now, then = (float(table(folder)[-1]["logprob"]) for folder in (out, release.home / "plain"))
+    assert now == pytest.approx(then, abs=1e-4)  # A photo is captioned as it was.
 
 
 def test_the_whole_flight_beside_a_trimmed_video_is_no_longer_shown(release, stored):

@@ -8,8 +8,10 @@ import numpy as np
 from PIL import Image
 
 from capera_jax.catalogue import opening, outputs
+from capera_jax.catalogue.ranking import Ranker
 from capera_jax.catalogue.records import Copy, EventResult, Geotags, Method, Pictures, stamp_of
 from capera_jax.catalogue.vectors import unit
+from capera_jax.inference.presence import Presence
 from capera_jax.media.tracks import Fix, Place
 from capera_jax.media.video import clip_times
 from capera_jax.pages.rendering import encoded
@@ -30,9 +32,9 @@ class MadeUpMoment(NamedTuple):
     place: Place | None
 
 
-def moment(start, end, caption="", frames=((1, 0, 0),), place=None, thumbnail=THUMBNAIL):
+def moment(start, end, caption="", frames=((1, 0, 0),), place=None, thumbnail=THUMBNAIL, **seen):
     times = np.array(clip_times(start, end, len(frames)))
-    pictures = Pictures(times, unit(np.array(frames, np.float32)), thumbnail)
+    pictures = Pictures(times, unit(np.array(frames, np.float32)), thumbnail, **seen)
     return MadeUpMoment(EventResult(start, end, caption, -1.0), pictures, place and Place(*place))
 
 
@@ -48,6 +50,11 @@ def enter(catalogue, path, moments, track=(), model="toy"):
         catalogue.add_copy(copy)
         catalogue.add_geotags(digest, Geotags("2025-06-01T09:30:00", fixes, track))
     return copy
+
+
+def ranker_of(catalogue):
+    """A ranker for vectors of width 3, whose reference phrases point along each axis, both ways."""
+    return Ranker(catalogue, Presence(np.vstack([np.eye(3), -np.eye(3)])))
 
 
 @contextlib.contextmanager

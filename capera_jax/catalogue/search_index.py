@@ -1,0 +1,93 @@
+"""Keeps and reads the tables that are derived from a catalogue's moments, for search."""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from capera_jax.catalogue import vectors
+from capera_jax.catalogue.filters import Filter
+from capera_jax.catalogue.records import Moment, Pictures
+from capera_jax.catalogue.vectors import PICTURE_COLUMNS, Vector, Vectors
+
+Ids = Int[np.ndarray, " count"]
+_DENIAL = re.compile(r"(?i)\W*(no|unsure)\b")  # Such an answer names what is not there.
+_OF_FOOTAGE = "id IN (SELECT id FROM moments WHERE digest = ?)"
+
+
+class SearchIndex:
+    """The pooled embeddings, the words and the measurements of the moments that are shown."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        return self._connection.execute(statement, values).fetchall()
+
+    def rebuild(self, digest: str, moments: Sequence[Moment]) -> None:
+        """Replaces all that is derived from some footage's moments."""
+        self._run(f"DELETE FROM gists WHERE {_OF_FOOTAGE}", digest)
+        intact = []
+        for moment in moments:
+            [stored] = self._run(f"SELECT {PICTURE_COLUMNS} FROM moments WHERE id = ?", moment.id)
+            if pictures := vectors.unpack_pictures(*stored):
+                intact.append((moment, pictures))
+        embeddings = vectors.pool([pictures for _, pictures in intact])
+        for (moment, pictures), pooled in zip(intact, embeddings, strict=False):
+            packed = vectors.pack_pooled(pooled, pictures.close_ups)
+            self._run("INSERT INTO gists VALUES (?, ?, ?, ?)", moment.id, *packed)
+            answers = (text for text, _ in moment.answers.values() if not _DENIAL.match(text))
+            text = "\n".join([moment.caption, *answers])
+            self._run("INSERT INTO words (rowid, text) VALUES (?, ?)", moment.id, text)
+        self.rebuild_measurements(digest, moments)
+
+    def rebuild_measurements(self, digest: str, moments: Sequence[Moment]) -> None:
+        """Replaces what a search can filter these moments on."""
+        self._run(f"DELETE FROM measurements WHERE {_OF_FOOTAGE}", digest)
+        for moment in moments:
+            motion, fix = moment.motion, moment.fix
+            seen = (motion.camera, bool(motion.movers)) if motion else (None, None)
+            logged = (fix.height, fix.speed) if fix else (None, None)
+            self._run("INSERT INTO measurements VALUES (?, ?, ?, ?, ?)", moment.id, *seen, *logged)
+
+    def shortlist_vectors(self) -> tuple[Ids, Vectors]:
+        """Returns every pooled embedding and close-up, after the ids of their moments."""
+        ids, content = [], bytearray()
+        query = "SELECT id, gist, vectors FROM gists ORDER BY id"
+        for id, stored, count in self._connection.execute(query):
+            ids += [id] * count
+            content += stored
+        shape = len(ids), -1 if ids else 0
+        return np.array(ids, int), np.frombuffer(content, vectors.VECTOR).reshape(shape)
+
+    def embeddings(self, id: int) -> tuple[str, Pictures | None, Vector | None] | None:
+        """Returns a moment's digest, pictures and pooled embedding, with None for damaged ones."""
+        for digest, checksum, pooled, count, *pictures in self._run(
+            f"SELECT digest, gists.checksum, gist, vectors, {PICTURE_COLUMNS} FROM gists "
+            "JOIN moments USING (id) WHERE id = ?",
+            id,
+        ):
+            embedding = vectors.unpack_pooled(checksum, pooled, count)
+            return digest, vectors.unpack_pictures(*pictures), embedding
+        return None
+
+    def full_text_matches(self, word: str, limit: int) -> Ids | None:
+        """Returns the ids of the moments with any form of a word, or None if over `limit` do."""
+        found = "FROM (SELECT rowid FROM words WHERE words MATCH ? LIMIT ?)"
+        quoted = '"{}"'.format(word.replace('"', '""'))
+        query = f"SELECT count(*), group_concat(rowid) {found}"  # One row is faster than many.
+        [[count, ids]] = self._run(query, quoted, limit + 1)
+        return np.fromstring(ids or "", int, sep=",") if count <= limit else None
+
+    def passing(self, wanted: Filter) -> tuple[Ids, int]:
+        """Returns the moments that pass a filter, and how many fail only for lack of a field."""
+        test, values = wanted.as_sql()
+        [[ids, unknown]] = self._run(
+            "SELECT group_concat(CASE WHEN passes THEN id END), count(*) - count(passes) "
+            f"FROM (SELECT id, {test} AS passes FROM measurements)",
+            *values,
+        )
+        return np.fromstring(ids or "", int, sep=","), unknown
