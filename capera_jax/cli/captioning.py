@@ -10,7 +10,7 @@ import capera_jax
 from capera_jax.cli import options
 from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.inference.captions import Caption
-from capera_jax.inference.transcripts import FORMATS, SUBTITLES, transcript
+from capera_jax.inference.transcripts import FORMATS, SUBTITLES, optional_columns, transcript
 from capera_jax.storage import files
 
 ALL_FORMATS = (*FORMATS, "html")
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 @click.command(epilog='Example: capera caption flight.mp4 --prompt="Is there smoke?"')
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.path)
 @click.option("--model", help="A workdir, an export, smolvlm or smolvlm_500m.")
-@click.option("--prompt", help="What to ask SmolVLM2 about each event or photo.")
+@click.option("--prompt", multiple=True, help="What to ask about each event. It may be repeated.")
 @click.option("--format", type=click.Choice(ALL_FORMATS), help="By default, --output's suffix.")
 @click.option("--output", type=options.path, help="The file to write, in place of stdout.")
 @click.option("--overwrite/--nooverwrite", help="Replaces --output if it exists.")
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 def caption(
     paths: tuple[str, ...],
     model: str | None,
-    prompt: str | None,
+    prompt: tuple[str, ...],
     format: str | None,
     output: str | None,
     overwrite: bool,
@@ -47,7 +47,6 @@ def caption(
     from capera_jax.config.config_files import DEFAULT_MODEL, is_config
     from capera_jax.config.settings import check_window
     from capera_jax.inference.model_folder import ModelFolder
-    from capera_jax.media.geotags import read_geotags
 
     target = Path(output).expanduser() if output else None
     format = format or _format_of(target)
@@ -62,8 +61,8 @@ def caption(
     if is_config(model) and not any(Path(path).expanduser().exists() for path in paths):
         raise InputError(f"{first_few(paths)}: No such file or directory.")
 
-    if prompt is not None:
-        overrides = {**overrides, "vlm.prompt": prompt}
+    if len(prompt) == 1:
+        overrides = {**overrides, "vlm.prompt": prompt[0]}
     compilation.keep_for_model(model, overrides)
     captioner = capera_jax.load(model, overrides=overrides)
     found = captioner.find(paths)
@@ -75,10 +74,13 @@ def caption(
         refuse_if(is_input, f"{target} is one of the files to read. Choose another --output.")
 
     tally = Tally(len(found))
-    rows = captioner.stream(found, window=window, segments=segments or None, on_error=tally.report)
+    several = prompt if len(prompt) > 1 else None
+    rows = captioner.stream(
+        found, window=window, segments=segments or None, prompt=several, on_error=tally.report
+    )
     rows = tally.count(rows)
-    places = format == "csv" and any(read_geotags(path).track for path in found)
-    texts = _page(rows, model, overrides) if format == "html" else transcript(rows, format, places)
+    columns = optional_columns(found, _asks(model, overrides, prompt)) if format == "csv" else ()
+    texts = _page(rows, model, overrides) if format == "html" else transcript(rows, format, columns)
     write(texts, target, overwrite, tally)
     if tally.failed:
         return options.SOME_FAILED if tally.captions else InputError.exit_status
@@ -92,6 +94,15 @@ def _format_of(target: Path | None) -> str:
         others = ", ".join(ALL_FORMATS[1:])
         log.warning("%s gets plain text. --format also takes %s.", target, others)
     return suffix if suffix in ALL_FORMATS else "text"
+
+
+def _asks(model: str, overrides: dict[str, str], prompts: tuple[str, ...]) -> bool:
+    """Returns whether the rows may have a `prompt` or a `probability`."""
+    from capera_jax.inference.opening import model_settings
+    from capera_jax.inference.questions import Kind, understand
+
+    prompt = overrides.get("vlm.prompt") or model_settings(model).vlm.prompt
+    return len(prompts) > 1 or understand(prompt).kind is not Kind.OPEN
 
 
 def _page(captions: Iterable[Caption], model: str, overrides: dict[str, str]) -> Iterator[str]:

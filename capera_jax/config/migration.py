@@ -30,6 +30,7 @@ ADDED_FIELDS: dict[str, dict[str, Any]] = {
         "enabled": False,
         "prompt": "What is visible in this video? Answer in one short sentence.",
         "lora_rank": 16,
+        "siglip": "",
     },
 }
 ADDED_PROVENANCE: dict[str, Any] = {

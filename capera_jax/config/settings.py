@@ -20,6 +20,7 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 MOST_BEAMS = 1024
 LEAST_FPS, LEAST_WINDOW = 1e-4, 0.01
 INSTRUCTION = "What is visible in this video? Answer in one short sentence."
+DEFAULT_SIGLIP = "google/siglip2-base-patch16-224"
 
 _MACHINE = Policy.ADJUSTABLE | Policy.NEUTRAL  # Such a field suits the work to a machine.
 _CHOOSES_DATA = Policy.OVERRIDABLE | Policy.DATA_SET_ONLY  # A model may be scored on other data.
@@ -115,6 +116,10 @@ class VlmOptions(FamilyOptions):
 
     prompt: Annotated[Text, Policy.ADJUSTABLE, Policy.PUBLIC] = INSTRUCTION
     lora_rank: Annotated[NonNegativeInt, Limit(1024), Policy.TRAINING_ONLY] = 16
+    # It gives a second opinion on yes-or-no questions. If it is empty, nothing is downloaded.
+    siglip: Annotated[str, Policy.ADJUSTABLE, Policy.CAPTION_ONLY, Policy.HUB_ID_OR_PATH] = (
+        DEFAULT_SIGLIP
+    )
 
 
 class DataSettings(Group):

@@ -19,17 +19,16 @@ from capera_jax.config.reading import Overrides, flat_overrides
 from capera_jax.config.settings import LEAST_FPS, MOST_BEAMS, DecodeSettings, check_window
 from capera_jax.errors import InputError, MediaError, refuse_if, translate_errors
 from capera_jax.inference import events, pipeline
+from capera_jax.inference.answer_reader import configured_embedder, reader_for
+from capera_jax.inference.caption_jobs import Reader, as_caption, listed_job, placer, until_error
 from capera_jax.inference.caption_reader import CaptionReader
-from capera_jax.inference.captions import Caption, merge_repeats, placed
+from capera_jax.inference.captions import Caption, merge_repeats
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.motion_reader import MOTION
 from capera_jax.inference.opening import open_model
 from capera_jax.inference.pipeline import AnalysedEvent, Job
-from capera_jax.inference.predictor import Hypothesis
 from capera_jax.inference.segments import SegmentsFile
 from capera_jax.inference.sources import VideoSource
-from capera_jax.media.geotags import read_geotags
-from capera_jax.media.spans import Span, rounded
 
 Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
 AUTO = "auto"
@@ -70,6 +69,7 @@ class Captioner:
         """`auto` says whether events are found when a call names no window and no segments."""
         _, variables = loaded.restore(checkpoint)
         self._reader, self._finds_events = CaptionReader(loaded, variables), auto
+        self._embedder = functools.cache(functools.partial(configured_embedder, loaded))
 
     def caption(
         self,
@@ -78,7 +78,7 @@ class Captioner:
         window: float | None = None,
         segments: Any = None,
         fps: float = 30.0,
-        prompt: str | None = None,
+        prompt: str | Sequence[str] | None = None,
     ) -> list[Caption]:
         """Captions videos, photos and folders, or features for a model that was trained on them.
 
@@ -92,6 +92,7 @@ class Captioner:
                 a localiser finds the events, and any other takes its `decode.window`.
             fps: The frame rate of arrays.
             prompt: What to ask a video-language model about each event, in place of its config's.
+                A list gives a row for each of its prompts, which the row's `prompt` names.
         """
         return list(self.stream(paths, window=window, segments=segments, fps=fps, prompt=prompt))
 
@@ -102,7 +103,7 @@ class Captioner:
         window: float | None = None,
         segments: Any = None,
         fps: float = 30.0,
-        prompt: str | None = None,
+        prompt: str | Sequence[str] | None = None,
         on_error: Callable[[InputError], object] | None = None,
     ) -> Iterator[Caption]:
         """Does what `caption` does, but yields each caption as soon as it is known.
@@ -111,17 +112,22 @@ class Captioner:
         """
         with translate_errors(), contextlib.ExitStack() as stack:
             are_windows = segments is None and not (self._finds_events and window is None)
-            reader = self._reader
-            if prompt is not None:
-                reader = reader.asked(prompt)
+            listed = _listed_prompts(prompt)
+            names: Sequence[str | None] = [*listed] or [None]
+            prompts: Any = listed or ([] if prompt is None else [prompt])
+            reader = reader_for(self._reader, prompts, self._embedder)
             files = stack.enter_context(
                 contextlib.closing(self._analyse(reader, paths, window, segments, fps))
             )
             for job, outcomes in files:
-                captions = (_caption(event, event.results[reader][0]) for event in outcomes)
+                captions = (
+                    as_caption(event, reply, name)
+                    for event in outcomes
+                    for reply, name in zip(event.results[reader], names, strict=False)
+                )
                 merged = merge_repeats(captions) if are_windows else captions
                 try:
-                    yield from map(_placer(job), merged)
+                    yield from map(placer(job), merged)
                 except MediaError as error:
                     if not on_error:
                         raise
@@ -145,11 +151,11 @@ class Captioner:
         whole = isinstance(count, Integral)
         refuse_if(not whole or count < 1, f"count must be 1 or more, not {count!r}.")
         refuse_if(count > MOST_BEAMS, f"count is {count:,}, and the limit is {MOST_BEAMS:,}.")
-        reader, found = replace(self._reader, count=int(count)), []
+        reader, found = reader_for(replace(self._reader, count=int(count)), (), self._embedder), []
         for job, outcomes in self._analyse(reader, paths, window, segments, fps):
-            place = _placer(job)
+            place = placer(job)
             for event in outcomes:
-                found.append([place(_caption(event, one)) for one in event.results[reader]])
+                found.append([place(as_caption(event, one)) for one in event.results[reader]])
         return found
 
     @translate_errors()
@@ -166,7 +172,7 @@ class Captioner:
         The arguments are those of `caption`.
         """
         reader = replace(self._reader, count=0)
-        files = self._analyse(reader, paths, window, segments, fps)
+        files = self._analyse(reader, paths, window, segments, fps, motion=False)
         contexts = [event.results[reader] for _, outcomes in files for event in outcomes]
         return np.stack(contexts).astype(np.float32)
 
@@ -176,7 +182,13 @@ class Captioner:
         return self._reader.source.find([Path(path).expanduser() for path in _as_list(paths)])
 
     def _analyse(
-        self, reader: CaptionReader, paths: Sources, window: float | None, segments: Any, fps: float
+        self,
+        reader: Reader,
+        paths: Sources,
+        window: float | None,
+        segments: Any,
+        fps: float,
+        motion: bool = True,
     ) -> Generator[tuple[Job, Iterator[AnalysedEvent]], None, None]:
         """Yields each file's job with its events. They end with the file's error, if any."""
         is_auto = isinstance(segments, str) and segments == AUTO
@@ -189,17 +201,17 @@ class Captioner:
         listed = None if is_auto or segments is None else SegmentsFile(segments)
         finder = reader.found_events if is_auto else events.in_windows(window)
         jobs = (
-            _listed_job(reader, listed, path, array, fps)
+            listed_job(reader, listed, path, array, fps)
             if listed
             else reader.job(path, finder, array, fps)
             for path, array in self._inputs(paths)
         )
-        has_motion = reader.count and isinstance(reader.source, VideoSource)
-        readers: list[pipeline.Reader] = [reader, MOTION] if has_motion else [reader]
+        has_motion = motion and isinstance(self._reader.source, VideoSource)
+        readers: list[pipeline.Reader] = [MOTION, reader] if has_motion else [reader]
         analysed = pipeline.analyse(replace(job, readers=readers) for job in jobs)
         with contextlib.closing(analysed) as items:
             for job, own in itertools.groupby(items, lambda item: item.job):
-                yield job, _outcomes(own)
+                yield job, until_error(own)
 
     def _inputs(self, paths: Sources) -> list[tuple[Path, np.ndarray | None]]:
         sources = _as_list(paths)
@@ -214,47 +226,13 @@ class Captioner:
         return found
 
 
-def _listed_job(
-    reader: CaptionReader, listed: SegmentsFile, path: Path, array: np.ndarray | None, fps: float
-) -> Job:
-    """Returns the job for a file's listed segments. A mistake in them waits for the file's turn."""
-    try:
-        segments = listed.of(path)
-    except InputError as error:
-        return pipeline.failed_job(path, error)
-
-    def within(footage: pipeline.Footage, foresee: events.Foresee) -> Iterator[Span]:
-        return events.in_turn(segments.within(footage.duration, path), foresee)
-
-    finder = within if segments.spans else reader.found_events
-    return reader.job(path, finder, array, fps, segments.duration)
-
-
-def _outcomes(items: Iterable[AnalysedEvent | pipeline.EndOfFile]) -> Iterator[AnalysedEvent]:
-    for item in items:
-        if isinstance(item, AnalysedEvent):
-            yield item
-        elif item.error:
-            raise item.error
-
-
-def _caption(event: AnalysedEvent, hypothesis: Hypothesis) -> Caption:
-    text, logprob, probability = hypothesis
-    camera, movers = event.results.get(MOTION) or (None, None)
-    caption = Caption(str(event.job.path), *rounded(event.span), text, logprob)
-    return replace(caption, camera=camera, movers=movers, probability=probability)
-
-
-def _placer(job: Job) -> Callable[[Caption], Caption]:
-    """Returns a function that adds its place to a caption. The file's geotags are read once."""
-    geotags = functools.cache(lambda: read_geotags(job.path))
-
-    def place(caption: Caption) -> Caption:
-        if job.is_array:
-            return caption
-        return placed(caption, geotags().place(caption.start, caption.end))
-
-    return place
+def _listed_prompts(prompt: object) -> list[str]:
+    """Returns the distinct prompts of a list, and nothing if the argument is not one."""
+    if not isinstance(prompt, list | tuple):
+        return []
+    is_text = prompt and all(isinstance(one, str) for one in prompt)
+    refuse_if(not is_text, f"A list of prompts must hold one text or more, not {prompt!r}.")
+    return list(dict.fromkeys(prompt))
 
 
 def _as_list(paths: Any) -> list[Any]:

@@ -38,12 +38,6 @@ class Caption:
     probability: float | None = None
 
 
-def placed(caption: Caption, place: tuple[float, float] | None) -> Caption:
-    """Returns the caption with this latitude and longitude, or with none."""
-    latitude, longitude = place or (None, None)
-    return replace(caption, latitude=latitude, longitude=longitude)
-
-
 def with_fix(caption: Caption, fix: Fix | None) -> Caption:
     """Returns the caption with the place, the height and the speed of a GPS fix."""
     if fix is None:

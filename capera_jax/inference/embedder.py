@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from capera_jax.config.settings import DEFAULT_SIGLIP
 from capera_jax.errors import printable, refuse_if
 from capera_jax.media.video import Frame
 from capera_jax.models import backbones
@@ -22,7 +23,7 @@ from capera_jax.parallel.batching import clips_per_device, is_one_cpu, window_si
 from capera_jax.parallel.devices import on_cpu
 from capera_jax.weights.tensors import checkpoint_digest, pinned
 
-DEFAULT = "google/siglip2-base-patch16-224"
+DEFAULT = DEFAULT_SIGLIP
 
 
 class Embedder:

@@ -41,6 +41,9 @@ def _ignored_by_model(family: Family, command: Command | None) -> Ignored:
             "data.fps data.stride",
             "ActivityNet's format states each video's duration, which sets the length of a row",
         )
+    if command == "export":
+        cause = "an export holds no SigLIP, and needs no download"
+        ignored |= {"vlm.siglip": Reason(cause, "give it to `caption`")}
     if command == "caption":
         ignored.pop("decode.window", None)  # For `caption`, windows take a localiser's place.
         ignored |= ignored_if(

@@ -110,14 +110,12 @@ SUBTITLES = ("srt", "vtt")
 
 
 def transcript(
-    captions: Iterable[Caption], format: str, columns: Sequence[str] | bool = ()
+    captions: Iterable[Caption], format: str, columns: Sequence[str] = ()
 ) -> Iterator[str]:
     """Yields a piece of text for each caption as it comes, and nothing if there is none.
 
     A table's heading comes first, so it must be told which `optional_columns` it needs.
     """
-    if isinstance(columns, bool):
-        columns = (PLACE + FLIGHT) * columns + MOTION + QUESTION
     write = partial(_csv, more=columns) if format == "csv" else FORMATS[format]
     number = 0
     for number, caption in enumerate(captions, 1):

@@ -72,9 +72,8 @@ def export(
     if components.frozen:
         contents[target.backbone] = as_safetensors(in_dtype(components.frozen.load(), dtype))
     digests = {path.name: files.bytes_digest(content) for path, content in contents.items()}
-    settings = without_private_paths(
-        with_overrides(loaded.settings, {"cache_dir": Settings().cache_dir})
-    )
+    standalone = {"cache_dir": Settings().cache_dir, "vlm.siglip": ""}
+    settings = without_private_paths(with_overrides(loaded.settings, standalone))
     # The family that writes files for other programs is never given the paths.
     public_family = families.choose(settings, components.provenance)
     adapters = (

@@ -104,7 +104,7 @@ SPELLINGS = {
 def test_every_spelling_of_a_command_line_means_the_same(spelling):
     name, given = parsed(SPELLINGS[spelling])
     assert name == "caption"
-    assert {flag: value for flag, value in given.items() if value is not None} == {
+    assert {flag: value for flag, value in given.items() if value not in (None, ())} == {
         "paths": ("a", "b"),
         "model": "m",
         "overwrite": True,
@@ -127,7 +127,7 @@ def test_every_spelling_of_a_command_line_means_the_same(spelling):
             {"captions": False, "places": True},
         ),
         ("search --index=i -- --help --config.a", "search", {"queries": ("--help", "--config.a")}),
-        ("caption a --prompt --help", "caption", {"prompt": "--help"}),
+        ("caption a --prompt --help", "caption", {"prompt": ("--help",)}),
         (
             "score --predictions=p --references=a --references b --per_clip=c",
             "score",

@@ -51,7 +51,8 @@ OTHER_VALUES = {
     "train.shapes": 16,
     "decode.consensus": 4,
 }
-NOT_OBSERVED = ("cache_dir",)  # It leaves a run as it is. The tests of the cache read it.
+# These leave a run and its captions as they are. The tests of the cache and of answers read them.
+NOT_OBSERVED = ("cache_dir", "vlm.siglip")
 
 
 def write_videos(folder):

@@ -83,8 +83,8 @@ def test_with_no_model_named_it_captions_untrained_and_writes_nothing(toy, tmp_p
         json.loads, succeed("caption", video, "--format=jsonl", *flags(toy)).out.splitlines()
     )
     assert [row["caption"]] == texts("smolvlm", video, **toy) == texts(None, video, **toy)
-    asked = succeed("caption", video, "--format=jsonl", "--prompt=Is it red?", *flags(toy))
-    question = toy | {"vlm.prompt": "Is it red?"}
+    asked = succeed("caption", video, "--format=jsonl", "--prompt=Why red?", *flags(toy))
+    question = toy | {"vlm.prompt": "Why red?"}
     assert [json.loads(asked.out)["caption"]] == texts(None, video, **question) != [row["caption"]]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.mp4", "smolvlm_500m"]
 
@@ -287,3 +287,15 @@ def test_as_it_comes_it_finds_the_cuts_unless_a_window_is_asked_for(toy):
     assert [c.end for c in capera_jax.load(overrides=toy).caption(frames, window=5)] == [3]
     windowed = capera_jax.load(overrides=toy | {"decode.window": 5})
     assert [c.end for c in windowed.caption(frames)] == [3]
+
+
+def test_adapters_take_no_part_in_a_yes_or_no_answer(toy, tuned):
+    photo = np.random.default_rng(0).integers(60, 120, (16, 16, 3), np.uint8)
+    alone, prompts = {"vlm.siglip": ""}, ["Is there smoke?", "Why?"]
+    (answer, reply), (tuned_answer, tuned_reply) = (
+        capera_jax.load(model, overrides=fields).caption(photo, prompt=prompts)
+        for model, fields in (("smolvlm", toy | alone), (tuned, alone))
+    )
+    assert answer.probability != 0.5
+    assert tuned_answer.probability == pytest.approx(answer.probability, abs=2e-3)
+    assert tuned_reply.caption != reply.caption

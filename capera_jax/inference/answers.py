@@ -1,0 +1,110 @@
+"""Decides the answers to yes-or-no questions, and when the answer must be `Unsure.`"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from capera_jax.inference import visibility
+from capera_jax.inference.evidence import EncodedEvent, Evidence, EvidenceModel
+from capera_jax.inference.motion_answers import EVEN, camera_probability, mover_probability
+from capera_jax.inference.predictor import Hypothesis
+from capera_jax.inference.presence import Embeddings
+from capera_jax.inference.questions import Kind, Question, is_about_camera, is_about_people
+from capera_jax.media.motion.records import Motion
+
+YES, NO, UNSURE = "Yes.", "No.", "Unsure."
+SURE = 0.65  # An answer that is less probable than this is little better than a coin.
+THERMAL, AERIAL = "a thermal image", "an aerial view"
+Probabilities = Float[np.ndarray, " events"]
+
+
+class SeenEvent(NamedTuple):
+    """All that is known of an event before any question is put."""
+
+    pixels: UInt8[np.ndarray, "frames size size 3"]
+    encoded: EncodedEvent
+    close_ups: Embeddings | None  # They show the first movers.
+    motion: Motion | None
+
+
+def verdict(probability: float) -> Hypothesis:
+    """Returns the answer that has this probability of yes."""
+    probability = round(float(probability), 3)
+    text = YES if probability >= SURE else NO if probability <= 1 - SURE else UNSURE
+    return Hypothesis(text, math.log(max(probability, 1 - probability)), probability)
+
+
+def measured_probability(question: Question, motion: Motion | None) -> float:
+    """Returns the probability of yes for a question about motion that names no thing."""
+    if motion is None:
+        return EVEN
+    if is_about_camera(question.text):
+        return _signed(question, camera_probability(question, motion))
+    return _signed(question, mover_probability(question, motion, []))
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Answers the questions that name things, for a batch of events."""
+
+    model: EvidenceModel
+    events: Sequence[SeenEvent]
+
+    def probabilities(self, question: Question) -> Probabilities:
+        """Returns each event's probability of yes. It is even where the models cannot see."""
+        if question.has_number:  # The models cannot count.
+            return np.full(len(self.events), EVEN)
+        each = [self._is_there(thing, question) for thing in question.things]
+        there = np.min(each, axis=0) if question.needs_all else np.max(each, axis=0)
+        if question.kind is Kind.MOTION:
+            # What is not there does not move, and is not at rest either.
+            moves = [self._moves(question, event) for event in self.events]
+            answer = np.where(there <= 1 - SURE, there, _signed(question, np.array(moves)))
+        else:
+            answer = _signed(question, there)
+        return np.where(self._are_unreadable, EVEN, answer)
+
+    def _is_there(self, thing: str, question: Question) -> Probabilities:
+        if question.kind is Kind.STATEMENT:
+            # SigLIP sees "the road flooded" in any road, so the language model must agree alone.
+            encoded = [event.encoded for event in self.events]
+            both = self.model.evidence(encoded, thing, f"{question.text.capitalize()}?")
+            there = np.array([min(e.probability, Evidence(e.margin).probability) for e in both])
+        else:
+            there = self._shows(thing, np.ones(len(self.events), bool))
+        may_hide = np.array([all(map(visibility.is_dark, event.pixels)) for event in self.events])
+        if is_about_people(thing):  # From the air, a person is a few pixels.
+            may_hide |= self._shows(AERIAL, there < EVEN) > 1 - SURE
+        return np.where(may_hide, there.clip(min=EVEN), there)
+
+    def _shows(self, thing: str, wanted: np.ndarray) -> Probabilities:
+        """Returns the probability of a thing in the wanted events, and 0 for the others."""
+        encoded = [event.encoded for event in itertools.compress(self.events, wanted)]
+        probabilities = np.zeros(len(self.events))
+        probabilities[wanted] = [one.probability for one in self.model.evidence(encoded, thing)]
+        return probabilities
+
+    @cached_property
+    def _are_unreadable(self) -> np.ndarray:
+        clips = [event.pixels for event in self.events]
+        are_vivid = np.array([any(map(visibility.is_vivid, clip)) for clip in clips])
+        are_thermal = self._shows(THERMAL, are_vivid) >= SURE
+        return are_thermal | [all(map(visibility.is_unreadable, clip)) for clip in clips]
+
+    def _moves(self, question: Question, event: SeenEvent) -> float:
+        if event.motion is None:
+            return EVEN
+        close_ups = () if event.close_ups is None else event.close_ups
+        [thing] = question.things
+        are_named = [self.model.siglip_probability(one[None], thing) >= SURE for one in close_ups]
+        return mover_probability(question, event.motion, are_named)
+
+
+def _signed(question: Question, probability: Any) -> Any:
+    return 1 - probability if question.is_negated else probability

@@ -1,0 +1,109 @@
+import pytest
+
+from capera_jax.config.settings import INSTRUCTION
+from capera_jax.inference.answers import measured_probability, verdict
+from capera_jax.inference.motion_answers import describe_motion
+from capera_jax.inference.questions import Kind, understand
+from capera_jax.media.motion.records import Motion, Mover
+
+GOES_LEFT = Mover(1.0, (0.1, 0.1, 0.2, 0.2), "left")
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        *("Is there smoke?", "is there smoke", "any smoke?", "Smoke?", "Smoke (y/n)"),
+        *("Can you see any smoke?", "Does the picture show smoke", "Can smoke be seen?"),
+        *("Is smoke visible in this video?", "Is there any sign of smoke?", "Isn't there smoke?"),
+        *("Tell me whether there is smoke. Answer yes or no.", "Yes or no: is there smoke?"),
+        *("There is smoke, isn't there?", "Is there smoke or not?", "Is there still smoke?"),
+        "Look closely. Do you see smoke? Answer in one word.",
+    ],
+)
+def test_every_wording_of_a_question_asks_for_the_same_thing(prompt):
+    question = understand(prompt)
+    assert (question.kind, question.things) == (Kind.PRESENCE, ("smoke",))
+    assert not question.is_negated
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["Is there no people?", "Is the field free of people?", "Is nobody there?", "No people?"],
+)
+def test_a_negation_is_taken_out_of_the_thing(prompt):
+    question = understand(prompt)
+    assert (question.things, question.is_negated) == (("people",), True)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "things", "needs_all"),
+    [
+        ("Is there smoke or fire?", ("smoke", "fire"), False),
+        ("Are there cars, buses and trucks?", ("cars", "buses", "trucks"), True),
+        ("Is there a black and white dog?", ("a black and white dog",), False),
+    ],
+)
+def test_a_list_of_things_is_split(prompt, things, needs_all):
+    question = understand(prompt)
+    assert (question.things, question.needs_all) == (things, needs_all)
+
+
+KINDS = {
+    Kind.OPEN: [
+        *(INSTRUCTION, "Is it day or night?", "Day or night?", "What colour is the car?", "Why?"),
+        *("Can you describe the scene?", "Is this a river or a road?", "Weather?", "a", "?", ""),
+        *("What would happen if it rained?", "What is the man driving?", "\u00bfHay humo?"),
+    ],
+    Kind.COUNT: ["How many cars are there?", "Count the boats.", "What is the number of people?"],
+    Kind.OPEN_MOTION: ["Which way does the camera move?", "Is it moving left or right?"],
+    Kind.PRESENCE: ["Is there a running track?", "Is there a sailing ship?", "Is there a drone?"],
+    Kind.STATEMENT: ["Is the road flooded?", "Has the roof collapsed?", "Is it raining?"],
+    Kind.MOTION: ["Is anything moving?", "Are there moving cars?", "Is a man walking?"],
+}
+
+
+@pytest.mark.parametrize(("kind", "prompt"), [(k, p) for k, ps in KINDS.items() for p in ps])
+def test_a_prompt_is_of_its_kind(kind, prompt):
+    assert understand(prompt).kind is kind
+
+
+@pytest.mark.parametrize(
+    ("prompt", "motion", "answer"),
+    [
+        ("Is anything moving?", Motion("still"), "No."),
+        ("Is nothing moving?", Motion("still"), "Yes."),
+        ("Is anything moving?", Motion("left"), "Unsure."),
+        ("Is anything moving?", None, "Unsure."),
+        ("Is there any movement?", Motion("still", (GOES_LEFT,)), "Yes."),
+        ("Is anything moving to the right?", Motion("right", (GOES_LEFT,)), "No."),
+        ("Does something move from right to left?", Motion(None, (GOES_LEFT,)), "Yes."),
+        ("Is anything moving fast?", Motion("still", (GOES_LEFT,)), "Unsure."),
+        ("Is anything moving towards the camera?", Motion("still", (GOES_LEFT,)), "Unsure."),
+        ("Is the camera moving left?", Motion("left"), "Yes."),
+        ("Is the camera moving left?", Motion("right", (GOES_LEFT,)), "No."),
+        ("Is the camera moving left?", Motion(None), "Unsure."),
+        ("Does the camera pan?", Motion("forward"), "No."),
+        ("Does the drone fly forward?", Motion("forward"), "Yes."),
+        ("Is the view rotating counter-clockwise?", Motion("clockwise"), "No."),
+        ("Is the camera still?", Motion("still", (GOES_LEFT,)), "Yes."),
+        ("Is the camera steady?", Motion("up"), "No."),
+    ],
+)
+def test_a_question_about_motion_is_answered_from_the_measurement(prompt, motion, answer):
+    question = understand(prompt)
+    assert (question.kind, question.things) == (Kind.MOTION, ())
+    assert verdict(measured_probability(question, motion)).text == answer
+
+
+@pytest.mark.parametrize(
+    ("prompt", "motion", "reply"),
+    [
+        ("Which way is the camera moving?", Motion("up", (GOES_LEFT,)), "The camera moves up."),
+        ("Which way is the camera moving?", Motion(None), None),
+        ("What is moving?", Motion("up", (GOES_LEFT,)), "Something moves left."),
+        ("What is moving?", Motion("still"), None),
+        ("How fast is the car?", Motion("still", (GOES_LEFT,)), None),
+    ],
+)
+def test_an_open_question_about_motion_gets_only_what_was_measured(prompt, motion, reply):
+    assert describe_motion(understand(prompt), motion) == reply
