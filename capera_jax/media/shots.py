@@ -1,16 +1,19 @@
-"""Finds the events of a video from thumbnails: its cuts, and slower changes between them."""
+"""Finds the events of a video: its cuts, slower changes between them, and things that enter."""
 
+import bisect
 import itertools
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
 
 from capera_jax.media import changes
 from capera_jax.media.changes import Signal
-from capera_jax.media.scan import count_samples, scan_of
+from capera_jax.media.motion.entrances import CALM, entrances
+from capera_jax.media.scan import Sample, count_samples, scan_of
 from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameStream
-from capera_jax.media.thumbnails import COLOURS
+from capera_jax.media.thumbnails import COLOURS, Descriptor
 
 # A cut is at least this distance, and so many times the usual one among its neighbours.
 LEAST_JUMP, LEAST_RATIO, NEIGHBOURS = 0.25, 3.0, 5
@@ -18,10 +21,21 @@ LEAST_JUMP, LEAST_RATIO, NEIGHBOURS = 0.25, 3.0, 5
 
 def events(video: FrameStream, longest: float) -> Iterator[Span]:
     """Yields spans of at most `longest` seconds that cover the video, and end where it changes."""
-    samples = scan_of(video, 2 * longest).samples((0, video.duration))
-    descriptors = (sample.descriptor for sample in samples)
+    unread = scan_of(video, 2 * longest).samples((0, video.duration))
+    latest = deque[Sample]()
+
+    def descriptors() -> Iterator[Descriptor]:
+        for sample in unread:
+            latest.append(sample)
+            yield sample.descriptor
+
+    def all_boundaries(held: Signal, step: float) -> list[int]:
+        while len(latest) > len(held):
+            latest.popleft()
+        return _with_entrances(boundaries(held, step), list(latest), step)
+
     count = count_samples(video.duration)
-    return changes.events(descriptors, count, video.duration, longest, boundaries)
+    return changes.events(descriptors(), count, video.duration, longest, all_boundaries)
 
 
 def events_if_unchanging(duration: float, longest: float, start: float) -> Iterator[Span]:
@@ -39,6 +53,19 @@ def boundaries(descriptors: Signal, step: float) -> list[int]:
         within = changes.change_points(descriptors[start:end, :COLOURS], step)
         found += [start, *(start + place for place in within)]
     return found[1:]
+
+
+def _with_entrances(found: list[int], samples: list[Sample], step: float) -> list[int]:
+    """Adds a boundary where something enters a steady view, unless another is too near."""
+    edges, shortest = [0], round(CALM / step)
+    for start, end in itertools.pairwise([0, *found, len(samples)]):
+        observations = [one.observation for one in samples[start:end] if one.observation]
+        for time in entrances(observations):
+            place = bisect.bisect_left(samples, time, key=lambda sample: sample.time)
+            if edges[-1] + shortest <= place <= end - shortest:
+                edges.append(place)
+        edges.append(end)
+    return edges[1:-1]
 
 
 def cuts(descriptors: Signal) -> list[int]:

@@ -18,7 +18,7 @@ ALIKE = 0.4  # Its velocity differs from the last by at most this share of their
 # It clearly moves in so many frames, or for so many seconds where frames are few. Amid parallax it
 # takes so many times as much, since chance has more to work with.
 LEAST_SIGHTINGS, LEAST_SECONDS, AMID_DEPTH = 5, 1.9, 1.8
-LEAST_SEEN = 0.5  # It is seen for this share of the time from its first sighting to its last.
+LEAST_SEEN = 0.4  # It is seen for this share of the time from its first sighting to its last.
 LEAST_WAY, LEAST_LENGTHS = 10, 0.5  # It goes so many pixels, and so many times its own width.
 STRAIGHT = 0.7  # It ends up this share of its path's length away, which a swaying thing does not.
 MOST_STANDING = 0.4  # Parallax could explain at most this share of its sightings.
@@ -98,11 +98,13 @@ def _are_one(earlier: Sighting, later: Sighting, seconds: float) -> bool:
     if change >= ALIKE:
         return False
     shift = (earlier.drift + later.drift) / 2 * seconds
-    sides = np.sort([one.box[2:] - one.box[:2] for one in (earlier, later)])
+    sides = np.array([one.box[2:] - one.box[:2] for one in (earlier, later)])
     allowed = NEAR + NEAR_SHARE * max(math.hypot(*shift), sides.max())
     # Of a plain thing only the front and back edges are seen to move.
-    if change < ALIKE / 4 and sides[:, 0].min() < sides.max() / 3:
-        allowed = max(allowed, 2 * sides.max())
+    along = int(abs(later.velocity[1]) > abs(later.velocity[0]))
+    if change < ALIKE / 4:
+        is_edge = (sides[:, along] < sides[:, 1 - along]).any()
+        allowed = max(allowed + NEAR, 2 * sides[:, 1 - along].max() * is_edge)
     return bool(gaps(earlier.box + shift[[0, 1, 0, 1]], later.box) < allowed)
 
 

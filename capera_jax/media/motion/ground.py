@@ -22,6 +22,9 @@ LEAST_CORRELATION = 0.75  # A corner was followed if its two windows are this al
 TOLERANCE, RELATIVE_TOLERANCE = 0.6, 0.08
 # Across a cut, fewer corners fit one homography than this number, or than this share of all.
 LEAST_FITTING, LEAST_SHARE = 7, 0.1
+LEAST_SPREAD = (
+    0.5  # Corners within this share of the shorter side are a subject's, not the ground's.
+)
 ONE_PLANE = 0.6  # If this share of the corners fit one plane, no other could outweigh it.
 
 
@@ -105,6 +108,10 @@ def align(view: View, other: View | None, corners: Points) -> Alignment | None:
     # Low over the ground, the horizon misleads the pyramid, and few corners nearby are followed.
     # Those few give a second plane, which says where to look for the others.
     fitting = _fits(plane, corners, targets)
+    if not fitting.any() or max(np.ptp(corners[fitting], axis=0)) < LEAST_SPREAD * min(
+        view.pixels.shape
+    ):
+        return None
     strays = followed & ~fitting & (fitting.mean() < ONE_PLANE)
     if (second := _plane(corners[strays], targets[strays], LEAST_FITTING)) is not None:
         if len(lost := corners[~followed]):

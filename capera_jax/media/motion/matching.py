@@ -38,7 +38,8 @@ def match(frame: Grey, others: Sequence[Grey], seconds: Vector, spot: Vector) ->
     shares, leeway = seconds / longer, np.ones((2 * slack + 1,) * 2, np.uint8)
     joint = np.add(*map(_scaled, (cv2.erode(cost, leeway) for cost in costs), shares))
     least, _, place, _ = cv2.minMaxLoc(joint)
-    cv2.circle(joint, place, 3 + 2 * slack, math.inf, cv2.FILLED)
+    (x, y), apart = place, 2 * slack + 2  # The next best lies beyond the best one's leeway.
+    cv2.rectangle(joint, (x - apart, y - apart), (x + apart, y + apart), math.inf, cv2.FILLED)
     noise = 2 * template.size  # That is one grey level in each pixel of both neighbours.
     still = sum(cost[reach, reach] for cost in costs)
     if least + noise > min(BETTER_THAN_STILL * still, BETTER_THAN_NEXT * joint.min()):

@@ -12,11 +12,12 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.media.motion.ground import Alignment, Strengths, quantile
-from capera_jax.media.motion.matching import RADIUS, Shifts, match
+from capera_jax.media.motion.matching import Shifts, match
 from capera_jax.media.motion.records import Corners, Vector
 from capera_jax.media.pictures import Grey
 
 SPOTS = 10  # So many spots of a frame are searched for, which bounds the time that it takes.
+SECOND_TRIES = 3  # So many of the clearest get a second search if the first fails.
 CELL = 4  # Spots are sought on a grid of this many pixels.
 LEAST_CHANGE = 3.0  # A spot differs from both neighbours by so many grey levels on average.
 # In a view with depth whole regions are misaligned, so a spot must have changed so many times as
@@ -24,6 +25,7 @@ LEAST_CHANGE = 3.0  # A spot differs from both neighbours by so many grey levels
 ISOLATED = 1.5
 LEAST_EDGE, LEAST_GAIN = 10, 4  # In grey levels: an edge's step, and what a shift must explain.
 LEAST_AREA = 12  # Fewer moving pixels than this are noise.
+STRAY = 0.02  # This share of them is left out at each side of a box, since some fit by chance.
 NEARBY = 48  # A subject is first sought within so many pixels of its spot, as most are small.
 
 
@@ -51,17 +53,31 @@ class Comparison:
 
     def moving_patches(self, strengths: Strengths) -> Iterator[Patch]:
         """Yields the patches that move, given the strength of the corner at each place."""
-        scores = self._spot_scores(strengths)
-        for _ in range(SPOTS):
+        change = self._change()
+        # Along a straight edge no shift can be measured, so a change counts only at a corner.
+        usable = np.minimum(change, 4 * self._pooled(strengths, CELL // 2))
+        scores = usable * (usable > LEAST_CHANGE) / (cv2.blur(change, (17, 17)) + 2)
+        scores = np.pad(scores[2:-2, 2:-2], 2)
+        for number in range(SPOTS):
             _, score, _, cell = cv2.minMaxLoc(scores)
             if score <= (ISOLATED if self._has_depth else 0):
                 return
-            spot = np.array(cell) * CELL + CELL // 2
             scores[_region([*cell, *cell], 3)] = 0
-            shifts = match(self._frame, self._aligned, self._seconds, spot)
-            if shifts is not None and (patch := self._patch(spot, shifts, NEARBY)):
+            patch = self._patch_at(np.array(cell))
+            if not patch and number < SECOND_TRIES:
+                # At a subject's corner the template is mostly ground, so it is moved inwards.
+                near = cv2.moments(change[_region([*cell, cell[0] + 1, cell[1] + 1], 2)] ** 2)
+                patch = self._patch_at(
+                    np.array([near["m10"], near["m01"]]) / near["m00"] + cell - 2
+                )
+            if patch:
                 yield patch
                 scores[_region((patch.box // CELL).tolist(), 1)] = 0
+
+    def _patch_at(self, cell: Vector) -> Patch | None:
+        spot = ((cell + 0.5) * CELL).astype(int)
+        shifts = match(self._frame, self._aligned, self._seconds, spot)
+        return None if shifts is None else self._patch(spot, shifts, NEARBY)
 
     def _warped(self, other: Grey, alignment: Alignment) -> Grey:
         """Lays a frame on this one, at the same exposure. Ground that it lacks is unchanged."""
@@ -77,24 +93,18 @@ class Comparison:
         brighter = quantile((warped[::16, ::16].astype(int) - frame[::16, ::16]).ravel())
         return cv2.addWeighted(warped, 1, warped, 0, -float(brighter)) if brighter else warped
 
-    def _spot_scores(self, strengths: Strengths) -> Float[np.ndarray, "rows columns"]:
-        """Scores each cell by how much more it has changed than its surroundings."""
+    def _change(self) -> Float[np.ndarray, "rows columns"]:
+        """Returns how much each cell differs from the more similar neighbour."""
+        differences = (cv2.absdiff(self._frame, other) for other in self._aligned)
+        # An edge that is misaligned by a third of a pixel changes by a sixth of its step.
+        excesses = (cv2.addWeighted(one, 1, self._edges, -1 / 6, 0) for one in differences)
+        return np.minimum(*(self._pooled(cv2.blur(one, (7, 7)), CELL) for one in excesses))
+
+    def _pooled(self, image: np.ndarray, step: int) -> Float[np.ndarray, "rows columns"]:
         rows, columns = (side // CELL for side in self._frame.shape)
-
-        def pooled(image: np.ndarray, step: int) -> np.ndarray:
-            whole = image[: rows * step, : columns * step]
-            return cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_LINEAR)
-
-        def change_from(other: Grey) -> np.ndarray:
-            # An edge that is misaligned by a third of a pixel changes by a sixth of its step.
-            excess = cv2.addWeighted(cv2.absdiff(self._frame, other), 1, self._edges, -1 / 6, 0)
-            return pooled(cv2.blur(excess, (7, 7)), CELL)
-
-        change = np.minimum(*map(change_from, self._aligned)).astype(np.float32)
-        # Along a straight edge no shift can be measured, so a change counts only at a corner.
-        usable = np.minimum(change, 4 * pooled(strengths, CELL // 2))
-        scores = usable * (usable > LEAST_CHANGE) / (cv2.blur(change, (17, 17)) + 2)
-        return np.pad(scores[2:-2, 2:-2], 2)
+        return cv2.resize(image[: rows * step, : columns * step], (columns, rows)).astype(
+            np.float32
+        )
 
     def _patch(self, spot: Vector, shifts: Shifts, reach: int) -> Patch | None:
         """Returns the edges around a spot that move as it does, if there are enough."""
@@ -120,9 +130,8 @@ class Comparison:
         moves = moves * (joined == 2)
         if cv2.countNonZero(moves) < LEAST_AREA:
             return None
-        x, y, width, height = cv2.boundingRect(moves)
-        box = origin + np.array([(x, y), (x + width, y + height)])
-        if abs(box - spot).max() > reach - 2 * RADIUS:
+        box = origin + _bounds(cv2.addWeighted(edges, 1, errors, -2, 0) * moves)
+        if abs(box - spot).max() > 0.8 * reach:
             return self._patch(spot, shifts, 3 * reach)
         unshifted = _errors(here, (other[region] for other in self._unaligned))
         is_pinned = cv2.mean(unshifted, moves)[0] <= cv2.mean(errors, moves)[0] + 0.5
@@ -132,6 +141,13 @@ class Comparison:
 def _errors(pixels: Grey, others: Iterator[Grey]) -> Grey:
     """Returns the greater of the differences from two neighbours."""
     return cv2.blur(cv2.max(*(cv2.absdiff(pixels, other) for other in others)), (3, 3))
+
+
+def _bounds(weights: Grey) -> np.ndarray:
+    """Returns the top left and the bottom right of nearly all the weight."""
+    sums = (weights.sum(axis=axis, dtype=np.int32).cumsum() for axis in (0, 1))
+    ends = [np.searchsorted(one, [STRAY * one[-1], (1 - STRAY) * one[-1]]) for one in sums]
+    return np.transpose(ends) + np.array([[0], [1]])
 
 
 def _square(side: int) -> np.ndarray:
