@@ -29,9 +29,9 @@ class Weights(NamedTuple):
     offset: float
 
 
-# `python -m benchmarks answers` fits these, for SmolVLM2-500M and the default SigLIP.
-BOTH = Weights(margin=1.32, score=1.37, offset=-2.18)
-LANGUAGE_ALONE = Weights(margin=1.73, score=0.0, offset=-0.41)
+# `python -m benchmarks.answers fit` fits these, for SmolVLM2-500M and the default SigLIP.
+BOTH = Weights(margin=1.43, score=1.36, offset=-2.45)
+LANGUAGE_ALONE = Weights(margin=1.79, score=0.0, offset=-0.78)
 
 
 class Evidence(NamedTuple):

@@ -17,8 +17,8 @@ Embeddings = Float[np.ndarray, "count width"]
 Embedding = Float[np.ndarray, " width"]
 
 # The log-odds of a thing are SLOPE * score + OFFSET, where it is as often there as not.
-# `python -m benchmarks answers` fits both, for the default SigLIP.
-SLOPE, OFFSET = 2.02, -2.68
+# `python -m benchmarks.answers fit` fits both, for the default SigLIP.
+SLOPE, OFFSET = 2.12, -2.81
 
 
 class Presence(NamedTuple):
