@@ -30,6 +30,10 @@ from capera_jax.models.siglip.weights import fetch_tokenizer
 # SigLIP sees a frame from each part of an event, and the clearest movers up close. Each further
 # picture costs time, and is one more chance of a false yes.
 FRAME_SECONDS, MOST_FRAMES, MOST_CLOSE_UPS = 3.0, 10, 3
+TOO_HARD = (
+    'The models can neither count nor judge "this but not that", so such a question always gets '
+    "`%s` Ask whether one thing is there."
+)
 log = logging.getLogger(__name__)
 
 
@@ -139,8 +143,9 @@ def reader_for(
     questions = [_understood(one, loaded) for one in prompts or [loaded.settings.vlm.prompt]]
     if len(questions) == 1 and questions[0].kind is Kind.OPEN:
         return askers[0]
-    if any(question.kind is Kind.COUNT or question.has_number for question in questions):
-        log.warning("The model cannot count, so a question about a number gets `%s`", UNSURE)
+    for question in questions:
+        if question.kind is Kind.COUNT or question.is_too_hard:
+            log.warning(TOO_HARD, UNSURE)
     siglip = None
     if any(question.things for question in questions):
         siglip = embedder() if embedder else configured_embedder(loaded)

@@ -42,7 +42,7 @@ def verdict(probability: float) -> Hypothesis:
 
 def measured_probability(question: Question, motion: Motion | None) -> float:
     """Returns the probability of yes for a question about motion that names no thing."""
-    if motion is None:
+    if motion is None or question.is_too_hard:
         return EVEN
     if is_about_camera(question.text):
         return _signed(question, camera_probability(question, motion))
@@ -58,7 +58,7 @@ class Answers:
 
     def probabilities(self, question: Question) -> Probabilities:
         """Returns each event's probability of yes. It is even where the models cannot see."""
-        if question.has_number:  # The models cannot count.
+        if question.is_too_hard:
             return np.full(len(self.events), EVEN)
         each = [self._is_there(thing, question) for thing in question.things]
         there = np.min(each, axis=0) if question.needs_all else np.max(each, axis=0)

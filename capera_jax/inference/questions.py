@@ -24,7 +24,7 @@ class Question(NamedTuple):
     things: tuple[str, ...] = ()  # The phrases that the models look for.
     needs_all: bool = False  # Otherwise any one of the things will do.
     is_negated: bool = False
-    has_number: bool = False  # It asks whether there are so many, which the models cannot tell.
+    is_too_hard: bool = False  # It holds a number, or a negation of one part: "smoke but no fire".
 
 
 def _any_of(words: str) -> str:
@@ -36,24 +36,29 @@ _AUXILIARY = _any_of(f"{_BE} do does did can could has have had will would shoul
 _WH = _any_of("what which who whom whose where when why how")
 _COMMAND = _any_of("describe list name tell say explain caption summari[sz]e read identify give")
 _PICTURE = _any_of("picture image photo(?:graph)? video clip footage frames? scene shot view")
-_THE_PICTURE = rf"(?:(?:the|this|these) {_PICTURE}|this|it)"
-_SEEN = _any_of("visible present shown seen pictured in_sight in_view")
+_THE_PICTURE = rf"(?:(?:the|this|these) (?:aerial |drone |satellite )?{_PICTURE}|this|it)"
+_SEEN = _any_of("visible present shown seen detected pictured in_sight in_view")
 _COLOUR = _any_of("black white gr[ae]y red orange yellow green blue purple pink brown")
 # A fragment with one of these asks for a value, or for a choice: "Weather?", "Day or night?"
 _ATTRIBUTE = _any_of(
     "colou?rs? weather time season location place type kind size name height altitude description "
-    "caption summary day_or night_or (?:in|out)(?:doors?|side)_or urban_or rural_or"
+    "caption summary subjects? objects activit(?:y|ies) mood keywords "
+    "day_or night_or (?:in|out)(?:doors?|side)_or urban_or rural_or"
 )
 _NUMBER = _any_of(
     r"\d+ two three four five six seven eight nine ten eleven twelve twenty dozens? hundreds? "
     "(?:more|fewer|less)_than exactly only_one"
 )
 _MOVES = _any_of("mov(?:e|es|ed|ing|ement) motion")
-_RESTS = _any_of("motionless stationary static hover(?:s|ing)? stopped still$")
+_RESTS = _any_of(
+    f"motionless stationary static hover(?:s|ing)? stopped still$ still(?=_{_PICTURE}) "
+    "(?<=video_)frozen (?<=clip_)frozen"
+)
 _TRAVELS = _any_of(
     "driving walking running flying sailing flowing travell?ing going heading coming leaving "
     "entering approaching (?<!pedestrian_)crossing passing turning rotating spinning rising "
-    "falling climbing speeding drifting"
+    "falling climbing speeding drifting go walk fly travel "
+    r"(?!facing|looking|pointing)\w+ing(?=_(?:to_the_)?(?:left|right|forward|backward))"
 )
 # After an article, such a word names a kind of thing, as in "a sailing ship" or "a running track".
 _MOTION_VERB = rf"\b(?:{_MOVES}|{_RESTS}|(?<!\ba )(?<!\bthe )(?<!\bany ){_TRAVELS})\b"
@@ -88,16 +93,20 @@ _PRESENCE = [
 _SYNONYMS = {
     r"\b(?:cannot|can't)\b": "can not",
     r"n't\b": " not",
+    r"^are you able to": "can you",
+    r"(\w+) or no \1$": r"\1",
     r"\b(there|it|what)'s\b": r"\1 is",
     r"\b(?:nobody|no[ -]one)\b": "no anyone",
     r"\bnothing\b": "no anything",
+    r"\b(no .+) (?:and|or) no\b": r"\1 or",
+    rf"^{_BE} .*\b(?:deserted|unoccupied)$": "is there no people",
     rf"^({_AUXILIARY}) not\b": r"\1",  # "Isn't there smoke?" is answered as "Is there smoke?"
     r"^.*\b(?:(?:free|clear|empty|devoid) (?:of|from)|lack(?:s|ing)?) ": "is there no ",
     rf"^{_BE} (?:the|this|it) ?\w* without ": "is there no ",
     rf"^{_BE} (?:the|this|it) ?\w* (\w+)[- ]free$": r"is there no \1",
     rf"^{_BE} (no )?(any(?:one|body)|some(?:one|body)) (?=(?:in|on|at|near) )": r"is there \1\2 ",
     rf"^{_BE} ((?:an?|any|some) .+|\w+) in {_THE_PICTURE}$": r"is there \1",
-    rf"^{_BE} (.+) absent\b.*": r"is there no \1",
+    rf"^{_BE} (.+) (?:absent|gone)\b.*": r"is there no \1",
 }
 
 
@@ -105,7 +114,7 @@ def understand(prompt: str) -> Question:
     """Returns what a prompt asks. One that is not recognised, or not in English, is open."""
     lowered = prompt.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     text, is_demanded = _ASKS_FOR_YES_OR_NO.subn(" ", lowered)
-    sentences = re.findall(r"\w[^.?!]*\??", text) or [""]
+    sentences = re.findall(r"\w(?:[^.?!]|(?<=\b\w)\.)*\??", text) or [""]
     sentence = next((one for one in sentences if one.endswith("?")), sentences[0])
     text, is_indirect = _LEAD_IN.subn("", _tidied(sentence))
     for pattern, replacement in _SYNONYMS.items():
@@ -121,10 +130,11 @@ def understand(prompt: str) -> Question:
         is_motion = asks_motion and re.match(_WH, text)
         return Question(Kind.OPEN_MOTION if is_motion else Kind.OPEN, text)
 
-    text, negations = re.subn(r"\b(?:no|not|never) ", "", text)
+    is_too_hard = _has(_NUMBER, text) or _has("(?:and|but|with) (?:no|not)", text)
+    text, negations = re.subn(r"\b(?:no|not|never|neither) ", "", text)
     question = _closed(text, is_demanded=bool(is_demanded))
     is_negated = question.is_negated != bool(negations % 2)
-    return question._replace(is_negated=is_negated, has_number=_has(_NUMBER, text))
+    return question._replace(is_negated=is_negated, is_too_hard=is_too_hard)
 
 
 def is_about_camera(text: str) -> bool:
@@ -178,7 +188,7 @@ def _closed(text: str, is_demanded: bool) -> Question:
         asked = text if re.match(f"{_AUXILIARY} ", text) else f"is it true that {text}"
         return Question(Kind.STATEMENT, asked, (_bare(claim) or text,))
     joined = re.sub(rf"\b({_COLOUR}) (and|or) (?={_COLOUR}\b)", r"\1_\2_", thing)
-    parts = re.split(r",? (?:or|and|nor) |, |/", joined)
+    parts = re.split(r",? (?:or|and|nor) (?!(?:in|on|at|near|by|under) )|, |/", joined)
     things = tuple(filter(None, (_bare(part.replace("_", " ")) for part in parts)))
     return Question(Kind.PRESENCE, text, things or (text,), needs_all=" and " in joined)
 
@@ -194,7 +204,7 @@ def _about_motion(text: str, clause: str) -> Question:
 
 
 _DIRECTIONS = r"\b(?:to(?:wards?)? )?(?:the )?(?:left|right|up|down)(?:wards?)?\b"
-_ANYTHING = rf"(?:(?:any|some|every)thing|objects?|things?|it|this|(?:the|this) {_PICTURE})?"
+_ANYTHING = rf"(?:(?:any|some|every)thing|objects?|things?|it|this|(?:the |this )?{_PICTURE})?"
 
 
 def _bare(phrase: str) -> str:

@@ -63,6 +63,8 @@ def test_things_are_joined_and_negated_as_the_question_says():
     assert answer("Is there no smoke?", "smoke") == "No."
     assert answer("Is there smoke or fire?", "fire") == "Yes."
     assert answer("Is there smoke and fire?", "fire") == "No."
+    assert answer("Is there neither smoke nor fire?", "fire") == "No."
+    assert answer("Is there smoke but no fire?", "smoke") == "Unsure."
     assert answer("Are there more than two cars?", "more than two cars") == "Unsure."
 
 

@@ -17,6 +17,11 @@ GOES_LEFT = Mover(1.0, (0.1, 0.1, 0.2, 0.2), "left")
         *("Is smoke visible in this video?", "Is there any sign of smoke?", "Isn't there smoke?"),
         *("Tell me whether there is smoke. Answer yes or no.", "Yes or no: is there smoke?"),
         *("There is smoke, isn't there?", "Is there smoke or not?", "Is there still smoke?"),
+        *(
+            "Is there smoke in this aerial image?",
+            "Are you able to see smoke?",
+            "Smoke or no smoke?",
+        ),
         "Look closely. Do you see smoke? Answer in one word.",
     ],
 )
@@ -28,7 +33,13 @@ def test_every_wording_of_a_question_asks_for_the_same_thing(prompt):
 
 @pytest.mark.parametrize(
     "prompt",
-    ["Is there no people?", "Is the field free of people?", "Is nobody there?", "No people?"],
+    [
+        "Is there no people?",
+        "Is the field free of people?",
+        "Is nobody there?",
+        "No people?",
+        "Is the beach deserted?",
+    ],
 )
 def test_a_negation_is_taken_out_of_the_thing(prompt):
     question = understand(prompt)
@@ -40,6 +51,8 @@ def test_a_negation_is_taken_out_of_the_thing(prompt):
     [
         ("Is there smoke or fire?", ("smoke", "fire"), False),
         ("Are there cars, buses and trucks?", ("cars", "buses", "trucks"), True),
+        ("Is there no smoke and no fire?", ("smoke", "fire"), False),
+        ("Is there oil on the beach or in the sea?", ("oil on the beach or in the sea",), False),
         ("Is there a black and white dog?", ("a black and white dog",), False),
     ],
 )
@@ -58,7 +71,13 @@ KINDS = {
     Kind.OPEN_MOTION: ["Which way does the camera move?", "Is it moving left or right?"],
     Kind.PRESENCE: ["Is there a running track?", "Is there a sailing ship?", "Is there a drone?"],
     Kind.STATEMENT: ["Is the road flooded?", "Has the roof collapsed?", "Is it raining?"],
-    Kind.MOTION: ["Is anything moving?", "Are there moving cars?", "Is a man walking?"],
+    Kind.MOTION: [
+        "Is anything moving?",
+        "Are there moving cars?",
+        "Is a man walking?",
+        "Is the cyclist riding to the left?",
+        "Is the video frozen?",
+    ],
 }
 
 
