@@ -19,6 +19,7 @@ from capera_jax.inference.pipeline import EventFinder, Job
 from capera_jax.media.spans import Span
 
 if TYPE_CHECKING:
+    from capera_jax.inference.answer_reader import AnswerReader
     from capera_jax.inference.caption_reader import CaptionReader
 
 
@@ -97,10 +98,11 @@ class Models:
         return PictureReader(embedder)
 
     @cached_property
-    def captioner(self) -> "CaptionReader":
+    def captioner(self) -> "CaptionReader | AnswerReader":
         """The reader that captions events, or answers the question."""
         model, remembered = self._choice.model or DEFAULT_MODEL, self._choice.overrides
         with self._loading():
+            from capera_jax.inference.answer_reader import reader_for
             from capera_jax.inference.caption_reader import CaptionReader
             from capera_jax.inference.opening import open_model
 
@@ -112,7 +114,7 @@ class Models:
             )
             _, variables = loaded.restore()
         self._remember_loaded()
-        return CaptionReader(loaded, variables)
+        return reader_for(CaptionReader(loaded, variables), embedder=lambda: self.pictures.embedder)
 
     @contextlib.contextmanager
     def _loading(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from capera_jax.catalogue.confidence import is_confident
 from capera_jax.catalogue.records import FootageRecord, Moment, Pictures
 from capera_jax.catalogue.search_index import Ids
 from capera_jax.catalogue.store import Store
-from capera_jax.catalogue.vectors import Vector, unit
+from capera_jax.catalogue.vectors import Vector, Vectors, unit
 from capera_jax.errors import printable
 from capera_jax.inference.presence import Presence
 
@@ -52,7 +52,6 @@ class _Candidate(NamedTuple):
     digest: str
     id: int
     pictures: Pictures
-    word_overlap: float
 
 
 @jax.jit
@@ -117,13 +116,26 @@ class Ranker:
             if pictures is None or pooled is None:
                 self._warn_of_damage(digest)
                 continue
-            times, frames = pictures.with_close_ups()
-            counts = len(pictures.frames), len(pictures.close_ups)
-            weights = np.repeat(np.float32([POOLED_WEIGHT, CLOSE_UP_POOLED_WEIGHT]), counts)
-            cosines = unit(frames + weights[:, None] * pooled) @ embedding
-            score, time = cosines.max() + WORD_WEIGHT * overlap, times[cosines.argmax()]
-            candidates.append(_Candidate(float(score), float(time), digest, id, pictures, overlap))
+            cosine, time = self._best_picture(pictures, pooled, embedding)
+            candidates.append(_Candidate(cosine + WORD_WEIGHT * overlap, time, digest, id, pictures))
         return sorted(candidates, key=lambda candidate: -candidate.score)
+
+    def _best_picture(
+        self, pictures: Pictures, pooled: Vector, embedding: Vector
+    ) -> tuple[float, float]:
+        """Returns the cosine and the time of the frame or the close-up that matches best."""
+        times, views = [*pictures.times], [*(pictures.frames + POOLED_WEIGHT * pooled)]
+        for time, crop in pictures.close_ups:
+            # A blurred crop is a little like everything, so it would win for what is not there.
+            if self._show(crop[None], embedding):
+                times.append(time)
+                views.append(crop + CLOSE_UP_POOLED_WEIGHT * pooled)
+        cosines = unit(np.stack(views)) @ embedding
+        return float(cosines.max()), float(times[cosines.argmax()])
+
+    def _show(self, frames: Vectors, embedding: Vector) -> bool:
+        """Returns whether any of the frames probably shows what the query describes."""
+        return is_confident(float(self._presence.scores(frames, embedding).max()), self._count)
 
     def _warn_of_damage(self, digest: str) -> None:
         if digest not in self._damaged:
@@ -135,8 +147,7 @@ class Ranker:
 
     def _hits(self, best: Sequence[_Candidate], embedding: Vector) -> list[Hit]:
         def confident(candidate: _Candidate) -> bool:
-            scores = self._presence.scores(candidate.pictures.with_close_ups()[1], embedding)
-            return is_confident(float(scores.max()), self._count)
+            return self._show(candidate.pictures.with_close_ups()[1], embedding)
 
         digests = {candidate.digest for candidate in best}
         footage = {digest: self._store.footage(digest)[0] for digest in digests}

@@ -98,6 +98,22 @@ def test_a_close_up_finds_a_small_subject_that_no_shortlist_of_whole_frames_hold
     assert whole.score == pytest.approx(1, abs=1e-3)  # The close-up is not pooled.
 
 
+def test_a_close_up_that_matches_only_faintly_does_not_count(catalogue):
+    enter(catalogue, Path("/a"), [moment(0, 9, frames=[Y], close_ups=[CloseUp(1.25, 0.3 * X + Z)])])
+    [hit] = ranker_of(catalogue).best("", X, 1)
+    assert (hit.time, hit.confident) == (4.5, False)
+
+
+def test_a_hit_needs_more_to_be_confident_where_more_could_match_by_chance(catalogue):
+    def confident(query):
+        return [hit.confident for hit in ranker_of(catalogue).best("", query, 2)]
+
+    enter(catalogue, Path("/a"), [moment(0, 6, frames=[-Z, X + np.sqrt(3) * Y])])
+    assert [confident(query) for query in (Y, X, Z)] == [[True], [True], [False]]
+    enter(catalogue, Path("/b"), [moment(40 * n, 40 * n + 1, frames=[-X]) for n in range(50)])
+    assert [confident(query) for query in (Y, X)] == [[True, False], [False, False]]
+
+
 def test_close_ups_do_not_hide_that_two_moments_are_one_shot(catalogue):
     crops = {0: [CloseUp(0.5, Y)] * 2, 1: [CloseUp(1.5, Z)] * 2}
     enter(catalogue, Path("/a"), [moment(n, n + 1, close_ups=own) for n, own in crops.items()])

@@ -53,8 +53,8 @@ def enter(catalogue, path, moments, track=(), model="toy"):
 
 
 def ranker_of(catalogue):
-    """A ranker for vectors of width 3, whose reference phrases point along each axis, both ways."""
-    return Ranker(catalogue, Presence(np.vstack([np.eye(3), -np.eye(3)])))
+    """A ranker for vectors of width 3, in which a cosine of 1 has a presence score of 4."""
+    return Ranker(catalogue, Presence(np.vstack([np.eye(3), -np.eye(3)]) * np.sqrt(3) / 4))
 
 
 @contextlib.contextmanager
