@@ -117,7 +117,9 @@ class Ranker:
                 self._warn_of_damage(digest)
                 continue
             cosine, time = self._best_picture(pictures, pooled, embedding)
-            candidates.append(_Candidate(cosine + WORD_WEIGHT * overlap, time, digest, id, pictures))
+            candidates.append(
+                _Candidate(cosine + WORD_WEIGHT * overlap, time, digest, id, pictures)
+            )
         return sorted(candidates, key=lambda candidate: -candidate.score)
 
     def _best_picture(

@@ -10,8 +10,9 @@ from jaxtyping import Int
 
 from capera_jax.catalogue import vectors
 from capera_jax.catalogue.filters import Filter
-from capera_jax.catalogue.records import Moment, Pictures
+from capera_jax.catalogue.records import Answer, Moment, Pictures
 from capera_jax.catalogue.vectors import PICTURE_COLUMNS, Vector, Vectors
+from capera_jax.inference.questions import understand
 
 Ids = Int[np.ndarray, " count"]
 _DENIAL = re.compile(r"(?i)\W*(no|unsure)\b")  # Such an answer names what is not there.
@@ -39,7 +40,7 @@ class SearchIndex:
         for (moment, pictures), pooled in zip(intact, embeddings, strict=False):
             packed = vectors.pack_pooled(pooled, pictures.close_ups)
             self._run("INSERT INTO gists VALUES (?, ?, ?, ?)", moment.id, *packed)
-            answers = (text for text, _ in moment.answers.values() if not _DENIAL.match(text))
+            answers = (_affirmed(question, one) for question, one in moment.answers.items())
             text = "\n".join([moment.caption, *answers])
             self._run("INSERT INTO words (rowid, text) VALUES (?, ?)", moment.id, text)
         self.rebuild_measurements(digest, moments)
@@ -91,3 +92,13 @@ class SearchIndex:
             *values,
         )
         return np.fromstring(ids or "", int, sep=","), unknown
+
+
+def _affirmed(question: str, answer: Answer) -> str:
+    """Returns the words for what an answer says is there. A bare yes takes the question's."""
+    if _DENIAL.match(answer.text):
+        return ""
+    if answer.probability is None:
+        return answer.text
+    asked = understand(question)
+    return "" if asked.is_negated else " ".join(asked.things)

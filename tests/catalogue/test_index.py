@@ -381,6 +381,17 @@ def test_search_filters_on_the_log_and_counts_what_it_lacks(made):
         assert refused.status == 2 and f"{flag.partition('=')[0]} takes" in refused.err
 
 
+def test_a_yes_or_no_question_is_stored_with_its_probability(made, tmp_path):
+    card, out = made[0], shutil.copytree(made[1], tmp_path / "out")
+    succeed("index", card / PHOTO, f"--output={out}", "--config.vlm.prompt=Is there smoke?")
+    row = table(out)[-1]  # Nothing can be seen in a photo of one colour.
+    assert (row["answer: Is there smoke?"], row["probability: Is there smoke?"]) == (
+        "Unsure.",
+        "0.5",
+    )
+    assert "Unsure.</bdi> (50% yes)" in (out / "index.html").read_text()
+
+
 def test_a_question_replaces_no_caption_and_gets_the_answer_that_caption_gives(made, toy, tmp_path):
     card, out = made[0], shutil.copytree(made[1], tmp_path / "out")
     succeed("index", card, f"--output={out}", "--config.vlm.prompt=a")

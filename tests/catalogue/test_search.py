@@ -153,3 +153,12 @@ def test_an_answer_that_denies_or_doubts_matches_no_word(catalogue, answer):
     words = catalogue.search_index.full_text_matches
     assert [words(word, 9).tolist() for word in ("no", "unsure", "smoke")] == [[], [], [2]]
     assert catalogue.moments(copy.digest)[0].row("a")["probability: Smoke?"] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("question", "ids"), [("Is there smoke?", [1]), ("Is there no smoke?", [])]
+)
+def test_a_yes_matches_the_thing_that_it_affirms(catalogue, question, ids):
+    copy, yes = enter(catalogue, Path("/a"), [moment(0, 1)]), EventResult(0, 1, "Yes.", -1, 0.9)
+    catalogue.add_analysis(copy.digest, 1, Method("answers", "toy", question), [yes], {})
+    assert catalogue.search_index.full_text_matches("smoke", 9).tolist() == ids
