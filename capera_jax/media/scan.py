@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from capera_jax.errors import defer_media_error
+from capera_jax.errors import MediaError, defer_media_error
 from capera_jax.media import thumbnails
 from capera_jax.media.key_frames import KeyFrame
 from capera_jax.media.motion.records import Observation, View
@@ -27,6 +27,9 @@ VIEW_SIDE = 640  # Motion is measured at this many pixels, where a cyclist far b
 SHORTEST_SHOT = 2 / RATE  # In seconds. A single thumbnail that stands out is taken for a flash.
 # The frames between two key frames may be skipped only if those are this alike and this close.
 STEADY_DISTANCE, STEADY_SECONDS = 0.2, 2.1
+# A shorter window or listed segment is decoded throughout. It has too few key frames to show its
+# motion, and its readers want frames from between most of them anyway.
+SHORTEST_SKIPPED = 10.0
 LOOK_BACK = 60.0  # The seconds that are remembered, unless the shot search needs another number.
 
 
@@ -43,99 +46,119 @@ class _Decoded(NamedTuple):
     view: View
 
 
+class _Times(NamedTuple):
+    """The samples lie in the middles of `total` equal parts of the video."""
+
+    duration: float
+    total: int
+
+    def of(self, number: int) -> float:
+        return self.duration * (number + 0.5) / self.total
+
+    def first_from(self, time: float) -> int:
+        return bisect.bisect_left(range(self.total), time, key=self.of)
+
+    def onward(self, first: int) -> Iterator[float]:
+        return map(self.of, range(first, self.total))
+
+
 def count_samples(duration: float) -> int:
     """Returns how many samples a video of this length has."""
     return math.ceil(duration * RATE)
 
 
-def scan_of(video: FrameStream, look_back: float = LOOK_BACK) -> "Scan":
-    """Returns the video's one scan. The first caller says how many seconds it remembers."""
+def scan_of(video: FrameStream, searched_seconds: float | None = None) -> "Scan":
+    """Returns the video's one scan. The shot search says how many seconds it holds at a time."""
     if Scan not in video.state:
-        video.state[Scan] = Scan(video, look_back)
+        video.state[Scan] = Scan(video, searched_seconds)
     return video.state[Scan]
 
 
 class Scan:
-    """The samples of a video, in the middles of equal parts of it."""
+    """A position in a video, and the samples before it."""
 
-    def __init__(self, video: FrameStream, look_back: float) -> None:
+    def __init__(self, video: FrameStream, searched_seconds: float | None) -> None:
+        look_back, self._is_searched = searched_seconds or LOOK_BACK, bool(searched_seconds)
         # A sample is complete once the next frame has been seen, which may be two key frames on.
         video.look_back(look_back + 2 * STEADY_SECONDS)
-        self._video, self._count = video, count_samples(video.duration)
+        self._times = _Times(video.duration, count_samples(video.duration))
+        self._start_at = functools.partial(_observed, video, self._times)
         self._kept = deque[Sample](maxlen=count_samples(min(look_back, video.duration)) + 1)
-        self._next, self._coming = 0, self._observed(0)
+        self._restart(0, skips=True)
 
     def samples(self, span: Span) -> Iterator[Sample]:
-        """Yields the samples in a span. It goes back, or skips ahead, if it has to."""
-        first, stop = (bisect.bisect_left(range(self._count), at, key=self._time) for at in span)
-        for number in range(first, stop):
-            if not self._next - len(self._kept) <= number <= self._next:
-                self._kept.clear()
-                self._next, self._coming = number, self._observed(number)
+        """Yields the samples in a span. It goes back, or jumps ahead, if it has to."""
+        skips = self._is_searched or span[1] - span[0] >= SHORTEST_SKIPPED
+        for number in range(*map(self._times.first_from, span)):
+            if skips != self._skips or not self._next - len(self._kept) <= number <= self._next:
+                self._restart(number, skips)
             if number == self._next:
                 self._advance()
             yield self._kept[number - self._next]
 
+    def _restart(self, number: int, skips: bool) -> None:
+        self._kept.clear()
+        self._next, self._skips, self._coming = number, skips, self._start_at(number, skips)
+
     def _advance(self) -> None:
         try:
             self._kept.append(next(self._coming))
-        except BaseException:
-            self._coming = self._observed(self._next)  # The same error comes if it is asked again.
+        except MediaError:
+            # The samples before a damaged place stay, and the same error comes if it is asked for.
+            self._coming = self._start_at(self._next, self._skips)
             raise
         self._next += 1
 
-    def _time(self, number: int) -> float:
-        return self._video.duration * (number + 0.5) / self._count
 
-    def _observed(self, first: int) -> Iterator[Sample]:
-        """Yields samples from this number on. Each new frame is compared with its neighbours."""
-        from capera_jax.media.motion.observing import observe  # OpenCV is slow to import.
+def _observed(video: FrameStream, times: _Times, first: int, skips: bool) -> Iterator[Sample]:
+    """Yields samples from this number on. Each new frame is compared with its neighbours."""
+    from capera_jax.media.motion.observing import observe  # OpenCV is slow to import.
 
-        times = map(self._time, range(first, self._count))
-        before: View | None = None
-        current: View | None = None
-        waiting: list[tuple[float, Descriptor]] = []  # These begin with the sample of `current`.
+    before: View | None = None
+    current: View | None = None
+    waiting: list[tuple[float, Descriptor]] = []  # These begin with the sample of `current`.
 
-        def complete(after: View | None) -> Iterator[Sample]:
-            observation = current and observe(before, current, after)
-            for number, (time, descriptor) in enumerate(waiting):
-                yield Sample(time, descriptor, None if number else observation)
+    def complete(after: View | None) -> Iterator[Sample]:
+        observation = current and observe(before, current, after)
+        for number, (time, descriptor) in enumerate(waiting):
+            yield Sample(time, descriptor, None if number else observation)
 
-        with defer_media_error(self._decoded(first)) as readable:
-            for time, (descriptor, view) in zip(times, readable, strict=False):
-                if not current or view.time > current.time:
-                    yield from complete(view)
-                    before, current, waiting = current, view, []
-                waiting.append((time, descriptor))
-                if len(waiting) > 2 * STEADY_SECONDS * RATE:  # A slide stays, and nothing follows.
-                    yield from complete(None)
-                    before, current, waiting = None, None, []
-            yield from complete(None)
+    with defer_media_error(_decoded(video, times, first, skips)) as readable:
+        for time, (descriptor, view) in zip(times.onward(first), readable, strict=False):
+            if not current or view.time > current.time:
+                yield from complete(view)
+                before, current, waiting = current, view, []
+            waiting.append((time, descriptor))
+            if len(waiting) > 2 * STEADY_SECONDS * RATE:  # A slide stays, and nothing follows.
+                yield from complete(None)
+                before, current, waiting = None, None, []
+        yield from complete(None)
 
-    def _decoded(self, first: int) -> Iterator[_Decoded]:
-        """Yields what each sample shows. A steady stretch blends its key frames' descriptors."""
-        video, numbers = self._video, range(self._count)
 
-        @functools.lru_cache(2)
-        def peek(time: float) -> _Decoded | None:
-            return video.peek(opening if time == opening.time else closing, _render)
+def _decoded(video: FrameStream, times: _Times, first: int, skips: bool) -> Iterator[_Decoded]:
+    """Yields what each sample shows. A steady stretch blends its key frames' descriptors."""
 
-        done = first
-        for opening, closing in itertools.pairwise(video.key_frames(first and self._time(first))):
-            stop = bisect.bisect_left(numbers, closing.time, lo=done, key=self._time)
-            times, done = [*map(self._time, range(done, stop))], stop
-            # A trimmed video begins before its first key frame.
-            if times and times[0] >= opening.time and not _may_hide_shot(opening, closing):
-                start, end = peek(opening.time), peek(closing.time)
-                if start and end and not video.holds_all and _are_alike(start, end):
-                    change = (end.descriptor - start.descriptor) / (closing.time - opening.time)
-                    for time in times:
-                        yield start._replace(
-                            descriptor=start.descriptor + (time - opening.time) * change
-                        )
-                    continue
-            yield from (video.read(time, _render) for time in times)
-        yield from (video.read(self._time(number), _render) for number in numbers[done:])
+    @functools.lru_cache(2)
+    def peek(time: float) -> _Decoded | None:
+        return video.peek(opening if time == opening.time else closing, _render)
+
+    done, keys = first, video.key_frames(first and times.of(first)) if skips else ()
+    for opening, closing in itertools.pairwise(keys):
+        stop = max(times.first_from(closing.time), done)
+        between, done = [*map(times.of, range(done, stop))], stop
+        # A trimmed video begins before its first key frame.
+        if between and between[0] >= opening.time and not _may_hide_shot(opening, closing):
+            start, end = peek(opening.time), peek(closing.time)
+            # A video that is held has been decoded by the peeking, so nothing is saved there.
+            if start and end and not video.holds_all and _are_alike(start, end):
+                change = (end.descriptor - start.descriptor) / (closing.time - opening.time)
+                for time in between:
+                    yield start._replace(
+                        descriptor=start.descriptor + (time - opening.time) * change
+                    )
+                continue
+        yield from (video.read(time, _render) for time in between)
+    yield from (video.read(time, _render) for time in times.onward(done))
 
 
 def _render(picture: Picture) -> _Decoded:

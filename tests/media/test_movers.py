@@ -136,6 +136,15 @@ def test_a_span_has_the_same_motion_whatever_was_read_before(held_bytes, monkeyp
             assert motion_of(video, span) == motion
 
 
+def test_a_short_window_of_a_large_video_is_measured_between_its_key_frames(monkeypatch):
+    frames = with_thing(film(6.1, fps=10), (20, 90), (40, 0), fps=10)
+    monkeypatch.setattr(stream, "HELD_BYTES", 0)
+    monkeypatch.setattr("capera_jax.media.scan.may_hold_cut", lambda *_: False)
+    with opened(encode(list(map(np.array, frames)), options={"g": "20"})) as video:
+        camera, [mover] = motion_of(video, (2, 4))
+    assert (camera, mover.direction) == ("still", "right")
+
+
 def test_a_spans_appearance_is_that_of_its_frames():
     with opened(film(4, pan=(30, 0))) as video:
         times, descriptors = appearance_of(video, (1, 2))

@@ -10,7 +10,7 @@ from capera_jax.media.motion.camera import camera_of
 from capera_jax.media.motion.following import movers_of
 from capera_jax.media.motion.records import Motion, Mover
 from capera_jax.media.pictures import Frame, Picture, resize
-from capera_jax.media.scan import count_samples, scan_of
+from capera_jax.media.scan import RATE, count_samples, scan_of
 from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameStream
 
@@ -68,7 +68,8 @@ def _summary(video: FrameStream, span: Span) -> _Summary:
         if number % stride == 0:
             times.append(sample.time)
             descriptors.append(sample.descriptor)
-        if sample.observation:
+        # A frame that came on well before the span belongs to an earlier one.
+        if sample.observation and sample.observation.time >= span[0] - 1 / RATE:
             observations.append(sample.observation)
     motion = Motion(camera_of(observations), movers_of(observations))
     video.state[_Summary] = _Summary(span, motion, np.array(times), np.array(descriptors))

@@ -14,10 +14,11 @@ MOST_MOVERS = 8  # A crowd gives its clearest members.
 LONGEST_GAP = 1.5
 # It is where it was expected, to within so many pixels and this share of the way that it went.
 NEAR, NEAR_SHARE = 6, 0.3
-ALIKE = 0.4  # Its velocity differs from the last by at most this share of their sum.
+SCENERY = 4  # What may be fixed, and is so many times its size, is the scenery behind it.
+ALIKE = 0.33  # Its velocity differs from the last by at most this share of their sum.
 # It clearly moves in so many frames, or for so many seconds where frames are few. Amid parallax it
 # takes so many times as much, since chance has more to work with.
-LEAST_SIGHTINGS, LEAST_SECONDS, AMID_DEPTH = 5, 1.9, 1.8
+LEAST_SIGHTINGS, LEAST_SECONDS, AMID_DEPTH = 5, 1.9, 2
 LEAST_SEEN = 0.4  # It is seen for this share of the time from its first sighting to its last.
 LEAST_WAY, LEAST_LENGTHS = 10, 0.5  # It goes so many pixels, and so many times its own width.
 STRAIGHT = 0.7  # It ends up this share of its path's length away, which a swaying thing does not.
@@ -99,6 +100,13 @@ def _are_one(earlier: Sighting, later: Sighting, seconds: float) -> bool:
         return False
     shift = (earlier.drift + later.drift) / 2 * seconds
     sides = np.array([one.box[2:] - one.box[:2] for one in (earlier, later)])
+    smaller, larger = sorted((earlier, later), key=lambda one: max(one.box[2:] - one.box[:2]))
+    if (
+        larger.may_stand
+        and not smaller.may_stand
+        and sides.max() > SCENERY * sides.max(axis=1).min()
+    ):
+        return False
     allowed = NEAR + NEAR_SHARE * max(math.hypot(*shift), sides.max())
     # Of a plain thing only the front and back edges are seen to move.
     along = int(abs(later.velocity[1]) > abs(later.velocity[0]))

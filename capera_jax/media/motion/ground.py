@@ -146,7 +146,7 @@ def _plane(corners: Points, targets: Points, least: float) -> Homography | None:
     if len(corners) < least:
         return None
     tolerance = float(quantile(_tolerances(corners, targets)))
-    plane, fits = cv2.findHomography(corners, targets, cv2.RANSAC, tolerance, maxIters=100)
+    plane, fits = cv2.findHomography(corners, targets, cv2.USAC_FAST, tolerance, maxIters=100)
     # No camera halves or doubles the ground's area from one frame to the next.
     is_sound = plane is not None and fits.sum() >= least and 0.5 < np.linalg.det(plane) < 2
     return plane if is_sound else None
