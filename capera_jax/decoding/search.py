@@ -26,6 +26,7 @@ class Search:
     max_length: int = 40  # This counts tokens, including the end token.
     length_penalty: float = 0.0  # Captions compete on log-probability / length ** this.
     banned: tuple[int, ...] = ()
+    avoided: tuple[int, ...] = ()  # These are banned too, but only after some prompts.
     stops: tuple[int, ...] = ()  # These end a caption too.
     keep: int = 1  # The beam search returns this many captions, at most `beam_size`.
     samples: int = 0  # This and the temperature are for `sample`.
@@ -41,10 +42,11 @@ class Search:
         """Returns the logits with the banned tokens ruled out, and also an empty caption."""
         piece = np.arange(logits.shape[-1])
         ends_at_once = (position == 0) & self.ends(jnp.asarray(piece))
-        return jnp.where(np.isin(piece, self.banned) | ends_at_once, NEVER, logits)
+        is_avoided = jnp.isin(piece, jnp.array(self.avoided, int))
+        return jnp.where(np.isin(piece, self.banned) | is_avoided | ends_at_once, NEVER, logits)
 
 
-_LEAVES = ["start", "stops"]
+_LEAVES = ["start", "stops", "avoided"]
 jax.tree_util.register_dataclass(
     Search, _LEAVES, [field.name for field in fields(Search) if field.name not in _LEAVES]
 )

@@ -13,19 +13,25 @@ from capera_jax.families.inputs import VideoInputs
 from capera_jax.families.videos import VideoFamily
 from capera_jax.inference import events
 from capera_jax.inference.model import LoadedModel
+from capera_jax.inference.mover_names import name_movers
 from capera_jax.inference.pipeline import EventFinder, Job
 from capera_jax.inference.predictor import Hypothesis
 from capera_jax.inference.sources import FeatureSource, VideoSource
 from capera_jax.media.feature_files import FeatureRows
+from capera_jax.media.frame_choice import representative_times
+from capera_jax.media.motion.events import appearance_of, motion_of
+from capera_jax.media.motion.records import Mover
 from capera_jax.media.sampling import WINDOWS_AT_ONCE, event_rows, split_range
 from capera_jax.media.spans import Span
-from capera_jax.media.stream import FrameRequest
+from capera_jax.media.stream import FrameRequest, FrameStream
+from capera_jax.media.video import clip_times
 from capera_jax.models.lanes import empty_lanes
 from capera_jax.models.language_model import Timing
 from capera_jax.models.localiser.timelines import VideoSection
 from capera_jax.models.replies import Replies
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import clips_per_device, fixed_batches, window_sizes
+from capera_jax.text.movers import with_motion
 
 BLANK = Hypothesis("[blank footage]", 0.0)  # This takes the place of what the model would invent.
 Context = Float[np.ndarray, "tokens width"]
@@ -37,11 +43,13 @@ class CaptionSample(NamedTuple):
     array: np.ndarray
     is_blank: bool
     timing: Timing
+    mover: Mover | None = None  # The caption is to say where this goes, if its close-up is named.
+    close_up: np.ndarray | None = None
 
     @property
     def nbytes(self) -> int:
         """The memory that it holds."""
-        return self.array.nbytes
+        return self.array.nbytes + (0 if self.close_up is None else self.close_up.nbytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,12 +107,24 @@ class CaptionReader:
 
     def sample(self, footage: Any, span: Span) -> CaptionSample:
         """Reads an event's clip. A model with a memory must encode its events here, in order."""
+        # A trained model has learnt from even frames and the nominal length, and a photo has none.
+        if self.count and footage.duration and not self.loaded.family.components.provenance.trained:
+            return self._sample_by_content(footage, span)
         read = self._encode_rows if self._reads_rows else self.source.clip
-        frames, seconds = self.loaded.settings.data.frames, span[1] - span[0]
-        # A fine-tuned model has learnt with the nominal length, and a photo has none.
-        is_nominal = self.loaded.family.components.provenance.trained or not seconds
-        timing = Timing.even(frames) if is_nominal else Timing.even(frames, seconds)
+        timing = Timing.even(self.loaded.settings.data.frames)
         return CaptionSample(read(footage, span), self.source.is_blank(footage, span), timing)
+
+    def _sample_by_content(self, video: FrameStream, span: Span) -> CaptionSample:
+        """Reads the frames that stand best for an event, and a close-up of its clearest mover."""
+        even = clip_times(*span, self.loaded.settings.data.frames)
+        times = representative_times(even, *appearance_of(video, span))
+        mover = next(iter(motion_of(video, span).movers), None) if self._tells_motion else None
+        if mover and times == even:  # The view stays alike, so the close-up takes a frame's place.
+            times = [min(even, key=lambda time: abs(time - mover.time))] * len(even)
+        clip, (start, end) = self.source.frames_at(video, times), span
+        timing = Timing(end - start, [time - start for time in times])
+        close_up = mover and self.source.close_up(video, mover)
+        return CaptionSample(clip, self.source.is_blank(video, span), timing, mover, close_up)
 
     def contexts(self, samples: Sequence[CaptionSample]) -> list[Context]:
         """Returns what the encoder hands to the decoder for each sample."""
@@ -115,7 +135,7 @@ class CaptionReader:
         self, samples: Sequence[CaptionSample], contexts: Sequence[Context]
     ) -> list[list[Hypothesis]]:
         """Returns the captions of samples that have been encoded, the best first."""
-        replies, prompts = self.replies or self.loaded.vocabulary, []
+        replies, prompts = self._vocabulary, []
         if isinstance(replies, Replies):
             question, opening = replies.question, replies.opening
             prompts = [replies.prompt_for(sample.timing, question, opening) for sample in samples]
@@ -126,7 +146,33 @@ class CaptionReader:
     def analyse(self, samples: Sequence[CaptionSample]) -> Sequence[list[Hypothesis] | Context]:
         """Returns each event's captions, the best first."""
         contexts = self.contexts(samples)
-        return self.describe(samples, contexts) if self.count else contexts
+        return (
+            self._with_motion(samples, self.describe(samples, contexts)) if self.count else contexts
+        )
+
+    def _with_motion(
+        self, samples: Sequence[CaptionSample], ranked: list[list[Hypothesis]]
+    ) -> list[list[Hypothesis]]:
+        """Adds to the captions what moves and which way, wherever the model can name it."""
+        moving = {row: sample for row, sample in enumerate(samples) if sample.mover}
+        frames = self.loaded.settings.data.frames
+        encoded = self._encode_clips(s.close_up for s in samples if s.close_up is not None)
+        close_ups = [np.split(tokens, frames)[0] for tokens in encoded]
+        names = name_movers(self.loaded.predictor, self.variables, self._vocabulary, close_ups)
+        for (row, sample), name in zip(moving.items(), names, strict=True):
+            if name and sample.mover and not sample.is_blank:
+                way = sample.mover.direction
+                ranked[row] = [h._replace(text=with_motion(h.text, name, way)) for h in ranked[row]]
+        return ranked
+
+    @property
+    def _vocabulary(self) -> Any:
+        return self.replies or self.loaded.vocabulary
+
+    @property
+    def _tells_motion(self) -> bool:
+        """Whether the replies are captions that we begin, and so may also finish."""
+        return isinstance(self._vocabulary, Replies) and bool(self._vocabulary.opening)
 
     @property
     def _reads_rows(self) -> bool:

@@ -121,6 +121,7 @@ def make_search(decode: DecodeSettings, vocabulary: Vocabulary) -> Search:
         max_length=decode.max_length,
         length_penalty=decode.length_penalty,
         banned=vocabulary.suppressed_tokens,
+        avoided=vocabulary.avoided,
         stops=vocabulary.stops,
         samples=decode.consensus,
         temperature=decode.temperature,

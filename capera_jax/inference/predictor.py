@@ -132,7 +132,7 @@ class Predictor:
                 arrays = {"head": put(head, everywhere), "rest": put(rest, by_row)}
                 variables = variables | {PROMPT: {"decoder": arrays}}
                 starts = np.array([[prompt.start] for prompt in own])
-                search = replace(search, start=starts, stops=own[0].stops)
+                search = replace(search, start=starts, stops=own[0].stops, avoided=own[0].avoided)
             search = put(jax.tree.map(np.int32, search), everywhere)
             yield search, variables, put(padded, by_row), places
 

@@ -20,6 +20,8 @@ from capera_jax.media.blank import BlankTracker
 from capera_jax.media.feature_files import FeatureRows, TimedFeatures, read_features
 from capera_jax.media.finding import FEATURE_SUFFIXES, find_media
 from capera_jax.media.frame_folders import folders_for_frames, looks_like_frames, with_frame_rate
+from capera_jax.media.motion.events import close_up
+from capera_jax.media.motion.records import Mover
 from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameRequest, FrameStream, requests
 from capera_jax.media.video import Video, clip_times
@@ -79,6 +81,17 @@ class VideoSource:
     def clip(self, video: FrameStream, span: Span) -> np.ndarray:
         """Returns a span's frames. No model runs."""
         return self.inputs.sampling.clip(_blank_tracker(video), *span)
+
+    def frames_at(self, video: FrameStream, times: Sequence[float]) -> np.ndarray:
+        """Returns a clip of the frames at these times."""
+        sampling = self.inputs.sampling
+        return np.stack(list(_blank_tracker(video).frames(times, sampling.size, sampling.resample)))
+
+    def close_up(self, video: FrameStream, mover: Mover) -> np.ndarray:
+        """Returns a close-up of a mover as a clip, in which it is repeated as a photo is."""
+        sampling = self.inputs.sampling
+        frame = close_up(video, mover, sampling.size, sampling.resample)
+        return np.broadcast_to(frame, (sampling.frames, *frame.shape))
 
     def encode_clips(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Takes what `clip` gave, of any files, through the backbone if that is frozen."""

@@ -11,10 +11,14 @@ from capera_jax.errors import InputError, refuse_if
 from capera_jax.models.language_model import LanguageModel, Marker, Timing
 from capera_jax.models.llama.decoders import PADDING
 from capera_jax.parallel.sharding import round_up
+from capera_jax.text.phrases import without_repeats
 from capera_jax.text.vocabulary import Vocabulary
 
 PROMPT_STEP = 16  # Prompts are padded to a multiple of this, since each length is compiled.
 SENTENCE_ENDS = (".", '."', "!", "\n")
+# A model that sees a few stills can only guess at these, so they are kept for measured motion.
+DIRECTIONS = "left right up down forward backward backwards upward upwards downward downwards"
+DIRECTIONS += " toward towards away"
 PromptArrays = dict[str, Int[np.ndarray, "*events tokens"]]
 
 
@@ -25,6 +29,7 @@ class Prompt(NamedTuple):
     rest: tuple[int, ...]
     start: int  # This is the last token, which the search starts from.
     stops: tuple[int, ...]  # These end the reply, as the end token does.
+    avoided: tuple[int, ...]  # The reply may not use these.
 
 
 def stacked(prompts: Sequence[Prompt], least: int = 0) -> PromptArrays:
@@ -53,9 +58,13 @@ class Replies(Vocabulary):
         self._language, self._frame_tokens = language, frame_tokens
         self.question, self.opening = question, opening
         [self.image], [self.end] = map(self.tokens, (language.image_token, language.end_token))
+        self._sentence_ends = [self.tokens(mark)[0] for mark in SENTENCE_ENDS]
+        spelled = (self.tokens(f" {word}") for word in DIRECTIONS.split())
+        self._directions = [tokens[0] for tokens in spelled if len(tokens) == 1]
         self._nominal = nominal = self.prompt_for(Timing.even(frames), question, opening)
         self.prompt, self.start = nominal.head + nominal.rest, nominal.start
-        self.stops = nominal.stops if opening else ()
+        if opening:
+            self.stops, self.avoided = nominal.stops, nominal.avoided
 
     def prompt_for(self, timing: Timing, question: str, opening: str = "") -> Prompt:
         """Returns the prompt that asks a question about one clip, and begins the reply."""
@@ -71,9 +80,10 @@ class Replies(Vocabulary):
         extremes = [self._laid_out(Timing.even(frames, s), question) for s in (1, 24 * 60 * 60)]
         columns = enumerate(zip(tokens, *extremes, strict=False))
         shared = next(place for place, ids in columns if len(set(ids)) > 1 or self.image in ids)
-        # A program is compiled for a number of stops. To stop at the end token changes nothing.
-        stops = (self.tokens(stop)[0] if opening else self.end for stop in SENTENCE_ENDS)
-        return Prompt(tuple(tokens[:shared]), tuple(tokens[shared:]), start, tuple(stops))
+        # A program is compiled for the number of these tokens, so an unused one becomes padding.
+        stops = tuple(token if opening else PADDING for token in self._sentence_ends)
+        avoided = tuple(token if opening else PADDING for token in self._directions)
+        return Prompt(tuple(tokens[:shared]), tuple(tokens[shared:]), start, stops, avoided)
 
     def _laid_out(self, timing: Timing, question: str) -> list[int]:
         pieces = self._language.layout(timing, self._frame_tokens, question)
@@ -101,9 +111,9 @@ class Replies(Vocabulary):
             yield [self.start, *self.tokens(" ".join(["", *caption.split()])), self.end]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Returns a reply's text, with a capital letter if it continues an opening."""
+        """Returns a reply's text. The rest of an opening becomes a sentence of its own."""
         text = " ".join(self.tokenizer.decode(list(ids)).split())
-        return text[:1].upper() + text[1:] if self.opening else text
+        return without_repeats(text[:1].upper() + text[1:]) if self.opening else text
 
     def to_dict(self) -> dict[str, object]:
         """Adds the start and end tokens, so that the digest follows them."""

@@ -29,6 +29,7 @@ class Vocabulary:
     """
 
     stops: tuple[int, ...] = ()  # These ids also end a caption, but stay part of it.
+    avoided: tuple[int, ...] = ()  # These ids are words that a caption may not use.
 
     def __init__(
         self,

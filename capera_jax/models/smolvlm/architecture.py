@@ -28,9 +28,9 @@ class SmolVlmLanguage(LanguageModel):
 
     image_token, end_token = Marker(IMAGE), Marker(END)
     most_frames = 64  # It was trained on this many.
-    # Left to begin by itself, the model tells a story and invents people. With this opening, the
-    # default model invented none on 35 of UAVIC's val photos.
-    opening = "This is a view of"
+    # Left to begin by itself, or after "a picture of", the model invents people and actions. After
+    # "a view of" it ends by saying where the view is from, unless that has been said already.
+    opening = "This is a view, from this angle, of"
 
     def layout(self, timing: Timing, frame_tokens: int, question: str) -> list[str | Marker]:
         """Returns the user's turn and the start of the assistant's. One frame is a photo."""
