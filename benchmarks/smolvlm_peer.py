@@ -27,13 +27,15 @@ class Processor(processing.SmolVLMProcessor):
         self.fake_image_token = self.tokenizer.fake_image_token
         self.global_image_token = self.tokenizer.global_image_token
 
-    def prompt(self, frames: int, instruction: str, opening: str = "") -> list[int]:
+    def prompt(
+        self, frames: int, instruction: str, opening: str = "", seconds: int = NOMINAL_SECONDS
+    ) -> list[int]:
         """Returns the tokens of an instruction about so many frames, and of the reply's opening."""
         if frames == 1:
             kind, shown = "image", self.replace_image_token({"rows": [[0]], "cols": [[0]]}, 0)
         else:
-            numbers = [int(1000 * time) for time in clip_times(0, NOMINAL_SECONDS, frames)]
-            video = VideoMetadata(1000 * NOMINAL_SECONDS, 1000, duration=NOMINAL_SECONDS)
+            numbers = [int(1000 * time) for time in clip_times(0, seconds, frames)]
+            video = VideoMetadata(1000 * seconds, 1000, duration=seconds)
             video.frames_indices = numbers
             kind, shown = "video", self.replace_video_token({"video_metadata": [video]}, 0)
         text = self.tokenizer.apply_chat_template(

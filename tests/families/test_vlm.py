@@ -15,6 +15,7 @@ from capera_jax.config.settings import INSTRUCTION
 from capera_jax.inference.caption_reader import CaptionReader, CaptionSample
 from capera_jax.inference.opening import open_model
 from capera_jax.models.language_model import Timing
+from capera_jax.models.smolvlm.architecture import SmolVlmLanguage
 from tests.support.accelerators import pretend
 from tests.support.commands import (
     assert_identical,
@@ -101,7 +102,7 @@ def test_untrained_it_shuns_bfloat16_on_a_cpu_that_lacks_it(toy, capable, given,
 
 def test_only_an_untrained_models_own_instruction_has_its_reply_begun(toy, tuned):
     end = "<end_of_utterance>\nAssistant:"
-    assert spelled_prompt("smolvlm", toy).endswith(f"{INSTRUCTION}{end} This is a view of")
+    assert spelled_prompt("smolvlm", toy).endswith(f"{INSTRUCTION}{end} {SmolVlmLanguage.opening}")
     assert spelled_prompt("smolvlm", toy | {"vlm.prompt": "Smoke?"}).endswith(f"Smoke?{end}")
     assert spelled_prompt(tuned, {}).endswith(f"{INSTRUCTION}{end}")
     assert open_model("smolvlm", toy).search.stops

@@ -17,6 +17,7 @@ import capera_jax
 from capera_jax.catalogue import opening
 from capera_jax.decoding.search import Search, SearchResult
 from capera_jax.inference.predictor import Predictor
+from capera_jax.inference.transcripts import transcript
 from capera_jax.parallel.batching import clips_per_device, fixed_batches, window_sizes
 from tests.support.accelerators import pretend
 from tests.support.captioning_on_devices import compilations
@@ -49,13 +50,13 @@ def test_large_clips_go_one_at_a_time_on_a_cpu_and_many_on_an_accelerator():
 
 @pytest.mark.parametrize("shards", [1, 3, 4, 6, 8])
 def test_captions_search_has_two_sizes_and_its_later_batches_fill_every_device(shards):
-    def find(variables, contexts, count):
+    def find(search, variables, contexts, count):
         sizes.append(len(contexts))
         return SearchResult(np.zeros((len(contexts), 0, 0)), np.zeros((len(contexts), 0)), None)
 
     sizes, (first, later) = [], window_sizes(shards)
     mesh = Mesh(np.full((shards, 1, 1), jax.devices()[0]), ("data", "fsdp", "tensor"))
-    predictor = Predictor(mock.Mock(), None, Search(0, 1), mesh, 32, None)
+    predictor = Predictor(mock.Mock(), mock.Mock(), Search(0, 1), mesh, 32, None)
     predictor._find = find
     with pretend("tpu"), mock.patch("capera_jax.inference.predictor.put", lambda x, _: x):
         for count in range(1, later + 1):
@@ -130,8 +131,7 @@ def alone(mixed_files, toy):
     captioner = load(toy)
     captions = [one for path in sorted(mixed_files.iterdir()) for one in captioner.caption(path)]
     assert len({one.caption for one in captions}) > 5  # Or a mix-up of rows would not show.
-    fields = ("file", "start", "end", "caption", "logprob")
-    return [{name: getattr(one, name) for name in fields} for one in captions]
+    return [json.loads(line) for line in transcript(captions, "jsonl")]
 
 
 @pytest.mark.parametrize("platform", ["cpu", "tpu"])
@@ -168,7 +168,9 @@ def test_four_devices_share_a_trained_models_backbone(kind, mixed_files, tmp_pat
 def embeddings(folder):
     with opening.for_reading(folder) as catalogue:
         ids, _ = catalogue.search_index.shortlist_vectors()
-        return np.concatenate([catalogue.embeddings(id)[1].frames for id in ids.tolist()])
+        return np.concatenate(
+            [catalogue.search_index.embeddings(id)[1].frames for id in ids.tolist()]
+        )
 
 
 @pytest.fixture(scope="module")
@@ -234,7 +236,7 @@ def test_one_accelerator_compiles_nothing_and_sends_no_weights_for_a_new_count_o
                 ]
     assert not compiled
     row_shapes = {call.args[0].shape[1:] for call in sent.call_args_list}
-    assert row_shapes == {(1, 16, 16, 3), (8, 32), ()}  # The last are the start and stop tokens.
+    assert row_shapes == {(1, 16, 16, 3), (8, 32), (192,), (1,), ()}  # The last three are prompts.
 
 
 def test_a_prompt_in_a_call_gives_what_the_same_prompt_in_the_config_gives(toy):

@@ -28,7 +28,10 @@ def test_caption_sees_a_file_as_training_saw_it(workdir, tmp_path):
         (tmp_path / f"{i}.mp4").write_bytes(model.split.media(i))
     captioner = capera_jax.load(workdir)
     np.testing.assert_allclose(captioner.features(tmp_path), cached, atol=1e-5, strict=True)
-    captions, (texts, logprobs) = captioner.caption(tmp_path), zip(*model.say(cached), strict=True)
+    captions, (texts, logprobs, _) = (
+        captioner.caption(tmp_path),
+        zip(*model.say(cached), strict=True),
+    )
     assert tuple(caption.caption for caption in captions) == texts
     assert [caption.logprob for caption in captions] == pytest.approx(logprobs, abs=1e-5)
     assert abs(logprobs[0] - logprobs[1]) > 1e-4
@@ -43,7 +46,7 @@ def test_caption_goes_on_past_a_bad_file(workdir, tmp_path):
     rows = [json.loads(line) for line in result.out.splitlines()]
     assert result.status == 3
     assert "broken.mp4" in result.err
-    assert list(rows[0]) == ["file", "start", "end", "caption", "logprob"]
+    assert list(rows[0]) == ["file", "start", "end", "caption", "logprob", "camera", "movers"]
     assert (rows[0]["file"], rows[0]["start"], rows[-1]["end"]) == (str(video), 0, 4)
 
 

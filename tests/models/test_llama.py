@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit, log_softmax, softmax
 
 from capera_jax.data.packing import pack_captions
-from capera_jax.decoding.search import Search, beam_search, sample
+from capera_jax.decoding.search import Search, beam_search, first_logprobs, sample
 from capera_jax.models.llama.decoders import ChatDecoder, VisionDecoder
 from capera_jax.models.llama.model import Llama
 from capera_jax.models.llama.weights import import_llama, read_sizes
@@ -101,6 +101,27 @@ def test_padding_in_a_prompt_changes_nothing(variables, head):
     found = jax.jit(partial(beam_search, decoder(), search))(padded, CONTEXTS)
     for context, [caption], [mean] in zip(CONTEXTS, found.tokens, found.logprob, strict=True):
         assert mean == pytest.approx(expected(PROMPT, [START, *caption], context).mean(), abs=1e-4)
+
+
+def test_each_event_continues_its_own_prompt_from_its_own_token(variables):
+    prompts = [PROMPT, (9, 5, 6, IMAGE, IMAGE, IMAGE), (9, IMAGE, 4, 4, IMAGE, IMAGE, 5, 6)]
+    rest = np.array([[*prompt[1:], *[-1] * (8 - len(prompt))] for prompt in prompts])
+    own, starts = variables | {"prompt": {"head": np.array([9]), "rest": rest}}, [[1], [7], [8]]
+    search = Search(np.array(starts), END, max_length=3, banned=(END,))
+    found = jax.jit(partial(beam_search, decoder()))(search, own, CONTEXTS)
+    first = jax.jit(partial(first_logprobs, decoder()))(search.start, own, CONTEXTS, np.array([6]))
+    for row, (prompt, start, context) in enumerate(zip(prompts, starts, CONTEXTS, strict=True)):
+        wanted = expected(prompt, [*start, *found.tokens[row, 0]], context).mean()
+        assert found.logprob[row, 0] == pytest.approx(wanted, abs=1e-4)
+        assert first[row] == pytest.approx(expected(prompt, [*start, 6], context), abs=1e-4)
+
+
+def test_a_search_never_takes_an_avoided_token(variables):
+    find = jax.jit(partial(beam_search, decoder()))
+    free = find(Search(START, END, max_length=3, avoided=(-1,)), variables, CONTEXTS)
+    favourite = int(free.tokens[0, 0, 0])
+    found = find(Search(START, END, max_length=3, avoided=(favourite,)), variables, CONTEXTS)
+    assert (found.tokens != favourite).all()
 
 
 def test_a_search_casts_trained_matrices_before_its_loop_and_finds_the_same(variables):

@@ -13,6 +13,7 @@ from benchmarks import smolvlm_peer, vlm
 from capera_jax.data.packing import pack_captions
 from capera_jax.inference.captioner import Captioner
 from capera_jax.inference.opening import open_model
+from capera_jax.models.language_model import Timing
 from capera_jax.models.replies import Replies
 from capera_jax.models.smolvlm.architecture import SmolVlmLanguage
 from capera_jax.text.vocabulary import read_tokenizer
@@ -95,6 +96,15 @@ def test_every_number_of_frames_has_the_processors_prompt():
         assert [*ours.prompt, ours.start] == processor.prompt(
             frames, "Is there smoke?", "This is a view of"
         )
+
+
+@pytest.mark.parametrize("seconds", [1, 13, 200, 4000])
+def test_an_events_true_length_is_told_as_the_processor_tells_it(seconds):
+    processor, tokenizer = smolvlm_peer.Processor(SMALL), read_tokenizer(locate(SMALL, TOKENIZER))
+    replies = Replies(tokenizer, SmolVlmLanguage(), 2, 64, "Why?")
+    ours = replies.prompt_for(Timing.even(2, seconds), "Why?")
+    assert [*ours.head, *ours.rest, ours.start] == processor.prompt(2, "Why?", seconds=seconds)
+    assert ours.head == replies.prompt_for(Timing.even(2), "Why?").head
 
 
 def test_peft_loads_the_adapter_of_a_checkpoint_in_shards_and_agrees(tmp_path):
