@@ -41,11 +41,6 @@ class FileGeotags:
     outlasts_video: bool = False  # Whether the log goes on after the video's length.
     _warned: bool = field(default=False, compare=False)
 
-    def place(self, start: float, end: float) -> Place | None:
-        """Returns the place at the middle of a span."""
-        fix = self.fix(start, end)
-        return fix.place if fix else None
-
     def fix(self, start: float, end: float) -> Fix | None:
         """Returns the fix at the middle of a span. The first gap in the track gives a warning."""
         found = fix_of_span(self.track, start, end)

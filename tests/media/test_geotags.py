@@ -135,7 +135,7 @@ def test_a_height_is_only_ever_metres_above_take_off(read, text, height):
 
 def test_a_real_photo_has_its_place_and_date(real_data):
     found = read_geotags(real_data / "flight_logs/DJI_0018.JPG")
-    assert found.place(0, 0) == pytest.approx((46.842607, -91.99456), abs=1e-6)
+    assert found.fix(0, 0).place == pytest.approx((46.842607, -91.99456), abs=1e-6)
     assert found.filmed == datetime(2016, 6, 23, 16, 31, 59)
 
 
@@ -202,7 +202,7 @@ def test_a_stray_fix_is_left_out(read, bad, second):
     ids=range(8),
 )
 def test_a_doubtful_log_gives_no_place_and_one_line(read, warnings, text, reason):
-    assert read(text).place(0, 2) is None
+    assert read(text).fix(0, 2) is None
     [message] = warnings.messages
     assert f"a.SRT {reason}" in message and "\n" not in message
 
@@ -219,9 +219,9 @@ def test_ordinary_subtitles_are_not_complained_of(read, warnings):
 def test_a_span_has_the_place_of_its_middle_and_none_far_from_any_fix(read, warnings):
     lines = [LABELLED.format(*place) for place in northward(30)]
     found = read(timed(lines[1:10], first=1) + timed(lines[20:], first=20))
-    assert found.place(2, 9) == (52.0005, 4.0) and found.place(0, 0.5) == (52.0001, 4.0)
+    assert found.fix(2, 9).place == (52.0005, 4.0) and found.fix(0, 0.5).place == (52.0001, 4.0)
     assert not warnings.messages
-    assert found.place(10, 20) is None and found.place(30, 40) is None
+    assert found.fix(10, 20) is None and found.fix(30, 40) is None
     assert len(warnings.messages) == 1
 
 
@@ -252,11 +252,11 @@ def test_without_a_log_the_date_is_the_containers(tmp_path):
 @pytest.mark.parametrize("suffix", ["JPG", "png", "webp"])
 def test_a_photo_has_the_place_of_its_tags_and_not_its_namesakes_log(tmp_path, suffix):
     (tmp_path / "a.SRT").write_text(flight_log(northward(3)))
-    assert read_geotags(photograph(tmp_path / f"a.{suffix}", **SYDNEY)).place(0, 0) == (
+    assert read_geotags(photograph(tmp_path / f"a.{suffix}", **SYDNEY)).fix(0, 0).place == (
         -33.86,
         151.21,
     )
-    assert read_geotags(photograph(tmp_path / f"a.{suffix}")).place(0, 0) is None
+    assert read_geotags(photograph(tmp_path / f"a.{suffix}")).fix(0, 0) is None
 
 
 @pytest.mark.parametrize(
@@ -270,7 +270,7 @@ def test_a_photo_has_the_place_of_its_tags_and_not_its_namesakes_log(tmp_path, s
     ],
 )
 def test_doubtful_tags_give_no_place_and_one_line(tmp_path, warnings, tags):
-    assert read_geotags(photograph(tmp_path / "a.jpg", **tags)).place(0, 0) is None
+    assert read_geotags(photograph(tmp_path / "a.jpg", **tags)).fix(0, 0) is None
     [message] = warnings.messages
     assert "a.jpg has GPS tags that are incomplete" in message
 

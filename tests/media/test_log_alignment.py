@@ -65,7 +65,7 @@ def test_a_flight_gives_no_place_and_no_track_unless_the_clocks_show_the_offset(
     trimmed, warnings, clocks
 ):
     found = trimmed(**clocks)
-    assert not found.track and found.place(0, 10) is None
+    assert not found.track and found.fix(0, 10) is None
     [message] = warnings.messages
     assert "a.SRT outlasts its video" in message
 
@@ -87,7 +87,7 @@ def test_clocks_that_show_the_offset_give_the_videos_own_part(trimmed, warnings,
 
 def test_a_hovering_drone_has_a_place_but_no_route(trimmed):
     found = trimmed([(52 + second / 1e6, 4.0) for second in range(300)])
-    assert found.place(0, 10) == pytest.approx((52.00015, 4), abs=2e-6) and not found.is_aligned
+    assert found.fix(0, 10).place == pytest.approx((52.00015, 4), abs=2e-6) and not found.is_aligned
 
 
 def test_a_log_that_is_only_a_little_longer_ends_with_the_video(trimmed, warnings):
