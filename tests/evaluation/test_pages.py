@@ -332,6 +332,12 @@ def test_a_long_flight_keeps_every_caption_and_spreads_its_frames(tmp_path):
     assert sorted(set(numbers)) == list(range(100))
 
 
+def test_a_flights_page_shows_the_question_and_what_was_measured():
+    answer = Caption("a.npy", 0, 1, "Yes.", -1, prompt=MARKUP, probability=0.934)
+    text = parse(flight_page([replace(answer, height=0.0, camera="left", movers=())])).text
+    assert MARKUP in text and "probability of yes 0.93" in text and "camera left · 0 m high" in text
+
+
 def test_a_flights_page_names_no_folder(tmp_path):
     rows = [("a.mp4", 5), ("b.mp4", 5), ("c.png", 0)]
     page = flight_page([Caption(str(tmp_path / n), 0, end, "a road", -1) for n, end in rows])

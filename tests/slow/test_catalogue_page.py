@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from capera_jax.media.motion.records import Motion, Mover
 from capera_jax.pages.rendering import encoded
 from tests.support.cards import film, northward, photograph
 from tests.support.catalogues import AWKWARD, enter, filling, moment
@@ -61,6 +62,18 @@ def test_it_lists_the_flights_and_shows_captions_and_names_as_text(page):
     expect(page.get_by_text("written by a model, and can be wrong")).to_be_visible()
     assert page.locator("script").count() == 1
     page.wait_for_function("() => document.images[0].naturalWidth === 64")
+
+
+def test_the_filter_tells_the_cameras_way_from_a_movers(browser, tmp_path):
+    motions = {"pan": Motion("left"), "van": Motion("still", (Mover(0, (0, 0, 1, 1), "left"),))}
+    with filling(tmp_path) as catalogue:
+        for name, motion in motions.items():
+            enter(catalogue, tmp_path / f"{name}.mp4", [moment(0, 1, name, motion=motion)])
+    page = browser.new_page(offline=True)
+    page.goto((tmp_path / "index.html").as_uri())
+    for typed, captions in {"Camera left": ["pan"], "moving": ["van"], "": ["pan", "van"]}.items():
+        page.fill("#filter", typed)
+        assert shown(page) == captions
 
 
 def test_thumbnails_that_were_never_on_the_screen_are_printed(browser, tmp_path):

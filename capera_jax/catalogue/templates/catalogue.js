@@ -19,7 +19,9 @@ const sections = [...document.querySelectorAll("section")].map((section) => {
 });
 
 function applyFilter() {
-  const words = plain(filter.value).split(/\s+/).filter(Boolean);
+  // "camera left" is one term, or it would match a camera that is still and a mover that goes left.
+  const terms = /(?:camera|moving) (?:left|right|up|down)\b|\S+/g;
+  const words = plain(filter.value).match(terms) ?? [];
   let total = 0;
   for (const { section, tiles } of sections) {
     let shown = 0;
