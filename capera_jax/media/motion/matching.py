@@ -18,7 +18,7 @@ Costs = Float[np.ndarray, "shifts shifts"]
 Shifts = Float[np.ndarray, "neighbours 2"]
 
 RADIUS = 4  # The template has 9 x 9 pixels, so that it fits on the smallest subjects.
-TOP_SPEED, MOST_SHIFT = 200, 200  # The search reaches so many pixels a second, and in all.
+TOP_SPEED, MOST_SHIFT = 250, 200  # The search reaches so many pixels a second, and in all.
 SLACK = 5  # The speeds before and after may differ by so many pixels a second.
 # A match's squared error is at most this share of that with no shift, and of the next best's.
 BETTER_THAN_STILL, BETTER_THAN_NEXT = 0.4, 0.6

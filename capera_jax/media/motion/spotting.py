@@ -16,8 +16,10 @@ from capera_jax.media.motion.matching import Shifts, match
 from capera_jax.media.motion.records import Corners, Vector
 from capera_jax.media.pictures import Grey
 
-SPOTS = 10  # So many spots of a frame are searched for, which bounds the time that it takes.
-SECOND_TRIES = 3  # So many of the clearest get a second search if the first fails.
+# So many spots of a frame are searched for, which bounds the time that it takes. Frames that are
+# over so many seconds apart need a much wider search, so they get half as many.
+SPOTS, FAR_APART = 10, 0.6
+SECOND_TRIES = 2  # So many of the clearest get a second search if the first fails.
 CELL = 4  # Spots are sought on a grid of this many pixels.
 LEAST_CHANGE = 3.0  # A spot differs from both neighbours by so many grey levels on average.
 # In a view with depth whole regions are misaligned, so a spot must have changed so many times as
@@ -58,7 +60,7 @@ class Comparison:
         usable = np.minimum(change, 4 * self._pooled(strengths, CELL // 2))
         scores = usable * (usable > LEAST_CHANGE) / (cv2.blur(change, (17, 17)) + 2)
         scores = np.pad(scores[2:-2, 2:-2], 2)
-        for number in range(SPOTS):
+        for number in range(SPOTS // 2 if abs(self._seconds).max() > FAR_APART else SPOTS):
             _, score, _, cell = cv2.minMaxLoc(scores)
             if score <= (ISOLATED if self._has_depth else 0):
                 return
