@@ -52,6 +52,13 @@ def test_the_clearer_of_two_things_comes_first():
     assert [mover.direction for mover in measured(frames).movers] == ["right", "left"]
 
 
+def test_an_event_that_is_followed_in_parts_has_the_movers_of_all(monkeypatch):
+    frames = with_thing(film(), (250, 30), (-30, 0), (10, 10))
+    frames += with_thing(film(), (30, 120), (30, 0), (40, 30))
+    monkeypatch.setattr("capera_jax.media.motion.events.MOST_LINKED", 15)
+    assert [mover.direction for mover in measured(frames).movers] == ["right", "left"]
+
+
 def test_a_thing_that_is_hidden_for_a_moment_is_still_one_mover():
     frames = with_thing(film(6), (20, 90), (45, 0))
     frames = with_thing(frames, (140, 60), (0, 0), thing=texture(20, 80, seed=5))

@@ -7,14 +7,15 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.media.motion.camera import camera_of
-from capera_jax.media.motion.following import movers_of
-from capera_jax.media.motion.records import Motion, Mover
+from capera_jax.media.motion.following import RankedMover, clearest_movers
+from capera_jax.media.motion.records import Motion, Mover, Observation
 from capera_jax.media.pictures import Frame, Picture, resize
 from capera_jax.media.scan import RATE, count_samples, scan_of
 from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameStream
 
 MOST_DESCRIPTORS = 600  # A longer event gives every n-th of them, so that memory use stays level.
+MOST_LINKED = 1500  # For the same reason, movers are followed for so many frames at a time.
 CONTEXT = 2.5  # A close-up's side is this many times that of its subject.
 # It also has at least this share of the picture's shorter side, and this many pixels.
 LEAST_SHARE, LEAST_PIXELS = 1 / 6, 96
@@ -63,14 +64,20 @@ def _summary(video: FrameStream, span: Span) -> _Summary:
     if (known := video.state.get(_Summary)) and known.span == span:
         return known
     stride = max(math.ceil(count_samples(span[1] - span[0]) / MOST_DESCRIPTORS), 1)
-    times, descriptors, observations = [], [], []
+    times, descriptors, movers = [], [], list[RankedMover]()
+    travels, pending = list[Observation](), list[Observation]()
     for number, sample in enumerate(scan_of(video).samples(span)):
         if number % stride == 0:
             times.append(sample.time)
             descriptors.append(sample.descriptor)
         # A frame that came on well before the span belongs to an earlier one.
         if sample.observation and sample.observation.time >= span[0] - 1 / RATE:
-            observations.append(sample.observation)
-    motion = Motion(camera_of(observations), movers_of(observations))
+            travels.append(sample.observation._replace(sightings=[]))
+            pending.append(sample.observation)
+        if len(pending) == MOST_LINKED:
+            movers, pending = clearest_movers(pending, movers), []
+    motion = Motion(
+        camera_of(travels), tuple(one.mover for one in clearest_movers(pending, movers))
+    )
     video.state[_Summary] = _Summary(span, motion, np.array(times), np.array(descriptors))
     return video.state[_Summary]

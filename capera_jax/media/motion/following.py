@@ -36,14 +36,26 @@ class Track(NamedTuple):
         return np.array([getattr(sighting, name) for sighting in self.sightings.values()])
 
 
-def movers_of(observations: Sequence[Observation]) -> tuple[Mover, ...]:
-    """Returns one mover for each thing that goes somewhere, the clearest first."""
-    tracks = moving_tracks(observations)[:MOST_MOVERS]
-    return tuple(_mover(track, observations) for track in tracks)
+class RankedMover(NamedTuple):
+    """A mover, and how clearly it was seen in all."""
+
+    clarity: float
+    mover: Mover
+
+
+def clearest_movers(
+    observations: Sequence[Observation], earlier: Sequence[RankedMover] = ()
+) -> list[RankedMover]:
+    """Returns one mover for each thing that goes somewhere, among these and the earlier ones."""
+    found = [
+        RankedMover(np.sqrt(track.field("evidence")).sum(), _mover(track, observations))
+        for track in moving_tracks(observations)
+    ]
+    return sorted([*earlier, *found], reverse=True)[:MOST_MOVERS]
 
 
 def moving_tracks(observations: Sequence[Observation]) -> list[Track]:
-    """Returns the tracks of the things that move over the ground, the clearest first."""
+    """Returns the tracks of the things that move over the ground."""
     if len(observations) < 3:
         return []
     times = np.array([observation.time for observation in observations])
@@ -52,8 +64,7 @@ def moving_tracks(observations: Sequence[Observation]) -> list[Track]:
     pinned = [track for track in moving if track.field("is_pinned").mean() > PINNED]
     if len(pinned) == 1 and _is_framed_as_subject(pinned[0], observations[0].sides):
         pinned = []
-    subjects = [track for track in moving if not any(track is other for other in pinned)]
-    return sorted(subjects, key=lambda track: -np.sqrt(track.field("evidence")).sum())
+    return [track for track in moving if not any(track is other for other in pinned)]
 
 
 def _linked(observations: Sequence[Observation]) -> Iterator[Track]:
@@ -101,11 +112,8 @@ def _are_one(earlier: Sighting, later: Sighting, seconds: float) -> bool:
     shift = (earlier.drift + later.drift) / 2 * seconds
     sides = np.array([one.box[2:] - one.box[:2] for one in (earlier, later)])
     smaller, larger = sorted((earlier, later), key=lambda one: max(one.box[2:] - one.box[:2]))
-    if (
-        larger.may_stand
-        and not smaller.may_stand
-        and sides.max() > SCENERY * sides.max(axis=1).min()
-    ):
+    is_far_larger = sides.max() > SCENERY * sides.max(axis=1).min()
+    if is_far_larger and larger.may_stand and not smaller.may_stand:
         return False
     allowed = NEAR + NEAR_SHARE * max(math.hypot(*shift), sides.max())
     # Of a plain thing only the front and back edges are seen to move.
@@ -159,9 +167,8 @@ def _mover(track: Track, observations: Sequence[Observation]) -> Mover:
     sides, evidence = _sides(track), track.field("evidence")
     oddness = abs(np.log(sides / np.quantile(sides, 0.65, axis=0))).sum(axis=1)
     best = list(track.sightings)[np.argmax(np.log(evidence) - 3 * oddness)]
-    x0, y0, x1, y1 = (
-        (track.sightings[best].box / np.tile(observations[best].sides, 2)).round(3).tolist()
-    )
+    box = track.sightings[best].box / np.tile(observations[best].sides, 2)
+    x0, y0, x1, y1 = box.round(3).tolist()
     time = math.ceil(round(observations[best].time * 1000, 3)) / 1000  # That frame is on screen.
     return Mover(time, (x0, y0, x1, y1), _direction(track.field("velocity").mean(axis=0)))
 
