@@ -17,6 +17,9 @@ from capera_jax.media.thumbnails import COLOURS, Descriptor
 
 # A cut is at least this distance, and so many times the usual one among its neighbours.
 LEAST_JUMP, LEAST_RATIO, NEIGHBOURS = 0.25, 3.0, 5
+# A gradual change has begun once it has gone this share of its way, at most so many seconds before
+# its middle.
+ONSET, LONGEST_ONSET = 0.1, 3.0
 
 
 def events(video: FrameStream, longest: float) -> Iterator[Span]:
@@ -50,9 +53,25 @@ def boundaries(descriptors: Signal, step: float) -> list[int]:
     """Returns where events start: at each cut, and at each slower change of colour in a shot."""
     found: list[int] = []
     for start, end in itertools.pairwise([0, *cuts(descriptors), len(descriptors)]):
-        within = changes.change_points(descriptors[start:end, :COLOURS], step)
+        colours = descriptors[start:end, :COLOURS]
+        within = _onsets(colours, changes.change_points(colours, step), step)
         found += [start, *(start + place for place in within)]
     return found[1:]
+
+
+def _onsets(colours: Signal, middles: list[int], step: float) -> Iterator[int]:
+    """Yields where each change begins, so that the event before it shows little of what comes."""
+    start = 0
+    for middle, end in itertools.pairwise([*middles, len(colours)]):
+        before, after = (
+            np.median(side, 0) for side in (colours[start:middle], colours[middle:end])
+        )
+        earliest = max(start + round(changes.SHORTEST / step), middle - round(LONGEST_ONSET / step))
+        has_begun = (colours - before) @ (after - before) > ONSET * np.square(after - before).sum()
+        start = middle
+        while start > earliest and has_begun[start - 1]:
+            start -= 1
+        yield start
 
 
 def _with_entrances(found: list[int], samples: list[Sample], step: float) -> list[int]:

@@ -134,10 +134,10 @@ def test_a_flash_is_no_cut():
     assert edges(clip) == []
 
 
-def test_a_gradual_change_of_scene_is_a_boundary():
+def test_a_gradual_change_of_scene_starts_an_event_where_it_begins():
     share = np.clip((np.arange(20 * FPS) / FPS - 10) / 4, 0, 1)[:, None, None, None]
     clip = ((1 - share) * pan(GREEN, 20) + share * pan(BLUE, 20, 1)).astype(np.uint8)
-    assert edges(clip) == pytest.approx([12], abs=1)
+    assert edges(clip) == pytest.approx([10.5], abs=0.5)
 
 
 def test_cuts_are_found_wherever_the_held_part_ends():
