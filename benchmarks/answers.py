@@ -1,7 +1,7 @@
 """Fits and measures the answers to yes-or-no questions: `python -m benchmarks.answers [PART...]`.
 
-`fit` prints the coefficients for inference/evidence.py and inference/presence.py, from the choosing
-sets. The other parts measure the answers as the source gives them, on the reporting sets. A figure
+`fit` prints the coefficients for inference/evidence.py, from the choosing sets.
+The other parts measure the answers as the source gives them, on the reporting sets. A figure
 whose name ends in "alone" is for the language model without SigLIP, as in an export.
 """
 
@@ -47,7 +47,7 @@ class EventKeeper(AnswerReader):
 
     def ask(self, seen: Sequence[SeenEvent], thing: str, alone: bool = False) -> np.ndarray:
         if alone:
-            seen = [one._replace(encoded=one.encoded._replace(embeddings=None)) for one in seen]
+            seen = [one._replace(encoded=one.encoded._replace(regions=None)) for one in seen]
         return Answers(self.model, seen).probabilities(understand(f"Is there {thing}?"))
 
 
@@ -59,20 +59,24 @@ def logistic_fit(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) 
 
 
 def fit(keeper: EventKeeper) -> dict:
-    """Each set weighs the same, as do both classes in it. A thing with few cases weighs less."""
+    """Each set weighs the same, as do both classes in it.
+
+    Half of that weight goes to the things alike, unless they have under five cases. The other half
+    goes by their cases, so that common things, which seldom are a picture's subject, count too.
+    """
     rows = []
     for labelled in answer_sets.choosing_sets().values():
         seen = keeper.read_all(labelled.events)
         for label in (0, 1):
-            own = []
-            for thing, labels in labelled.labels.items():
-                places = np.flatnonzero(labels == label)[:MOST_OF_A_CLASS]
-                evidence = keeper.model.evidence([seen[at].encoded for at in places], thing)
-                own += [(*one, label, 1 / max(len(places), 5)) for one in evidence]
-            total = sum(row[-1] for row in own)
-            rows += [(*row, weight / total) for *row, weight in own]
+            cases = {t: np.flatnonzero(labels == label) for t, labels in labelled.labels.items()}
+            counts = np.array([len(places) for places in cases.values()])
+            shares = counts.clip(max=5) / counts.clip(max=5).sum() + counts / counts.sum()
+            for (thing, places), share in zip(cases.items(), shares, strict=True):
+                taken = [seen[place].encoded for place in places[:MOST_OF_A_CLASS]]
+                evidence = keeper.model.evidence(taken, thing)
+                rows += [(*one, label, share / len(taken)) for one in evidence]
     margins, scores, labels, weights = np.array(rows).T
-    fitted = {"BOTH": np.c_[margins, scores], "LANGUAGE_ALONE": margins, "SLOPE, OFFSET": scores}
+    fitted = {"BOTH": np.c_[margins, scores], "LANGUAGE_ALONE": margins, "SIGLIP_ALONE": scores}
     return {name: logistic_fit(x, labels, weights) for name, x in fitted.items()} | {"n": len(rows)}
 
 

@@ -117,9 +117,9 @@ class AnswerReader:
         distinct = [True, *(pixels[1:] != pixels[:-1]).any(axis=(1, 2, 3))]
         tokens = context.reshape(len(pixels), -1, context.shape[-1])[distinct]
         embedder = self.model.embedder
-        embeddings = embedder.frames(sample.frames + sample.close_ups) if embedder else None
-        close_ups = None if embeddings is None else embeddings[len(sample.frames) :]
-        return SeenEvent(pixels, EncodedEvent(tokens, embeddings), close_ups, sample.motion)
+        regions = embedder.regions(sample.frames + sample.close_ups) if embedder else None
+        close_ups = None if regions is None else regions[len(sample.frames) :]
+        return SeenEvent(pixels, EncodedEvent(tokens, regions), close_ups, sample.motion)
 
     @property
     def _clips(self) -> CaptionReader:

@@ -11,10 +11,15 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from capera_jax.inference import visibility
-from capera_jax.inference.evidence import EncodedEvent, Evidence, EvidenceModel
+from capera_jax.inference.evidence import (
+    SIGLIP_ALONE,
+    EncodedEvent,
+    Evidence,
+    EvidenceModel,
+    Regions,
+)
 from capera_jax.inference.motion_answers import EVEN, camera_probability, mover_probability
 from capera_jax.inference.predictor import Hypothesis
-from capera_jax.inference.presence import Embeddings
 from capera_jax.inference.questions import Kind, Question, is_about_camera, is_about_people
 from capera_jax.media.motion.records import Motion
 
@@ -29,7 +34,7 @@ class SeenEvent(NamedTuple):
 
     pixels: UInt8[np.ndarray, "frames size size 3"]
     encoded: EncodedEvent
-    close_ups: Embeddings | None  # They show the first movers.
+    close_ups: Regions | None  # They show the first movers.
     motion: Motion | None
 
 
@@ -102,7 +107,8 @@ class Answers:
             return EVEN
         close_ups = () if event.close_ups is None else event.close_ups
         [thing] = question.things
-        are_named = [self.model.siglip_probability(one[None], thing) >= SURE for one in close_ups]
+        scores = [self.model.score(one[None], thing) for one in close_ups]
+        are_named = [SIGLIP_ALONE.probability(score=score) >= SURE for score in scores]
         return mover_probability(question, event.motion, are_named)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from capera_jax.models import backbones
 from capera_jax.models.backbones import BackboneSpec
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.models.siglip import weights as siglip
+from capera_jax.models.siglip.model import SiglipRegions
 from capera_jax.nn.precision import PORTABLE_DTYPE
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import clips_per_device, is_one_cpu, window_sizes
@@ -39,6 +41,9 @@ class Embedder:
         self.size = module.image_size
         self.resample = backbones.stated_resample(spec.name, spec.weights) or module.resample
         self._image_encoder = FrozenBackbone(module, partial(backbones.load_variables, spec))
+        sizes: Any = spec.sizes
+        regional = SiglipRegions(**sizes, dtype=PORTABLE_DTYPE)
+        self._region_encoder = FrozenBackbone(regional, lambda: self._image_encoder.variables)
         mesh = self._image_encoder.mesh
         # One CPU gains nothing from a batch, and each file is then stored as soon as it is done.
         self.batch_sizes = (1, 1) if is_one_cpu(mesh) else window_sizes(mesh.size)
@@ -46,11 +51,12 @@ class Embedder:
         self._embed_text = jax.jit(self._unit_text)
 
     def frames(self, frames: Iterable[Frame]) -> Float[np.ndarray, "frames width"]:
-        """Returns unit embeddings. A CPU takes one frame at a time, since a moment has few."""
-        per_device = (1,) if on_cpu() else clips_per_device()
-        batches = self._image_encoder((frame[None] for frame in frames), per_device)
-        embeddings = np.concatenate(list(batches))
-        return embeddings / np.linalg.norm(embeddings, axis=-1, keepdims=True).clip(min=1e-12)
+        """Returns each frame's unit embedding."""
+        return _unit_embeddings(self._image_encoder, frames)[:, 0]
+
+    def regions(self, frames: Iterable[Frame]) -> Float[np.ndarray, "frames regions width"]:
+        """Returns the unit embeddings of each frame's small squares, at the same cost."""
+        return _unit_embeddings(self._region_encoder, frames)
 
     def check(self, query: str) -> None:
         """Refuses a query that the text tower would cut short."""
@@ -75,3 +81,12 @@ class Embedder:
     @cached_property
     def _text_variables(self) -> Variables:
         return jax.device_put(siglip.text_variables(self.weights, self._text_tower))
+
+
+def _unit_embeddings(
+    encoder: FrozenBackbone, frames: Iterable[Frame]
+) -> Float[np.ndarray, "frames tokens width"]:
+    """A CPU takes one frame at a time, since a moment has few."""
+    per_device = (1,) if on_cpu() else clips_per_device()
+    embeddings = np.stack(list(encoder((frame[None] for frame in frames), per_device)))
+    return embeddings / np.linalg.norm(embeddings, axis=-1, keepdims=True).clip(min=1e-12)

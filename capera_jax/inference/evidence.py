@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from capera_jax.inference.embedder import Embedder
 from capera_jax.inference.model import LoadedModel
-from capera_jax.inference.presence import Embedding, Embeddings, Presence, embed_phrases, sigmoid
+from capera_jax.inference.presence import Embedding, Presence, embed_phrases
 from capera_jax.models.language_model import Timing
 from capera_jax.models.replies import Prompt, Replies
 from capera_jax.nn.variables import Variables
@@ -19,6 +19,12 @@ from capera_jax.storage.cache import Cache
 
 # The model's bias depends much on the wording, so every thing is asked about in the same words.
 SHOWS, YES_OR_NO = "Does the image show {}?", "{} Answer yes or no."
+# SigLIP takes a bare phrase for the picture's main subject.
+TEMPLATE = "a photo with {} in it."
+BEST_REGIONS = 4  # A frame's score is the mean of so many, since one alone may match by chance.
+
+
+Regions = Float[np.ndarray, "pictures regions width"]
 
 
 class Weights(NamedTuple):
@@ -28,10 +34,16 @@ class Weights(NamedTuple):
     score: float
     offset: float
 
+    def probability(self, margin: float = 0.0, score: float = 0.0) -> float:
+        """Returns the probability of the thing, given the evidence."""
+        log_odds = self.margin * margin + self.score * score + self.offset
+        return float(np.exp(-np.logaddexp(0, -log_odds)))
+
 
 # `python -m benchmarks.answers fit` fits these, for SmolVLM2-500M and the default SigLIP.
-BOTH = Weights(margin=1.43, score=1.36, offset=-2.45)
-LANGUAGE_ALONE = Weights(margin=1.79, score=0.0, offset=-0.78)
+BOTH = Weights(margin=1.51, score=1.26, offset=-4.09)
+LANGUAGE_ALONE = Weights(margin=1.93, score=0.0, offset=-0.82)
+SIGLIP_ALONE = Weights(margin=0.0, score=2.08, offset=-5.53)
 
 
 class Evidence(NamedTuple):
@@ -43,15 +55,16 @@ class Evidence(NamedTuple):
     @property
     def probability(self) -> float:
         """The probability that the event shows the thing."""
-        margin, score, offset = LANGUAGE_ALONE if self.score is None else BOTH
-        return sigmoid(margin * self.margin + score * (self.score or 0.0) + offset)
+        if self.score is None:
+            return LANGUAGE_ALONE.probability(self.margin)
+        return BOTH.probability(self.margin, self.score)
 
 
 class EncodedEvent(NamedTuple):
     """An event as the two image towers have encoded it."""
 
     tokens: Float[np.ndarray, "frames tokens width"]  # No two of these frames are the same.
-    embeddings: Embeddings | None
+    regions: Regions | None
 
 
 class EvidenceModel:
@@ -73,13 +86,14 @@ class EvidenceModel:
         """Returns each event's evidence. A `question` replaces the language model's usual one."""
         margins = self._margins(events, YES_OR_NO.format(question or SHOWS.format(thing)))
         return [
-            Evidence(margin, self._score(event.embeddings, thing))
+            Evidence(margin, None if event.regions is None else self.score(event.regions, thing))
             for margin, event in zip(margins, events, strict=True)
         ]
 
-    def siglip_probability(self, embeddings: Embeddings, thing: str) -> float:
-        """Returns the probability, by SigLIP alone, that any of these pictures shows the thing."""
-        return self._presence.probability(embeddings, self._phrase(thing))
+    def score(self, regions: Regions, thing: str) -> float:
+        """Returns SigLIP's presence score of the thing in the picture that shows it best."""
+        scores = np.sort(self._presence.scores(regions, self._phrase(thing)), axis=1)
+        return float(scores[:, -BEST_REGIONS:].mean(axis=1).max())
 
     def _margins(self, events: Sequence[EncodedEvent], question: str) -> list[float]:
         """Shows each frame as a photo, so that photos and clips of any length are judged alike."""
@@ -93,20 +107,16 @@ class EvidenceModel:
         ends = np.cumsum([len(event.tokens) for event in events])
         return [float(part.max()) for part in np.split(yes - no, ends[:-1])]
 
-    def _score(self, embeddings: Embeddings | None, thing: str) -> float | None:
-        if embeddings is None:
-            return None
-        return float(self._presence.scores(embeddings, self._phrase(thing)).max())
-
     @cached_property
     def _presence(self) -> Presence:
         assert self.embedder
-        return Presence.of(self.embedder, self._cache)
+        return Presence.of(self.embedder, self._cache, TEMPLATE)
 
     def _phrase(self, thing: str) -> Embedding:
         assert self.embedder
         if thing not in self._phrases:
-            [self._phrases[thing]] = embed_phrases(self.embedder, (thing,), self._cache)
+            phrase = TEMPLATE.format(thing)
+            [self._phrases[thing]] = embed_phrases(self.embedder, (phrase,), self._cache)
         return self._phrases[thing]
 
 

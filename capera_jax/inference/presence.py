@@ -13,12 +13,8 @@ from capera_jax.inference.embedder import Embedder
 from capera_jax.inference.reference_phrases import REFERENCE_PHRASES
 from capera_jax.storage.cache import Cache, NamedArrays
 
-Embeddings = Float[np.ndarray, "count width"]
+Embeddings = Float[np.ndarray, "*count width"]
 Embedding = Float[np.ndarray, " width"]
-
-# The log-odds of a thing are SLOPE * score + OFFSET, where it is as often there as not.
-# `python -m benchmarks.answers fit` fits both, for the default SigLIP.
-SLOPE, OFFSET = 2.12, -2.81
 
 
 class Presence(NamedTuple):
@@ -27,24 +23,15 @@ class Presence(NamedTuple):
     references: Embeddings
 
     @classmethod
-    def of(cls, embedder: Embedder, cache: Cache) -> Self:
-        """Embeds the reference phrases, unless the cache has them for these weights."""
-        return cls(embed_phrases(embedder, REFERENCE_PHRASES, cache))
+    def of(cls, embedder: Embedder, cache: Cache, template: str = "{}") -> Self:
+        """Embeds the reference phrases, each in the template, unless the cache has them."""
+        return cls(embed_phrases(embedder, tuple(map(template.format, REFERENCE_PHRASES)), cache))
 
-    def scores(self, frames: Embeddings, phrase: Embedding) -> Float[np.ndarray, " count"]:
+    def scores(self, frames: Embeddings, phrase: Embedding) -> Float[np.ndarray, " *count"]:
         """Returns by how many standard deviations the phrase beats the references in each frame."""
         cosines = frames @ self.references.T
         spread = cosines.std(axis=-1).clip(min=1e-6)
         return (frames @ np.asarray(phrase) - cosines.mean(axis=-1)) / spread
-
-    def probability(self, frames: Embeddings, phrase: Embedding) -> float:
-        """Returns the probability that any of an event's frames shows what the phrase names."""
-        return sigmoid(SLOPE * self.scores(frames, phrase).max() + OFFSET)
-
-
-def sigmoid(log_odds: float) -> float:
-    """Returns the probability that has these log-odds."""
-    return float(np.exp(-np.logaddexp(0, -log_odds)))
 
 
 def embed_phrases(embedder: Embedder, phrases: tuple[str, ...], cache: Cache) -> Embeddings:

@@ -5,6 +5,7 @@ import io
 import json
 from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -22,12 +23,13 @@ from capera_jax.inference.presence import Presence
 from capera_jax.inference.questions import understand
 from capera_jax.inference.reference_phrases import REFERENCE_PHRASES
 from capera_jax.media.motion.records import Motion, Mover
+from capera_jax.models.siglip.model import Siglip, SiglipRegions
 from capera_jax.storage.cache import Cache
 from tests.support.commands import flags, succeed
 from tests.support.siglip_files import write_siglip
 from tests.support.smolvlm_files import write_smolvlm
 
-THERE, ABSENT = Evidence(4.0, 4.0), Evidence(-4.0, -1.0)
+THERE, ABSENT = Evidence(4.0, 5.0), Evidence(-4.0, -1.0)
 NOISE = np.random.default_rng(0).integers(0, 60, (16, 16, 3), np.uint8)
 PHOTO = NOISE + np.uint8([60, 80, 50])
 GREY = (4 * NOISE[..., :1]).repeat(3, axis=-1)
@@ -46,8 +48,8 @@ class StatedModel:
     def evidence(self, events, thing, question=""):
         return [self.things.get(thing, ABSENT)] * len(events)
 
-    def siglip_probability(self, embeddings, thing):
-        return float(embeddings.max())
+    def score(self, regions, thing):
+        return float(regions.max())
 
 
 def answer(prompt, *things, frame=PHOTO, motion=None, close_ups=None, evidence=THERE):
@@ -69,7 +71,7 @@ def test_things_are_joined_and_negated_as_the_question_says():
 
 
 def test_siglip_alone_cannot_confirm_a_statement():
-    only_siglip = Evidence(-1.0, 5.0)
+    only_siglip = Evidence(-1.0, 6.0)
     assert answer("Is there a road?", "a road", evidence=only_siglip) == "Yes."
     assert answer("Is the road flooded?", "the road flooded", evidence=only_siglip) == "No."
 
@@ -100,7 +102,7 @@ def test_people_are_never_ruled_out_from_the_air():
 
 def test_a_named_thing_moves_only_if_a_mover_shows_it():
     movers = tuple(Mover(1.0, (0.1, 0.1, 0.2, 0.2), way) for way in ("left", "right"))
-    second = {"motion": Motion("still", movers), "close_ups": np.array([[0.0], [1.0]])}
+    second = {"motion": Motion("still", movers), "close_ups": np.array([[0.0], [9.0]])}
     assert answer("Is a car moving?", "a car", **second) == "Yes."
     assert answer("Is a car moving left?", "a car", **second) == "No."
     assert answer("Is a car moving?", "a car", motion=second["motion"]) == "Unsure."
@@ -112,7 +114,7 @@ def test_a_named_thing_moves_only_if_a_mover_shows_it():
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("answers")
     write_smolvlm(folder / "smolvlm")
-    write_siglip(folder / "siglip")
+    write_siglip(folder / "siglip", length=16)
     return folder
 
 
@@ -151,13 +153,33 @@ def margin(captioner):
 
 def test_the_probability_weighs_both_models(captioner, toy, margin):
     embedder = Embedder(toy["vlm.siglip"])
-    [frame] = embedder.frames([PHOTO])
-    references = [frame @ embedder.text(phrase) for phrase in REFERENCE_PHRASES]
-    score = zmap(np.array([frame @ embedder.text("red")]), np.array(references)).item()
+    [frame] = embedder.frames([PHOTO])  # The toy's four patches are one region.
+    phrases = [f"a photo with {thing} in it." for thing in ("red", *REFERENCE_PHRASES)]
+    cosines = np.array([frame @ embedder.text(phrase) for phrase in phrases])
+    score = zmap(cosines[:1], cosines[1:]).item()
     expected = expit(BOTH.margin * margin + BOTH.score * score + BOTH.offset)
     [row] = captioner.caption(PHOTO, prompt=QUESTION)
     assert row.probability == pytest.approx(expected, abs=2e-3)
     assert (row.caption, row.prompt) == (verdict(expected).text, None)
+
+
+def test_a_region_is_embedded_as_a_frame_of_its_patches_alone():
+    """With no layer to mix the patches, and no positions, a region equals its crop."""
+    sizes = {"width": 8, "heads": 2, "hidden": 8, "layers": 1, "patch": 2}
+    whole, crop = SiglipRegions(image_size=10, **sizes), Siglip(image_size=4, **sizes)
+    frames = np.random.default_rng(0).integers(0, 256, (2, 1, 10, 10, 3), np.uint8)
+    variables = crop.init(jax.random.key(0), frames[..., :4, :4, :])
+
+    def unmixed(patches):
+        zeros = jax.tree.map(np.zeros_like, variables["params"]["layers"])
+        changed = {"layers": zeros, "positions": np.zeros((patches, 8), np.float32)}
+        return variables | {"params": variables["params"] | changed}
+
+    corners = [(0, 0), (0, 4), (4, 0), (4, 4)]
+    crops = np.concatenate([frames[..., y : y + 4, x : x + 4, :] for y, x in corners], axis=1)
+    expected = crop.apply(unmixed(4), crops)
+    assert np.ptp(expected, axis=1).min() > 0
+    np.testing.assert_allclose(whole.apply(unmixed(25), frames), expected, atol=1e-6)
 
 
 def test_a_presence_score_ignores_what_all_phrases_share():

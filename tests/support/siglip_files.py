@@ -11,7 +11,7 @@ COLOURS = ["red", "green", "blue", "yellow"]
 WIDTH = 16
 
 
-def write_siglip(folder):
+def write_siglip(folder, length=4):
     folder.mkdir(exist_ok=True)
     linear = [f"self_attn.{name}_proj" for name in ("q", "k", "v", "out")] + ["mlp.fc1", "mlp.fc2"]
     block = dict.fromkeys(linear, (WIDTH, WIDTH)) | {f"layer_norm{n}": (WIDTH,) for n in (1, 2)}
@@ -27,7 +27,8 @@ def write_siglip(folder):
     layers |= {"text_model.final_layer_norm": (WIDTH,), "text_model.head": (WIDTH, WIDTH)}
     shapes = {f"{name}.weight": shape for name, shape in layers.items()}
     shapes |= {f"{name}.bias": (WIDTH,) for name in layers}
-    shapes |= {f"{t}.embeddings.position_embedding.weight": (4, WIDTH) for t in towers}
+    positions = zip(towers, (4, length), strict=True)
+    shapes |= {f"{t}.embeddings.position_embedding.weight": (n, WIDTH) for t, n in positions}
     shapes |= {
         "text_model.embeddings.token_embedding.weight": (8, WIDTH),
         "vision_model.head.probe": (1, 1, WIDTH),
@@ -42,7 +43,7 @@ def write_siglip(folder):
     config = {
         "model_type": "siglip",
         "vision_config": sizes | {"image_size": 16, "patch_size": 8},
-        "text_config": sizes | {"vocab_size": 8, "max_position_embeddings": 4},
+        "text_config": sizes | {"vocab_size": 8, "max_position_embeddings": length},
     }
     (folder / "config.json").write_text(json.dumps(config))
     words = {word: id for id, word in enumerate(["<unk>", "</s>", *COLOURS])}

@@ -65,11 +65,37 @@ class Siglip(Backbone):
         probe = self.param("probe", small_normal, (1, 1, self.width)).astype(self.dtype)
         x = Attention(self.heads, self.dtype, name="pool")(
             jnp.concatenate([probe.repeat(len(x), axis=0), x], axis=1),
-            lambda query, key, value: attend(query[:, :1], key[:, 1:], value[:, 1:]),
+            lambda query, key, value: self.pooled(query[:, :1], key[:, 1:], value[:, 1:]),
         )
         mlp = Mlp(self.hidden, nn.gelu, self.dtype, name="mlp")
         x += mlp(norm(dtype=self.dtype, name="mlp_norm")(x))
-        return x.reshape(*frames.shape[:2], self.width)
+        return x.reshape(len(frames), -1, self.width)
+
+    @nn.nowrap
+    def pooled(self, probe: Array, keys: Array, values: Array) -> Array:
+        """Returns what the probe takes from all of each frame's patches."""
+        return attend(probe, keys, values)
+
+
+class SiglipRegions(Siglip):
+    """Gives an embedding for each square of 2 x 2 patches, row by row, with the same weights.
+
+    A frame's own embedding is that of its main subject. These also show what else is in it.
+    """
+
+    @nn.nowrap
+    def pooled(self, probe: Array, keys: Array, values: Array) -> Array:
+        """Returns what the probe takes from each square alone. An odd last row is left out."""
+        grid = self.image_size // self.patch
+        side = min(2, grid)
+        count = grid // side
+
+        def squares(x: Array) -> Array:
+            x = x.reshape(len(x), grid, grid, -1)[:, : count * side, : count * side]
+            x = x.reshape(len(x), count, side, count, side, -1).swapaxes(2, 3)
+            return x.reshape(-1, side * side, *keys.shape[2:])
+
+        return attend(probe.repeat(count * count, axis=0), squares(keys), squares(values))
 
 
 class SiglipText(nn.Module):
