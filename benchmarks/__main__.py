@@ -22,6 +22,8 @@ ENVIRONMENTS = {
     "input": ".venv-peers",
     "cuts": ".venv-peers",
     "dense": ".venv-peers",
+    "motion": ".venv",
+    "confidence": ".venv",
     "warm_start": ".venv",
     "indexing": ".venv",
     "long_flights": ".venv",

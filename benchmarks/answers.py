@@ -1,6 +1,6 @@
 """Fits and measures the answers to yes-or-no questions: `python -m benchmarks.answers [PART...]`.
 
-`fit` prints the coefficients for inference/evidence.py, from the choosing sets.
+`fit` prints the coefficients for inference/answers/evidence.py, from the choosing sets.
 The other parts measure the answers as the source gives them, on the reporting sets. A figure
 whose name ends in "alone" is for the language model without SigLIP, as in an export.
 """
@@ -19,11 +19,11 @@ from benchmarks import answer_sets
 from benchmarks.answer_sets import LabelledSet
 from benchmarks.data import DATA
 from capera_jax.inference import events, pipeline
-from capera_jax.inference.answer_reader import AnswerReader, AnswerSample, reader_for
-from capera_jax.inference.answers import NO, YES, Answers, SeenEvent, verdict
+from capera_jax.inference.answers.questions import understand
+from capera_jax.inference.answers.reader import AnswerReader, AnswerSample, reader_for
+from capera_jax.inference.answers.verdicts import NO, YES, Answers, SeenEvent, verdict
 from capera_jax.inference.caption_reader import CaptionReader
 from capera_jax.inference.opening import open_model
-from capera_jax.inference.questions import understand
 
 MOST_OF_A_CLASS = 16  # The fit takes at most so many events with each thing, and so many without.
 BINS = (0.1, 0.35, 0.65, 0.9)

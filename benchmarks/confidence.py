@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.command import capera
-from benchmarks.data import DATA
+from benchmarks.data import drone_clips
 from capera_jax.catalogue.filters import Filter
 from capera_jax.catalogue.search import search
 
@@ -59,14 +59,9 @@ QUERIES = {
 }
 
 
-def clips(half: str) -> list[Path]:
-    """Returns every second clip, in the order of their names."""
-    return sorted((DATA / "drone").glob("*.mp4"))[half == "choosing" :: 2]
-
-
 def measure(half: str, folder: Path) -> dict[str, Any]:
     """Returns the share of queries for which the top hit's `confident` is right, and the rest."""
-    capera("index", *clips(half), f"--output={folder / half}")
+    capera("index", *drone_clips(half), f"--output={folder / half}")
     present, absent = QUERIES[half]
     found = search(folder / half, present + absent, 1, None, Filter())
     wrong = [query for query, [hit] in found if hit.confident != (query in present)]

@@ -18,7 +18,8 @@ from capera_jax.catalogue import database, opening, outputs
 from capera_jax.catalogue.filters import Filter, Range
 from capera_jax.catalogue.search import make_ranker
 from capera_jax.catalogue.store import Store
-from capera_jax.inference.embedder import DEFAULT, Embedder
+from capera_jax.config.settings import DEFAULT_SIGLIP
+from capera_jax.inference.embedder import Embedder
 from capera_jax.media.tracks import Place
 from capera_jax.media.video import Video
 from capera_jax.pages.rendering import encoded
@@ -65,7 +66,7 @@ def fill(catalogue: Store, count: int, captions: list[str], pictures: list[bytes
 
 def search(catalogue: Store, queries: list[str]) -> dict[str, float]:
     """Times the opening of the catalogue, and then each query."""
-    embedder = Embedder(DEFAULT)
+    embedder = Embedder(DEFAULT_SIGLIP)
     first = embedder.text("a first query, which loads the tower").block_until_ready()
     began = time.perf_counter()
     ranker = make_ranker(catalogue, embedder)

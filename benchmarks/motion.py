@@ -1,6 +1,6 @@
 """Scores `camera` and `movers` on synthetic moves, and on real clips played backwards and frozen.
 
-The synthetic clips are made from real frames. Settings were chosen on the first, third, fifth and
+The synthetic clips are made from real frames. Settings were chosen on the second, fourth, sixth and
 so on of the drone clips, by name; the figures are for the others, unless --half=choosing is given.
 """
 
@@ -15,22 +15,17 @@ from pathlib import Path
 import av
 import numpy as np
 
-from benchmarks.data import DATA
+from benchmarks.data import HALVES, drone_clips
 from benchmarks.motion_scenes import CAMERAS, FPS, Scene, random_scene
 from capera_jax.media.motion.events import motion_of
 from capera_jax.media.motion.records import Motion
 from capera_jax.media.stream import FrameStream
 from capera_jax.media.video import Video
 
-HALVES = ("choosing", "reporting")
 SCENES = 108  # Each camera motion comes four times with each of no mover, one and two.
 LEAST_IOU = 0.5
 PAIRS = ("left", "right"), ("up", "down"), ("forward", "backward"), ("clockwise", "anticlockwise")
 OPPOSITE = dict(PAIRS) | {second: first for first, second in PAIRS}
-
-
-def clips(half: str) -> list[Path]:
-    return sorted((DATA / "drone").glob("*.mp4"))[1 - HALVES.index(half) :: 2]
 
 
 def decoded(clip: Path) -> tuple[list[np.ndarray], float]:
@@ -103,7 +98,7 @@ def with_noise(frame: np.ndarray, count: int) -> Iterator[np.ndarray]:
 
 def run(half: str = "reporting") -> dict[str, float]:
     counts, pictures = Counter[str](), []
-    for clip in clips(half):
+    for clip in drone_clips(half):
         frames, fps = decoded(clip)
         pictures += [frames[0], middle := frames[len(frames) // 2]]
         camera, backwards = measured(clip).camera, encoded_and_measured(frames[::-1], fps).camera
@@ -119,7 +114,7 @@ def run(half: str = "reporting") -> dict[str, float]:
         right["movers"] += movers_are_right(motion, scene)
         counts["scenes_with_too_many_movers"] += len(motion.movers) > len(scene.subjects)
     shares = {f"synthetic_{name}": count / SCENES for name, count in right.items()}
-    return shares | {"clips": len(clips(half))} | counts
+    return shares | {"clips": len(drone_clips(half))} | counts
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from benchmarks.peer import stack_config, tower_config
 from benchmarks.random_weights import randomise
 from capera_jax.config.config_files import DEFAULT_MODEL
 from capera_jax.config.reading import read_settings
-from capera_jax.inference import embedder
+from capera_jax.config.settings import DEFAULT_SIGLIP
 from capera_jax.models.smolvlm.architecture import IMAGE
 from capera_jax.weights.hub import COMMITS
 
@@ -92,7 +92,7 @@ def writers() -> dict[str, Callable[[workload.Sizes, Path], None]]:
         paper.decoder.tokenizer: write_bert,
         paper.encoder.weights: write_timesformer,
         read_settings(DEFAULT_MODEL).encoder.weights: write_smolvlm,
-        embedder.DEFAULT: write_siglip,
+        DEFAULT_SIGLIP: write_siglip,
     }
 
 

@@ -3,15 +3,16 @@
 from pathlib import Path
 
 from capera_jax.catalogue.store import Store
+from capera_jax.config.settings import DEFAULT_SIGLIP
 from capera_jax.errors import refuse_if
-from capera_jax.inference.embedder import DEFAULT, Embedder
+from capera_jax.inference.embedder import Embedder
 from capera_jax.models.siglip import weights as siglip
 
 
 def embedder_of(store: Store, weights: str | None) -> Embedder:
     """Returns the catalogue's own embedder. `weights` chooses one for a new catalogue."""
     stored = store.setting("embedder", {})
-    source = weights or stored.get("weights", DEFAULT)
+    source = weights or stored.get("weights", DEFAULT_SIGLIP)
     refuse_if(
         Path(source).is_absolute() and not Path(source).exists(),
         f"There is no SigLIP in {source}. Say where it lies with --embedder.",

@@ -19,7 +19,7 @@ from capera_jax.inference.pipeline import EventFinder, Job
 from capera_jax.media.spans import Span
 
 if TYPE_CHECKING:
-    from capera_jax.inference.answer_reader import AnswerReader
+    from capera_jax.inference.answers.reader import AnswerReader
     from capera_jax.inference.caption_reader import CaptionReader
 
 
@@ -102,7 +102,7 @@ class Models:
         """The reader that captions events, or answers the question."""
         model, remembered = self._choice.model or DEFAULT_MODEL, self._choice.overrides
         with self._loading():
-            from capera_jax.inference.answer_reader import reader_for
+            from capera_jax.inference.answers.reader import reader_for
             from capera_jax.inference.caption_reader import CaptionReader
             from capera_jax.inference.opening import open_model
 

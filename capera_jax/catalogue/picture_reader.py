@@ -22,9 +22,7 @@ if TYPE_CHECKING:
     from capera_jax.inference.embedder import Embedder
 
 FRAME_SECONDS = 3.0  # An event has a frame embedded for each part of at most this length.
-MOST_CLOSE_UPS = (
-    2  # So many of its clearest movers are embedded too. Each costs as much as a frame.
-)
+MOST_CLOSE_UPS = 2  # So many of its clearest movers are embedded too, at a frame's cost each.
 
 
 class PictureSample(NamedTuple):

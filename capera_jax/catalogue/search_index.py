@@ -12,7 +12,7 @@ from capera_jax.catalogue import vectors
 from capera_jax.catalogue.filters import Filter
 from capera_jax.catalogue.records import Answer, Moment, Pictures
 from capera_jax.catalogue.vectors import PICTURE_COLUMNS, Vector, Vectors
-from capera_jax.inference.questions import understand
+from capera_jax.inference.answers.questions import understand
 
 Ids = Int[np.ndarray, " count"]
 _DENIAL = re.compile(r"(?i)\W*(no|unsure)\b")  # Such an answer names what is not there.

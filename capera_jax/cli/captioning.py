@@ -98,8 +98,8 @@ def _format_of(target: Path | None) -> str:
 
 def _asks(model: str, overrides: dict[str, str], prompts: tuple[str, ...]) -> bool:
     """Returns whether the rows may have a `prompt` or a `probability`."""
+    from capera_jax.inference.answers.questions import Kind, understand
     from capera_jax.inference.opening import model_settings
-    from capera_jax.inference.questions import Kind, understand
 
     prompt = overrides.get("vlm.prompt") or model_settings(model).vlm.prompt
     return len(prompts) > 1 or understand(prompt).kind is not Kind.OPEN

@@ -9,7 +9,7 @@ import numpy as np
 
 from capera_jax.errors import InputError
 from capera_jax.inference import events, pipeline
-from capera_jax.inference.answer_reader import AnswerReader
+from capera_jax.inference.answers.reader import AnswerReader
 from capera_jax.inference.caption_reader import CaptionReader
 from capera_jax.inference.captions import Caption, with_fix
 from capera_jax.inference.motion_reader import MOTION

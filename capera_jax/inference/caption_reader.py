@@ -7,34 +7,28 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
 
 from capera_jax.families.inputs import VideoInputs
 from capera_jax.families.videos import VideoFamily
-from capera_jax.inference import events
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.mover_names import name_movers
 from capera_jax.inference.pipeline import EventFinder, Job
-from capera_jax.inference.predictor import Hypothesis
+from capera_jax.inference.predictor import Context, Hypothesis
+from capera_jax.inference.row_encoder import RowEncoder
 from capera_jax.inference.sources import FeatureSource, VideoSource
-from capera_jax.media.feature_files import FeatureRows
 from capera_jax.media.frame_choice import representative_times
 from capera_jax.media.motion.events import appearance_of, motion_of
 from capera_jax.media.motion.records import Mover
-from capera_jax.media.sampling import WINDOWS_AT_ONCE, event_rows, split_range
 from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameRequest, FrameStream
 from capera_jax.media.video import clip_times
-from capera_jax.models.lanes import empty_lanes
 from capera_jax.models.language_model import Timing
-from capera_jax.models.localiser.timelines import VideoSection
 from capera_jax.models.replies import Replies
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import clips_per_device, fixed_batches, window_sizes
 from capera_jax.text.movers import with_motion
 
 BLANK = Hypothesis("[blank footage]", 0.0)  # This takes the place of what the model would invent.
-Context = Float[np.ndarray, "tokens width"]
 
 
 class CaptionSample(NamedTuple):
@@ -82,7 +76,7 @@ class CaptionReader:
     def found_events(self) -> EventFinder:
         """The model's own way to find events: its localiser, or else changes in the footage."""
         if self.loaded.finder:
-            return self._localise
+            return self._rows.localise
         return self.source.at_changes(self.loaded.settings.decode.longest_event)
 
     def job(
@@ -94,23 +88,22 @@ class CaptionReader:
         duration: float | None = None,
     ) -> Job:
         """Returns the job of captioning a file, or an array that `path` only names."""
-        runs_models = self._reads_rows or finder == self._localise
+        runs_models = self._reads_rows or finder == self._rows.localise
         open_footage = partial(self.source.open, path, array, fps, duration)
         return Job(path, open_footage, finder, [self], {}, runs_models, is_array=array is not None)
 
     def frames(self, footage: Any, span: Span) -> Iterable[FrameRequest]:
         """Returns the frames that `sample` will ask for."""
-        if not self._reads_rows:
-            return self.source.clip_frames(span)
-        is_computed = VideoSection in footage.state
-        return () if is_computed else self.source.row_frames(self._pieces(footage, span))
+        return (
+            self._rows.frames(footage, span) if self._reads_rows else self.source.clip_frames(span)
+        )
 
     def sample(self, footage: Any, span: Span) -> CaptionSample:
         """Reads an event's clip. A model with a memory must encode its events here, in order."""
         # A trained model has learnt from even frames and the nominal length, and a photo has none.
         if self.count and footage.duration and not self.loaded.family.components.provenance.trained:
             return self._sample_by_content(footage, span)
-        read = self._encode_rows if self._reads_rows else self.source.clip
+        read = self._rows.encode if self._reads_rows else self.source.clip
         timing = Timing.even(self.loaded.settings.data.frames)
         return CaptionSample(read(footage, span), self.source.is_blank(footage, span), timing)
 
@@ -146,9 +139,9 @@ class CaptionReader:
     def analyse(self, samples: Sequence[CaptionSample]) -> Sequence[list[Hypothesis] | Context]:
         """Returns each event's captions, the best first."""
         contexts = self.contexts(samples)
-        return (
-            self._with_motion(samples, self.describe(samples, contexts)) if self.count else contexts
-        )
+        if not self.count:
+            return contexts
+        return self._with_motion(samples, self.describe(samples, contexts))
 
     def _with_motion(
         self, samples: Sequence[CaptionSample], ranked: list[list[Hypothesis]]
@@ -178,45 +171,12 @@ class CaptionReader:
     def _reads_rows(self) -> bool:
         return isinstance(self.loaded.family, VideoFamily)
 
+    @cached_property
+    def _rows(self) -> RowEncoder:
+        return RowEncoder(self.loaded, self.variables, self.source)
+
     def _encode_clips(self, clips: Iterable[np.ndarray]) -> Iterator[Context]:
         predictor, features = self.loaded.predictor, self.source.encode_clips(clips)
         for inputs, places in fixed_batches(features, clips_per_device(), predictor.shards):
             contexts, _ = predictor.encode(self.variables, inputs)
             yield from contexts[places]
-
-    def _pieces(self, footage: Any, span: Span) -> list[range]:
-        rows = event_rows(*span, footage.duration, self.source.count_rows(footage))
-        return split_range(rows, WINDOWS_AT_ONCE)
-
-    def _encode_rows(self, footage: Any, span: Span) -> Context:
-        """Encodes an event a piece at a time in the first lane, so that memory use stays level."""
-        family: Any = self.loaded.family
-        predictor, state = self.loaded.predictor, footage.state
-        if self not in state:
-            state[self] = family.first_carry(predictor.shards)
-        for number, features in enumerate(self._rows(footage, self._pieces(footage, span))):
-            lanes = empty_lanes(predictor.shards, WINDOWS_AT_ONCE, 1, family.feature_width)
-            lanes.features[0, : len(features)] = features
-            lanes.valid[0, : len(features)] = True
-            lanes.event_start[0, 0] = number == 0
-            lanes.ends[0, 0] = len(features) - 1
-            contexts, state[self] = predictor.encode(self.variables, lanes, state[self])
-        return contexts[0]
-
-    def _rows(self, footage: Any, wanted: Sequence[range]) -> Iterator[FeatureRows]:
-        """Takes the rows from those that the localiser has just read, where it can."""
-        known, features = footage.state.get(VideoSection, (range(0), None))
-        if wanted[0][0] in known and wanted[-1][-1] in known:
-            return (features[np.array(piece) - known.start] for piece in wanted)
-        return self.source.rows(footage, wanted)
-
-    def _localise(self, footage: Any, foresee: events.Foresee) -> Iterator[Span]:
-        finder, count = self.loaded.finder, self.source.count_rows(footage)
-        assert finder
-        for rows, span in finder.divide(self.variables, count, footage.duration):
-            parts = split_range(rows, WINDOWS_AT_ONCE)
-            footage.expect(self.source.row_frames(parts))
-            features = np.concatenate(list(self.source.rows(footage, parts)))
-            footage.state[VideoSection] = rows, features
-            [spans] = finder.events(self.variables, [VideoSection(features, *span)])
-            yield from events.in_turn(spans, foresee)

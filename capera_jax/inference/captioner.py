@@ -19,7 +19,7 @@ from capera_jax.config.reading import Overrides, flat_overrides
 from capera_jax.config.settings import LEAST_FPS, MOST_BEAMS, DecodeSettings, check_window
 from capera_jax.errors import InputError, MediaError, refuse_if, translate_errors
 from capera_jax.inference import events, pipeline
-from capera_jax.inference.answer_reader import configured_embedder, reader_for
+from capera_jax.inference.answers.reader import configured_embedder, reader_for
 from capera_jax.inference.caption_jobs import Reader, as_caption, listed_job, placer, until_error
 from capera_jax.inference.caption_reader import CaptionReader
 from capera_jax.inference.captions import Caption, merge_repeats

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from capera_jax.config.settings import DEFAULT_SIGLIP
 from capera_jax.errors import printable, refuse_if
 from capera_jax.media.video import Frame
 from capera_jax.models import backbones
@@ -24,8 +23,6 @@ from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import clips_per_device, is_one_cpu, window_sizes
 from capera_jax.parallel.devices import on_cpu
 from capera_jax.weights.tensors import checkpoint_digest, pinned
-
-DEFAULT = DEFAULT_SIGLIP
 
 
 class Embedder:

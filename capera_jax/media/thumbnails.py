@@ -26,3 +26,9 @@ def describe(frame: Frame) -> Descriptor:
 def distance(first: Descriptor, last: Descriptor) -> float:
     """Returns the distance in colours or in layout, whichever is greater."""
     return max(float(np.linalg.norm(part)) for part in np.split(last - first, [COLOURS]))
+
+
+def greatest_change(descriptors: Float[np.ndarray, "samples width"]) -> int:
+    """Returns the widest range that any pixel has among these thumbnails, in levels of 255."""
+    layouts = descriptors[:, COLOURS:]
+    return round(np.ptp(layouts, axis=0).max() * 255 * layouts.shape[1] ** 0.5 / LAYOUT_WEIGHT)

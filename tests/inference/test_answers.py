@@ -14,18 +14,19 @@ from scipy.stats import zmap
 
 import capera_jax
 from capera_jax.config.migration import migrate
-from capera_jax.inference import answer_reader
-from capera_jax.inference.answers import AERIAL, THERMAL, Answers, SeenEvent, verdict
+from capera_jax.inference.answers import reader
+from capera_jax.inference.answers.evidence import BOTH, LANGUAGE_ALONE, EncodedEvent, Evidence
+from capera_jax.inference.answers.questions import understand
+from capera_jax.inference.answers.verdicts import AERIAL, THERMAL, Answers, SeenEvent, verdict
 from capera_jax.inference.caption_reader import CaptionReader
 from capera_jax.inference.embedder import Embedder
-from capera_jax.inference.evidence import BOTH, LANGUAGE_ALONE, EncodedEvent, Evidence
 from capera_jax.inference.presence import Presence
-from capera_jax.inference.questions import understand
 from capera_jax.inference.reference_phrases import REFERENCE_PHRASES
 from capera_jax.media.motion.records import Motion, Mover
 from capera_jax.models.siglip.model import Siglip, SiglipRegions
 from capera_jax.storage.cache import Cache
 from tests.support.commands import flags, succeed
+from tests.support.moving_scenes import FPS, HEIGHT, WIDTH, film
 from tests.support.siglip_files import write_siglip
 from tests.support.smolvlm_files import write_smolvlm
 
@@ -216,14 +217,19 @@ def test_a_list_that_cannot_be_asked_is_refused(captioner, prompts):
         captioner.caption(PHOTO, prompt=prompts)
 
 
-def test_a_frozen_clip_is_not_said_to_move_and_no_model_is_asked(captioner):
-    texture = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
-    clip = np.stack([texture.repeat(8, axis=0).repeat(8, axis=1)] * 20)
+@pytest.mark.parametrize(
+    ("haze", "anything", "nothing"), [(0, "No.", "Yes."), (12, "Unsure.", "Unsure.")]
+)
+def test_only_a_frozen_clip_is_said_to_have_no_motion(captioner, haze, anything, nothing):
+    """Haze that thickens in one corner is no mover, and yet something happens."""
+    clip = np.stack(film(seconds=2)) + np.random.default_rng(0).integers(
+        0, 6, (10, HEIGHT, WIDTH, 1)
+    )
+    clip[:, :50, :50] += np.linspace(0, haze, len(clip)).astype(int)[:, None, None, None]
+    prompts = ["Is anything moving?", "Is nothing moving?", "Is the camera moving?"]
     with mock.patch.object(CaptionReader, "contexts", side_effect=AssertionError):
-        rows = captioner.caption(
-            clip, fps=10, prompt=["Is anything moving?", "Is the camera moving?"]
-        )
-    assert {row.caption for row in rows} <= {"No.", "Unsure."}
+        rows = captioner.caption(clip.astype(np.uint8), fps=FPS, prompt=prompts)
+    assert [row.caption for row in rows] == [anything, nothing, "No."]
 
 
 def test_a_repeated_flag_gives_a_table_with_the_prompts(toy, tmp_path):
@@ -250,7 +256,7 @@ def test_an_export_and_an_offline_machine_answer_without_siglip(toy, margin, tmp
     )
     capera_jax.export("smolvlm", tmp_path / "export", overrides=fields)
     offline = capera_jax.InputError("The hub cannot be reached.")
-    with mock.patch.object(answer_reader, "Embedder", side_effect=offline) as opened:
+    with mock.patch.object(reader, "Embedder", side_effect=offline) as opened:
         [row] = capera_jax.load(tmp_path / "export").caption(PHOTO, prompt=QUESTION)
         assert (row.probability, opened.called) == (expected, False)
         [row] = capera_jax.load("smolvlm", overrides=fields).caption(PHOTO, prompt=QUESTION)

@@ -1,9 +1,9 @@
 import pytest
 
 from capera_jax.config.settings import INSTRUCTION
-from capera_jax.inference.answers import measured_probability, verdict
-from capera_jax.inference.motion_answers import describe_motion
-from capera_jax.inference.questions import Kind, understand
+from capera_jax.inference.answers.motion import describe_motion
+from capera_jax.inference.answers.questions import Kind, understand
+from capera_jax.inference.answers.verdicts import measured_probability, verdict
 from capera_jax.media.motion.records import Motion, Mover
 
 GOES_LEFT = Mover(1.0, (0.1, 0.1, 0.2, 0.2), "left")
@@ -89,8 +89,7 @@ def test_a_prompt_is_of_its_kind(kind, prompt):
 @pytest.mark.parametrize(
     ("prompt", "motion", "answer"),
     [
-        ("Is anything moving?", Motion("still"), "No."),
-        ("Is nothing moving?", Motion("still"), "Yes."),
+        ("Is anything moving?", Motion("still"), "Unsure."),
         ("Is anything moving?", Motion("left"), "Unsure."),
         ("Is anything moving?", None, "Unsure."),
         ("Is there any movement?", Motion("still", (GOES_LEFT,)), "Yes."),
@@ -111,7 +110,7 @@ def test_a_prompt_is_of_its_kind(kind, prompt):
 def test_a_question_about_motion_is_answered_from_the_measurement(prompt, motion, answer):
     question = understand(prompt)
     assert (question.kind, question.things) == (Kind.MOTION, ())
-    assert verdict(measured_probability(question, motion)).text == answer
+    assert verdict(measured_probability(question, motion, is_frozen=False)).text == answer
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ from benchmarks.offline import words
 from benchmarks.workload import PAPER
 from capera_jax.config.config_files import DEFAULT_MODEL
 from capera_jax.config.reading import read_settings
-from capera_jax.config.settings import INSTRUCTION
-from capera_jax.inference import embedder
+from capera_jax.config.settings import DEFAULT_SIGLIP, INSTRUCTION
 from capera_jax.models.replies import Replies
 from capera_jax.models.siglip import weights as siglip
 from capera_jax.models.smolvlm import weights as smolvlm
@@ -30,5 +29,5 @@ def test_smolvlm_has_the_default_models_sizes_and_about_its_prompts_length():
 
 
 def test_siglip_has_the_default_embedders_sizes():
-    assert PAPER.siglip.clone(**siglip.configured_sizes(embedder.DEFAULT)) == PAPER.siglip
-    assert siglip.text_tower(embedder.DEFAULT, jnp.float32) == PAPER.siglip_text
+    assert PAPER.siglip.clone(**siglip.configured_sizes(DEFAULT_SIGLIP)) == PAPER.siglip
+    assert siglip.text_tower(DEFAULT_SIGLIP, jnp.float32) == PAPER.siglip_text

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from capera_jax.media import thumbnails
 from capera_jax.media.motion.camera import camera_of
 from capera_jax.media.motion.following import RankedMover, clearest_movers
 from capera_jax.media.motion.records import Motion, Mover, Observation
@@ -16,6 +17,7 @@ from capera_jax.media.stream import FrameStream
 
 MOST_DESCRIPTORS = 600  # A longer event gives every n-th of them, so that memory use stays level.
 MOST_LINKED = 1500  # For the same reason, movers are followed for so many frames at a time.
+FROZEN = 3  # Noise and compression change a thumbnail's pixels by at most so many levels of 255.
 CONTEXT = 2.5  # A close-up's side is this many times that of its subject.
 # It also has at least this share of the picture's shorter side, and this many pixels.
 LEAST_SHARE, LEAST_PIXELS = 1 / 6, 96
@@ -42,6 +44,12 @@ def appearance_of(
     """
     summary = _summary(video, span)
     return summary.times, summary.descriptors
+
+
+def is_frozen(video: FrameStream, span: Span) -> bool:
+    """Returns whether no part of the picture changes in a span, even as slowly as smoke drifts."""
+    _, descriptors = appearance_of(video, span)
+    return len(descriptors) > 1 and thumbnails.greatest_change(descriptors) <= FROZEN
 
 
 def close_up(video: FrameStream, mover: Mover, size: int, resample: str) -> Frame:

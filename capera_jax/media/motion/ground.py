@@ -22,9 +22,8 @@ LEAST_CORRELATION = 0.75  # A corner was followed if its two windows are this al
 TOLERANCE, RELATIVE_TOLERANCE = 0.6, 0.08
 # Across a cut, fewer corners fit one homography than this number, or than this share of all.
 LEAST_FITTING, LEAST_SHARE = 7, 0.1
-LEAST_SPREAD = (
-    0.5  # Corners within this share of the shorter side are a subject's, not the ground's.
-)
+# Corners that lie within this share of the shorter side are a subject's, not the ground's.
+LEAST_SPREAD = 0.5
 ONE_PLANE = 0.6  # If this share of the corners fit one plane, no other could outweigh it.
 
 
@@ -52,9 +51,8 @@ class Alignment(NamedTuple):
         start, end = corners - sides / 2, transformed(corners, self.homography) - sides / 2
         # The flow is fitted halfway between the frames, so that playing backwards only negates it.
         halfway = np.column_stack([(start + end) / 2, np.ones(len(start))])
-        (wider, sinking), (leaning, taller), (right, down) = np.linalg.lstsq(halfway, end - start)[
-            0
-        ]
+        affine, *_ = np.linalg.lstsq(halfway, end - start)
+        (wider, sinking), (leaning, taller), (right, down) = affine
         # Circling a subject shears the picture, and climbing stretches it. A zoom or a turn shows
         # in both of its axes.
         zoom, turn = _in_both(wider, taller), _in_both(leaning, -sinking)
@@ -105,13 +103,12 @@ def align(view: View, other: View | None, corners: Points) -> Alignment | None:
     least = max(LEAST_FITTING, LEAST_SHARE * len(corners))
     if (plane := _plane(corners[followed], targets[followed], least)) is None:
         return None
+    fitting = _fits(plane, corners, targets)
+    spread = np.ptp(corners[fitting], axis=0).max() if fitting.any() else 0
+    if spread < LEAST_SPREAD * min(view.pixels.shape):
+        return None
     # Low over the ground, the horizon misleads the pyramid, and few corners nearby are followed.
     # Those few give a second plane, which says where to look for the others.
-    fitting = _fits(plane, corners, targets)
-    if not fitting.any() or max(np.ptp(corners[fitting], axis=0)) < LEAST_SPREAD * min(
-        view.pixels.shape
-    ):
-        return None
     strays = followed & ~fitting & (fitting.mean() < ONE_PLANE)
     if (second := _plane(corners[strays], targets[strays], LEAST_FITTING)) is not None:
         if len(lost := corners[~followed]):

@@ -104,9 +104,8 @@ class Comparison:
 
     def _pooled(self, image: np.ndarray, step: int) -> Float[np.ndarray, "rows columns"]:
         rows, columns = (side // CELL for side in self._frame.shape)
-        return cv2.resize(image[: rows * step, : columns * step], (columns, rows)).astype(
-            np.float32
-        )
+        whole_cells = image[: rows * step, : columns * step]
+        return cv2.resize(whole_cells, (columns, rows)).astype(np.float32)
 
     def _patch(self, spot: Vector, shifts: Shifts, reach: int) -> Patch | None:
         """Returns the edges around a spot that move as it does, if there are enough."""

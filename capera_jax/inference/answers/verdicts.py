@@ -10,17 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from capera_jax.inference import visibility
-from capera_jax.inference.evidence import (
+from capera_jax.inference.answers import visibility
+from capera_jax.inference.answers.evidence import (
     SIGLIP_ALONE,
     EncodedEvent,
     Evidence,
     EvidenceModel,
     Regions,
 )
-from capera_jax.inference.motion_answers import EVEN, camera_probability, mover_probability
+from capera_jax.inference.answers.motion import (
+    EVEN,
+    UNLIKELY,
+    camera_probability,
+    mover_probability,
+)
+from capera_jax.inference.answers.questions import Kind, Question, is_about_camera, is_about_people
 from capera_jax.inference.predictor import Hypothesis
-from capera_jax.inference.questions import Kind, Question, is_about_camera, is_about_people
 from capera_jax.media.motion.records import Motion
 
 YES, NO, UNSURE = "Yes.", "No.", "Unsure."
@@ -45,13 +50,14 @@ def verdict(probability: float) -> Hypothesis:
     return Hypothesis(text, math.log(max(probability, 1 - probability)), probability)
 
 
-def measured_probability(question: Question, motion: Motion | None) -> float:
+def measured_probability(question: Question, motion: Motion | None, is_frozen: bool) -> float:
     """Returns the probability of yes for a question about motion that names no thing."""
     if motion is None or question.is_too_hard:
         return EVEN
     if is_about_camera(question.text):
         return _signed(question, camera_probability(question, motion))
-    return _signed(question, mover_probability(question, motion, []))
+    is_at_rest = is_frozen and not motion.movers
+    return _signed(question, UNLIKELY if is_at_rest else mover_probability(question, motion, []))
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,22 @@ from jaxtyping import UInt8
 
 from capera_jax.config.settings import DEFAULT_SIGLIP
 from capera_jax.errors import InputError
-from capera_jax.inference.answers import UNSURE, Answers, SeenEvent, measured_probability, verdict
-from capera_jax.inference.caption_reader import CaptionReader, CaptionSample, Context
+from capera_jax.inference.answers.evidence import EncodedEvent, EvidenceModel
+from capera_jax.inference.answers.motion import describe_motion
+from capera_jax.inference.answers.questions import Kind, Question, understand
+from capera_jax.inference.answers.verdicts import (
+    UNSURE,
+    Answers,
+    SeenEvent,
+    measured_probability,
+    verdict,
+)
+from capera_jax.inference.caption_reader import CaptionReader, CaptionSample
 from capera_jax.inference.embedder import Embedder
-from capera_jax.inference.evidence import EncodedEvent, EvidenceModel
 from capera_jax.inference.model import LoadedModel
-from capera_jax.inference.motion_answers import describe_motion
 from capera_jax.inference.pipeline import EventFinder, Job
-from capera_jax.inference.predictor import Hypothesis
-from capera_jax.inference.questions import Kind, Question, understand
-from capera_jax.media.motion.events import close_up, motion_of
+from capera_jax.inference.predictor import Context, Hypothesis
+from capera_jax.media.motion.events import close_up, is_frozen, motion_of
 from capera_jax.media.motion.records import Motion
 from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameRequest, FrameStream, requests
@@ -44,6 +50,7 @@ class AnswerSample(NamedTuple):
     frames: list[UInt8[np.ndarray, "size size 3"]]
     close_ups: list[UInt8[np.ndarray, "size size 3"]]
     motion: Motion | None
+    is_frozen: bool
 
     @property
     def nbytes(self) -> int:
@@ -87,13 +94,14 @@ class AnswerReader:
     def sample(self, video: FrameStream, span: Span) -> AnswerSample:
         """Measures an event, and reads its pictures."""
         motion = motion_of(video, span) if video.duration else None
+        frozen = motion is not None and is_frozen(video, span)
         clip = self._clips.sample(video, span)
         if not (embedder := self.model.embedder):
-            return AnswerSample(clip, [], [], motion)
+            return AnswerSample(clip, [], [], motion, frozen)
         frames = list(video.frames(_times(span), embedder.size, embedder.resample))
         movers = motion.movers[:MOST_CLOSE_UPS] if motion else ()
         close_ups = [close_up(video, one, embedder.size, embedder.resample) for one in movers]
-        return AnswerSample(clip, frames, close_ups, motion)
+        return AnswerSample(clip, frames, close_ups, motion, frozen)
 
     def analyse(self, samples: Sequence[AnswerSample]) -> list[list[Hypothesis]]:
         """Returns each event's replies."""
@@ -101,14 +109,14 @@ class AnswerReader:
         needs_tower = any(one.things or one.kind is Kind.OPEN for one in self.questions)
         contexts = self._clips.contexts(clips) if needs_tower else []
         answers = Answers(self.model, list(map(self.see, samples, contexts)))
-        motions, columns = [sample.motion for sample in samples], []
+        columns = []
         for asker, question in zip(self.askers, self.questions, strict=True):
             if question.kind is Kind.OPEN:
                 columns.append([best for best, *_ in asker.describe(clips, contexts)])
             elif question.things:
                 columns.append(list(map(verdict, answers.probabilities(question))))
             else:
-                columns.append([_measured_reply(question, motion) for motion in motions])
+                columns.append([_measured_reply(question, sample) for sample in samples])
         return [list(row) for row in zip(*columns, strict=True)]
 
     def see(self, sample: AnswerSample, context: Context) -> SeenEvent:
@@ -177,9 +185,10 @@ def _understood(prompt: str, loaded: LoadedModel) -> Question:
     return Question(Kind.OPEN) if is_learnt else understand(prompt)
 
 
-def _measured_reply(question: Question, motion: Motion | None) -> Hypothesis:
+def _measured_reply(question: Question, sample: AnswerSample) -> Hypothesis:
+    motion = sample.motion
     if question.kind is Kind.MOTION:
-        return verdict(measured_probability(question, motion))
+        return verdict(measured_probability(question, motion, sample.is_frozen))
     is_open = question.kind is Kind.OPEN_MOTION
     text = describe_motion(question, motion) if motion and is_open else None
     return Hypothesis(text or UNSURE, 0.0)

@@ -3,7 +3,7 @@
 import re
 from typing import get_args
 
-from capera_jax.inference.questions import Question, is_about_camera
+from capera_jax.inference.answers.questions import Question, is_about_camera
 from capera_jax.media.motion.records import Direction, Motion
 
 # A measurement has no probability of its own, so these are nominal.
@@ -45,11 +45,9 @@ def camera_probability(question: Question, motion: Motion) -> float:
 def mover_probability(question: Question, motion: Motion, are_named: list[bool]) -> float:
     """Returns the probability that something moves as a question says, negation aside.
 
-    `are_named` says of the first movers whether each is the thing that the question names.
+    `are_named` says of the first movers whether each is the thing that the question names. Without
+    such a mover it is even: small things are missed, and water, smoke and gestures are no movers.
     """
-    if not motion.movers:
-        # A moving camera hides small movers, and water, smoke and gestures are never movers.
-        return UNLIKELY if motion.camera == "still" and not question.things else EVEN
     pairs = zip(motion.movers, are_named, strict=False)
     movers = [mover for mover, is_named in pairs if is_named] if question.things else motion.movers
     ways = _ways(question.text)

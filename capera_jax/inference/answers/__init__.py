@@ -1,0 +1,1 @@
+"""Answers questions about events, from the models and from measured motion."""
