@@ -1,7 +1,7 @@
 """Times the default model from frames to text, on the first window of each real drone clip.
 
-`transformers` gets the same frames, prompt and stop tokens, with its cache on and all clips in one
-batch. It runs in bfloat16, as we do, and in float32, and `ratio` is against the faster of the two.
+`transformers` gets the same frames, prompt and rules for tokens, with its cache on and all clips in
+one batch. It runs in bfloat16, as we do, and in float32, and `ratio` is against the faster one.
 """
 
 import statistics
@@ -94,6 +94,7 @@ def peer(loaded: LoadedModel, dtype: str) -> Callable[[np.ndarray], Result]:
             attention_mask=torch.ones_like(prompts),
             max_new_tokens=length,
             eos_token_id=[vocabulary.end, *vocabulary.stops],
+            suppress_tokens=list(vocabulary.avoided),
             pad_token_id=vocabulary.end,  # The one in config.json lies outside the vocabulary.
             use_cache=True,
             logits_to_keep=1,
