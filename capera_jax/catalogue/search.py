@@ -61,7 +61,7 @@ def caveat(query: str, hits: Sequence[Hit]) -> str | None:
     if not hits:
         return f'No moment passes the filter for "{query}".'
     if not any(hit.confident for hit in hits):
-        return f'No confident match for "{query}". It is probably not there, or too small to see.'
+        return f'No confident match for "{query}". These are only the nearest moments.'
     return None
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from capera_jax.catalogue import database, vectors
+from capera_jax.catalogue.answers import StoredAnswer, answers_about
 from capera_jax.catalogue.records import (
     PICTURES_VERSION,
-    Answer,
     Copy,
     EventResult,
     FootageRecord,
@@ -247,21 +247,20 @@ class Store:
             for middle, corrected in corrections:
                 if start <= middle <= end:
                     caption, logprob = corrected, None
-            known = fix_of_span(fixes, start, end), vectors.unpack_motion(motion), answers[id]
-            moments.append(Moment(id, start, end, caption, logprob, thumbnail, *known))
+            known = fix_of_span(fixes, start, end), vectors.unpack_motion(motion)
+            said = answers_about((start, end), answers)
+            moments.append(Moment(id, start, end, caption, logprob, thumbnail, *known, said))
         return moments
 
-    def _answers(self, digest: str) -> dict[int, dict[str, Answer]]:
-        """Returns the newest answer to each question, by the moment's id."""
-        answers = defaultdict[int, dict[str, Answer]](dict)
-        for moment, question, *answer in self._run(
-            "SELECT moment, question, text, probability FROM analyses "
-            "JOIN results ON analysis = id WHERE digest = ? AND kind = 'answers' "
-            "ORDER BY results.rowid",
+    def _answers(self, digest: str) -> list[StoredAnswer]:
+        """Returns all answers about some footage, the newest last."""
+        rows = self._run(
+            'SELECT analysis, question, start, "end", text, probability FROM analyses '
+            "JOIN results ON analysis = analyses.id JOIN moments ON moments.id = moment "
+            "WHERE analyses.digest = ? AND kind = 'answers' ORDER BY results.rowid",
             digest,
-        ):
-            answers[moment][question] = Answer(*answer)
-        return answers
+        )
+        return [StoredAnswer(*row) for row in rows]
 
 
 def _path(stored: bytes) -> Path:

@@ -25,6 +25,11 @@ class Flight(NamedTuple):
     timeline: Timeline
     rows: list[tuple[Caption, Strip]]
 
+    @property
+    def labels(self) -> list[str]:
+        """What the timeline says of each row: its caption, after any question."""
+        return [f"{row.prompt or ''} {row.caption}".strip() for row, _ in self.rows]
+
 
 def _has_frames(caption: Caption) -> bool:
     return Path(caption.file).suffix.lower() not in FEATURE_SUFFIXES

@@ -155,6 +155,21 @@ def test_an_answer_that_denies_or_doubts_matches_no_word(catalogue, answer):
     assert catalogue.moments(copy.digest)[0].row("a")["probability: Smoke?"] == 0.25
 
 
+def test_answers_stay_in_view_with_their_spans_when_the_events_change(catalogue):
+    copy = enter(catalogue, Path("/a"), [moment(0, 12), moment(12, 18)])
+    asked = [EventResult(0, 12, "No.", -1, 0.1), EventResult(12, 18, "Yes.", -1, 0.9)]
+    catalogue.add_analysis(copy.digest, 18, Method("answers", "toy", "Smoke?"), asked, {})
+    enter(catalogue, Path("/a"), [moment(0, 10), moment(10, 18)], model="newer")
+    assert [one.answers["Smoke?"] for one in catalogue.moments(copy.digest)] == [
+        ("No. [0:00 - 0:12]", 0.1),
+        ("No. [0:00 - 0:12] Yes. [0:12 - 0:18]", None),
+    ]
+    again = [EventResult(0, 10, "No.", -1, 0.2), EventResult(10, 18, "Yes.", -1, 0.8)]
+    catalogue.add_analysis(copy.digest, 18, Method("answers", "toy", "Smoke?"), again, {})
+    answers = [one.answers["Smoke?"] for one in catalogue.moments(copy.digest)]
+    assert answers == [("No.", 0.2), ("Yes.", 0.8)]
+
+
 @pytest.mark.parametrize(
     ("question", "ids"), [("Is there smoke?", [1]), ("Is there no smoke?", [])]
 )

@@ -53,8 +53,8 @@ class StatedModel:
         return float(regions.max())
 
 
-def answer(prompt, *things, frame=PHOTO, motion=None, close_ups=None, evidence=THERE):
-    event = SeenEvent(frame[None], EncodedEvent(None, None), close_ups, motion)
+def answer(prompt, *things, frame=PHOTO, motion=None, close_ups=None, evidence=THERE, frozen=False):
+    event = SeenEvent(frame[None], EncodedEvent(None, None), close_ups, motion, frozen)
     answers = Answers(StatedModel(dict.fromkeys(things, evidence)), [event])
     [probability] = answers.probabilities(understand(prompt))
     return verdict(probability).text
@@ -109,6 +109,32 @@ def test_a_named_thing_moves_only_if_a_mover_shows_it():
     assert answer("Is a car moving?", "a car", motion=second["motion"]) == "Unsure."
     assert answer("Is a car moving?", "a car", motion=Motion("still")) == "Unsure."
     assert answer("Is a car moving?", **second) == "No."
+
+
+@pytest.mark.parametrize(
+    ("prompt", "seen", "expected"),
+    [
+        ("Are there no moving trucks?", "cars", "Yes."),
+        ("Are there no moving trucks?", "trucks", "No."),
+        ("Are there any stationary trucks?", "trucks", "Unsure."),
+        ("Is the truck stationary?", "the truck", "No."),
+        ("Is the boat stationary?", "the truck", "No."),
+        ("Is the truck on the left moving?", "the truck on the left", "Yes."),
+        ("Is the truck moving down the road?", "the truck", "Unsure."),
+        ("Does the drone see a moving boat?", "the truck", "No."),
+        ("Does the drone see a moving boat?", "boat", "Yes."),
+    ],
+)
+def test_a_question_about_a_mover_is_not_answered_as_another_one(prompt, seen, expected):
+    motion = Motion("left", (Mover(1.0, (0.1, 0.1, 0.2, 0.2), "right"),))
+    assert answer(prompt, seen, motion=motion, close_ups=np.array([[9.0]])) == expected
+
+
+def test_in_a_frozen_picture_what_is_there_stands_still():
+    frozen = {"motion": Motion("still"), "frozen": True}
+    assert answer("Is the truck moving?", "the truck", **frozen) == "No."
+    assert answer("Is the truck stationary?", "the truck", **frozen) == "Yes."
+    assert answer("Is the boat stationary?", "the truck", **frozen) == "No."
 
 
 @pytest.fixture(scope="module")

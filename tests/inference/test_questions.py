@@ -22,6 +22,7 @@ GOES_LEFT = Mover(1.0, (0.1, 0.1, 0.2, 0.2), "left")
             "Are you able to see smoke?",
             "Smoke or no smoke?",
         ),
+        "Could you check for smoke?",
         "Look closely. Do you see smoke? Answer in one word.",
     ],
 )
@@ -39,6 +40,8 @@ def test_every_wording_of_a_question_asks_for_the_same_thing(prompt):
         "Is nobody there?",
         "No people?",
         "Is the beach deserted?",
+        "Do you see no people?",
+        "Does the picture show no people?",
     ],
 )
 def test_a_negation_is_taken_out_of_the_thing(prompt):
@@ -52,6 +55,16 @@ def test_a_negation_is_taken_out_of_the_thing(prompt):
         ("Is there smoke or fire?", ("smoke", "fire"), False),
         ("Are there cars, buses and trucks?", ("cars", "buses", "trucks"), True),
         ("Is there no smoke and no fire?", ("smoke", "fire"), False),
+        ("Is the area clear of smoke and boats?", ("smoke", "boats"), False),
+        ("Is there a search and rescue boat?", ("a search and rescue boat",), False),
+        ("Is there a boat and parked cars?", ("a boat", "parked cars"), True),
+        ("Is the drone flying over the sea?", ("the sea",), False),
+        ("Is the drone hovering above a road or a field?", ("a road", "a field"), False),
+        ("Does the drone see a boat?", ("a boat",), False),
+        ("Is there smoke rising from the forest?", ("smoke rising from the forest",), False),
+        ("Is there a level crossing?", ("a level crossing",), False),
+        ("Is there a two-lane road?", ("a two-lane road",), False),
+        ("Is there a no parking sign?", ("a no-parking sign",), False),
         ("Is there oil on the beach or in the sea?", ("oil on the beach or in the sea",), False),
         ("Is there a black and white dog?", ("a black and white dog",), False),
     ],
@@ -59,6 +72,31 @@ def test_a_negation_is_taken_out_of_the_thing(prompt):
 def test_a_list_of_things_is_split(prompt, things, needs_all):
     question = understand(prompt)
     assert (question.things, question.needs_all) == (things, needs_all)
+    assert question.kind is Kind.PRESENCE and not question.is_too_hard
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Is there smoke, and if so what colour is it?",
+        "Is there smoke and where is it?",
+        "Is there smoke? Is there fire?",
+    ],
+)
+def test_a_follow_up_is_no_part_of_the_thing(prompt):
+    question = understand(prompt)
+    assert (question.things, question.asks_more) == (("smoke",), True)
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        *("Is anyone not wearing a helmet?", "Are there trees lacking leaves?"),
+        *("Is there a house without a roof?", "Is there smoke but no fire?", "Are there 3 cars?"),
+    ],
+)
+def test_a_number_or_a_negation_of_one_part_is_too_hard(prompt):
+    assert understand(prompt).is_too_hard
 
 
 KINDS = {
@@ -66,17 +104,31 @@ KINDS = {
         *(INSTRUCTION, "Is it day or night?", "Day or night?", "What colour is the car?", "Why?"),
         *("Can you describe the scene?", "Is this a river or a road?", "Weather?", "a", "?", ""),
         *("What would happen if it rained?", "What is the man driving?", "\u00bfHay humo?"),
+        *("Can you write a caption for this?", "Would you mind describing the scene?"),
+        *("Have a look and describe the scene.", "Describe the scene, and how many cars it has."),
+        *("Crop species?", "Road condition?", "Was passiert hier?", "Que se passe-t-il?"),
+        *("What colour is the moving bicycle?", "What direction is the house facing?"),
+        *("What is the speed limit on the sign?", "Explain whether there is smoke."),
     ],
     Kind.COUNT: ["How many cars are there?", "Count the boats.", "What is the number of people?"],
     Kind.OPEN_MOTION: ["Which way does the camera move?", "Is it moving left or right?"],
     Kind.PRESENCE: ["Is there a running track?", "Is there a sailing ship?", "Is there a drone?"],
-    Kind.STATEMENT: ["Is the road flooded?", "Has the roof collapsed?", "Is it raining?"],
+    Kind.STATEMENT: [
+        "Is the road flooded?",
+        "Has the roof collapsed?",
+        "Is it raining?",
+        "Is the road flooded or blocked?",
+        "Is the road not flooded?",
+        "Was the roof damaged?",
+    ],
     Kind.MOTION: [
         "Is anything moving?",
         "Are there moving cars?",
         "Is a man walking?",
         "Is the cyclist riding to the left?",
         "Is the video frozen?",
+        "Does the car turn left?",
+        "Are there wind turbines spinning?",
     ],
 }
 
@@ -105,6 +157,11 @@ def test_a_prompt_is_of_its_kind(kind, prompt):
         ("Is the view rotating counter-clockwise?", Motion("clockwise"), "No."),
         ("Is the camera still?", Motion("still", (GOES_LEFT,)), "Yes."),
         ("Is the camera steady?", Motion("up"), "No."),
+        ("Is the camera not moving?", Motion("still"), "Yes."),
+        ("Is the drone flying along a river?", Motion("forward"), "Unsure."),
+        ("Is anything moving on the left?", Motion("still", (GOES_LEFT,)), "Unsure."),
+        ("Is anything stationary?", Motion("still", (GOES_LEFT,)), "Unsure."),
+        ("Is the video frozen?", Motion("still", (GOES_LEFT,)), "No."),
     ],
 )
 def test_a_question_about_motion_is_answered_from_the_measurement(prompt, motion, answer):
@@ -121,7 +178,8 @@ def test_a_question_about_motion_is_answered_from_the_measurement(prompt, motion
         ("What is moving?", Motion("up", (GOES_LEFT,)), "Something moves left."),
         ("What is moving?", Motion("still"), None),
         ("How fast is the car?", Motion("still", (GOES_LEFT,)), None),
+        ("Which way is the car going?", Motion("up", (GOES_LEFT,)), "It moves left."),
     ],
 )
 def test_an_open_question_about_motion_gets_only_what_was_measured(prompt, motion, reply):
-    assert describe_motion(understand(prompt), motion) == reply
+    assert describe_motion(understand(prompt), motion, motion.movers) == reply

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 from capera_jax.media import shots, stream
-from capera_jax.media.motion.events import appearance_of, close_up, motion_of
-from capera_jax.media.motion.records import Mover
+from capera_jax.media.motion.events import appearance_of, close_up, is_frozen, motion_of
+from capera_jax.media.motion.records import Motion, Mover, joined
 from capera_jax.media.playback import Playback
 from capera_jax.media.thumbnails import describe
 from tests.support.footage import encode
@@ -170,3 +170,19 @@ def test_a_close_up_is_upright_undistorted_and_inside_the_frame(is_encoded):
     with opened(media) as video:
         crop = close_up(video, Mover(0.1, (0.95, 0.025, 0.975, 0.075), "left"), 96, "bilinear")
     np.testing.assert_array_equal(crop[..., 0] > 128, frame[:96, -96:, 0] > 128)
+
+
+@pytest.mark.parametrize(("speed", "expected"), [(0, True), (10, False)])
+def test_a_thing_too_small_to_be_a_mover_still_shows_that_the_picture_changes(speed, expected):
+    dot = Image.new("RGB", (2, 2), "white")
+    with opened(with_thing(film(), (100, 100), (speed, 0), thing=dot)) as video:
+        assert not motion_of(video, (0, 3)).movers
+        assert is_frozen(video, (0, 3)) is expected
+
+
+def test_merged_windows_give_the_clearest_movers_of_each_up_to_the_limit():
+    parts = [
+        [Mover(10 * part + rank, (0, 0, 1, 1), "left") for rank in range(5)] for part in range(3)
+    ]
+    merged = joined([Motion("still", tuple(movers)) for movers in parts])
+    assert [mover.time for mover in merged.movers] == [0, 10, 20, 1, 11, 21, 2, 12]

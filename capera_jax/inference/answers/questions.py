@@ -4,6 +4,9 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+from capera_jax.inference.answers import words
+from capera_jax.inference.answers.words import AUXILIARY, BE, CAMERA, SEEN, THE_PICTURE, WH, has
+
 
 class Kind(Enum):
     """The kinds of question, each of which is answered in its own way."""
@@ -17,79 +20,44 @@ class Kind(Enum):
 
 
 class Question(NamedTuple):
-    """A prompt as it was understood. `text` is its core in lower case, without any negation."""
+    """A prompt as it was understood. `text` is its core in lower case, without its negation."""
 
     kind: Kind
     text: str = ""
     things: tuple[str, ...] = ()  # The phrases that the models look for.
     needs_all: bool = False  # Otherwise any one of the things will do.
     is_negated: bool = False
+    asks_rest: bool = False  # It asks whether something stands still.
     is_too_hard: bool = False  # It holds a number, or a negation of one part: "smoke but no fire".
+    asks_more: bool = False  # The prompt goes on with another question, which gets no answer.
 
-
-def _any_of(words: str) -> str:
-    return f"(?:{'|'.join(word.replace('_', ' ') for word in words.split())})"
-
-
-_BE = _any_of("is are was were")
-_AUXILIARY = _any_of(f"{_BE} do does did can could has have had will would should may might")
-_WH = _any_of("what which who whom whose where when why how")
-_COMMAND = _any_of("describe list name tell say explain caption summari[sz]e read identify give")
-_PICTURE = _any_of("picture image photo(?:graph)? video clip footage frames? scene shot view")
-_THE_PICTURE = rf"(?:(?:the|this|these) (?:aerial |drone |satellite )?{_PICTURE}|this|it)"
-_SEEN = _any_of("visible present shown seen detected pictured in_sight in_view")
-_COLOUR = _any_of("black white gr[ae]y red orange yellow green blue purple pink brown")
-# A fragment with one of these asks for a value, or for a choice: "Weather?", "Day or night?"
-_ATTRIBUTE = _any_of(
-    "colou?rs? weather time season location place type kind size name height altitude description "
-    "caption summary subjects? objects activit(?:y|ies) mood keywords "
-    "day_or night_or (?:in|out)(?:doors?|side)_or urban_or rural_or"
-)
-_NUMBER = _any_of(
-    r"\d+ two three four five six seven eight nine ten eleven twelve twenty dozens? hundreds? "
-    "(?:more|fewer|less)_than exactly only_one"
-)
-_MOVES = _any_of("mov(?:e|es|ed|ing|ement) motion")
-_RESTS = _any_of(
-    f"motionless stationary static hover(?:s|ing)? stopped still$ still(?=_{_PICTURE}) "
-    "(?<=video_)frozen (?<=clip_)frozen"
-)
-_TRAVELS = _any_of(
-    "driving walking running flying sailing flowing travell?ing going heading coming leaving "
-    "entering approaching (?<!pedestrian_)crossing passing turning rotating spinning rising "
-    "falling climbing speeding drifting go walk fly travel "
-    r"(?!facing|looking|pointing)\w+ing(?=_(?:to_the_)?(?:left|right|forward|backward))"
-)
-# After an article, such a word names a kind of thing, as in "a sailing ship" or "a running track".
-_MOTION_VERB = rf"\b(?:{_MOVES}|{_RESTS}|(?<!\ba )(?<!\bthe )(?<!\bany ){_TRAVELS})\b"
-_CAMERA = _any_of("camera (?<!a_)drone (?<!a_)view")
-_CAMERA_MOVES = _any_of(
-    r"pan(?:s|ning)? tilt\w* zoom\w* orbit\w* [ad]e?scend\w* turns? rotates? fly go steady fixed "
-    r"shak\w+"
-)
 
 _ASKS_FOR_YES_OR_NO = re.compile(
     r"(?:(?:please |just )?(?:answer|reply|respond|say)\b[\w ]*?)?['\"(]*\b"
     r"(?:yes['\"]?(?: or |/)['\"]?no|y/n|true or false)\b['\")]*(?: only)?[.:?,]?"
 )
 _PADDING = re.compile(
-    rf"\b(?:please|or not|at all|anywhere|currently|right now|here|(?:in|on) {_THE_PICTURE}$"
-    rf"|^in {_THE_PICTURE}|in (?:the|this) {_PICTURE})\b|, (?:right|{_AUXILIARY}(?: not)? \w+)$"
+    rf"\b(?:please|or not|at all|anywhere|currently|right now|here|(?:in|on) {THE_PICTURE}$"
+    rf"|^in {THE_PICTURE}|in (?:the|this) {words.PICTURE})\b"
+    rf"|, (?:right|{AUXILIARY}(?: not)? \w+)$"
 )
-_ASKS = _any_of("tell(?:_me)? say check know see determine decide confirm wonder find_out")
+_ASKS = words.any_of("tell(?:_me)? say check know see determine decide confirm wonder find_out")
 _LEAD_IN = re.compile(
-    rf"^(?!{_WH}|describe)(?:[\w' ]*?\b{_ASKS} (?:whether|if)"
+    rf"^(?!{WH}|{words.DESCRIBE})(?:[\w' ]*?\b{_ASKS} (?:whether|if)"
     r"|do you think(?: that)?|is it true that) "
 )
+_FOLLOW_UP = re.compile(rf",? (?:(?:and )?if (?:so|yes|not)|and (?:{WH}|{AUXILIARY}))\b.*")
+_VIEWER = rf"(?:you|we|i|one|the {CAMERA})"
 _PRESENCE = [
-    rf"(?:{_BE} there|there {_BE}|{_AUXILIARY} there be(?:en)?) (.+?)(?: {_SEEN})?",
-    r"(?:(?:can|could|do|did) )?(?:you|we|i|one) (?:can )?(?:see|spot|find|notice|detect) (.+)",
-    rf"(?:(?:does|do|did) )?{_THE_PICTURE} (?:show|contain|include|have|ha|feature|depict)s? (.+)",
-    rf"{_BE} (?:this|it) an? {_PICTURE} (?:of|with) (.+)",
-    rf"(?:{_BE} |(?:can|could) )?(.+?) (?:{_BE} |(?:can )?be )?(?:{_SEEN}|there)",
+    rf"(?:{BE} there|there {BE}|{AUXILIARY} there be(?:en)?) (.+?)(?: {SEEN})?",
+    rf"(?:(?:can|could|do|does|did) )?{_VIEWER} (?:can )?{words.SEE} (.+)",
+    rf"(?:(?:does|do|did) )?{THE_PICTURE} (?:show|contain|include|have|ha|feature|depict)s? (.+)",
+    rf"{BE} (?:this|it) an? {words.PICTURE} (?:of|with) (.+)",
+    rf"(?:{BE} |(?:can|could) )?(.+?) (?:{BE} |(?:can )?be )?(?:{SEEN}|there)",
     r"(?:does|do) (.+) (?:appear|exist)",
-    rf"(?:{_BE} (?:this|it|that)|{_BE} these) (an? .+)",
+    rf"(?:{BE} (?:this|it|that)|{BE} these) (an? .+)",
 ]
+_THE_PLACE = rf"^(?:{AUXILIARY} )?(?:the|this|these|it)\b[\w ]*?"
 _SYNONYMS = {
     r"\b(?:cannot|can't)\b": "can not",
     r"n't\b": " not",
@@ -99,15 +67,27 @@ _SYNONYMS = {
     r"\b(?:nobody|no[ -]one)\b": "no anyone",
     r"\bnothing\b": "no anything",
     r"\b(no .+) (?:and|or) no\b": r"\1 or",
-    rf"^{_BE} .*\b(?:deserted|unoccupied)$": "is there no people",
-    rf"^({_AUXILIARY}) not\b": r"\1",  # "Isn't there smoke?" is answered as "Is there smoke?"
-    r"^.*\b(?:(?:free|clear|empty|devoid) (?:of|from)|lack(?:s|ing)?) ": "is there no ",
-    rf"^{_BE} (?:the|this|it) ?\w* without ": "is there no ",
-    rf"^{_BE} (?:the|this|it) ?\w* (\w+)[- ]free$": r"is there no \1",
-    rf"^{_BE} (no )?(any(?:one|body)|some(?:one|body)) (?=(?:in|on|at|near) )": r"is there \1\2 ",
-    rf"^{_BE} ((?:an?|any|some) .+|\w+) in {_THE_PICTURE}$": r"is there \1",
-    rf"^{_BE} (.+) (?:absent|gone)\b.*": r"is there no \1",
+    r"\b(an?) no ": r"\1 no-",  # "A no parking sign" denies nothing.
+    rf"^{BE} .*\b(?:deserted|unoccupied)$": "is there no people",
+    rf"^({AUXILIARY}) not\b": r"\1",  # "Isn't there smoke?" is answered as "Is there smoke?"
+    rf"{_THE_PLACE} (?:(?:free|clear|empty|devoid) (?:of|from)|lack(?:s|ing)?) ": "is there no ",
+    r"^(?:free|clear) (?:of|from) ": "is there no ",
+    rf"^{BE} (?:the|this|it) ?\w* without ": "is there no ",
+    rf"^{BE} (?:the|this|it) ?\w* (\w+)[- ]free$": r"is there no \1",
+    rf"^{BE} (no )?(any(?:one|body)|some(?:one|body)) (?=(?:in|on|at|near) )": r"is there \1\2 ",
+    rf"^{BE} ((?:an?|any|some) .+|\w+) in {THE_PICTURE}$": r"is there \1",
+    rf"^{BE} (.+) (?:absent|gone)\b.*": r"is there no \1",
+    rf"^{AUXILIARY} the {CAMERA} (?:(?:fly|hover)(?:ing)? )?(?:over|above|near) ": "is there ",
 }
+# Only here does a negation cover the whole question. In "Is anyone not wearing a hat?" it does not.
+_WHOLE_NEGATION = re.compile(
+    rf"^((?:{AUXILIARY} )?(?:there (?:{BE} )?|{_VIEWER} (?:{words.SEE} )?|(?:it|this) "
+    rf"|the (?:\w+ ){{1,2}}?(?=not |never )|{THE_PICTURE} \w+ )?)(?:no|not|never|neither) "
+)
+_ASKS_HOW_IT_MOVES = re.compile(
+    rf"(?:what|who) (?:{BE} |do(?:es)? )?{words.MOVES}|how fast|what (?:is the )?speed(?! limit)"
+    rf"|(?:(?:in )?(?:which|what) (?:way|direction)|where|how) {AUXILIARY} .*{words.MOTION_VERB}"
+)
 
 
 def understand(prompt: str) -> Question:
@@ -115,96 +95,110 @@ def understand(prompt: str) -> Question:
     lowered = prompt.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     text, is_demanded = _ASKS_FOR_YES_OR_NO.subn(" ", lowered)
     sentences = re.findall(r"\w(?:[^.?!]|(?<=\b\w)\.)*\??", text) or [""]
-    sentence = next((one for one in sentences if one.endswith("?")), sentences[0])
+    sentence, *later = [one for one in sentences if one.endswith("?")] or sentences[:1]
     text, is_indirect = _LEAD_IN.subn("", _tidied(sentence))
+    text, follow_ups = _FOLLOW_UP.subn("", text)
     for pattern, replacement in _SYNONYMS.items():
         text = re.sub(pattern, replacement, text)
     text = _tidied(_PADDING.sub("", text))
 
-    if re.search(r"\bhow many\b|^(?:what is )?(?:the )?number of\b|(?:^|you )count\b", text):
+    is_count = re.search(r"\bhow many\b|^(?:what is )?(?:the )?number of\b|(?:^|you )count\b", text)
+    if is_count and not has(words.DESCRIBE, text):
         return Question(Kind.COUNT, text)
-    is_closed = is_demanded or is_indirect or re.match(rf"(?:{_AUXILIARY}|any\w*) ", text)
-    is_fragment = sentence.endswith("?") and prompt.isascii() and not _asks_for_value(text)
-    if not text or _is_open(text) or not (is_closed or is_fragment):
-        asks_motion = re.search(rf"\b(?:{_MOVES}|which way|direction|how fast|speed)\b", text)
-        is_motion = asks_motion and re.match(_WH, text)
-        return Question(Kind.OPEN_MOTION if is_motion else Kind.OPEN, text)
+    if _ASKS_HOW_IT_MOVES.match(text):
+        return _about_motion(Kind.OPEN_MOTION, text, text)
+    is_closed = is_demanded or is_indirect or _has_closed_form(text, sentence, prompt)
+    if not text or _is_open(text) or not is_closed:
+        return Question(Kind.OPEN, text)
 
-    is_too_hard = _has(_NUMBER, text) or _has("(?:and|but|with) (?:no|not)", text)
-    text, negations = re.subn(r"\b(?:no|not|never|neither) ", "", text)
+    text, is_negated = _WHOLE_NEGATION.subn(r"\1", text)
     question = _closed(text, is_demanded=bool(is_demanded))
-    is_negated = question.is_negated != bool(negations % 2)
-    return question._replace(is_negated=is_negated, is_too_hard=is_too_hard)
+    return question._replace(
+        needs_all=question.needs_all and not is_negated,  # "Clear of A and B" means neither.
+        is_negated=bool(is_negated),
+        is_too_hard=has(words.NUMBER, text) or has(f"{words.NEGATION}(?!-)", text),
+        asks_more=bool(later or follow_ups),
+    )
 
 
 def is_about_camera(text: str) -> bool:
     """Returns whether a question about motion asks how the view travels."""
-    as_a_place = rf"\b(?:to|towards?|from|past|in|into) (?:the )?{_CAMERA}"
-    return _has(_CAMERA, re.sub(as_a_place, "", text))
-
-
-def is_about_people(phrase: str) -> bool:
-    """Returns whether a phrase names people."""
-    people = _any_of(
-        "people persons? humans? (?:wo)?m[ae]n child(?:ren)? kids? boys? girls? crowds? "
-        "bod(?:y|ies) survivors? victims? casualt(?:y|ies) pedestrians? cyclists? tourists? "
-        "(?:intrud|swimm|hik|walk|work|play|runn|climb|ski|surf|rid|firefight|trespass)ers?"
-    )
-    return _has(people, phrase)
-
-
-def _has(pattern: str, text: str) -> bool:
-    return bool(re.search(rf"\b{pattern}\b", text))
+    not_as_subject = rf"\b(?:to|towards?|from|past|in|into) (?:the )?{CAMERA}|{CAMERA} {words.SEE}"
+    return has(CAMERA, re.sub(not_as_subject, "", text))
 
 
 def _tidied(text: str) -> str:
     return " ".join(text.split()).strip(" ,:;?")
 
 
+def _has_closed_form(text: str, sentence: str, prompt: str) -> bool:
+    """Returns True for "Is there smoke" and "Smoke?", but not for "Weather?" or "Was ist das?"."""
+    is_english = len(text.split()) < 3 or has(words.SMALL_WORD, text)
+    if re.match(rf"(?:{AUXILIARY}|any\w*) ", text):
+        return is_english or not text.startswith("was ")
+    asks_for_value = has(WH, text) or (has(words.ATTRIBUTE, text) and not has(BE, text))
+    return sentence.endswith("?") and prompt.isascii() and is_english and not asks_for_value
+
+
 def _is_open(text: str) -> bool:
-    starts_open = rf"(?:(?:can|could|would|will) you |(?:in|at|on|from|to|for) )?({_WH}|{_COMMAND})"
-    return bool(re.match(rf"{starts_open}\b", text)) or _has(rf"(?:see|know|,) ?{_WH}", text)
-
-
-def _asks_for_value(fragment: str) -> bool:
-    return _has(_WH, fragment) or (_has(_ATTRIBUTE, fragment) and not _has(_BE, fragment))
+    starts_open = rf"(?:(?:in|at|on|from|to|for) )?(?:{WH}|{words.COMMAND})\b|have a look"
+    is_request = rf"(?:can|could|would|will) you (?!(?:not )?{words.SEE})"
+    return bool(re.match(f"{starts_open}|{is_request}", text)) or has(
+        rf"(?:see|know|,) ?{WH}", text
+    )
 
 
 def _closed(text: str, is_demanded: bool) -> Question:
-    """Returns the question of a text that has the form of a yes-or-no question, and no negation."""
+    """Returns the question of a text that has the form of a yes-or-no question."""
     text = re.sub(r"\b(?:any|some)(?:one|body)\b", "people", text)
     matches = (re.fullmatch(pattern, text) for pattern in _PRESENCE)
     thing = next((match[1] for match in matches if match), None)
-    if thing is None and not re.search(rf"^{_AUXILIARY} |\b{_BE}\b", text):
+    if thing is None and not re.search(rf"^{AUXILIARY} |\b{BE}\b", text):
         thing = text
-    offers_choice = " or " in text and (thing is None or re.match(rf"{_BE} (this|it|that) ", text))
-    is_open = offers_choice and not is_demanded
-    if re.search(_MOTION_VERB, text) or (is_about_camera(text) and _has(_CAMERA_MOVES, text)):
-        return Question(Kind.OPEN_MOTION, text) if is_open else _about_motion(text, thing or text)
+    is_open = not is_demanded and _offers_choice(text, thing)
+    if _speaks_of_motion(text, thing):
+        return _about_motion(Kind.OPEN_MOTION if is_open else Kind.MOTION, text, thing or text)
     if is_open:
         return Question(Kind.OPEN, text)
     if thing is None:
-        claim = re.sub(rf"^{_AUXILIARY} (?:it |this )?|\b{_BE} ", "", text)
-        asked = text if re.match(f"{_AUXILIARY} ", text) else f"is it true that {text}"
+        claim = re.sub(rf"^{AUXILIARY} (?:it |this )?|\b{BE} ", "", text)
+        asked = text if re.match(f"{AUXILIARY} ", text) else f"is it true that {text}"
         return Question(Kind.STATEMENT, asked, (_bare(claim) or text,))
-    joined = re.sub(rf"\b({_COLOUR}) (and|or) (?={_COLOUR}\b)", r"\1_\2_", thing)
-    parts = re.split(r",? (?:or|and|nor) (?!(?:in|on|at|near|by|under) )|, |/", joined)
+    # These are one thing each: "a black and white dog", and "a search and rescue boat".
+    joined = re.sub(rf"\b({words.COLOUR}) (and|or) (?={words.COLOUR}\b)", r"\1_\2_", thing)
+    joined = re.sub(
+        r"^(an? \w+) and (?!(?:an?|the|any|some) )(?=\w+ \w*[^s\W]$)", r"\1_and_", joined
+    )
+    parts = re.split(rf",? (?:or|and|nor) (?!{words.PLACE} )|, |/", joined)
     things = tuple(filter(None, (_bare(part.replace("_", " ")) for part in parts)))
     return Question(Kind.PRESENCE, text, things or (text,), needs_all=" and " in joined)
 
 
-def _about_motion(text: str, clause: str) -> Question:
+def _offers_choice(text: str, thing: str | None) -> bool:
+    """Returns True for "Is it day or night?", but not for "Is it flooded or blocked?"."""
+    if re.search(r"(?:ed|ing) or \w+(?:ed|ing)$", text) and not has(words.MOVES, text):
+        return False
+    return " or " in text and bool(thing is None or re.match(rf"{BE} (this|it|that) ", text))
+
+
+def _speaks_of_motion(text: str, thing: str | None) -> bool:
+    if has(words.any_of("spinning rotating", words.MOVES, words.RESTS), text):
+        return True
+    if thing and not has(words.MOVER, thing):  # "Smoke rising" and "a level crossing" are things.
+        return False
+    return has(words.MOTION_VERB, text) or (is_about_camera(text) and has(words.CAMERA_VERB, text))
+
+
+def _about_motion(kind: Kind, text: str, clause: str) -> Question:
     """Finds what is said to move, which stands before the verb or else after it."""
-    clause = re.sub(rf"^{_AUXILIARY} |\b(?:{_BE}|standing|staying)\b", "", clause)
-    before, *after = re.split(_MOTION_VERB, clause)
-    named = _bare(re.sub(r"^an? $", "", before)) or _bare(re.sub(_DIRECTIONS, "", "".join(after)))
-    is_general = is_about_camera(text) or re.fullmatch(_ANYTHING, named)
-    is_at_rest = _has(_RESTS, text) or _has("(?:steady|fixed)", text)
-    return Question(Kind.MOTION, text, () if is_general else (named,), is_negated=is_at_rest)
-
-
-_DIRECTIONS = r"\b(?:to(?:wards?)? )?(?:the )?(?:left|right|up|down)(?:wards?)?\b"
-_ANYTHING = rf"(?:(?:any|some|every)thing|objects?|things?|it|this|(?:the |this )?{_PICTURE})?"
+    opening = rf"^(?:(?:in )?{WH} (?:way |direction |fast )?)?(?:{AUXILIARY} )?"
+    clause = re.sub(rf"{opening}|\b(?:{BE}|standing|staying)\b", "", clause)
+    before, *after = re.split(words.MOTION_VERB, clause)
+    before = re.sub(r"^an? $|\w+ or $", "", before)
+    named = _bare(before) or _bare(re.sub(words.DIRECTION, "", "".join(after)))
+    is_general = not named or is_about_camera(text) or re.fullmatch(words.ANYTHING, named)
+    asks_rest = has(f"(?:{words.RESTS}|steady|fixed)", text)
+    return Question(kind, text, () if is_general else (named,), asks_rest=asks_rest)
 
 
 def _bare(phrase: str) -> str:

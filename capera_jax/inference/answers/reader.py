@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from jaxtyping import UInt8
 from capera_jax.config.settings import DEFAULT_SIGLIP
 from capera_jax.errors import InputError
 from capera_jax.inference.answers.evidence import EncodedEvent, EvidenceModel
-from capera_jax.inference.answers.motion import describe_motion
+from capera_jax.inference.answers.motion import EVEN, LIKELY, describe_motion
 from capera_jax.inference.answers.questions import Kind, Question, understand
 from capera_jax.inference.answers.verdicts import (
     UNSURE,
@@ -27,7 +28,7 @@ from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.pipeline import EventFinder, Job
 from capera_jax.inference.predictor import Context, Hypothesis
 from capera_jax.media.motion.events import close_up, is_frozen, motion_of
-from capera_jax.media.motion.records import Motion
+from capera_jax.media.motion.records import Motion, Mover
 from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameRequest, FrameStream, requests
 from capera_jax.media.video import clip_times
@@ -40,6 +41,7 @@ TOO_HARD = (
     'The models can neither count nor judge "this but not that", so such a question always gets '
     "`%s` Ask whether one thing is there."
 )
+UNMEASURED = Hypothesis(UNSURE, math.log(EVEN))
 log = logging.getLogger(__name__)
 
 
@@ -113,6 +115,9 @@ class AnswerReader:
         for asker, question in zip(self.askers, self.questions, strict=True):
             if question.kind is Kind.OPEN:
                 columns.append([best for best, *_ in asker.describe(clips, contexts)])
+            elif question.kind is Kind.OPEN_MOTION and question.things:
+                named = partial(answers.named_movers, question)
+                columns.append([_described(question, e.motion, named(e)) for e in answers.events])
             elif question.things:
                 columns.append(list(map(verdict, answers.probabilities(question))))
             else:
@@ -127,7 +132,9 @@ class AnswerReader:
         embedder = self.model.embedder
         regions = embedder.regions(sample.frames + sample.close_ups) if embedder else None
         close_ups = None if regions is None else regions[len(sample.frames) :]
-        return SeenEvent(pixels, EncodedEvent(tokens, regions), close_ups, sample.motion)
+        return SeenEvent(
+            pixels, EncodedEvent(tokens, regions), close_ups, sample.motion, sample.is_frozen
+        )
 
     @property
     def _clips(self) -> CaptionReader:
@@ -154,6 +161,8 @@ def reader_for(
     for question in questions:
         if question.kind is Kind.COUNT or question.is_too_hard:
             log.warning(TOO_HARD, UNSURE)
+        if question.asks_more:
+            log.warning("Only a prompt's first question is answered. Give each its own prompt.")
     siglip = None
     if any(question.things for question in questions):
         siglip = embedder() if embedder else configured_embedder(loaded)
@@ -189,9 +198,14 @@ def _measured_reply(question: Question, sample: AnswerSample) -> Hypothesis:
     motion = sample.motion
     if question.kind is Kind.MOTION:
         return verdict(measured_probability(question, motion, sample.is_frozen))
-    is_open = question.kind is Kind.OPEN_MOTION
-    text = describe_motion(question, motion) if motion and is_open else None
-    return Hypothesis(text or UNSURE, 0.0)
+    if question.kind is Kind.COUNT:
+        return UNMEASURED
+    return _described(question, motion, motion.movers if motion else ())
+
+
+def _described(question: Question, motion: Motion | None, movers: Sequence[Mover]) -> Hypothesis:
+    text = motion and describe_motion(question, motion, movers)
+    return Hypothesis(text, math.log(LIKELY)) if text else UNMEASURED
 
 
 def _times(span: Span) -> list[float]:

@@ -20,13 +20,13 @@ from capera_jax.inference.answers.evidence import (
 )
 from capera_jax.inference.answers.motion import (
     EVEN,
-    UNLIKELY,
     camera_probability,
     mover_probability,
 )
-from capera_jax.inference.answers.questions import Kind, Question, is_about_camera, is_about_people
+from capera_jax.inference.answers.questions import Kind, Question, is_about_camera
+from capera_jax.inference.answers.words import PEOPLE, has
 from capera_jax.inference.predictor import Hypothesis
-from capera_jax.media.motion.records import Motion
+from capera_jax.media.motion.records import Motion, Mover
 
 YES, NO, UNSURE = "Yes.", "No.", "Unsure."
 SURE = 0.65  # An answer that is less probable than this is little better than a coin.
@@ -41,6 +41,7 @@ class SeenEvent(NamedTuple):
     encoded: EncodedEvent
     close_ups: Regions | None  # They show the first movers.
     motion: Motion | None
+    is_frozen: bool
 
 
 def verdict(probability: float) -> Hypothesis:
@@ -56,8 +57,7 @@ def measured_probability(question: Question, motion: Motion | None, is_frozen: b
         return EVEN
     if is_about_camera(question.text):
         return _signed(question, camera_probability(question, motion))
-    is_at_rest = is_frozen and not motion.movers
-    return _signed(question, UNLIKELY if is_at_rest else mover_probability(question, motion, []))
+    return _signed(question, mover_probability(question, motion.movers, is_frozen))
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,21 @@ class Answers:
         there = np.min(each, axis=0) if question.needs_all else np.max(each, axis=0)
         if question.kind is Kind.MOTION:
             # What is not there does not move, and is not at rest either.
-            moves = [self._moves(question, event) for event in self.events]
-            answer = np.where(there <= 1 - SURE, there, _signed(question, np.array(moves)))
-        else:
-            answer = _signed(question, there)
-        return np.where(self._are_unreadable, EVEN, answer)
+            moves = np.array([self._moves(question, event) for event in self.events])
+            is_absent = there <= 1 - SURE
+            there = np.where(is_absent | (question.asks_rest & (there < moves)), there, moves)
+        return np.where(self._are_unreadable, EVEN, _signed(question, there))
+
+    def named_movers(self, question: Question, event: SeenEvent) -> list[Mover]:
+        """Returns the movers whose close-ups show the thing that a question names."""
+        if event.motion is None or event.close_ups is None:
+            return []
+        [thing] = question.things
+        return [
+            mover
+            for mover, close_up in zip(event.motion.movers, event.close_ups, strict=False)
+            if SIGLIP_ALONE.probability(score=self.model.score(close_up[None], thing)) >= SURE
+        ]
 
     def _is_there(self, thing: str, question: Question) -> Probabilities:
         if question.kind is Kind.STATEMENT:
@@ -90,7 +100,7 @@ class Answers:
         else:
             there = self._shows(thing, np.ones(len(self.events), bool))
         may_hide = np.array([all(map(visibility.is_dark, event.pixels)) for event in self.events])
-        if is_about_people(thing):  # From the air, a person is a few pixels.
+        if has(PEOPLE, thing):  # From the air, a person is a few pixels.
             may_hide |= self._shows(AERIAL, there < EVEN) > 1 - SURE
         return np.where(may_hide, there.clip(min=EVEN), there)
 
@@ -109,13 +119,7 @@ class Answers:
         return are_thermal | [all(map(visibility.is_unreadable, clip)) for clip in clips]
 
     def _moves(self, question: Question, event: SeenEvent) -> float:
-        if event.motion is None:
-            return EVEN
-        close_ups = () if event.close_ups is None else event.close_ups
-        [thing] = question.things
-        scores = [self.model.score(one[None], thing) for one in close_ups]
-        are_named = [SIGLIP_ALONE.probability(score=score) >= SURE for score in scores]
-        return mover_probability(question, event.motion, are_named)
+        return mover_probability(question, self.named_movers(question, event), event.is_frozen)
 
 
 def _signed(question: Question, probability: Any) -> Any:

@@ -26,6 +26,7 @@ LEAST_SHARE, LEAST_PIXELS = 1 / 6, 96
 class _Summary(NamedTuple):
     span: Span
     motion: Motion
+    is_unchanged: bool  # Whether it has several frames, each of which is like the next.
     times: Float[np.ndarray, " samples"]
     descriptors: Float[np.ndarray, "samples width"]
 
@@ -48,8 +49,8 @@ def appearance_of(
 
 def is_frozen(video: FrameStream, span: Span) -> bool:
     """Returns whether no part of the picture changes in a span, even as slowly as smoke drifts."""
-    _, descriptors = appearance_of(video, span)
-    return len(descriptors) > 1 and thumbnails.greatest_change(descriptors) <= FROZEN
+    summary = _summary(video, span)
+    return summary.is_unchanged and thumbnails.greatest_change(summary.descriptors) <= FROZEN
 
 
 def close_up(video: FrameStream, mover: Mover, size: int, resample: str) -> Frame:
@@ -84,8 +85,9 @@ def _summary(video: FrameStream, span: Span) -> _Summary:
             pending.append(sample.observation)
         if len(pending) == MOST_LINKED:
             movers, pending = clearest_movers(pending, movers), []
-    motion = Motion(
-        camera_of(travels), tuple(one.mover for one in clearest_movers(pending, movers))
-    )
-    video.state[_Summary] = _Summary(span, motion, np.array(times), np.array(descriptors))
+    movers = clearest_movers(pending, movers)
+    motion = Motion(camera_of(travels), tuple(one.mover for one in movers))
+    is_unchanged = len(travels) > 1 and all(one.is_unchanged for one in travels[:-1])
+    looks = np.array(times), np.array(descriptors)
+    video.state[_Summary] = _Summary(span, motion, is_unchanged, *looks)
     return video.state[_Summary]

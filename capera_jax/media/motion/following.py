@@ -7,9 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from capera_jax.media.motion.records import Direction, Mover, Observation, Sighting, Vector, gaps
+from capera_jax.media.motion.records import (
+    MOST_MOVERS,
+    Direction,
+    Mover,
+    Observation,
+    Sighting,
+    Vector,
+    gaps,
+)
 
-MOST_MOVERS = 8  # A crowd gives its clearest members.
 # A subject may be hidden for so many seconds, or for two frames if that is longer.
 LONGEST_GAP = 1.5
 # It is where it was expected, to within so many pixels and this share of the way that it went.

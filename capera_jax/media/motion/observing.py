@@ -10,6 +10,7 @@ from capera_jax.media.motion.spotting import Comparison
 
 LEAST_SIDE = 24  # A picture with a shorter side has no room for a window and its search.
 MOST_UNEVEN = 3.0  # No subject is sought if one neighbour is so many times as far as the other.
+NOISE = 12  # Noise and compression change no square of 3 x 3 pixels by more grey levels.
 
 # Files are already read on several threads beside JAX's, and a pool of OpenCV's would not survive
 # a fork.
@@ -34,4 +35,10 @@ def observe(before: View | None, view: View, after: View | None) -> Observation:
             patches = comparison.moving_patches(strengths)
             sightings = list(filter(None, map(scene.sighting, patches)))
     arriving, leaving = (one.travel(sides) if one else None for one in (back, ahead))
-    return Observation(view.time, sides, arriving, leaving, sightings)
+    is_unchanged = after is None or (ahead is not None and _are_same(view, after))
+    return Observation(view.time, sides, arriving, leaving, sightings, is_unchanged)
+
+
+def _are_same(view: View, other: View) -> bool:
+    change = cv2.absdiff(*(cv2.blur(one.pixels, (3, 3)) for one in (view, other)))
+    return bool(change.max() <= NOISE)

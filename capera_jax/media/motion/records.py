@@ -1,5 +1,6 @@
 """Defines what is measured of an event's motion."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,7 @@ Corners = Int[np.ndarray, " 4"]  # It is a box in those pixels.
 # How far the view goes right, down, forward and clockwise. Each part is the usual distance that it
 # moves a pixel, as a share of the picture's diagonal.
 Travel = Float[np.ndarray, " 4"]
+MOST_MOVERS = 8  # A crowd gives its clearest members.
 
 
 class Mover(NamedTuple):
@@ -58,6 +60,7 @@ class Observation(NamedTuple):
     arriving: Travel | None  # From the frame before, if the two could be aligned.
     leaving: Travel | None  # To the frame after.
     sightings: list[Sighting]
+    is_unchanged: bool = False  # Whether the frame after it differs by no more than noise.
 
 
 def gaps(boxes: Shaped[np.ndarray, "*boxes 4"], box: Corners) -> Float[np.ndarray, "*boxes"]:
@@ -67,7 +70,11 @@ def gaps(boxes: Shaped[np.ndarray, "*boxes 4"], box: Corners) -> Float[np.ndarra
 
 
 def joined(parts: Sequence[Motion]) -> Motion:
-    """Returns the motion of an event that consists of these consecutive parts."""
+    """Returns the motion of an event that consists of these consecutive parts.
+
+    The parts' clearest movers come first, then their second clearest, and so on.
+    """
     cameras = {part.camera for part in parts}
-    movers = tuple(mover for part in parts for mover in part.movers)
+    by_rank = itertools.zip_longest(*(part.movers for part in parts))
+    movers = tuple(mover for rank in by_rank for mover in rank if mover)[:MOST_MOVERS]
     return Motion(cameras.pop() if len(cameras) == 1 else None, movers)
