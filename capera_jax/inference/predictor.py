@@ -39,6 +39,9 @@ from capera_jax.text.vocabulary import Vocabulary
 
 Context = Float[np.ndarray, "prefix width"]
 HostContexts = Float[np.ndarray, "events prefix width"]
+# With nothing to generate, one CPU gains little from a batch, and each shape is slow to load.
+# So it takes this many prompts at a time, and the rest singly.
+PREFILL_ROWS = 8
 
 
 class Hypothesis(NamedTuple):
@@ -93,7 +96,8 @@ class Predictor:
         A video-language model may be given a prompt for each context in place of its config's,
         all for the same question, with the function that turns a reply's tokens into text.
         """
-        for search, own, batch, places in self._batches(variables, contexts, prompts):
+        batches = self._batches(variables, contexts, prompts, self.batch_size)
+        for search, own, batch, places in batches:
             found = to_host(self._find(search, own, batch, count))
             for row in places:
                 texts = list(map(decode or self.vocabulary.decode, found.tokens[row].tolist()))
@@ -102,25 +106,36 @@ class Predictor:
     def first_logprobs(
         self,
         variables: Variables,
-        contexts: Iterable[Context],
+        contexts: Sequence[Context],
         prompts: Sequence[Prompt],
         tokens: Sequence[int],
     ) -> Float[np.ndarray, "events tokens"]:
         """Returns the log-probability that each prompt's reply goes on with each of the tokens."""
         wanted = put(np.array(tokens, np.int32), replicated(self.mesh))
+        groups = [(slice(None), self.batch_size)]
+        if is_one_cpu(self.mesh):
+            whole = len(contexts) - len(contexts) % PREFILL_ROWS
+            groups = [(slice(whole), PREFILL_ROWS), (slice(whole, None), 1)]
         parts = [
             to_host(self._first_logprobs(search.start, own, batch, wanted))[places]
-            for search, own, batch, places in self._batches(variables, contexts, prompts)
+            for rows, most in groups
+            for search, own, batch, places in self._batches(
+                variables, contexts[rows], prompts[rows], most
+            )
         ]
         return np.concatenate(parts)
 
     def _batches(
-        self, variables: Variables, contexts: Iterable[Context], prompts: Sequence[Prompt]
+        self,
+        variables: Variables,
+        contexts: Iterable[Context],
+        prompts: Sequence[Prompt],
+        most: int,
     ) -> Iterator[tuple[Search, Variables, jax.Array, list[int]]]:
         """Yields padded batches on the devices, each with the places of its real rows."""
         variables, rows, waiting = self._boxed(variables), 0, iter(prompts)
         everywhere, by_row = replicated(self.mesh), batch_sharding(self.mesh)
-        for batch, size in batches_of_one_size(contexts, self.batch_size, self.shards):
+        for batch, size in batches_of_one_size(contexts, most, self.shards):
             rows = rows or self._rows_to_search(len(batch), size)  # The first batch sets it.
             padded, places = spread(batch, rows, self.shards)
             search: Any = self._search

@@ -3,7 +3,6 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +17,7 @@ from capera_jax.models.backbone import Backbone
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import fixed_batches, is_one_cpu
 from capera_jax.parallel.sharding import batch_sharding, batch_shards, host_mesh, replicated
+from capera_jax.parallel.threads import read_ahead
 
 ONE_SHAPE = (32,)  # A data set uses one batch size, so that no feature depends on its batch.
 
@@ -53,23 +53,14 @@ class FrozenBackbone:
 
         The module is compiled at most once for each of those counts.
         """
-        if self._frames_apart and is_one_cpu(self.mesh):
-            return map(self._frame_by_frame, clips)
         if self._frames_apart or self._per_frame:
             return self._each_frame_once(clips, per_device)
         return self._in_batches(clips, per_device)
 
-    def _frame_by_frame(self, clip: ClipFrames) -> Float[np.ndarray, "tokens width"]:
+    def _side_by_side(self, frames: Iterable[ClipFrames]) -> Iterator[np.ndarray]:
         """Encodes two frames at a time, so that one's products overlap the other's norms."""
         variables = self.variables
-
-        def encode(frame: np.ndarray) -> np.ndarray:
-            return np.asarray(self._apply(variables, frame[None, None]))[0]
-
-        if (clip == clip[0]).all():  # A photo's frames are all the same.
-            return np.concatenate([encode(clip[0])] * len(clip))
-        with ThreadPoolExecutor(2) as pool:
-            return np.concatenate(list(pool.map(encode, clip)))
+        return read_ahead(lambda one: np.asarray(self._apply(variables, one[None]))[0], frames, 2)
 
     def _each_frame_once(
         self, clips: Iterable[ClipFrames], per_device: Sequence[int]
@@ -86,7 +77,10 @@ class FrozenBackbone:
                 waiting.append(is_new.cumsum() - 1)
                 yield from clip[is_new, None]
 
-        encoded = self._in_batches(distinct_frames(), [count * len(first) for count in per_device])
+        if self._frames_apart and is_one_cpu(self.mesh):
+            encoded = self._side_by_side(distinct_frames())
+        else:
+            encoded = self._in_batches(distinct_frames(), [n * len(first) for n in per_device])
         for tokens in encoded:
             places = waiting.popleft()
             distinct = [tokens, *itertools.islice(encoded, places[-1])]
