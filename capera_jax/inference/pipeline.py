@@ -19,9 +19,7 @@ from capera_jax.parallel.interleaving import Producer, chain_ahead
 from capera_jax.parallel.threads import cores
 
 SAMPLE_BYTES = 256 << 20  # The limit on a batch's samples, and on those that are read ahead.
-LONG_FILE_SECONDS = (
-    300  # The end of a longer file ends a batch, so that its work is stored at once.
-)
+LONG_FILE_SECONDS = 300  # The end of a longer file ends a batch, so its work is stored at once.
 MOST_FILES_AT_ONCE = 4  # Each has about four cores for its decoder's own threads.
 
 
