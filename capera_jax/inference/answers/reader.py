@@ -182,7 +182,7 @@ def configured_embedder(loaded: LoadedModel) -> Embedder | None:
     except InputError as error:
         if weights != DEFAULT_SIGLIP:
             raise
-        log.warning("%s\nThe language model answers alone, which is less accurate.", error)
+        log.warning("%s\nThe language model answers alone, and is more often unsure.", error)
         return None
     return embedder
 
