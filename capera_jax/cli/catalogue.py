@@ -89,7 +89,7 @@ def search(
     format: str,
     embedder: str | None,
 ) -> None:
-    """Finds the moments in a catalogue that match each query, and marks the doubtful ones."""
+    """Finds the moments in a catalogue that match each query."""
     from capera_jax.catalogue import search as searching
     from capera_jax.catalogue.filters import Filter, Range
     from capera_jax.parallel.devices import use_cpu_only

@@ -19,6 +19,7 @@ class Policy(Flag):
     TRAINING_ONLY = auto()  # Only training reads it.
     DATA_SET_ONLY = auto()  # Only commands that open a data set read it.
     CAPTION_ONLY = auto()  # Only the captioning of loose files reads it.
+    NO_EFFECT_ON_A_RUN = NEUTRAL | CAPTION_ONLY
 
     PATH = auto()  # Its value is a path, so it is never published.
     HUB_ID_OR_PATH = auto()  # Its value is published only if it is a hub id or a keyword.

@@ -29,9 +29,9 @@ _LONGITUDE = re.compile(rf"(?i)\[\s*longt?itude\s*:{_NUMBER}\]")
 _TRIPLE = re.compile(rf"(?i)\b(?:GPS|RTK)\s*\({_NUMBER},{_NUMBER}(?:,\s*([^(),]*?)\s*)?\)")
 # These count from take-off. `altitude` does so in some models, and from the sea in others.
 _HEIGHT = re.compile(
-    r"\b(?:rel_alt ?:|BAROMETER:|Hb:|H )\s*(-?\d+(?:\.\d+)?)(?:\s+(?!ft)|\]|[mM]\b)"
+    r"\b(?:rel_alt\s?:|BAROMETER:|Hb:|H\s)\s*(-?\d+(?:\.\d+)?)(?:\s+(?!ft)|\]|[mM]\b)"
 )
-_SPEED = re.compile(rf"\bH\.S {_NUMBER}m/s")
+_SPEED = re.compile(rf"\bH\.S\s{_NUMBER}m/s")
 _ANY_POSITION = re.compile(r"(?i)latitude|\b(?:GPS|RTK)\s*\(")
 
 

@@ -35,7 +35,9 @@ def resumed_settings(user: UserFields, begun: StoredConfig) -> Settings:
     kept = {
         name: value
         for name, value in stored.items()
-        if value != today.get(name) and name not in chosen and Policy.NEUTRAL not in policy_of(name)
+        if value != today.get(name)
+        and name not in chosen
+        and not Policy.NO_EFFECT_ON_A_RUN & policy_of(name)
     }
     if listed := [f"{name}={value}" for name, value in kept.items() if name in today]:
         log.warning(
@@ -73,7 +75,7 @@ def check_folder(folder: RunFolder, settings: Settings, provenance: Provenance |
 def differences(
     begun: StoredConfig, settings: Settings, provenance: Provenance | None, allowed: Policy
 ) -> list[str]:
-    """Describes each difference from the stored run, except in fields with the `allowed` policy."""
+    """Describes each difference from the stored run, except in fields with an `allowed` policy."""
     before, now = flat_fields(begun.settings), flat_fields(with_absolute_paths(settings))
     if not provenance:  # The sizes that come with the weights are not yet known.
         now = {name: size for name, size in before.items() if name.startswith(SIZES)} | now
@@ -81,7 +83,7 @@ def differences(
     found = [
         f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
         for name in sorted(names)
-        if before.get(name) != now.get(name) and allowed not in policy_of(name)
+        if before.get(name) != now.get(name) and not allowed & policy_of(name)
     ]
     if provenance and provenance.data_digest != begun.provenance.data_digest:
         found.append(f"data.source ({settings.data.source}) holds other clips or captions")

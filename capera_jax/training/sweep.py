@@ -180,7 +180,9 @@ def _is_done(setup: RunSetup, opened: Family | None = None) -> bool:
     results = ResultFiles(setup.folder.path, _reported_split(settings))
 
     def check() -> bool:
-        if not setup.begun or differences(setup.begun, settings, provenance, Policy.NEUTRAL):
+        if not setup.begun or differences(
+            setup.begun, settings, provenance, Policy.NO_EFFECT_ON_A_RUN
+        ):
             return False
         is_scored = setup.folder.is_finished() and bool(results.read_scores())
         return is_scored and results.predictions.exists()

@@ -130,10 +130,14 @@ def test_the_extension_chooses_a_table_or_a_list_of_the_jsonl_rows(model, video,
     for name in ("a.jsonl", "a.JSON", "a.csv"):
         succeed(*caption(model, video, video, f"--output={tmp_path / name}"))
     expected = [*map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())]
-    assert [list(row) for row in expected] == [["file", "start", "end", "caption", "logprob"]] * 2
+    fields = ["file", "start", "end", "caption", "logprob", "camera", "movers"]
+    assert [list(row) for row in expected] == [fields] * 2
     assert json.loads((tmp_path / "a.JSON").read_text()) == expected
     with (tmp_path / "a.csv").open(newline="") as file:
-        assert [*csv.DictReader(file)] == [{k: str(v) for k, v in r.items()} for r in expected]
+        assert [*csv.DictReader(file)] == [
+            {name: "" if value is None else str(value) for name, value in row.items()}
+            for row in expected
+        ]
     assert "plain text" in succeed(*caption(model, video, f"--output={tmp_path}/a.xlsx")).err
 
 

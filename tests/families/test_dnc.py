@@ -34,9 +34,9 @@ def packed_captions(workdir):
 
 
 def assert_same(captions, expected):
-    assert [caption.caption for caption in captions] == [text for text, _ in expected]
+    assert [caption.caption for caption in captions] == [one.text for one in expected]
     assert [c.logprob for c in captions] == pytest.approx(
-        [logprob for _, logprob in expected], abs=2e-6
+        [one.logprob for one in expected], abs=2e-6
     )
 
 

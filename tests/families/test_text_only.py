@@ -51,7 +51,7 @@ def test_text_only_opens_no_training_photo_and_rebuilds_captions(toy, photos, tm
     # A frame that lay just where a caption does would get that caption.
     model = opened(run, overrides={"text_only.temperature": 1e-5})
     frames = np.asarray(model.variables["constants"]["encoder"]["captions"])[:, None]
-    said = [text for text, _ in model.say(frames)]
+    said = [one.text for one in model.say(frames)]
     assert sorted(said) == sorted(f"a {colour} field" for colour in COLOURS)
     assert "no training video" in refused("evaluate", f"--model={run}", "--split=train")
 

@@ -23,7 +23,7 @@ from tests.support.siglip_files import write_photos
 from tests.support.smolvlm_files import TEXT, VISION, byte_tokenizer
 
 SMALL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-QUESTION = "What moves in these 2 scenes?"
+QUESTION = "What is drawn in these 2 scenes?"
 
 
 def drawn(frames):

@@ -157,9 +157,9 @@ def test_answers_that_took_the_captions_place_become_answers(release, stored):
     out, answers = stored("asked"), [row["caption"] for row in table(release.home / "asked")]
     succeed("index", release.card, f"--output={out}")
     assert [row["answer: a"] for row in table(out)] == answers
-    assert all(row["caption"] for row in table(out))
-    now, then = (float(table(folder)[-1]["logprob"]) for folder in (out, release.home / "plain"))
-    assert now == pytest.approx(then, abs=1e-4)  # A photo is captioned as it was.
+    succeed("index", release.card, f"--output={(plain := stored('plain'))}")
+    ours, unasked = ([float(row["logprob"]) for row in table(folder)] for folder in (out, plain))
+    assert ours == pytest.approx(unasked, abs=1e-4)  # The captions are those of the usual prompt.
 
 
 def test_the_whole_flight_beside_a_trimmed_video_is_no_longer_shown(release, stored):

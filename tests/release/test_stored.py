@@ -130,7 +130,9 @@ def test_an_export_captions_as_its_model_did(release, kind):
     now = succeed(*caption(stored / "export", release.video), cache).out.splitlines()
     then = (stored / "captions.jsonl").read_text().splitlines()
     for ours, theirs in zip(now, then, strict=True):
-        assert json.loads(ours) == pytest.approx(json.loads(theirs), abs=1e-5)
+        row = json.loads(ours)
+        del row["camera"], row["movers"]  # Those releases measured no motion.
+        assert row == pytest.approx(json.loads(theirs), abs=1e-5)
 
 
 def test_a_finished_sweep_trains_nothing_and_gives_its_table(release):

@@ -113,7 +113,7 @@ def _model(loaded):
     yield "prompt", getattr(loaded.vocabulary, "prompt", None)
     program, (_, variables) = _traced_model(loaded)
     yield "forward pass", program
-    search = partial(loaded.predictor._find, count=1)
+    search = partial(loaded.predictor._find, loaded.search, count=1)
     identity = model.decoder, loaded.search
     variables = {name: {"decoder": x["decoder"]} for name, x in variables.items() if "decoder" in x}
     yield "search", traced(identity, search, variables, contexts)[0]
@@ -134,7 +134,7 @@ def captioning(captioner, footage):
         seen.append(digest(inputs))
         return np.zeros((len(jax.tree.leaves(inputs)[0]), 1, 1)), carry
 
-    def describe(variables, contexts, count):
+    def describe(variables, contexts, count, prompts, decode):
         return ([Hypothesis(str(number), 0.0)] for number in range(len(contexts)))
 
     def find_nothing(variables, rows, duration):
