@@ -135,7 +135,8 @@ def test_the_extension_chooses_a_table_or_a_list_of_the_jsonl_rows(model, video,
     assert json.loads((tmp_path / "a.JSON").read_text()) == expected
     with (tmp_path / "a.csv").open(newline="") as file:
         assert [*csv.DictReader(file)] == [
-            {name: "" if value is None else str(value) for name, value in row.items()}
+            {name: str(value) for name, value in row.items()}
+            | {"movers": json.dumps(row["movers"])}
             for row in expected
         ]
     assert "plain text" in succeed(*caption(model, video, f"--output={tmp_path}/a.xlsx")).err

@@ -292,3 +292,11 @@ def test_a_log_is_read_and_no_damage_to_it_is_a_crash(start, length, junk):
         assert all(fix.place.is_real for fix in flight_logs.parse_track(cues))
     except UnreadableMedia as error:
         assert str(error)
+
+
+def test_height_and_speed_are_read_across_no_break_spaces():
+    cue = "1\n00:00:00,000 --> 00:00:01,000\nGPS (4.12345, 140.12345, 9), H 85.8m, H.S 12.09m/s\n"
+    head, readings = cue.split("), ")
+    text = f"{head}), " + readings.replace(" ", "\N{NO-BREAK SPACE}")
+    [fix] = flight_logs.parse_track(flight_logs.parse_cues(text))
+    assert (fix.height, fix.speed) == (85.8, 12.09)

@@ -189,9 +189,11 @@ def configured_embedder(loaded: LoadedModel) -> Embedder | None:
 
 def _understood(prompt: str, loaded: LoadedModel) -> Question:
     """A fine-tuned model replies in its own words to the prompt that it was trained on."""
-    folder = loaded.workdir if loaded.family.components.provenance.trained else None
-    is_learnt = folder and prompt.strip() == folder.read().settings.vlm.prompt
-    return Question(Kind.OPEN) if is_learnt else understand(prompt)
+    if not loaded.family.components.provenance.trained:
+        return understand(prompt)
+    folder = loaded.workdir  # Its settings lack any override. It may be gone since it was loaded.
+    learnt = folder.read().settings if folder and folder.record.exists() else loaded.settings
+    return Question(Kind.OPEN) if prompt.strip() == learnt.vlm.prompt else understand(prompt)
 
 
 def _measured_reply(question: Question, sample: AnswerSample) -> Hypothesis:
