@@ -16,14 +16,17 @@ from benchmarks.data import DATA
 from benchmarks.timing import peak_memory_gb, seconds
 from capera_jax.catalogue import database, opening, outputs
 from capera_jax.catalogue.filters import Filter, Range
-from capera_jax.catalogue.search import make_ranker
+from capera_jax.catalogue.ranking import Ranker
 from capera_jax.catalogue.store import Store
-from capera_jax.config.settings import DEFAULT_SIGLIP
+from capera_jax.config.settings import DEFAULT_SIGLIP, Settings
 from capera_jax.inference.embedder import Embedder
+from capera_jax.inference.presence import Presence
 from capera_jax.media.tracks import Place
 from capera_jax.media.video import Video
 from capera_jax.pages.rendering import encoded
 from capera_jax.pages.strips import thumbnail
+from capera_jax.storage import files
+from capera_jax.storage.cache import Cache
 from tests.support.catalogues import enter, moment
 from tests.support.chromium import CHROMIUM, FLAGS
 
@@ -66,10 +69,10 @@ def fill(catalogue: Store, count: int, captions: list[str], pictures: list[bytes
 
 def search(catalogue: Store, queries: list[str]) -> dict[str, float]:
     """Times the opening of the catalogue, and then each query."""
-    embedder = Embedder(DEFAULT_SIGLIP)
+    embedder = Embedder(DEFAULT_SIGLIP, Cache(files.location(Settings().cache_dir)))
     first = embedder.text("a first query, which loads the tower").block_until_ready()
     began = time.perf_counter()
-    ranker = make_ranker(catalogue, embedder)
+    ranker = Ranker(catalogue, Presence.of(embedder))
     ranker.best("", first, 1)
     opening = time.perf_counter() - began
     whole = [seconds(lambda q=q: ranker.best(q, embedder.text(q), 10)) for q in queries]

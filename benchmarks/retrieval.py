@@ -14,8 +14,9 @@ import numpy as np
 
 from benchmarks.command import capera
 from benchmarks.data import DATA
-from capera_jax.catalogue import opening, ranking, search
+from capera_jax.catalogue import opening, ranking
 from capera_jax.catalogue.embedder_choice import embedder_of
+from capera_jax.inference.presence import Presence
 
 CLIPS = DATA / "msrvtt"
 TOP = 100  # So many moments are enough to hold ten different clips.
@@ -53,7 +54,7 @@ def main() -> None:
     queries = read_queries(given.split)
     with opening.for_reading(given.folder) as catalogue:
         embedder = embedder_of(catalogue, None)
-        ranker = search.make_ranker(catalogue, embedder)
+        ranker = ranking.Ranker(catalogue, Presence.of(embedder))
         vectors = [embedder.text(query) for _, query in queries]
         counts = {"queries": len(queries), "moments": catalogue.count_moments()}
         print(json.dumps(counts | recall(ranker, queries, vectors)), flush=True)

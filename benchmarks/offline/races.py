@@ -16,11 +16,13 @@ from benchmarks.rates import dnc_flops, with_rate
 from benchmarks.timing import race
 from capera_jax.cli import compilation
 from capera_jax.config.config_files import DEFAULT_MODEL
-from capera_jax.config.settings import DEFAULT_SIGLIP
+from capera_jax.config.settings import DEFAULT_SIGLIP, Settings
 from capera_jax.inference import embedder
 from capera_jax.inference.captioner import Captioner
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.opening import open_model
+from capera_jax.storage import files
+from capera_jax.storage.cache import Cache
 from capera_jax.training.utilisation import count_flops
 
 
@@ -80,7 +82,7 @@ def dnc_peer(scale: Scale) -> Result:
 
 def index_peer(scale: Scale) -> Result:
     """The catalogue's embedder is compared. Its captions are those of `frames_to_text`."""
-    ours = embedder.Embedder(DEFAULT_SIGLIP)
+    ours = embedder.Embedder(DEFAULT_SIGLIP, Cache(files.location(Settings().cache_dir)))
     clips = workload.random_clips(1, 2 * scale.shots, ours.size)
     result = race(
         lambda: partial(ours.frames, clips[0]), lambda: siglip.peer(clips, scale.sizes.siglip), 3

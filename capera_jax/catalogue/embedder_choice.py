@@ -3,13 +3,15 @@
 from pathlib import Path
 
 from capera_jax.catalogue.store import Store
-from capera_jax.config.settings import DEFAULT_SIGLIP
+from capera_jax.config.settings import DEFAULT_SIGLIP, Settings
 from capera_jax.errors import refuse_if
 from capera_jax.inference.embedder import Embedder
 from capera_jax.models.siglip import weights as siglip
+from capera_jax.storage import files
+from capera_jax.storage.cache import Cache
 
 
-def embedder_of(store: Store, weights: str | None) -> Embedder:
+def embedder_of(store: Store, weights: str | None, cache_dir: str | None = None) -> Embedder:
     """Returns the catalogue's own embedder. `weights` chooses one for a new catalogue."""
     stored = store.setting("embedder", {})
     source = weights or stored.get("weights", DEFAULT_SIGLIP)
@@ -17,7 +19,7 @@ def embedder_of(store: Store, weights: str | None) -> Embedder:
         Path(source).is_absolute() and not Path(source).exists(),
         f"There is no SigLIP in {source}. Say where it lies with --embedder.",
     )
-    embedder = Embedder(source)
+    embedder = Embedder(source, Cache(files.location(cache_dir or Settings().cache_dir)))
     refuse_if(
         store.count_moments() and embedder.digest != stored["digest"],
         f"{embedder.weights} is not the SigLIP that made this catalogue, which was "

@@ -93,7 +93,8 @@ class Models:
         with self._loading():
             from capera_jax.catalogue.embedder_choice import embedder_of, record_embedder
 
-            embedder = embedder_of(self._catalogue, self._options.embedder)
+            cache_dir = self._choice.overrides.get("cache_dir")
+            embedder = embedder_of(self._catalogue, self._options.embedder, cache_dir)
         record_embedder(self._catalogue, embedder)
         return PictureReader(embedder)
 

@@ -10,14 +10,10 @@ from capera_jax.catalogue.filters import Filter
 from capera_jax.catalogue.ranking import Hit, Ranker
 from capera_jax.catalogue.search_index import Ids
 from capera_jax.catalogue.store import Store
-from capera_jax.config.settings import Settings
 from capera_jax.errors import printable, refuse_if
-from capera_jax.inference.embedder import Embedder
 from capera_jax.inference.presence import Presence
 from capera_jax.inference.transcripts import measurements
 from capera_jax.pages.rendering import clock, counted
-from capera_jax.storage import files
-from capera_jax.storage.cache import Cache
 from capera_jax.text.formats import as_json
 
 # A message calls the filter's fields by these names.
@@ -35,14 +31,9 @@ def search(
         embedder = embedder_of(catalogue, weights)
         for query in queries:
             embedder.check(query)
-        ranker, among = make_ranker(catalogue, embedder), _passing(catalogue, wanted)
+        ranker, among = Ranker(catalogue, Presence.of(embedder)), _passing(catalogue, wanted)
         for query in queries:
             yield query, ranker.best(query, embedder.text(query), top, among)
-
-
-def make_ranker(catalogue: Store, embedder: Embedder) -> Ranker:
-    """Returns a ranker, whose reference phrases are embedded once and then kept in the cache."""
-    return Ranker(catalogue, Presence.of(embedder, Cache(files.location(Settings().cache_dir))))
 
 
 def _passing(catalogue: Store, wanted: Filter) -> Ids | None:

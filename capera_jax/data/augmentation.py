@@ -76,7 +76,7 @@ def _proposals(
 
     Replies are cached, so a run that was interrupted goes on where it stopped.
     """
-    weights = checkpoint_digest(chat.source)
+    weights = checkpoint_digest(chat.source, cache)
     # Captions of like length go together, since a batch takes as long as its longest reply.
     ordered = sorted(captions, key=lambda caption: len(caption.split()))
     proposed = {}

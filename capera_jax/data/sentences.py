@@ -28,7 +28,8 @@ def embed(
     module = siglip.text_tower(spec.weights, dtype)
     load = partial(siglip.text_variables, spec.weights, module)
     # The weights' digest covers the frame count, on which no text depends.
-    affects = "text", weights_digest(replace(spec, frames=1)), np.dtype(dtype).name
+    weights = weights_digest(replace(spec, frames=1), Cache(cache_dir))
+    affects = "text", weights, np.dtype(dtype).name
     folder = Cache(cache_dir).folder("features", backbone_code(module), *affects)
     cache = FeatureCache(folder, FrozenBackbone(module, load), 4 * module.output)
 

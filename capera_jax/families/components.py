@@ -24,6 +24,7 @@ from capera_jax.models.localiser.model import Localiser
 from capera_jax.nn.precision import compute_dtype
 from capera_jax.nn.variables import Variables
 from capera_jax.storage import files
+from capera_jax.storage.cache import Cache
 from capera_jax.weights.saved import read_arrays, to_float32
 from capera_jax.weights.tensors import RANDOM
 
@@ -127,9 +128,13 @@ class Components:
         (contexts, _), _ = jax.eval_shape(encoder.init_with_output, jax.random.key(0), inputs, None)
         return max(contexts.shape[1], usual_length)
 
+    def weights_digest(self) -> str:
+        """Returns the digest of the backbone's weights, as they now lie on the disk."""
+        return backbones.weights_digest(self.spec, Cache(self.cache_dir))
+
     def check_weights(self) -> None:
         """Refuses backbone weights whose digest is not the one that the run recorded."""
-        if backbones.weights_digest(self.spec) != self.provenance.weights_digest:
+        if self.weights_digest() != self.provenance.weights_digest:
             raise InputError(
                 f"{self.spec.weights} are not the weights that this model was trained on.\n"
                 "Say where those lie with --config.encoder.weights=PATH, or name their commit on "

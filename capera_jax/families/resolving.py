@@ -10,7 +10,7 @@ from capera_jax.config.provenance import Provenance
 from capera_jax.config.reading import SIZES, fields_with, flat_fields, with_overrides
 from capera_jax.config.settings import Settings
 from capera_jax.families.family import Family
-from capera_jax.models.backbones import stated_resample, stated_sizes, weights_digest
+from capera_jax.models.backbones import stated_resample, stated_sizes
 from capera_jax.parallel import hosts
 from capera_jax.storage import files
 from capera_jax.weights.tensors import RANDOM, WEIGHTS, FileKind, pinned
@@ -31,7 +31,7 @@ def with_weights(unresolved: Family, provenance: Provenance) -> Family:
         provenance,
         resample=stated_resample(settings.encoder.name, weights),
         decoder_sizes=family.decoder_sizes(),
-        weights_digest=weights_digest(family.components.spec),
+        weights_digest=family.components.weights_digest(),
     )
     return families.choose(settings, provenance)
 

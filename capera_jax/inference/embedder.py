@@ -22,16 +22,18 @@ from capera_jax.nn.precision import PORTABLE_DTYPE
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import clips_per_device, is_one_cpu, window_sizes
 from capera_jax.parallel.devices import on_cpu
+from capera_jax.storage.cache import Cache
 from capera_jax.weights.tensors import checkpoint_digest, pinned
 
 
 class Embedder:
     """Embeds frames and queries. Each tower is loaded when it is first used."""
 
-    def __init__(self, weights: str) -> None:
+    def __init__(self, weights: str, cache: Cache) -> None:
         path = Path(weights).expanduser()
         self.weights = str(path.absolute()) if path.exists() else pinned(weights)
-        self.digest = checkpoint_digest(self.weights)
+        self.cache = cache  # It keeps the digest, and the embeddings of phrases that recur.
+        self.digest = checkpoint_digest(self.weights, cache)
         spec = BackboneSpec("siglip", self.weights, frames=1)
         spec = replace(spec, sizes=backbones.stated_sizes(spec.name, spec.weights))
         module = backbones.make_backbone(spec, PORTABLE_DTYPE)

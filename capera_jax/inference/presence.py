@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from capera_jax.inference.embedder import Embedder
 from capera_jax.inference.reference_phrases import REFERENCE_PHRASES
-from capera_jax.storage.cache import Cache, NamedArrays
+from capera_jax.storage.cache import NamedArrays
 
 Embeddings = Float[np.ndarray, "*count width"]
 Embedding = Float[np.ndarray, " width"]
@@ -23,9 +23,9 @@ class Presence(NamedTuple):
     references: Embeddings
 
     @classmethod
-    def of(cls, embedder: Embedder, cache: Cache, template: str = "{}") -> Self:
+    def of(cls, embedder: Embedder, template: str = "{}") -> Self:
         """Embeds the reference phrases, each in the template, unless the cache has them."""
-        return cls(embed_phrases(embedder, tuple(map(template.format, REFERENCE_PHRASES)), cache))
+        return cls(embed_phrases(embedder, tuple(map(template.format, REFERENCE_PHRASES))))
 
     def scores(self, frames: Embeddings, phrase: Embedding) -> Float[np.ndarray, " *count"]:
         """Returns by how many standard deviations the phrase beats the references in each frame."""
@@ -34,10 +34,10 @@ class Presence(NamedTuple):
         return (frames @ np.asarray(phrase) - cosines.mean(axis=-1)) / spread
 
 
-def embed_phrases(embedder: Embedder, phrases: tuple[str, ...], cache: Cache) -> Embeddings:
+def embed_phrases(embedder: Embedder, phrases: tuple[str, ...]) -> Embeddings:
     """Returns the phrases' embeddings. The text tower is loaded only if the cache lacks them."""
 
     def embed() -> NamedArrays:
         return {"phrases": np.stack([embedder.text(phrase) for phrase in phrases])}
 
-    return cache.arrays("phrases", embed, embedder.digest, phrases)["phrases"]
+    return embedder.cache.arrays("phrases", embed, embedder.digest, phrases)["phrases"]

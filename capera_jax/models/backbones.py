@@ -15,6 +15,7 @@ from jaxtyping import PRNGKeyArray
 
 from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.models import registry
+from capera_jax.storage.cache import Cache
 from capera_jax.storage.files import bytes_digest, digest
 from capera_jax.weights.tensors import RANDOM, Tensors, checkpoint_digest
 from capera_jax.weights.trees import Tree
@@ -170,7 +171,7 @@ def _import_registered(tensors: Tensors, model: Any) -> Tree:
         raise tensors.error(f"the tensor {error} is missing") from error
 
 
-def weights_digest(spec: BackboneSpec) -> str:
+def weights_digest(spec: BackboneSpec, cache: Cache) -> str:
     """Returns a digest of what `load_variables` gives, from the content of its files."""
-    source = spec.seed if spec.weights == RANDOM else checkpoint_digest(spec.weights)
+    source = spec.seed if spec.weights == RANDOM else checkpoint_digest(spec.weights, cache)
     return digest([spec.name, spec.frames, dict(spec.sizes), source])

@@ -61,6 +61,12 @@ def bytes_digest(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def file_stamp(status: os.stat_result) -> str:
+    """Returns a text that changes when the file does."""
+    # The change time also shows a mended permission, and an edit that kept the file's date.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
 def file_digest(path: Path) -> str:
     """Returns the first 16 hexadecimal digits of the SHA-256 of a file's content."""
     with path.open("rb") as file:

@@ -12,8 +12,9 @@ import numpy as np
 import safetensors
 
 from capera_jax.errors import InputError, first_few, refuse_if
+from capera_jax.storage.cache import Cache
 from capera_jax.storage.documents import read_json
-from capera_jax.storage.files import file_digest
+from capera_jax.storage.files import file_digest, file_stamp
 from capera_jax.weights import hub
 from capera_jax.weights.pytorch import read_pytorch
 
@@ -96,15 +97,18 @@ def shards(path: Path) -> list[Path]:
         raise InputError(f"{path} is not a list of the shards that lie beside it.") from error
 
 
-def checkpoint_digest(source: str) -> str:
-    """Returns a digest of a checkpoint's content, which does not depend on its path."""
+def checkpoint_digest(source: str, cache: Cache) -> str:
+    """Returns a digest of a checkpoint's content, which does not depend on its path.
+
+    Hashing takes seconds, so the cache keeps each file's digest until the file changes.
+    """
     paths = [path.resolve() for path in shards(locate(source))]
-    return "".join(_content(path, path.stat().st_ctime_ns) for path in paths)
+    return "".join(_content(path, file_stamp(path.stat()), cache) for path in paths)
 
 
-@functools.cache
-def _content(path: Path, changed: int) -> str:
-    return file_digest(path)
+@functools.cache  # The cache may be read-only.
+def _content(path: Path, stamp: str, cache: Cache) -> str:
+    return cache.value("weights_digest", functools.partial(file_digest, path), str(path), stamp)
 
 
 def _locate_in_folder(folder: Path, kind: FileKind) -> Path:

@@ -178,8 +178,8 @@ def margin(captioner):
     return float(logits[yes] - logits[no])
 
 
-def test_the_probability_weighs_both_models(captioner, toy, margin):
-    embedder = Embedder(toy["vlm.siglip"])
+def test_the_probability_weighs_both_models(captioner, toy, margin, tmp_path):
+    embedder = Embedder(toy["vlm.siglip"], Cache(tmp_path))
     [frame] = embedder.frames([PHOTO])  # The toy's four patches are one region.
     phrases = [f"a photo with {thing} in it." for thing in ("red", *REFERENCE_PHRASES)]
     cosines = np.array([frame @ embedder.text(phrase) for phrase in phrases])
@@ -218,9 +218,9 @@ def test_a_presence_score_ignores_what_all_phrases_share():
 
 
 def test_the_reference_phrases_are_embedded_once(toy, tmp_path):
-    first = Presence.of(Embedder(toy["vlm.siglip"]), Cache(tmp_path))
+    first = Presence.of(Embedder(toy["vlm.siglip"], Cache(tmp_path)))
     with mock.patch.object(Embedder, "_unit_text", side_effect=AssertionError):
-        second = Presence.of(Embedder(toy["vlm.siglip"]), Cache(tmp_path))
+        second = Presence.of(Embedder(toy["vlm.siglip"], Cache(tmp_path)))
     np.testing.assert_array_equal(first.references, second.references)
 
 

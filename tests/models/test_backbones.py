@@ -12,6 +12,7 @@ from capera_jax.errors import InputError
 from capera_jax.models.backbones import BackboneSpec, load_variables, make_backbone, weights_digest
 from capera_jax.models.maxvit.model import Depthwise
 from capera_jax.nn.layers import attend, exact_gelu
+from capera_jax.storage.cache import Cache
 
 TINY = {
     "timesformer": {"patch": 8, "layers": 2, "heads": 2, "hidden": 24},
@@ -82,14 +83,17 @@ def test_rematerialised_gradients_reach_every_parameter_and_match_finite_differe
     assert float(slope) == pytest.approx(norm, rel=0.03)
 
 
-def test_random_weights_and_their_digest_follow_the_seed():
+def test_random_weights_and_their_digest_follow_the_seed(tmp_path):
     spec = tiny("timesformer")
     other = dataclasses.replace(spec, seed=1)
     jax.tree.map(np.testing.assert_array_equal, load_variables(spec), variables(spec.name))
     assert (
         load_variables(other)["params"]["times"] != variables(spec.name)["params"]["times"]
     ).all()
-    assert weights_digest(spec) == weights_digest(tiny("timesformer")) != weights_digest(other)
+    first, again, reseeded = (
+        weights_digest(one, Cache(tmp_path)) for one in (spec, tiny("timesformer"), other)
+    )
+    assert first == again != reseeded
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """Tests the import of backbones' weights. The parity tests compare the results with PyTorch's."""
 
 import dataclasses
+import hashlib
 import json
+import os
 import shutil
 from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +18,8 @@ from capera_jax.errors import InputError
 from capera_jax.models.backbones import BackboneSpec, load_variables, make_backbone, weights_digest
 from capera_jax.models.siglip.weights import configured_sizes
 from capera_jax.models.transformer.gpt2 import import_gpt2
+from capera_jax.storage.cache import Cache
+from capera_jax.weights import tensors as tensor_files
 from tests.support import torch_files
 from tests.support.siglip_files import write_siglip
 
@@ -127,11 +132,31 @@ def test_another_models_weights_are_refused(name, spec_of):
 
 
 def test_the_digest_follows_a_files_content_and_not_its_path_or_the_seed(spec_of, tmp_path):
-    spec = spec_of(original())
-    before = weights_digest(spec)
+    spec, cache = spec_of(original()), Cache(tmp_path / "cache")
+    before = weights_digest(spec, cache)
     copy = shutil.copy(tmp_path / "model.safetensors", tmp_path / "copy")
-    assert weights_digest(dataclasses.replace(spec, weights=str(copy), seed=1)) == before
-    assert weights_digest(spec_of(original() | {"norm.bias": np.ones(8, np.float32)})) != before
+    assert weights_digest(dataclasses.replace(spec, weights=str(copy), seed=1), cache) == before
+    assert (
+        weights_digest(spec_of(original() | {"norm.bias": np.ones(8, np.float32)}), cache) != before
+    )
+
+
+def test_weights_are_hashed_once_until_they_change_even_if_their_size_and_date_stay(tmp_path):
+    path, cache = tmp_path / "model.safetensors", Cache(tmp_path / "cache")
+
+    def digest_in_a_new_process():
+        tensor_files._content.cache_clear()
+        return tensor_files.checkpoint_digest(str(path), cache)
+
+    path.write_bytes(b"first")
+    assert digest_in_a_new_process() == hashlib.sha256(b"first").hexdigest()[:16]
+    with mock.patch("hashlib.file_digest", side_effect=AssertionError):
+        assert digest_in_a_new_process() == hashlib.sha256(b"first").hexdigest()[:16]
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:  # The clock of the files is coarse.
+        path.write_bytes(b"other")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert digest_in_a_new_process() == hashlib.sha256(b"other").hexdigest()[:16]
 
 
 def hugging_face_timesformer():
@@ -166,13 +191,13 @@ def hugging_face_timesformer():
 @pytest.mark.parametrize("tensors", [image_vit, hugging_face_timesformer])
 def test_a_backbone_with_another_head_count_than_its_config_is_refused(tensors, spec_of, tmp_path):
     wrong = spec_of(tensors(), heads=4)
-    digest = weights_digest(wrong)
+    digest = weights_digest(wrong, Cache(tmp_path / "cache"))
     load_variables(wrong)  # Without a config.json, nothing can tell.
     (tmp_path / "config.json").write_text(json.dumps({"num_attention_heads": 2}))
     for source in (tmp_path, tmp_path / "model.safetensors"):
         with pytest.raises(InputError, match=r"gives 2 heads, and encoder\.sizes\.heads is 4"):
             load_variables(dataclasses.replace(wrong, weights=str(source)))
-    assert weights_digest(wrong) == digest
+    assert weights_digest(wrong, Cache(tmp_path / "cache")) == digest
     qkv = load_variables(spec_of(tensors(), heads=2))["params"]["blocks"]["space"]["qkv"]
     assert qkv["bias"].shape == (1, 3, 2, 4)
 

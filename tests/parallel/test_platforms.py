@@ -39,8 +39,9 @@ def toy(tmp_path_factory):
 def test_search_opens_no_accelerator(toy, tmp_path):
     from capera_jax.catalogue.embedder_choice import record_embedder
     from capera_jax.inference.embedder import Embedder
+    from capera_jax.storage.cache import Cache
 
-    embedder = Embedder(toy[0][0].removeprefix("--embedder="))
+    embedder = Embedder(toy[0][0].removeprefix("--embedder="), Cache(tmp_path / "cache"))
     with filling(tmp_path / "out") as catalogue:
         record_embedder(catalogue, embedder)
         enter(catalogue, tmp_path / "a.mp4", [moment(0, 2, frames=[embedder.text("red")])])

@@ -11,7 +11,7 @@ from capera_jax.annotations.copies import Location
 from capera_jax.annotations.records import Event
 from capera_jax.errors import MediaError
 from capera_jax.media.frame_folders import photos_in
-from capera_jax.storage.files import digest, file_digest
+from capera_jax.storage.files import digest, file_digest, file_stamp
 
 MAX_CLIP_BYTES = 32 << 20  # A larger file stays where it is.
 SPLIT_RULES = 2  # Version 1 took each split as the readers give it, without `assign_splits`.
@@ -97,8 +97,7 @@ def stamp(path: str | Path) -> str:
     status = os.stat(path)  # noqa: PTH116
     if stat.S_ISDIR(status.st_mode):
         return digest([(photo.name, stamp(photo)) for photo in photos_in(Path(path))])
-    # The change time also shows a mended permission, and an edit that kept the file's date.
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return file_stamp(status)
 
 
 def link_to(root: Path, place: Location) -> Link:

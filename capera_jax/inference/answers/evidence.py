@@ -15,7 +15,6 @@ from capera_jax.inference.presence import Embedding, Presence, embed_phrases
 from capera_jax.models.language_model import Timing
 from capera_jax.models.replies import Prompt, Replies
 from capera_jax.nn.variables import Variables
-from capera_jax.storage.cache import Cache
 
 # The model's bias depends much on the wording, so every thing is asked about in the same words.
 SHOWS, YES_OR_NO = "Does the image show {}?", "{} Answer yes or no."
@@ -77,7 +76,6 @@ class EvidenceModel:
             adapters = jax.tree.map(jnp.zeros_like, variables["params"]["decoder"])
             variables = variables | {"params": variables["params"] | {"decoder": adapters}}
         self._loaded, self._variables, self.embedder = loaded, variables, embedder
-        self._cache = Cache(loaded.family.components.cache_dir)
         self._phrases: dict[str, Embedding] = {}
 
     def evidence(
@@ -110,13 +108,13 @@ class EvidenceModel:
     @cached_property
     def _presence(self) -> Presence:
         assert self.embedder
-        return Presence.of(self.embedder, self._cache, TEMPLATE)
+        return Presence.of(self.embedder, TEMPLATE)
 
     def _phrase(self, thing: str) -> Embedding:
         assert self.embedder
         if thing not in self._phrases:
             phrase = TEMPLATE.format(thing)
-            [self._phrases[thing]] = embed_phrases(self.embedder, (phrase,), self._cache)
+            [self._phrases[thing]] = embed_phrases(self.embedder, (phrase,))
         return self._phrases[thing]
 
 

@@ -33,6 +33,7 @@ from capera_jax.media.spans import Span
 from capera_jax.media.stream import FrameRequest, FrameStream, requests
 from capera_jax.media.video import clip_times
 from capera_jax.models.siglip.weights import fetch_tokenizer
+from capera_jax.storage.cache import Cache
 
 # SigLIP sees a frame from each part of an event, and the clearest movers up close. Each further
 # picture costs time, and is one more chance of a false yes.
@@ -177,7 +178,7 @@ def configured_embedder(loaded: LoadedModel) -> Embedder | None:
     if not (weights := loaded.settings.vlm.siglip):
         return None
     try:
-        embedder = Embedder(weights)
+        embedder = Embedder(weights, Cache(loaded.family.components.cache_dir))
         fetch_tokenizer(embedder.weights)
     except InputError as error:
         if weights != DEFAULT_SIGLIP:
