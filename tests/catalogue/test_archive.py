@@ -38,11 +38,6 @@ def card(tmp_path):
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
 def index(card, out):
     """Runs `index`, by default on the card, and counts the moments that were embedded."""
 

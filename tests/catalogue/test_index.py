@@ -1,4 +1,4 @@
-"""The `index` and `search` commands, on toy models with random weights."""
+"""The `index` command, on toy models with random weights."""
 
 import json
 import os
@@ -10,18 +10,19 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pytest
 import srt
 
-from capera_jax.catalogue import database, opening, progress
-from capera_jax.catalogue.embedder_choice import embedder_of
+from capera_jax.catalogue import database, progress
 from capera_jax.catalogue.planning import FilePlan
 from capera_jax.errors import MediaError, printable
 from capera_jax.inference.embedder import Embedder
 from capera_jax.media.video import Video
-from capera_jax.storage import files, locks
+from capera_jax.storage import locks
 from tests.support.cards import (
+    FIRST,
+    PHOTO,
+    SECOND,
     everything_in,
     failing,
     features,
@@ -29,39 +30,8 @@ from tests.support.cards import (
     flight_log,
     northward,
     table,
-    toy_flags,
-    write_card,
 )
-from tests.support.commands import ROOT, capera, refused, succeed
-from tests.weights import fake_hub
-
-FIRST, SECOND, PHOTO = "DCIM/100/DJI_0001.MP4", "DCIM/101/DJI_0001.MP4", "DCIM/101/DJI_0002.JPG"
-
-
-@pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    return toy_flags(tmp_path_factory.mktemp("models"))
-
-
-@pytest.fixture(scope="module")
-def made(tmp_path_factory, toy):
-    """A card and its catalogue, with captions. No test changes them."""
-    home = tmp_path_factory.mktemp("made")
-    card = write_card(home / "card")
-    before = everything_in(card), [path.stat().st_mtime_ns for path in (card, *card.rglob("*"))]
-    result = succeed("index", card, f"--output={home / 'out'}", *toy[0], *toy[1])
-    assert before == (everything_in(card), [p.stat().st_mtime_ns for p in (card, *card.rglob("*"))])
-    return card, home / "out", result
-
-
-@pytest.fixture
-def card(tmp_path):
-    return write_card(tmp_path / "card")
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
+from tests.support.commands import ROOT, capera, refused, searched_rows, succeed
 
 
 @pytest.fixture
@@ -84,11 +54,6 @@ def index(card, out, toy):
 
 def listed(out, card):
     return [os.path.relpath(row["file"], card) for row in table(out)]
-
-
-def found(out, *arguments):
-    lines = succeed("search", f"--index={out}", "--format=jsonl", *arguments).out.splitlines()
-    return [json.loads(line) for line in lines]
 
 
 def test_the_catalogue_has_the_rows_that_caption_gives_with_their_places(made, toy):
@@ -186,7 +151,9 @@ def test_moved_and_deleted_files_are_noticed_without_a_model(index, card, out):
     assert not result.analysed and "1 unchanged, 1 moved, 1 offline" in result.out
     assert listed(out, card) == [SECOND, PHOTO, "moved.mp4", "moved.mp4"]
     assert len(features(out, "Point")) == 3 and features(out, "LineString")  # Without its log.
-    online = {os.path.relpath(row["file"], card): row["online"] for row in found(out, "red")}
+    online = {
+        os.path.relpath(row["file"], card): row["online"] for row in searched_rows(out, "red")
+    }
     assert online == {SECOND: True, PHOTO: False, "moved.mp4": True}
     assert "DJI_0002.JPG (offline) at " in succeed("search", f"--index={out}", "red").out
 
@@ -309,7 +276,7 @@ def test_a_second_run_at_once_is_refused_but_a_search_is_not(index, out):
     index()
     with locks.lock(out):
         assert "Another run is using" in index(status=2).err
-        assert found(out, "red")
+        assert searched_rows(out, "red")
 
 
 def test_a_damaged_or_newer_catalogue_is_refused_and_left_alone(index, out):
@@ -337,50 +304,6 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_done(index, card, out):
     assert PHOTO not in index().analysed and len(table(out)) == 44
 
 
-def test_search_ranks_by_the_embeddings_and_gives_a_caption_row(made):
-    card, out, _ = made
-    rows = found(out, "--top=2", "red", "blue")
-    assert [(row["query"], row["rank"]) for row in rows] == [
-        (q, n) for q in ("red", "blue") for n in (1, 2)
-    ]
-    assert rows[0]["score"] >= rows[1]["score"]
-    [photo] = [row for row in found(out, "red") if row["file"] == str(card / PHOTO)]
-    point = features(out, "Point")[-1]["properties"]
-    assert photo.items() > (point | {"file": str(card / PHOTO)}).items()
-    with opening.for_reading(out) as catalogue, Video(card / PHOTO) as video:
-        embedder = embedder_of(catalogue, None)
-        [seen] = embedder.frames(video.frames([0], embedder.size, embedder.resample))
-    assert photo["score"] == pytest.approx(np.dot(seen, embedder.text("red")), abs=2e-3)
-    text = succeed("search", f"--index={out}", "red").out
-    assert text.startswith("red\n") and f"{card / PHOTO} at -33.86000, 151.21000: " in text
-
-
-@pytest.mark.parametrize("confident", [True, False])
-def test_search_says_plainly_when_nothing_is_confident(made, confident):
-    with mock.patch("capera_jax.catalogue.ranking.is_confident", return_value=confident):
-        text = succeed("search", f"--index={made[1]}", "red").out
-        jsonl = succeed("search", f"--index={made[1]}", "--format=jsonl", "red")
-    rows = [*map(json.loads, jsonl.out.splitlines())]
-    assert {row["confident"] for row in rows} == {confident}
-    assert sorted(row["id"] for row in rows) == [1, 2, 3, 4] and "best at 0:03" in text
-    assert text.count("(not confident") == (0 if confident else 4)
-    assert ('No confident match for "red"' in text) == ("No confident" in jsonl.err) != confident
-
-
-def test_search_filters_on_the_log_and_counts_what_it_lacks(made):
-    def searched(*flags):
-        return capera("search", f"--index={made[1]}", "--format=jsonl", *flags, "red")
-
-    low = searched("--height=,5", "--nomoving")
-    assert sorted(json.loads(line)["start"] for line in low.out.splitlines()) == [0, 2]
-    assert "leaves out 2 moments with no measured motion or no height" in low.err
-    high = searched("--height=6,")
-    assert (high.status, high.out) == (0, "") and "No moment passes the filter" in high.err
-    for flag in ("--height=5", "--speed=9,1", "--speed=nan,", "--height=a,b", "--camera=north"):
-        refused = searched(flag)
-        assert refused.status == 2 and f"{flag.partition('=')[0]} takes" in refused.err
-
-
 def test_a_yes_or_no_question_is_stored_with_its_probability(made, tmp_path):
     card, out = made[0], shutil.copytree(made[1], tmp_path / "out")
     succeed("index", card / PHOTO, f"--output={out}", "--config.vlm.prompt=Is there smoke?")
@@ -399,33 +322,3 @@ def test_a_question_replaces_no_caption_and_gets_the_answer_that_caption_gives(m
     texts = [printable(row["caption"]) for row in json.loads(said.out)]
     answers = [{"answer: a": text, "probability: a": ""} for text in texts]
     assert table(out) == [row | more for row, more in zip(table(made[1]), answers, strict=True)]
-
-
-def test_a_hub_embedder_is_pinned_and_the_first_search_needs_no_network(
-    card, out, toy, monkeypatch, tmp_path
-):
-    published = everything_in(Path(toy[0][0].partition("=")[2]))
-    with fake_hub.serving(monkeypatch, tmp_path) as hub:
-        hub.push("a/siglip", published)
-        succeed("index", card / PHOTO, f"--output={out}", "--nocaptions", "--embedder=a/siglip")
-        hub.requests.clear()
-        hits = found(out, "red")
-        assert not hub.requests
-        hub.push("a/siglip", published | {"model.safetensors": b"other weights"})
-        hub.new_machine()
-        assert found(out, "red") == hits
-
-
-def test_search_explains_what_it_cannot_do(made, toy, tmp_path):
-    index = f"--index={made[1]}"
-    assert "Missing argument 'QUERY...'" in refused("search", index)
-    assert "query is empty" in refused("search", index, " ")
-    assert "over the limit of 4 tokens" in refused("search", index, "red", "a b c d e f")
-    assert "holds no catalogue" in refused("search", f"--index={tmp_path}", "red")
-    assert not files.names(tmp_path)
-    moved = shutil.copytree(toy[0][0].partition("=")[2], tmp_path / "siglip")
-    assert found(made[1], f"--embedder={moved}", "red") == found(made[1], "red")
-    with (moved / "model.safetensors").open("r+b") as file:
-        file.seek(-4, os.SEEK_END)
-        file.write(bytes(4))
-    assert "not the SigLIP that made" in refused("search", index, f"--embedder={moved}", "red")

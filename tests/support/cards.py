@@ -75,14 +75,15 @@ def photograph(path, colour="green", taken="2025:06:02 10:00:00", **gps):
 
 SYDNEY = {"Latitude": (33, 51, 36), "LatitudeRef": "S"}
 SYDNEY |= {"Longitude": (151, 12, 36), "LongitudeRef": "E"}
+FIRST, SECOND, PHOTO = "DCIM/100/DJI_0001.MP4", "DCIM/101/DJI_0001.MP4", "DCIM/101/DJI_0002.JPG"
 
 
 def write_card(card):
     """A flight of two shots with a log, one without, and a photo."""
-    film(card / "DCIM/100/DJI_0001.MP4", "red", "blue")
+    film(card / FIRST, "red", "blue")
     (card / "DCIM/100/DJI_0001.SRT").write_text(flight_log(northward(4)))
-    film(card / "DCIM/101/DJI_0001.MP4", "yellow")
-    photograph(card / "DCIM/101/DJI_0002.JPG", **SYDNEY)
+    film(card / SECOND, "yellow")
+    photograph(card / PHOTO, **SYDNEY)
     return card
 
 

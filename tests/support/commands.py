@@ -89,6 +89,11 @@ def succeed(*arguments):
     return result
 
 
+def searched_rows(out, *arguments):
+    lines = succeed("search", f"--index={out}", "--format=jsonl", *arguments).out.splitlines()
+    return [json.loads(line) for line in lines]
+
+
 def refused(*arguments):
     """The message of a command that the user got wrong."""
     result = capera(*arguments)
