@@ -22,6 +22,13 @@ _split = click.option("--split", help="Uses only the references of train, val or
 @click.option("--split", help="train, val or test. The default is test, or val with --follow.")
 @click.option("--follow/--nofollow", help="Scores each new checkpoint of a running job.")
 @click.option("--output", default="", help="The folder for the results.")
+@click.option(
+    "--ablate",
+    multiple=True,
+    metavar="NAMES",
+    help="Any of frozen,shuffled,memory, or all. Also scores the model with its frames frozen or "
+    "shuffled, or with its memory wiped between events.",
+)
 @options.overrides
 @options.on_many_hosts
 def evaluate(
@@ -30,6 +37,7 @@ def evaluate(
     split: str | None,
     follow: bool,
     output: str,
+    ablate: tuple[str, ...],
     overrides: dict[str, str],
 ) -> None:
     """Captions a split with a model, and scores the captions."""
@@ -40,12 +48,12 @@ def evaluate(
     refuse_if(follow and checkpoint, "Give --follow or --checkpoint: following takes each new one.")
     compilation.keep_for_model(model, overrides)
     if follow:
-        for scores in evaluate_each_new(model, split or "val", output, overrides):
+        for scores in evaluate_each_new(model, split or "val", output, overrides, ablate):
             print(summary(scores), end="\n\n", flush=True)
         return
     checkpoint, split = checkpoint or "best", split or "test"
     scores = capera_jax.evaluate(
-        model, checkpoint=checkpoint, split=split, output=output, overrides=overrides
+        model, checkpoint=checkpoint, split=split, output=output, overrides=overrides, ablate=ablate
     )
     print(summary(scores))
 

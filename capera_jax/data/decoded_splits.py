@@ -13,6 +13,7 @@ import numpy as np
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.feature_cache import Extraction, FeatureCache
+from capera_jax.data.frame_orders import FrameOrder
 from capera_jax.data.layouts import Clips, Item, ItemReader, clip_items, video_items
 from capera_jax.data.lazy import LazySequence
 from capera_jax.errors import InputError
@@ -38,6 +39,7 @@ class DecodedSplit:
     components: Components
     dataset: Dataset
     split: str
+    frame_order: FrameOrder | None = None  # It reorders each clip before the backbone sees it.
 
     @property
     def examples(self) -> Sequence[Example]:
@@ -51,8 +53,9 @@ class DecodedSplit:
         sampling = self.inputs.sampling
 
         def decode(item: Item) -> ClipFrames:
-            event, name = item.events[0], examples[item.index].id
-            return _decode_clip(stored.media(item.index), name, sampling, event.start, event.end)
+            event, video, media = item.events[0], examples[item.index], stored.media(item.index)
+            clip = _decode_clip(media, video.id, sampling, event.start, event.end)
+            return clip[self.frame_order(video, event, len(clip))] if self.frame_order else clip
 
         def extraction(number: int) -> Extraction:
             return Extraction(1, [lambda: [decode(items[number])]])
@@ -98,9 +101,12 @@ class DecodedSplit:
     def _folder(self) -> Path:
         """Returns the cache's folder, whose key is all that decides the frames or features."""
         components, sampling = self.components, self.inputs.sampling
-        cache, code = Cache(components.cache_dir), [_decode_clip, _decode_windows]
+        cache = Cache(components.cache_dir)
+        orders = [self.frame_order] if self.frame_order else []
+        code: list[Any] = [_decode_clip, _decode_windows, *map(type, orders)]
         if not self.inputs.backbone:
-            return cache.folder("frames", code, sampling.frames, sampling.size, sampling.resample)
+            sizes = sampling.frames, sampling.size, sampling.resample
+            return cache.folder("frames", code, *sizes, *orders)
         identity = registered_identity(components.spec, self.inputs.backbone.load) | {
             # The weights count by their content, wherever they lie.
             "spec": asdict(components.spec) | {"weights": components.provenance.weights_digest},
@@ -108,7 +114,7 @@ class DecodedSplit:
             "dtype": np.dtype(components.dtype).name,
         }
         encoding = [VideoInputs, *backbone_code(components.backbone)]
-        return cache.folder("features", code + encoding, identity, sampling)
+        return cache.folder("features", code + encoding, identity, sampling, *orders)
 
     def _readable(
         self, items: LazySequence[Item], names: Sequence[str], failed: dict[str, str]

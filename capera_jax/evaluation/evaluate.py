@@ -4,16 +4,18 @@ import functools
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from capera_jax.annotations.records import SPLITS
 from capera_jax.config.config_files import is_config
 from capera_jax.config.privacy import WITHHELD
 from capera_jax.config.reading import Overrides
+from capera_jax.data.datasets import Dataset
 from capera_jax.data.preparation import open_dataset
 from capera_jax.data.retry import retry_on_corrupt_cache
 from capera_jax.errors import DamagedCheckpoint, InputError, refuse_if, translate_errors
+from capera_jax.evaluation.ablations import ablation_names, applicable
 from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.evaluation.scorer import Scorer, Scores
 from capera_jax.inference.model import LoadedModel
@@ -36,6 +38,7 @@ def evaluate(
     split: str = "test",
     output: str | Path | None = None,
     overrides: Overrides = None,
+    ablate: str | Sequence[str] = (),
 ) -> Scores:
     """Captions a split with a trained model, and returns its scores.
 
@@ -46,47 +49,71 @@ def evaluate(
         output: The folder for the predictions, the scores and the report. The default is a new
             folder in the model's `evaluations/`, or in `runs/<config>_untrained/evaluations/`.
         overrides: Fields to set, such as `{"decode.beam_size": 4}`.
+        ablate: Any of "frozen", "shuffled" and "memory", or "all" for those that apply. The split
+            is also scored with its frames frozen or shuffled, or with the memory wiped between
+            events, and the results are under "ablations".
     """
+    asked = ablation_names(ablate)
     loaded = open_model(model, overrides, "evaluate")
-    given = _checked(files.location(output), split) if output else None
+    ablations = applicable(asked, loaded.family)
+    given = _checked(files.location(output), split, ablations) if output else None
     step, variables = loaded.restore(checkpoint)
     # The cache keeps a retry from making a second folder.
     folder = functools.cache(lambda: given or _new_folder(model, f"{split}-step{step}"))
-    return _evaluate(loaded, split, step, variables, folder)
+    return _evaluate(loaded, split, step, variables, folder, asked)
 
 
 def evaluate_each_new(
-    model: str | Path, split: str, output: str | Path | None, overrides: Overrides
+    model: str | Path,
+    split: str,
+    output: str | Path | None,
+    overrides: Overrides,
+    ablate: str | Sequence[str] = (),
 ) -> Iterator[Scores]:
     """Follows a running job, and yields the scores of each new checkpoint."""
     refuse_if(is_config(model), f"{model} is a config. Give --follow the workdir of a run.")
+    asked = ablation_names(ablate)
     loaded = open_model(model, overrides, "evaluate")
+    ablations = applicable(asked, loaded.family)
     workdir, parent = ModelFolder(model), files.location(output) if output else None
     refuse_if(
         workdir.exported.exists(),
         f"{workdir.path} is an export. Give --follow the workdir of a run.",
     )
-    retry_on_corrupt_cache(_scorer)(loaded, split)  # This reports a mistake before the wait.
+    retry_on_corrupt_cache(_scorer)(loaded, split, asked)  # A mistake shows before the wait.
     for step, variables in _new_checkpoints(loaded, workdir):
         name = f"{split}-step{step}"
-        folder = _checked(parent / name, split) if parent else _new_folder(model, name)
-        yield _evaluate(loaded, split, step, variables, lambda: folder)  # noqa: B023
+        folder = _checked(parent / name, split, ablations) if parent else _new_folder(model, name)
+        yield _evaluate(loaded, split, step, variables, lambda: folder, asked)  # noqa: B023
 
 
-def _checked(folder: Path, split: str) -> Path:
-    hosts.on_leader(ResultFiles(folder, split).check)
+def _checked(folder: Path, split: str, ablations: Sequence[str]) -> Path:
+    hosts.on_leader(lambda: ResultFiles(folder, split).check(ablations))
     return folder
 
 
 @retry_on_corrupt_cache
 def _evaluate(
-    loaded: LoadedModel, split: str, step: int, variables: Variables, folder: Callable[[], Path]
+    loaded: LoadedModel,
+    split: str,
+    step: int,
+    variables: Variables,
+    folder: Callable[[], Path],
+    asked: Sequence[str],
 ) -> Scores:
     """Scores one checkpoint. It calls `folder` only when the data has proved to be usable."""
-    return _scorer(loaded, split).evaluate(step, variables, folder(), report=True)
+    scorer, ablations = _scorer(loaded, split, asked)
+    return scorer.evaluate(step, variables, folder(), report=True, ablations=ablations)
 
 
-def _scorer(loaded: LoadedModel, split: str) -> Scorer:
+def _scorer(loaded: LoadedModel, split: str, asked: Sequence[str]) -> tuple[Scorer, list[str]]:
+    """Returns the split's scorer, and those of the `asked` ablations that apply."""
+    dataset = _usable_dataset(loaded, split)
+    ablations = applicable(asked, loaded.family, dataset, split)
+    return Scorer.of(loaded, dataset, split), ablations
+
+
+def _usable_dataset(loaded: LoadedModel, split: str) -> Dataset:
     family, data = loaded.family, loaded.settings.data
     refuse_if(
         data.source == WITHHELD and data.name != "synthetic",
@@ -108,7 +135,7 @@ def _scorer(loaded: LoadedModel, split: str) -> Scorer:
         for width in (family.components.provenance.feature_width, dataset.feature_width)
     )
     refuse_if(wanted != found, f"This model reads {wanted}, and {data.source} holds {found}.")
-    return Scorer.of(loaded, dataset, split)
+    return dataset
 
 
 def _new_checkpoints(loaded: LoadedModel, workdir: ModelFolder) -> Iterator[tuple[int, Variables]]:

@@ -14,6 +14,7 @@ from capera_jax.pages.axes import Axis, Tick, whole_step
 TITLES = {
     "loss": "Training loss",
     "localiser_loss": "Localiser's loss",
+    "val_loss": "Validation loss",
     "val_cider": "Validation CIDEr-D",
     "reward": "Self-critical reward",
 }

@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -20,9 +20,12 @@ from capera_jax.data.layouts import Layout
 from capera_jax.data.naming import data_set_name
 from capera_jax.data.timelines import WholeVideos
 from capera_jax.errors import first_few
+from capera_jax.evaluation.ablations import ablated_layout
+from capera_jax.evaluation.loss import LossMeter, reference_tokens
 from capera_jax.evaluation.proposals import fit_windows, propose_events, with_events
 from capera_jax.evaluation.report import report_page
 from capera_jax.evaluation.result_files import ResultFiles
+from capera_jax.evaluation.submissions import activitynet_submission, by_video, submission
 from capera_jax.evaluation.summary import cautions, format_samples
 from capera_jax.inference.model import LoadedModel
 from capera_jax.metrics import meteor
@@ -31,6 +34,8 @@ from capera_jax.metrics.corpus import cider_per_caption, corpus_scores
 from capera_jax.metrics.dense import EventsByVideo, activitynet_scores, without_detection
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
+from capera_jax.metrics.positions import by_position
+from capera_jax.metrics.repetition import repetition
 from capera_jax.metrics.significance import paired_mean_test
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel import hosts
@@ -43,6 +48,15 @@ UNRECORDED = {"batch_size", "window", "longest_event", "frame_folders"}
 log = logging.getLogger(__name__)
 
 
+class Captioned(NamedTuple):
+    """What one pass of the model over a split gives."""
+
+    predictions: list[Prediction]
+    loss: float | None
+    seconds: float  # It is the time for the captions of the true segments alone.
+    found: EventsByVideo  # It holds the captions of any localiser's events.
+
+
 @dataclass(frozen=True)
 class Scorer:
     """Scores one model on one split, with whichever variables it is given."""
@@ -52,6 +66,7 @@ class Scorer:
     split: str
     layout: Layout
     videos: WholeVideos | None = None  # Only a model with a localiser reads whole videos.
+    ablation: str = ""  # If it names one, the captioner's inputs undergo it.
 
     @classmethod
     def of(cls, loaded: LoadedModel, dataset: Dataset, split: str) -> Self:
@@ -70,35 +85,52 @@ class Scorer:
             )
         return cls(loaded, dataset, split, layout, videos)
 
-    def validate(self, variables: Variables) -> float:
-        """Returns the split's CIDEr-D, and writes nothing."""
-        predictions = self._predict(variables)
+    def validate(self, variables: Variables) -> dict[str, float]:
+        """Returns the split's `val_cider` and any `val_loss`, and writes nothing."""
+        predictions, loss, *_ = self._predict(variables)
         log.info("%s", format_samples(_samples(predictions, 2)))
-        return hosts.on_leader(lambda: _corpus_scores(predictions, with_meteor=False)["cider"])
+        cider = hosts.on_leader(lambda: _corpus_scores(predictions, with_meteor=False)["cider"])
+        return {"val_cider": cider} | ({} if loss is None else {"val_loss": loss})
 
-    def evaluate(self, step: int, variables: Variables, output: Path, report: bool) -> Scores:
+    def evaluate(
+        self,
+        step: int,
+        variables: Variables,
+        output: Path,
+        report: bool,
+        ablations: Sequence[str] = (),
+    ) -> Scores:
         """Scores the split, and writes the predictions, the scores and any report to `output`."""
-        started = time.monotonic()
-        predictions = self._predict(variables)
-        seconds = time.monotonic() - started
-        found = _by_video(self._predict_found_events(variables))
+        results, proposed = ResultFiles(output, self.split), self._on_found_events(variables)
+        plain = self._caption(variables, proposed)
+        ours = submission(plain.predictions, self.dataset.name, self._left_out)
+        hosts.on_leader(lambda: results.keep_unscored(ours))
+        ablated = {
+            name: replace(self, ablation=name)._caption(variables, proposed) for name in ablations
+        }
         on_host = to_host(variables) if report else {}
 
         def score_and_write() -> Scores:
-            results, submission = ResultFiles(output, self.split), self._submission(predictions)
-            results.keep_unscored(submission)
+            if others := self._ablated_submissions(ablated):
+                results.keep_unscored(ours, others)
+            predictions, found = plain.predictions, plain.found
             blind = self._blind_predictions(predictions)
             per_caption = cider_per_caption([predictions, blind] if blind else [predictions])
-            scores = self._scores(predictions, blind, found) | _over_blind(per_caption, predictions)
-            scores |= self._leaks() | {"seconds": seconds, "settings": self._settings(step)}
+            with meteor.one_process():
+                scores = self._scores(plain, blind, per_caption)
+                if ablated:
+                    scores["ablations"] = {
+                        name: self._ablation_scores(run, plain) for name, run in ablated.items()
+                    }
+            scores |= self._leaks() | {"seconds": plain.seconds, "settings": self._settings(step)}
             page = None
             if report:
                 rows = list(zip(predictions, per_caption.T.tolist(), strict=True))
                 page = report_page(
                     self.loaded, on_host, self.dataset, self.layout, scores, rows, found
                 )
-            dense_submission = self._activitynet_submission(found) if found else None
-            results.write(submission, dense_submission, scores, page)
+            dense_submission = activitynet_submission(found, self._left_out) if found else None
+            results.write(ours, dense_submission, scores, page, others)
             return scores
 
         scores = hosts.on_leader(score_and_write)
@@ -108,54 +140,65 @@ class Scorer:
             log.info("Scores, predictions and report.html are in %s.", output)
         return scores
 
-    def _predict(self, variables: Variables) -> list[Prediction]:
-        predictor, examples = self.loaded.predictor, self.dataset.splits[self.split].examples
-        events = [(examples[item.index].id, e) for item in self.layout.items for e in item.events]
+    def _caption(self, variables: Variables, proposed: Self | None) -> Captioned:
+        """Captions the true segments, and the events of any scorer from `_on_found_events`."""
+        captioned = self._predict(variables)
+        if not proposed:
+            return captioned
+        found = replace(proposed, ablation=self.ablation)._predict(variables, with_loss=False)
+        return captioned._replace(found=by_video(found.predictions))
+
+    def _predict(self, variables: Variables, with_loss: bool = True) -> Captioned:
+        loaded, examples = self.loaded, self.dataset.splits[self.split].examples
+        predictor, layout = loaded.predictor, self.layout
+        if self.ablation:
+            layout = ablated_layout(self.ablation, layout, loaded.family, self.dataset, self.split)
+        events = [(examples[item.index].id, e) for item in layout.items for e in item.events]
+        meter = None
+        # An untrained model's replies continue an opening, which the references do not have.
+        if with_loss and loaded.family.components.provenance.trained:
+            limit = loaded.settings.decoder.max_tokens
+            references = reference_tokens(predictor.vocabulary, [e for _, e in events], limit)
+            meter = LossMeter(predictor, variables, references)
 
         def contexts() -> Iterator[np.ndarray]:
             share = host_shard(predictor.mesh)
-            for inputs, indices in evaluation_batches(self.layout, predictor.batch_size, share):
+            for inputs, indices in evaluation_batches(layout, predictor.batch_size, share):
                 encoded, _ = predictor.encode(variables, put_host_shard(inputs, predictor.mesh))
                 yield from encoded[indices]
 
-        label, hidden = f"captioning {self.split}", not hosts.is_leader()
-        hypotheses = predictor.describe(variables, contexts())
+        started, hidden = time.monotonic(), not hosts.is_leader()
+        label = f"captioning {self.split}" + (f" ({self.ablation})" if self.ablation else "")
+        hypotheses = predictor.describe(variables, meter.watch(contexts()) if meter else contexts())
         with_progress = tqdm(hypotheses, label, len(events), leave=False, delay=5, disable=hidden)
-        return [
+        predictions = [
             Prediction(id, event, best.text)
             for (id, event), [best] in zip(events, with_progress, strict=True)
         ]
+        seconds = time.monotonic() - started - (meter.seconds if meter else 0)
+        return Captioned(predictions, meter.mean() if meter else None, seconds, {})
 
-    def _predict_found_events(self, variables: Variables) -> list[Prediction]:
-        """Captions the events that the model's localiser finds, if it has one."""
+    def _on_found_events(self, variables: Variables) -> Self | None:
+        """Returns a scorer of the events that the model's localiser finds, if it has one."""
         if not (self.videos and self.loaded.finder):
-            return []
+            return None
         spans = propose_events(self.loaded.finder, variables, self.videos)
         dataset = with_events(self.dataset, self.split, spans)
         layout = split_layout(self.loaded.family, dataset, self.split)
-        return replace(self, dataset=dataset, layout=layout)._predict(variables)
+        return replace(self, dataset=dataset, layout=layout)
 
     @property
     def _left_out(self) -> list[str]:
         return self.dataset.left_out.get(self.split, [])
 
-    def _submission(self, predictions: Sequence[Prediction]) -> Any:
-        """Returns COCO's results for whole clips, and ActivityNet's format for timed events."""
-        videos = _by_video(predictions)
-        if self.dataset.name != "activitynet" and len(videos) == len(predictions):
-            return [{"image_id": p.id, "caption": p.caption} for p in predictions]
-        return self._activitynet_submission(videos)
-
-    def _activitynet_submission(self, videos: EventsByVideo) -> dict[str, Any]:
-        return {
-            "version": "VERSION 1.0",
-            "results": {
-                id: [{"timestamp": [e.start, e.end], "sentence": e.captions[0]} for e in events]
-                for id, events in videos.items()
-            },
-            "external_data": {"used": True, "details": "Pretrained visual features."},
-            "left_out": self._left_out,
-        }
+    def _ablated_submissions(self, ablated: Mapping[str, Captioned]) -> dict[str, Any]:
+        """Returns the ablations' predictions, by the endings of their files."""
+        by_ending = {}
+        for name, run in ablated.items():
+            by_ending[name] = submission(run.predictions, self.dataset.name, self._left_out)
+            if run.found:
+                by_ending[f"{name}_dense"] = activitynet_submission(run.found, self._left_out)
+        return by_ending
 
     def _blind_predictions(self, predictions: Sequence[Prediction]) -> list[Prediction]:
         """Gives every event the most typical training caption, if there are training captions."""
@@ -167,16 +210,31 @@ class Scorer:
         return [replace(prediction, caption=sentence) for prediction in predictions]
 
     def _scores(
-        self, predictions: Sequence[Prediction], blind: Sequence[Prediction], found: EventsByVideo
+        self,
+        run: Captioned,
+        blind: Sequence[Prediction],
+        per_caption: Float[np.ndarray, "runs captions"],
     ) -> Scores:
-        with meteor.one_process():
-            scores = self._by_protocol(predictions, found)
-            if blind:
-                sentence = blind[0].caption
-                baseline = self._by_protocol(blind, self._equal_windows(sentence))
-                keys = [key for key in (*METRICS, "activitynet", "dense") if key in baseline]
-                scores["blind"] = {key: baseline[key] for key in keys} | {"caption": sentence}
+        """`per_caption` has the model's CIDEr-D, and then that of any blind baseline."""
+        predictions = run.predictions
+        scores = self._by_protocol(predictions, run.found) | {"loss": run.loss}
+        if blind:
+            sentence = blind[0].caption
+            baseline = self._by_protocol(blind, self._equal_windows(sentence))
+            keys = [key for key in (*METRICS, "activitynet", "dense") if key in baseline]
+            scores["blind"] = {key: baseline[key] for key in keys} | {"caption": sentence}
+            scores |= _paired_test("over_blind", per_caption[::-1], predictions)
+        scores |= _within_videos(predictions, per_caption)
         return scores | {"left_out": len(self._left_out), "samples": _samples(predictions, 6)}
+
+    def _ablation_scores(self, run: Captioned, plain: Captioned) -> Scores:
+        predictions = run.predictions
+        per_caption = cider_per_caption([plain.predictions, predictions])
+        changed = sum(a != b for a, b in zip(plain.predictions, predictions, strict=True))
+        scores = self._by_protocol(predictions, run.found)
+        scores |= {"loss": run.loss, "changed": changed / len(predictions)}
+        scores |= _paired_test("over_plain", per_caption, predictions)
+        return scores | _within_videos(predictions, per_caption[1:])
 
     def _leaks(self) -> Scores:
         dataset = self.dataset
@@ -195,7 +253,7 @@ class Scorer:
             references = [{video.id: video.events for video in self.videos.examples}]
         if not references:
             return scores
-        on_true_segments = _by_video(predictions)
+        on_true_segments = by_video(predictions)
         scored = on_true_segments.keys() | found.keys()
         present = [{id: file[id] for id in file if id in scored} for file in references]
         # The true segments were given, not detected, so they get no detection scores.
@@ -226,6 +284,7 @@ class Scorer:
             "encoder_weights": None if supplied else weights,
             **({"prompt": prompt} if prompt else {}),
             **({"density": settings.localiser.density} if self.videos else {}),
+            **({"ablation": self.ablation} if self.ablation else {}),
         } | settings.decode.model_dump(exclude=UNRECORDED)
 
 
@@ -240,14 +299,31 @@ def _corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) 
     return corpus_scores(captions, references, meteor=with_meteor, videos=videos)
 
 
-def _over_blind(
-    per_caption: Float[np.ndarray, "runs captions"], predictions: Sequence[Prediction]
+def _paired_test(
+    key: str, per_caption: Float[np.ndarray, "2 captions"], predictions: Sequence[Prediction]
 ) -> Scores:
-    """Tests the model's CIDEr-D, in the first row, against the blind baseline's in the second."""
+    """Tests the second row's CIDEr-D against the first's, if there are two videos to draw from."""
     videos = [prediction.id for prediction in predictions]
-    if len(per_caption) < 2 or len(set(videos)) < 2:
+    return {key: paired_mean_test(per_caption, videos)} if len(set(videos)) > 1 else {}
+
+
+def _within_videos(
+    predictions: Sequence[Prediction], per_caption: Float[np.ndarray, "runs captions"]
+) -> Scores:
+    """Returns the scores by position and the repetition, if any video has several events."""
+    videos = [prediction.id for prediction in predictions]
+    if len(set(videos)) == len(videos):
         return {}
-    return {"over_blind": paired_mean_test(per_caption[::-1], videos)}
+    truths = [replace(p, caption=p.event.captions[0]) for p in predictions]
+    ours, references = (
+        repetition([[e.captions[0] for e in events] for events in by_video(side).values()])
+        for side in (predictions, truths)
+    )
+    ciders = dict(zip(("cider", "blind"), per_caption, strict=False))
+    return {
+        "positions": by_position(videos, ciders),
+        "repetition": ours | {"references": references},
+    }
 
 
 def _samples(predictions: Sequence[Prediction], count: int) -> list[dict[str, str]]:
@@ -257,10 +333,3 @@ def _samples(predictions: Sequence[Prediction], count: int) -> list[dict[str, st
         {"id": public_id(p.id), "caption": p.caption, "reference": p.event.captions[0]}
         for p in chosen
     ]
-
-
-def _by_video(predictions: Sequence[Prediction]) -> dict[str, list[Event]]:
-    videos: dict[str, list[Event]] = {}
-    for p in predictions:
-        videos.setdefault(p.id, []).append(replace(p.event, captions=(p.caption,)))
-    return videos

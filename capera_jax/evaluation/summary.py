@@ -8,6 +8,7 @@ from capera_jax.metrics.dense import EVENT_METRICS
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.significance import LEVEL
 
+ABLATIONS = {"frozen": "frames frozen", "shuffled": "frames shuffled", "memory": "memory wiped"}
 _ADVICE = (
     "Check that the captions belong to their files; then try more clips or more captions for "
     "each, more steps (train.steps), or --config=siglip or smolvlm. See docs/your_clips.md."
@@ -80,7 +81,61 @@ def summary(scores: Mapping[str, Any]) -> str:
     lines = ["{data}, {split} split, step {step}, ".format_map(settings) + search_of(settings)]
     if settings["encoder_weights"] == "random":
         lines.append("The backbone began with RANDOM weights, not pretrained ones.")
-    return "\n".join([*lines, format_scores(scores), *cautions(scores)])
+    sections = ["\n".join([*lines, format_scores(scores)])]
+    sections += ["\n".join(part) for part in (_ablations(scores), _within_videos(scores)) if part]
+    return "\n".join(["\n\n".join(sections), *cautions(scores)])
+
+
+def ablation_rows(scores: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    """Returns the labelled scores of each ablation."""
+    return [(ABLATIONS[name], row) for name, row in scores.get("ablations", {}).items()]
+
+
+def position_rows(scores: Mapping[str, Any]) -> list[tuple[str, dict[str, float]]]:
+    """Returns each group of positions with its `count`, and a CIDEr-D under each other heading."""
+    rows = []
+    for number, group in enumerate(scores.get("positions", ())):
+        first, last = group["first"], group["last"]
+        row = {"count": group["count"], "Model": group["cider"]}
+        row |= {"Blind": group["blind"]} if "blind" in group else {}
+        for label, ablated in ablation_rows(scores):
+            row[label.capitalize()] = ablated["positions"][number]["cider"]
+        rows.append((str(first) if first == last else f"{first} to {last}", row))
+    return rows
+
+
+def repetition_rows(scores: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    """Returns the repetition of the model, of the references and of each ablation."""
+    if "repetition" not in scores:
+        return []
+    ours = scores["repetition"]
+    ablated = [(label, row["repetition"]) for label, row in ablation_rows(scores)]
+    return [("model", ours), ("references", ours["references"]), *ablated]
+
+
+def _ablations(scores: Mapping[str, Any]) -> list[str]:
+    if not (rows := ablation_rows(scores)):
+        return []
+    compared = [("plain", scores), *rows]
+    lines = _table(compared, METRICS | {"loss": "Loss"}, "Ablation")
+    for label, row in rows:
+        test = f"CIDEr-D {_format_difference(row['over_plain'])}; " if "over_plain" in row else ""
+        lines.append(f"{label.capitalize()}: {test}{row['changed']:.1%} of captions changed")
+    if "dense" in scores:
+        lines += ["", *_table([(n, row["dense"]) for n, row in compared], METRICS, "Found events")]
+    return lines
+
+
+def _within_videos(scores: Mapping[str, Any]) -> list[str]:
+    if not (rows := position_rows(scores)):
+        return []
+    columns = {key: key.capitalize() for key in rows[0][1]}
+    repetition = {"r_at_4": "R@4", "captions": "Captions"}
+    return [
+        *_table(rows, columns, "CIDEr-D by position"),
+        "",
+        *_table(repetition_rows(scores), repetition, "Repetition in a video, %"),
+    ]
 
 
 def search_of(decode: Mapping[str, Any]) -> str:
@@ -123,6 +178,8 @@ def format_scores(scores: Mapping[str, Any]) -> str:
     if "cider_interval" in scores:
         low, high = scores["cider_interval"]
         lines.append(f"CIDEr-D, 95% interval: {low:.2f} to {high:.2f}")
+    if scores.get("loss") is not None:
+        lines.append(f"Loss per token: {scores['loss']:.3f}")
     if "distinct" in scores:
         lines.append(f"Distinct captions: {scores['distinct']:.1%}")
     if scores.get("left_out"):
@@ -148,11 +205,13 @@ def format_comparison(scores: Mapping[str, Any], names: Sequence[str]) -> str:
     return "\n".join([*lines, verdict(scores["cider"])])
 
 
-def _table(rows: Sequence[tuple[str, Mapping[str, Any]]], columns: Mapping[str, str]) -> list[str]:
+def _table(
+    rows: Sequence[tuple[str, Mapping[str, Any]]], columns: Mapping[str, str], title: str = ""
+) -> list[str]:
     def cell(key: str, value: float | None) -> str:
         return "-" if value is None else format(value, "," if key in ("count", "events") else ".2f")
 
-    table = [("", list(columns.values()))]
+    table = [(title, list(columns.values()))]
     table += [(label, [cell(key, row.get(key)) for key in columns]) for label, row in rows]
     label_width = max(len(label) for label, _ in table)
     cell_width = max(len(text) for _, cells in table for text in cells) + 2

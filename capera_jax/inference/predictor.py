@@ -21,6 +21,7 @@ from capera_jax.decoding.search import (
     sample,
 )
 from capera_jax.models.caption_model import CaptionModel
+from capera_jax.models.decoder import Captions
 from capera_jax.models.replies import Prompt, stacked
 from capera_jax.nn.variables import PROMPT, Variables
 from capera_jax.parallel.batching import is_one_cpu, spread, window_sizes
@@ -69,6 +70,7 @@ class Predictor:
         self._encode = jax.jit(
             partial(model.apply, method="encode"), out_shardings=batch_sharding(mesh)
         )
+        self._logprobs = jax.jit(partial(model.apply, method="logprobs"))
         self._search, self._consensus = search, consensus
         self._sample = jax.jit(partial(sample, model))
         self._beam_search = jax.jit(partial(beam_search, model))
@@ -82,6 +84,13 @@ class Predictor:
         inputs, carry = put((inputs, carry), batch_sharding(self.mesh))
         contexts, carry = self._encode(self._boxed(variables), inputs, carry)
         return to_host(contexts), carry
+
+    def logprobs(
+        self, variables: Variables, contexts: HostContexts, captions: Captions
+    ) -> Float[np.ndarray, "rows length"]:
+        """Returns the log-probability of each token of these captions, or 0 on padding."""
+        batch = put((contexts, captions), batch_sharding(self.mesh))
+        return to_host(self._logprobs(self._boxed(variables), *batch)).astype(np.float64)
 
     def describe(
         self,

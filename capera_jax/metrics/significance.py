@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from jaxtyping import Float
@@ -25,6 +25,14 @@ class Difference(TypedDict):
     difference: float
     interval: list[float]
     p_value: float
+
+
+class RowTest(NamedTuple):
+    """How the CIDEr-D of a table's row differs from that of the best row."""
+
+    over_videos: Difference  # It is the row's mean over the seeds minus the best row's.
+    p_over_seeds: float | None  # It is None if there is one seed, or if no seed makes a difference.
+    p_value: float  # It is the greater of the two, times the number of comparisons.
 
 
 def paired_bootstrap(
@@ -70,12 +78,12 @@ def _t_test(difference: float, spread: float, videos: int) -> Difference:
     )
 
 
-def p_values_against_best(rows: Sequence[Seeds]) -> list[float | None]:
-    """Returns each row's p-value against the row with the best CIDEr-D, which gets None.
+def against_best(rows: Sequence[Seeds], models: Sequence[Hashable] = ()) -> list[RowTest | None]:
+    """Returns each row's test against the row with the best CIDEr-D, which gets None.
 
     A difference must outweigh both the choice of videos and that of seeds, so p is the greater of
-    two tests' values. It is multiplied by the number of comparisons (Bonferroni). The list is empty
-    if the rows cannot be compared.
+    two tests' values. It is multiplied by the number of comparisons (Bonferroni). Rows with equal
+    `models` score the same trained models. The list is empty if the rows cannot be compared.
     """
     runs = [run for row in rows for run in row]
     events = [(prediction.id, prediction.event) for prediction in runs[0]]
@@ -88,19 +96,24 @@ def p_values_against_best(rows: Sequence[Seeds]) -> list[float | None]:
     scores = cider_per_caption(runs).reshape(len(rows), -1, len(events))
     best = int(scores.mean(axis=(1, 2)).argmax())
 
-    def p_value(row: int) -> float:
-        pair = scores[[row, best]]
-        over_videos = paired_mean_test(pair.mean(axis=1), videos)["p_value"]
-        return min(max(over_videos, _p_value_over_seeds(pair.mean(axis=2))) * (len(rows) - 1), 1.0)
+    def test(row: int) -> RowTest:
+        pair = scores[[best, row]]
+        over_videos = paired_mean_test(pair.mean(axis=1), videos)
+        is_paired = bool(models) and models[row] == models[best]
+        over_seeds = _p_value_over_seeds(pair.mean(axis=2), is_paired)
+        greater = max(over_videos["p_value"], over_seeds or 0.0)
+        return RowTest(over_videos, over_seeds, min(greater * (len(rows) - 1), 1.0))
 
-    return [None if row == best else p_value(row) for row in range(len(rows))]
+    return [None if row == best else test(row) for row in range(len(rows))]
 
 
-def _p_value_over_seeds(scores: Float[np.ndarray, "2 seeds"]) -> float:
-    """Returns the p-value of Welch's test, or 0 if there is one seed or all seeds agree."""
-    if not np.ptp(scores, axis=1).any():
-        return 0.0
+def _p_value_over_seeds(scores: Float[np.ndarray, "2 seeds"], is_paired: bool) -> float | None:
+    """Returns the p-value of the paired t-test or of Welch's, or None if nothing varies."""
+    if not np.ptp(np.diff(scores, axis=0) if is_paired else scores, axis=1).any():
+        return None
     from scipy import stats  # It is slow to import, and only a sweep needs it.
 
     with warnings.catch_warnings(action="ignore"):  # SciPy warns if one row's seeds agree.
+        if is_paired:
+            return float(stats.ttest_rel(*scores).pvalue)
         return float(stats.ttest_ind(*scores, equal_var=False).pvalue)

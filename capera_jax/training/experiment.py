@@ -181,7 +181,7 @@ class Run:
         return Loop(
             batches=training_batches(self.training, self.tokens, sizes, self.videos),
             batch_size=train.batch_size,
-            validate=val.validate if val else lambda variables: None,
+            validate=val.validate if val else lambda variables: {},
             best=BestScore(self.workdir.path, self.checkpoints),
             checkpoints=self.checkpoints,
             workdir=self.workdir.path,

@@ -56,7 +56,7 @@ class Loop:
 
     batches: grain.MapDataset[Batch]  # It is indexed by the step.
     batch_size: int
-    validate: Callable[[Variables], float | None]  # It returns CIDEr-D, or None with no val.
+    validate: Callable[[Variables], dict[str, float]]  # It returns nothing if there is no val.
     best: BestScore
     checkpoints: Checkpoints
     workdir: Path
@@ -117,10 +117,10 @@ class Loop:
                 scalars = self._finite(meter.summary(), step)
                 self.watch.add(scalars["input_wait"], meter.seconds, self.decodes)
                 bar.set_postfix(loss=f"{scalars['loss']:.3f}", refresh=False)
-                if due and (cider := self.validate(state.variables)) is not None:
-                    scalars["val_cider"] = cider
-                    self.best.add(step, cider)
-                    log.info("Step %d: loss %.3f, val CIDEr-D %.1f.", step, scalars["loss"], cider)
+                if due and (validated := self.validate(state.variables)):
+                    scalars |= validated
+                    self.best.add(step, validated["val_cider"])
+                    log.info("Step %d: %s.", step, _described(scalars))
                 stopping = stopping or asked_to_stop()  # Validation takes a while.
                 logs.write(step, scalars, publish=due or stopping)
                 if due or stopping:
@@ -160,6 +160,11 @@ class Loop:
             + (f"The checkpoint of step {latest:,} is kept." if latest else "Nothing was saved.")
             + "\nLower train.learning_rate or set train.clip_norm, in a new --workdir."
         )
+
+
+def _described(scalars: dict[str, float]) -> str:
+    val_loss = f", val loss {scalars['val_loss']:.3f}" if "val_loss" in scalars else ""
+    return f"loss {scalars['loss']:.3f}{val_loss}, val CIDEr-D {scalars['val_cider']:.1f}"
 
 
 def _progress_bar(stage: Stage, step: int) -> tqdm:

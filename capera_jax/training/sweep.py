@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from capera_jax import families
 from capera_jax.annotations.readers import read_predictions
 from capera_jax.annotations.records import Annotation
 from capera_jax.annotations.values import video_id
@@ -22,17 +23,19 @@ from capera_jax.data.family_data import split_reader
 from capera_jax.data.naming import data_set_name
 from capera_jax.data.retry import retry_on_corrupt_cache
 from capera_jax.errors import refuse_if
+from capera_jax.evaluation.ablations import applicable
 from capera_jax.evaluation.learning_curves import read_rows
 from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.evaluation.scorer import Scores
-from capera_jax.evaluation.summary import leak_cautions
+from capera_jax.evaluation.summary import ABLATIONS, leak_cautions
 from capera_jax.families.family import Family
 from capera_jax.metrics.pairing import Prediction, by_span
-from capera_jax.metrics.significance import Seeds, p_values_against_best
+from capera_jax.metrics.significance import Seeds, against_best
 from capera_jax.parallel import hosts
 from capera_jax.parallel.devices import use_cpu_only
 from capera_jax.parallel.sharding import make_mesh
 from capera_jax.training import tables
+from capera_jax.training.ablated_runs import AblatedRun
 from capera_jax.training.experiment import run_experiment
 from capera_jax.training.resuming import differences
 from capera_jax.training.run_folder import RunFolder
@@ -56,8 +59,7 @@ def sweep(
     """Trains the rows that are not done, writes the tables, and returns the Markdown one."""
     refuse_if("seed" in overrides, "A sweep's seeds are set with --seeds=0,1,2")
     rows = table["rows"]
-    names = [re.sub(r"\W+", "-", row["name"].lower()).strip("-") for row in rows]
-    refuse_if(len(set(names)) < len(names), "Each row of a sweep needs a name of its own.")
+    names, ablations = _folder_names(rows), [_ablation_of(row) for row in rows]
     hosts.on_leader(lambda: check_tables(folder))
     for_all_rows = []
     if fixed := sorted({name for row in rows for name in row["fields"] if name in overrides}):
@@ -76,7 +78,14 @@ def sweep(
     setups = [
         [set_up(row, name, seed) for seed in seeds] for row, name in zip(rows, names, strict=True)
     ]
-    unfinished = [setup for runs in setups for setup in runs if not _is_done(setup)]
+    for runs, ablation in zip(setups, ablations, strict=True):
+        applicable([ablation] if ablation else [], families.choose(runs[0].settings))
+    unfinished = [
+        setup
+        for runs, ablation in zip(setups, ablations, strict=True)
+        for setup in runs
+        if not _is_done(setup) or (ablation and not _ablated(setup, ablation).is_done())
+    ]
     for setup in unfinished:
         make_mesh(**dict(setup.settings.mesh))
     # A job of several hosts has already opened its accelerators.
@@ -84,19 +93,22 @@ def sweep(
         use_cpu_only()
     # The opened data is let go at once, and each row opens it again when its turn comes.
     tested_on = [
-        _test_set(family.settings, dataset)
-        for family, dataset in open_checked([runs[0] for runs in setups])
+        _test_set(family, dataset, ablation)
+        for (family, dataset), ablation in zip(
+            open_checked([runs[0] for runs in setups]), ablations, strict=True
+        )
     ]
 
     with RunFolder(folder).lock():
-        results, predictions = [], []
-        for row, by_seed, test_set in zip(rows, setups, tested_on, strict=True):
-            runs, settings = [], by_seed[0].settings
-            for setup in by_seed:
-                log.info("Row %r, seed %d.", row["name"], setup.settings.seed)
-                runs.append(_run_once(setup))
-            scores = [run.scores for run in runs]
-            comparable = "paper" in row and test_set == tuple(table.get("paper_data", ()))
+        results, predictions, models = [], [], []
+        for number, (row, name) in enumerate(zip(rows, names, strict=True)):
+            by_seed = setups[number]
+            if name in names[:number]:  # An earlier row has trained these runs since their set-up.
+                by_seed = [set_up(row, name, seed) for seed in seeds]
+            if not (runs := _run_row(row["name"], by_seed, ablations[number])):
+                continue
+            scores, settings = [run.scores for run in runs], by_seed[0].settings
+            comparable = "paper" in row and tested_on[number] == tuple(table.get("paper_data", ()))
             notes = departures(table, row, settings, overrides) if comparable else []
             if scores[0]["settings"]["encoder_weights"] == "random":
                 notes.append("The backbone began with RANDOM weights.")
@@ -105,18 +117,43 @@ def sweep(
                 tables.SweepRow(row["name"], scores, row["paper"] if comparable else {}, notes)
             )
             predictions.append([run.predictions for run in runs])
+            models.append(name)
+        refuse_if(not results, "No row can be scored without its checkpoints. Restore them.")
         title = table.get("title", "Results")
         return hosts.on_leader(
-            lambda: write_tables(folder, title, _with_best_marked(results, predictions))
+            lambda: write_tables(folder, title, _with_best_marked(results, predictions, models))
         )
 
 
+def _ablation_of(row: Mapping[str, Any]) -> str:
+    ablation = row.get("ablate", "")
+    refuse_if(
+        ablation not in ("", *ABLATIONS),
+        f"The row {row['name']!r} has ablate={ablation!r}. Give one of {', '.join(ABLATIONS)}.",
+    )
+    return ablation
+
+
+def _folder_names(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Names each row's runs. A row with an ablation takes those of a row with the same fields."""
+    names = [re.sub(r"\W+", "-", row["name"].lower()).strip("-") for row in rows]
+    refuse_if(len(set(names)) < len(names), "Each row of a sweep needs a name of its own.")
+    plain_first = sorted(
+        zip(rows, names, strict=True), key=lambda pair: bool(pair[0].get("ablate"))
+    )
+
+    def shared(row: Mapping[str, Any]) -> str:
+        return next(name for other, name in plain_first if other["fields"] == row["fields"])
+
+    return [shared(row) if row.get("ablate") else n for row, n in zip(rows, names, strict=True)]
+
+
 def _with_best_marked(
-    rows: Sequence[tables.SweepRow], predictions: Sequence[Seeds]
+    rows: Sequence[tables.SweepRow], predictions: Sequence[Seeds], models: Sequence[str]
 ) -> Sequence[tables.SweepRow]:
-    if p_values := p_values_against_best(predictions):
-        pairs = zip(rows, p_values, strict=True)
-        return [replace(row, is_best=p is None, p_value=p) for row, p in pairs]
+    if tests := against_best(predictions, models):
+        pairs = zip(rows, tests, strict=True)
+        return [replace(row, is_best=test is None, test=test) for row, test in pairs]
     if len(rows) > 1:
         log.warning(
             "No row is marked as the best: a test needs the same two or more videos in all."
@@ -128,27 +165,60 @@ def _reported_split(settings: Settings) -> str:
     return "test" if settings.train.score_test else "val"
 
 
-def _test_set(settings: Settings, dataset: Dataset) -> tuple[str, int]:
-    """Returns the data set's name, and how many videos the reported split lists."""
+def _ablated(setup: RunSetup, ablation: str) -> AblatedRun:
+    return AblatedRun(setup.folder, ablation, _reported_split(setup.settings))
+
+
+def _test_set(family: Family, dataset: Dataset, ablation: str) -> tuple[str, int]:
+    """Checks the reported split. Returns the data set's name, and how many videos that lists."""
+    settings = family.settings
     split = _reported_split(settings)
     usable = len(dataset.splits[split])
     refuse_if(not usable, f"A sweep reports on the {split} split, and this data has none.")
+    applicable([ablation] if ablation else [], family, dataset, split)
     return data_set_name(dataset, settings.data.source), usable + len(dataset.left_out[split])
 
 
-def _run_once(setup: RunSetup) -> FinishedRun:
+def _run_row(name: str, setups: Sequence[RunSetup], ablation: str) -> list[FinishedRun]:
+    """Returns the results of each seed, or nothing if an ablation has no checkpoint to score."""
+    runs = []
+    for setup in setups:
+        log.info("Row %r, seed %d.", name, setup.settings.seed)
+        if not (run := _run_once(setup, ablation)):
+            log.warning(
+                f"The row {name!r} is left out, since the best checkpoint in {setup.folder.path} "
+                "is gone. Restore it, or delete that folder to train the run again."
+            )
+            return []
+        runs.append(run)
+    return runs
+
+
+def _run_once(setup: RunSetup, ablation: str) -> FinishedRun | None:
     settings, workdir = setup.settings, setup.folder
     family, dataset = setup.open()
     family = setup.completed(family, dataset)
     if _is_done(setup, family):
-        log.info("Already done.")
+        log.info("Already trained." if ablation else "Already done.")
     else:
         run_experiment(family, dataset, workdir)
         jax.clear_caches()  # Otherwise every row's compiled programs would stay in memory.
+    results = ResultFiles(workdir.path, _reported_split(settings))
+    if ablation:
+        ablated = _ablated(setup, ablation)
+        if not ablated.is_done():
+            if ablated.lacks_checkpoint():
+                return None
+            ablated.score(family, dataset)
+            jax.clear_caches()
+        results = ablated.results
 
     def read_scores() -> Scores:
-        val, reported = (_scores(workdir, split) for split in ("val", _reported_split(settings)))
-        rows = read_rows(workdir.path)
+        reported, val = (
+            ResultFiles(results.folder, split).read_scores() or {}
+            for split in (results.split, "val")
+        )
+        rows = read_rows(results.folder)  # An ablation has none, since it trains nothing.
         # A row that an earlier release finished has the data's format in place of its name.
         data = data_set_name(dataset, settings.data.source)
         return reported | {
@@ -157,7 +227,6 @@ def _run_once(setup: RunSetup) -> FinishedRun:
             "train_seconds": rows[-1].get("seconds") if rows else None,
         }
 
-    results = ResultFiles(workdir.path, _reported_split(settings))
     predictions = _predictions(results, family, dataset) if hosts.is_leader() else []
     return FinishedRun(hosts.on_leader(read_scores), predictions)
 
@@ -167,10 +236,6 @@ def _predictions(results: ResultFiles, family: Family, dataset: Dataset) -> list
     examples = split_reader(family, dataset, results.split).examples
     videos = {video_id(e.id, ""): Annotation(e.events, may_be_absent=True) for e in examples}
     return by_span(predicted, videos)
-
-
-def _scores(workdir: RunFolder, split: str) -> Scores:
-    return ResultFiles(workdir.path, split).read_scores() or {}
 
 
 def _is_done(setup: RunSetup, opened: Family | None = None) -> bool:

@@ -9,6 +9,10 @@ def get_config() -> ConfigDict:
         {"name": name, "fields": {"memory.context": context}, "paper": published.dnc(name)}
         for name, context in (("without context", False), ("with context", True))
     ]
+    # This row trains nothing: it scores the models of the row with the same fields.
+    rows.append(
+        {"name": "with context, memory wiped", "fields": rows[1]["fields"], "ablate": "memory"}
+    )
     return ConfigDict(
         {
             "title": "The DNC without and with context",

@@ -11,9 +11,10 @@ import capera_jax
 from capera_jax.annotations.records import Event
 from capera_jax.metrics import meteor, significance
 from capera_jax.metrics.comparison import compare
+from capera_jax.metrics.corpus import cider_per_caption
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
-from capera_jax.metrics.significance import p_values_against_best
+from capera_jax.metrics.significance import against_best
 from tests.support.commands import refused, render, succeed
 
 WORDS = [f"word{number}" for number in range(14)]
@@ -186,7 +187,22 @@ def test_a_row_differs_from_the_best_only_beyond_videos_and_seeds():
     references = truths(150)
     best, close = seeds(references, 0.8, 0.801, 0.802), seeds(references, 0.79, 0.791, 0.803)
     erratic, worse = seeds(references, 0.4, 0.7, 0.85), seeds(references, 0.6, 0.601, 0.602)
-    of_worse, of_best, of_erratic = p_values_against_best([worse, best, erratic])
-    assert of_best is None and of_worse < 0.05 < of_erratic
-    assert max(filter(None, p_values_against_best([close, best]))) > 0.05
-    assert p_values_against_best([best, seeds(truths(150, seed=1), 0.8, 0.8, 0.8)]) == []
+    of_worse, of_best, of_erratic = against_best([worse, best, erratic])
+    assert of_best is None and of_worse.p_value < 0.05 < of_erratic.p_value
+    assert of_erratic.over_videos["p_value"] < 0.05  # The videos alone would tell them apart.
+    [of_close] = filter(None, against_best([close, best]))
+    assert of_close.p_value > 0.05
+    assert against_best([best, seeds(truths(150, seed=1), 0.8, 0.8, 0.8)]) == []
+
+
+def test_rows_of_the_same_trained_models_are_paired_by_seed():
+    references = truths(150)
+    plain, ablated = seeds(references, 0.5, 0.7, 0.9), seeds(references, 0.3, 0.5, 0.7)
+    ciders = [cider_per_caption(row).mean(axis=1) for row in (plain, ablated)]
+    _, paired = against_best([plain, ablated], ["a", "a"])
+    _, apart = against_best([plain, ablated], ["a", "b"])
+    gaps = ciders[1] - ciders[0]
+    t = abs(gaps.mean()) / (gaps.std(ddof=1) / 3**0.5)
+    assert paired.p_over_seeds == pytest.approx(1 - t / (2 + t * t) ** 0.5)  # Student's, with 2 df.
+    assert paired.p_over_seeds < apart.p_over_seeds
+    assert paired.over_videos["difference"] == pytest.approx(gaps.mean())

@@ -65,6 +65,7 @@ def test_a_sweep_runs_to_a_finished_table(name, tmp_path):
     assert table == (tmp_path / "sweep" / "table.md").read_text()
     assert [line["row"] for line in lines(tmp_path / "sweep")] == [row["name"] for row in rows]
     assert all(re.search(rf"\| \**{re.escape(row['name'])}\W*\[\^", table) for row in rows)
+    assert len(list(tmp_path.glob("sweep/*/seed0"))) == sum("ablate" not in row for row in rows)
     assert [line["standing"] for line in lines(tmp_path / "sweep")].count("best") == 1
     assert (tmp_path / "sweep" / "table.tex").read_text().count(r"\textbf") == 1
     assert "in the paper" not in table  # This is not the paper's data.

@@ -145,6 +145,14 @@ def read(path):
     return json.loads(path.read_text())
 
 
+def captions_in(path):
+    """The captions in a file of predictions, in either of its formats."""
+    saved = read(path)
+    if isinstance(saved, list):
+        return [row["caption"] for row in saved]
+    return [row["sentence"] for video in saved["results"].values() for row in video]
+
+
 @contextlib.contextmanager
 def edited_record(model):
     """Gives a model's config.json to change, and stores it as one edited by hand."""

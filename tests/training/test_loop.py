@@ -87,7 +87,7 @@ def test_a_run_stops_early_and_its_second_stage_begins_from_the_best(toy, tmp_pa
 
     def validate(scorer, variables):
         seen.append(jax.device_get(variables))
-        return next(ciders)
+        return {"val_cider": next(ciders)}
 
     monkeypatch.setattr(Scorer, "validate", validate)
     command = [*toy, f"--workdir={tmp_path}", *flags({"train.steps": 20, "train.patience": 2})]
@@ -104,7 +104,7 @@ def test_a_run_stops_early_and_its_second_stage_begins_from_the_best(toy, tmp_pa
 
 
 def test_a_plateau_counts_against_patience_also_across_a_resume(toy, tmp_path, monkeypatch):
-    monkeypatch.setattr(Scorer, "validate", lambda *_: 5.0)
+    monkeypatch.setattr(Scorer, "validate", lambda *_: {"val_cider": 5.0})
     command = [*toy, f"--workdir={tmp_path}", "--config.train.patience=4"]
     succeed(*command, "--config.train.steps=8")
     assert not (tmp_path / "checkpoints/2").exists()

@@ -1,8 +1,11 @@
 import csv
 
+import pytest
+
 import capera_jax
 from capera_jax.config.reading import read_settings
 from capera_jax.metrics.overlap import METRICS
+from capera_jax.metrics.significance import RowTest
 from capera_jax.training import tables
 from capera_jax.training.sweep import departures
 from capera_jax.training.table_files import write_tables
@@ -32,10 +35,8 @@ def test_the_papers_figures_stand_under_the_mean_of_our_seeds():
     text = tables.markdown(
         "T", [tables.SweepRow(row["name"], [run(0, 50), run(1, 56)], row["paper"], ["Why."])]
     )
-    assert (
-        "| 8 frames[^1] | 10.00 | 10.00 | 10.00 | 10.00 | - | 10.00 | 53.00 (50.00 to 56.00) |"
-        in text
-    )
+    same = "10.00 ± 0.00 | "
+    assert f"| 8 frames[^1] | {same * 4}- | {same}53.00 ± 4.24 (50.00 to 56.00) |" in text
     assert (
         "| 50.43 | 37.26 | 29.24 | 22.90 | 21.16 | 43.90 | 60.42 | - | 25.12 h | 0.76 h |" in text
     )
@@ -82,16 +83,32 @@ def test_found_events_get_a_table_of_their_own():
         return run(seed, 50) | {"dense": {"precision": 1, "recall": 2, "f1": f1, "events": 7}}
 
     rows = [tables.SweepRow("a", [finding(0, 30), finding(1, 40)], {}, [])]
-    line = "| a | 1.00 | 2.00 | 35.00 (30.00 to 40.00) | - | - | - | - | 7.00 |"
+    line = "| a | 1.00 ± 0.00 | 2.00 ± 0.00 | 35.00 ± 7.07 (30.00 to 40.00) | - | - | - | - | 7.00"
     assert line in tables.markdown("T", rows)
     assert next(csv.DictReader(tables.spreadsheet(rows).splitlines()))["dense_f1"] == "30"
+
+
+def test_each_form_has_the_standard_deviation_over_seeds():
+    rows = [tables.SweepRow("a", [run(0, 50), run(1, 53), run(2, 56)], {}, [])]
+    assert "| 53.00 ± 3.00 (50.00 to 56.00) |" in tables.markdown("T", rows)
+    assert r"& 53.00 $\pm$ 3.00 (50.00 to 56.00) &" in tables.latex("T", rows)
+    assert "±" not in tables.latex("T", rows)
+    lines = list(csv.DictReader(tables.spreadsheet(rows).splitlines()))
+    assert [float(line["cider_sd"]) for line in lines] == pytest.approx([3] * 3)
+    assert (lines[0]["cider_mean"], lines[0]["meteor_sd"]) == ("53.0", "")
+
+
+def against(difference, over_videos, over_seeds, p_value):
+    interval = [difference - 2, difference + 2]
+    test = {"difference": difference, "interval": interval, "p_value": over_videos}
+    return RowTest(test, over_seeds, p_value)
 
 
 def test_each_form_marks_the_best_and_those_that_cannot_be_told_from_it():
     rows = [
         tables.SweepRow("a", [run(0, 50)], {}, [], is_best=True),
-        tables.SweepRow("b", [run(0, 49)], {}, ["Why."], p_value=0.3),
-        tables.SweepRow("c", [run(0, 40)], {}, [], p_value=0.01),
+        tables.SweepRow("b", [run(0, 49)], {}, ["Why."], test=against(-1, 0.15, None, 0.3)),
+        tables.SweepRow("c", [run(0, 40)], {}, [], test=against(-10, 1e-4, 0.005, 0.01)),
     ]
     markdown, latex = tables.markdown("T", rows), tables.latex("T", rows)
     assert all(f"| {label} | 10.00 |" in markdown for label in ("**a**", "b †[^1]", "c"))
@@ -100,3 +117,5 @@ def test_each_form_marks_the_best_and_those_that_cannot_be_told_from_it():
     lines = csv.DictReader(tables.spreadsheet(rows).splitlines())
     marks = [(line["standing"], line["p_value"]) for line in lines]
     assert marks == [("best", ""), ("tied", "0.3"), ("worse", "0.01")]
+    assert "| b | -1.00 | -3.00 to +1.00 | 0.150 | - | 0.300 |" in markdown
+    assert r"c & -10.00 & -12.00 to -8.00 & \textless{} 0.001 & 0.005 & 0.010" in latex
