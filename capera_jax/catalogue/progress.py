@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from capera_jax.errors import printable
 from capera_jax.media.containers import UnreadableMedia, open_video
 from capera_jax.media.finding import PHOTO_SUFFIXES
 from capera_jax.pages.rendering import clock
+from capera_jax.progress import draws_bars
 
 EACH_FILE = 5.0  # Opening a file, or reading a photo, is as much work as so many seconds of video.
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Progress(contextlib.AbstractContextManager):
         self._footage, self._footage_done, self._files_done = sum(self.lengths.values()), 0.0, 0
         self._work, self._work_done = self._footage + EACH_FILE * len(paths), 0.0
         self._began = time.monotonic()
-        shown = paths and sys.stderr.isatty()
+        shown = paths and draws_bars()
         self._bar = tqdm(
             total=self._work, bar_format="{bar:20} {desc}", leave=False, disable=not shown
         )

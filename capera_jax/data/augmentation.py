@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from tqdm import tqdm
-
 from capera_jax.annotations.readers import read_captioned
 from capera_jax.annotations.records import Annotation, Event
 from capera_jax.data import rewording
 from capera_jax.data.rewording import Candidate
 from capera_jax.decoding.chat import Chat
 from capera_jax.errors import first_few, refuse_if
+from capera_jax.progress import ProgressBar
 from capera_jax.storage import files
 from capera_jax.storage.cache import Cache
 from capera_jax.weights.tensors import checkpoint_digest
@@ -80,7 +79,7 @@ def _proposals(
     # Captions of like length go together, since a batch takes as long as its longest reply.
     ordered = sorted(captions, key=lambda caption: len(caption.split()))
     proposed = {}
-    with tqdm(desc="rewording", total=len(ordered), unit="caption") as bar:
+    with ProgressBar(desc="rewording", total=len(ordered), unit="caption") as bar:
         # The default model fails the trial in every language, which takes minutes on a CPU.
         trial = partial(rewording.usable_languages, chat)
         languages = [] if chat.source == WRITER else cache.value("languages", trial, weights)

@@ -22,13 +22,13 @@ import tensorflow_datasets as tfds
 from filelock import FileLock, Timeout
 from tensorflow_datasets.core.dataset_builder import ShardBasedBuilder
 from tensorflow_datasets.core.utils import gcs_utils
-from tqdm import tqdm
 
 from capera_jax.data.checking import check_entry
 from capera_jax.data.index import FORMAT_VERSION, INDEX_FILE, Index, Problem, Record
 from capera_jax.data.sources.listing import Clip, Entry, Listing
 from capera_jax.errors import RunStopped
 from capera_jax.parallel.threads import cores
+from capera_jax.progress import ProgressBar
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,8 @@ class Builder(ShardBasedBuilder, skip_registration=True):  # type: ignore[call-a
         """Writes the records and the index in a temporary folder, which TFDS then renames."""
         total = sum(map(len, self._listing.splits.values()))
         self._pool = ThreadPoolExecutor(cores())
-        self._progress = tqdm(None, f"Preparing {self.name}", total, unit="video", mininterval=1)
+        title = f"Preparing {self.name}"
+        self._progress = ProgressBar(None, title, total, unit="video", mininterval=1)
         with self._pool, self._progress:
             super()._download_and_prepare(dl_manager, download_config)
         self._index.summary().check(self._skip_bad)

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import jax
 import numpy as np
-from tqdm import tqdm
 
+from capera_jax.data.cache_filling import fill_shards
 from capera_jax.errors import MediaError, RunStopped
 from capera_jax.media.sampling import ClipFrames
 from capera_jax.parallel import hosts
 from capera_jax.parallel.threads import cores, read_ahead
+from capera_jax.progress import ProgressBar
 from capera_jax.storage import files
 from capera_jax.storage.shards import Shards, write_shards
 
@@ -49,34 +49,12 @@ class FeatureCache:
     def fill(
         self, names: Sequence[str], extractions: Sequence[Extraction], title: str
     ) -> tuple[Shards, dict[str, str]]:
-        """Makes the missing arrays. Returns all arrays, and the error of each that failed.
+        """Makes the missing arrays. Returns all arrays, and the error of each that failed."""
 
-        The hosts divide the work, and an interrupted run goes on where it stopped.
-        """
-        keys = np.array(names, "S")
-        ordered, firsts = np.unique(keys, return_index=True)
-        failed: dict[str, str] = {}
+        def make(places: list[int]) -> dict[str, str]:
+            return self._make({names[i]: extractions[i] for i in places}, title)
 
-        def make_missing(places: np.ndarray) -> None:
-            def work() -> dict[str, str]:
-                missing = places[~Shards(self.folder).holds(keys[places])].tolist()
-                wanted = {names[i]: extractions[i] for i in missing if names[i] not in failed}
-                return self._make(wanted, title) if wanted else {}
-
-            # Every host learns of every failure, so that all leave out the same videos.
-            for messages in hosts.on_every_host(work):
-                failed.update(messages)
-
-        shards = Shards(self.folder)
-        absent = int((~shards.holds(ordered)).sum())
-        cached = len(names) - absent
-        log.info(f"{self._kind.capitalize()} of {title}: {cached} cached, {absent} to compute.")
-        if not any(hosts.gather(absent)):
-            return shards, failed
-        distinct = np.sort(firsts)
-        make_missing(distinct[jax.process_index() :: jax.process_count()])
-        make_missing(distinct)  # Nothing is left, unless the hosts do not share their cache.
-        return Shards(self.folder), failed
+        return fill_shards(self.folder, names, make, f"{self._kind.capitalize()} of {title}")
 
     def has_room(self, names: Sequence[str], title: str) -> bool:
         """Returns whether every host can keep these clips and still have half of its free disk."""
@@ -124,8 +102,8 @@ class FeatureCache:
 
         def arrays() -> Iterator[tuple[str, np.ndarray]]:
             named = ((in_encoder.popleft(), row) for row in self.encode(decoded()))
-            label = f"{self._kind} of {title}"
-            counted = tqdm(named, label, clips, mininterval=1, disable=not hosts.is_leader())
+            label, hidden = f"{self._kind} of {title}", not hosts.is_leader()
+            counted = ProgressBar(named, label, clips, mininterval=1, disable=hidden)
             for name, group in itertools.groupby(counted, lambda pair: pair[0]):
                 # Reading stops at the last row, so that a failure in the next array keeps this one.
                 rows = [row for _, row in itertools.islice(group, wanted[name].clips)]

@@ -17,9 +17,14 @@ from capera_jax.storage import files
 
 PACKAGE = Path(__file__).parents[1]
 _LOADED_AT = time.time()
-# Names are not followed into these modules. An error's wording changes no result, a download is
+# Names are not followed into these modules. Errors and progress change no result, a download is
 # known by its content, and the registry would lead to every architecture.
-_NOT_FOLLOWED = ("capera_jax.errors.", "capera_jax.weights.hub.", "capera_jax.models.registry.")
+_NOT_FOLLOWED = (
+    "capera_jax.errors.",
+    "capera_jax.progress.",
+    "capera_jax.weights.hub.",
+    "capera_jax.models.registry.",
+)
 # This stands for the statements of a module that define no name. They may affect all of it.
 _SIDE_EFFECTS = ""
 _Definition = tuple[Path, str]  # A module's file, and a name in it such as `f` or `Class.method`.

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils import are_progress_bars_disabled
 
 from capera_jax.errors import explained
+from capera_jax.progress import ProgressBar, draws_bars
 
 # A bare name stands for this commit. Never change one, since models and catalogues that were stored
 # under the bare name need it. A new architecture can write owner/name@commit in its config instead.
@@ -85,13 +87,27 @@ def _from_cache(repository: str, revision: str, names: Sequence[str]) -> Path | 
 
 
 def _download(repository: str, revision: str, names: Sequence[str], with_config: bool) -> Path:
+    def download(name: str) -> str:
+        bar = _logging_bar(f"Downloading {name} of {repository}")
+        return huggingface_hub.hf_hub_download(repository, name, revision=revision, tqdm_class=bar)
+
     if with_config:  # It comes first, since weights in the cache are used without the network.
         with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
-            huggingface_hub.hf_hub_download(repository, "config.json", revision=revision)
+            download("config.json")
     for name in names:
         with contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
-            return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
+            return Path(download(name))
     raise DownloadError(f"that hub repository holds no {' or '.join(names)}")
+
+
+def _logging_bar(title: str) -> type[ProgressBar] | None:
+    """The hub draws its own bars on a terminal, but would leave a log silent for gigabytes."""
+
+    class LoggingBar(ProgressBar):
+        def __init__(self, total: int | None = None, initial: int = 0, **_: object) -> None:
+            super().__init__(desc=title, total=total, initial=initial, unit="B", unit_scale=True)
+
+    return None if draws_bars() or are_progress_bars_disabled() else LoggingBar
 
 
 def _cause(error: Exception, revision: str) -> str:
