@@ -27,6 +27,9 @@ TEMPORARY = (
     "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|MemoryError|HttpError"
 )
 OTHER_SHAPES = "not compatible with the stored shape|tree structures do not match"
+# A step without validation is saved with this score, which is below any CIDEr-D. Orbax would warn
+# of a save without metrics, and earlier releases made such saves.
+UNSCORED = -1
 log = logging.getLogger(__name__)
 
 
@@ -113,7 +116,7 @@ class Checkpoints:
             name: ocp.args.StandardSave({"arrays": arrays, "checksum": int(checksum(arrays))})
             for name, arrays in _items(state).items()
         }
-        metrics = None if cider is None else checksums.signed({"cider": cider})
+        metrics = checksums.signed({"cider": UNSCORED if cider is None else cider})
         self._writer = self._writer or _open_writer(self.folder)
         self._writer.save(step, args=ocp.args.Composite(**items), metrics=metrics, force=True)
 
@@ -129,11 +132,11 @@ class Checkpoints:
         return {step: score for step, score in zip(steps, scores, strict=True) if score >= 0}
 
     def _cider(self, step: int) -> float:
-        """Returns a step's validation score, or -1 if it has none."""
+        """Returns a step's validation score, or UNSCORED if it has none."""
         if fault := _fault(functools.partial(self._check_metadata, step)):
             log.warning(f"The checkpoint of step {step} is damaged, and passed over: {fault}")
-            return -1
-        return (self._reader.metrics(step) or {"cider": -1})["cider"]
+            return UNSCORED
+        return (self._reader.metrics(step) or {"cider": UNSCORED})["cider"]
 
     def _first_intact(self, steps: list[int], abstract: Mapping[str, Any]) -> tuple[int, Any]:
         for step in steps:

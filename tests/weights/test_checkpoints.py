@@ -58,6 +58,16 @@ DAMAGE = {
 }
 
 
+def test_steps_without_a_score_are_saved_in_silence_and_the_latest_is_best(tmp_path, caplog):
+    checkpoints = Checkpoints(tmp_path / "checkpoints")
+    for step in (1, 2, 3, 4):
+        checkpoints.save(step, state(step), None)
+    checkpoints.close()
+    assert "tracked_metric" not in caplog.text
+    assert (checkpoints.steps(), checkpoints.ciders()) == ([4, 3], {})
+    assert checkpoints.variables("best", ABSTRACT.variables)[0] == 4
+
+
 def test_the_best_checkpoint_outlives_later_ones(saved):
     assert sorted(path.name for path in saved.iterdir()) == ["2", "5", "6"]
     for which, wanted in (("best", 2), ("latest", 6), ("5", 5)):
