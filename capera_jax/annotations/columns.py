@@ -20,11 +20,13 @@ Fields = Mapping[str, Any]  # One row, keyed by normalised heading. A blank fiel
 
 _NAME = re.compile(r"filename|(video_|image_)?file_name")
 _CAPTION = re.compile(r"(captions?|text)(_?\d+)?")
+_LABEL = re.compile(r"label")
 
 # Each of these is used only in a file that lacks the standard name.
 _OTHER_NAME = re.compile(r"path|(file|video|image|clip)(_?(name|path|file))?")
 _OTHER_CAPTION = re.compile(r"(sentences?|descriptions?)(_?\d+)?")
 _OTHER_SPLIT = re.compile(r"(data_?)?(sub_?set|set|split|partition|phase|fold)(_?name)?")
+_OTHER_LABEL = re.compile(r"labels|(class|category|label)(_?(name|label))?|classes|categories")
 _UNIT = r"(_?time)?(_?(s|secs?|seconds))?"
 _OTHER_START = re.compile(rf"((t|time|clip|event|segment)_?)?(start|begin|onset|from){_UNIT}")
 _OTHER_END = re.compile(rf"((t|time|clip|event|segment)_?)?(end|stop|finish|to){_UNIT}")
@@ -63,6 +65,7 @@ class Columns:
     end: str = ""
     length: str = ""  # It stands in for `end`.
     span: str = ""  # It holds both a start and an end.
+    label: str = ""
     implied_split: str = ""  # It has some other heading, but holds the names of splits.
     unused_times: "Columns | None" = None  # They may say where each clip was cut from.
 
@@ -78,6 +81,8 @@ def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
         times, unused_times = {}, Columns(names, captions, **times)
     roles: dict[str, Any] = {"split": split, **times}
     implied_split = "" if split else next(filter(table.holds_splits, table.keys), "")
+    others = [key for key in table.keys if key != implied_split]
+    roles["label"] = next(iter(_matching(others, _LABEL, _OTHER_LABEL)), "")
     uses = roles | {"split": split or implied_split}
 
     if renamed := [f"{key} as {role}" for role, key in uses.items() if key not in ("", role)]:
@@ -85,8 +90,8 @@ def choose_columns(rows: Sequence[Fields], path: Path) -> Columns:
     used = {*names, *captions, *uses.values(), "split"}
     if unused := [key for key in table.keys if key not in used]:
         log.warning(
-            "%s: these columns are not used: %s. If one gives the split, or the seconds at "
-            "which an event starts or ends within its file, call it split, start or end.",
+            "%s: these columns are not used: %s. If one gives the split, the class, or the seconds "
+            "at which an event starts or ends within its file, call it split, label, start or end.",
             path,
             first_few(unused, len(unused)),
         )

@@ -20,6 +20,7 @@ from capera_jax.annotations.columns import (
     is_standard,
     normalise_heading,
 )
+from capera_jax.annotations.labels import parse_labels, warn_of_spellings
 from capera_jax.annotations.records import Annotation, Annotations, Event, Format
 from capera_jax.annotations.splits import (
     SPLIT_NAMES,
@@ -63,6 +64,7 @@ def first_row(document: Document) -> Fields:
 def read(document: Document) -> Annotations:
     """Reads a metadata file or its folder. Each file's path is its id, and each gets a split."""
     captions: dict[str, dict[_Span, tuple[str, ...]]] = {}
+    labels: dict[tuple[str, _Span], list[str]] = {}
     splits: dict[str, str] = {}
     implied: dict[str, str] = {}
     unused_spans: dict[str, _Span | None] = {}
@@ -84,6 +86,9 @@ def read(document: Document) -> Annotations:
             by_span = captions.setdefault(name, {})
             for span, texts in _events(fields, columns, decimal_comma, where):
                 by_span[span] = by_span.get(span, ()) + texts
+                if classes := parse_labels(fields.get(columns.label)):
+                    labels.setdefault((name, span), []).extend(classes)
+    warn_of_spellings((label for own in labels.values() for label in own), document.path)
 
     splits = by_folder(captions) | splits
     if len(splits) < len(captions):
@@ -96,6 +101,9 @@ def read(document: Document) -> Annotations:
     for name, by_span in captions.items():
         events = tuple(Event(*span, by_span[span]) for span in sorted(by_span))
         video = Annotation(events, split=splits.get(name), unused_span=unused_spans[name])
+        by_event = (labels.get((name, span), ()) for span in sorted(by_span)) if labels else ()
+        if any(distinct := tuple(tuple(dict.fromkeys(own)) for own in by_event)):
+            video = replace(video, labels=distinct)
         if not video.split:
             video = replace(
                 video,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from capera_jax.storage.documents import Document
 
 SPLITS = ("train", "val", "test")
+EventLabels = tuple[tuple[str, ...], ...]  # The classes of each of a video's events.
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Annotation:
     split_is_assigned: bool = False  # Whether we chose `split`, because the file gives none.
     implied_split: str | None = None  # From a folder or another column. New runs use it.
     unused_span: tuple[float, float] | None = None  # Times that may refer to a longer video.
+    labels: EventLabels = ()  # It is empty if no event has a class.
 
 
 Annotations = dict[str, Annotation]  # By video id, in the order of the file.
@@ -51,7 +53,7 @@ class Example:
     digest: str  # A hash of the media's content.
     duration: float
     events: tuple[Event, ...]
-    label: str = ""  # The class, if the data set has classes. Only reports use it.
+    label: str = ""  # The class, in a set whose classes are fixed. See `Dataset.labels_of`.
 
 
 def whole_clip(captions: tuple[str, ...], split: str | None = None, file: str = "") -> Annotation:

@@ -4,18 +4,18 @@ import errno
 import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from capera_jax.annotations.records import Event, Example
+from capera_jax.annotations.records import SPLITS, Event, Example
 from capera_jax.data.index import INDEX_FILE, Record, parse_record, tabulate
 from capera_jax.data.lazy import LazySequence
 from capera_jax.data.sources.listing import SPLIT_RULES, SplitReferences
-from capera_jax.errors import DamagedCache
+from capera_jax.errors import DamagedCache, refuse_if
 from capera_jax.media.feature_files import FeatureRows, read_features
 from capera_jax.media.frame_folders import with_duration
 from capera_jax.media.video import Media
@@ -121,6 +121,30 @@ class Dataset:
     cache: Cache  # It holds results that follow from `digest`.
     key: str = ""  # It names the prepared set.
     split_rules: int = SPLIT_RULES
+    # The classes of each event in a folder's metadata, by video id. Only the leader host has them.
+    labels: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
+
+    def labels_of(self, video: Example) -> Sequence[Sequence[str]]:
+        """Returns the classes of each of a video's events. An event may have none, or several."""
+        stored = [video.label] if video.label else []
+        return self.labels.get(video.id) or [stored] * len(video.events)
+
+    def refuse_empty(self, split: str) -> None:
+        """Refuses a split that has no videos."""
+        filled = [name for name in SPLITS if self.splits[name].examples]
+        refuse_if(
+            split not in filled,
+            f"The data has no {split} split. Choose from {', '.join(filled)} with --split.",
+        )
+
+    def refuse_features(self, purpose: str) -> None:
+        """Refuses a set that has no frames, for a purpose that needs SigLIP to see them."""
+        refuse_if(
+            self.feature_width,
+            f"{purpose} needs videos or photos, and this data set supplies only features, which "
+            "SigLIP cannot compare with sentences. Give a data.source that holds the footage in "
+            "their place.",
+        )
 
     def shared_media(self, split: str) -> list[str]:
         """Returns the ids of a split's videos that also lie in another split, byte for byte."""

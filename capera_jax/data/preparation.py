@@ -1,9 +1,7 @@
 """Opens the data and the weights that the settings name, for `prepare` and for training."""
 
 from dataclasses import replace
-from functools import partial
-
-import jax
+from functools import cache, partial
 
 from capera_jax import families
 from capera_jax.annotations.records import SPLITS
@@ -81,7 +79,6 @@ def open_dataset(family: Family, recorded: Provenance | None = None) -> Dataset:
         captions_only=not family.opens_training_media,
         earlier_digest=recorded.data_digest if recorded.split_rules < SPLIT_RULES else "",
     )
-    open_set = partial(prepared_sets.prepare, spec, family.components.cache_dir)
-    if not jax.distributed.is_initialized():
-        return open_set()
-    return open_set(hosts.on_leader(lambda: open_set().key))
+    open_set = cache(partial(prepared_sets.prepare, spec, family.components.cache_dir))
+    key = hosts.on_leader(lambda: open_set().key)
+    return open_set() if hosts.is_leader() else open_set(key)

@@ -56,6 +56,7 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
     """Opens the prepared set for the source as it is now, building it first if there is none.
 
     `key` names the set that another host made from its copy, whose files have other dates.
+    The source is then not read, so the set has none of a folder's labels.
     """
     if spec.name not in SOURCES:
         *others, last = SOURCES
@@ -65,16 +66,17 @@ def prepare(spec: DataSpec, cache_dir: Path, key: str = "") -> Dataset:
         )
     cache = Cache(files.location(cache_dir))
     today, earlier = _Preparer(spec, cache), _Preparer(replace(spec, split_rules=1), cache)
-    if key.startswith(_EARLIER):
-        return earlier.prepare(key.removeprefix(_EARLIER))
-    if spec.earlier_digest and not key:
+    if key:
+        preparer = earlier if key.startswith(_EARLIER) else today
+        return preparer.prepare(key.removeprefix(_EARLIER))
+    if spec.earlier_digest:
         with contextlib.suppress(InputError):  # Today's rules report it, if it still holds.
             dataset = earlier.prepare()
             if dataset.digest == spec.earlier_digest:
                 today.warn_of_moved_videos(dataset, _KEEPS_ITS_SPLIT)
-                return replace(dataset, key=_EARLIER + dataset.key)
+                return replace(dataset, key=_EARLIER + dataset.key, labels=earlier.labels())
             today.warn_of_moved_videos(dataset, _MAY_HAVE_SEEN)
-    return today.prepare(key)
+    return replace(today.prepare(), labels=today.labels())
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,14 @@ class _Preparer:
         except DamagedCache:
             files.discard(folder / INDEX_FILE)
             raise
+
+    def labels(self) -> dict[str, list[list[str]]]:
+        """Returns the classes in a folder's metadata, which is parsed only if it has changed."""
+        if self.spec.name != "folder" or self.spec.published:
+            return {}
+        return self.cache.value(
+            "labels", lambda: self.listing.labels, metadata_digests(self.spec.path)
+        )
 
     def warn_of_moved_videos(self, earlier: Dataset, message: str) -> None:
         """Names the videos that today's rules put in another split than `earlier` has them in."""

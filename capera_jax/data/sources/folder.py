@@ -50,7 +50,8 @@ def list_folder(source: Path, fps: float, settle: bool) -> Listing:
         if isinstance(media, Link) and (root / media.path).is_dir():
             duration = seconds_in(root / media.path, fps)
         splits[video.split].append(Entry(name, media, events, duration=duration))
-    return Listing(root, splits, features)
+    labels = {name: video.labels for name, video in videos.items() if video.labels}
+    return Listing(root, splits, features, labels=labels)
 
 
 def _refuse_unused_times(source: Path, videos: Annotations) -> None:

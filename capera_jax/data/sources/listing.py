@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from capera_jax.annotations.copies import Location
-from capera_jax.annotations.records import Event
+from capera_jax.annotations.records import Event, EventLabels
 from capera_jax.errors import MediaError
 from capera_jax.media.frame_folders import photos_in
 from capera_jax.storage.files import digest, file_digest, file_stamp
@@ -84,6 +84,8 @@ class Listing:
     splits: dict[str, list[Entry]]
     features: bool = False  # Whether links lead to features rather than to videos.
     references: SplitReferences = field(default_factory=dict)
+    # A user's classes, by video id. They stay out of the prepared set, so that they may change.
+    labels: dict[str, EventLabels] = field(default_factory=dict)
 
 
 def without_duration(event: Event) -> Event:
