@@ -121,6 +121,13 @@ def refuse_fields(ignored: Ignored) -> None:
     refuse_if(lines, "\n".join(lines))
 
 
+def ignored_with_features(settings: Settings) -> list[str]:
+    """Returns the fields that are read if the data holds video, but not if it supplies features."""
+    with_features = _ignored_with_features(settings) or {}
+    with_video = _ignored_by(settings, Provenance())
+    return [name for name in with_features if name not in with_video]
+
+
 def _is_stored(value: Any, stored: Any) -> bool:
     """Returns whether a run has stored this value. It stores each path as an absolute one."""
     is_path = isinstance(value, str) and isinstance(stored, str)
@@ -131,10 +138,16 @@ def _ignored_by(settings: Settings, provenance: Provenance | None) -> Ignored:
     """With no provenance, returns the fields that are ignored whatever the data turns out to be."""
     family = families.choose(settings, provenance)
     ignored = reasons_for(flat_fields(settings), family.ignored_fields())
-    if provenance or settings.data.name in VIDEO_ONLY:
-        return ignored
-    try:
-        with_features = _ignored_by(settings, Provenance(feature_width=1))
-    except InputError:  # This model cannot read features.
+    if provenance or (with_features := _ignored_with_features(settings)) is None:
         return ignored
     return {name: reason for name, reason in ignored.items() if name in with_features}
+
+
+def _ignored_with_features(settings: Settings) -> Ignored | None:
+    """Returns None if this format of data has no features, or if this model cannot read them."""
+    if settings.data.name in VIDEO_ONLY:
+        return None
+    try:
+        return _ignored_by(settings, Provenance(feature_width=1))
+    except InputError:
+        return None

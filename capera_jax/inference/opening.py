@@ -1,7 +1,9 @@
 """Opens a workdir, an export, or the config of a model that needs no training."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from capera_jax import families
 from capera_jax.config.config_files import is_config
@@ -18,6 +20,7 @@ from capera_jax.config.reading import (
 )
 from capera_jax.config.settings import Settings
 from capera_jax.errors import refuse_if
+from capera_jax.families.family import Family
 from capera_jax.families.resolving import with_weights
 from capera_jax.families.user_fields import UserFields
 from capera_jax.inference.ignored_fields import Command, refuse_ignored_overrides
@@ -46,18 +49,11 @@ def open_model(
     if is_config(path):
         return _untrained(path, overrides, asked, command)
     workdir = ModelFolder(path)
-    stored, provenance = workdir.read()
-    settings = with_overrides(stored, PLAIN_MESH | overrides)
-    check_limits(settings, overrides)
-    _refuse_changes_to_the_model(stored, settings)
-    refuse_if(
-        "vlm.prompt" in overrides and not stored.vlm.enabled,
-        f"{workdir.path} is not a video-language model, so it takes no prompt.",
-    )
+    family = stored_family(workdir, PLAIN_MESH | overrides)
+    stored, settings = workdir.read().settings, family.settings
     # People take these out of a model that they share. Pretrained weights can be found again.
     is_random = stored.encoder.weights == RANDOM
     workdir.check_files(may_lack=[workdir.captions, *([] if is_random else [workdir.backbone])])
-    family = families.choose(settings, provenance, workdir.backbone)
     refuse_if(
         settings.encoder.weights == WITHHELD
         and family.components.frozen
@@ -72,6 +68,19 @@ def open_model(
     if loaded.consensus and settings.decode.consensus and not stored.decode.consensus:
         loaded.consensus.check_captions()  # A mistake then shows before any video is read.
     return loaded
+
+
+def stored_family(workdir: ModelFolder, overrides: Mapping[str, Any]) -> Family:
+    """Returns a stored model's family with the overrides that it may take, from its config.json."""
+    stored, provenance = workdir.read()
+    settings = with_overrides(stored, overrides)
+    check_limits(settings, overrides)
+    _refuse_changes_to_the_model(stored, settings)
+    refuse_if(
+        "vlm.prompt" in overrides and not stored.vlm.enabled,
+        f"{workdir.path} is not a video-language model, so it takes no prompt.",
+    )
+    return families.choose(settings, provenance, workdir.backbone)
 
 
 def _refuse_changes_to_the_model(stored: Settings, settings: Settings) -> None:

@@ -47,7 +47,7 @@ class RunSetup:
         hosts.on_leader(folder.refuse_foreign_files)
         begun = folder.read() if hosts.on_leader(folder.has_begun) else None
         user = UserFields.of(config, overrides, row, begun.settings if begun else None)
-        settings = resumed_settings(user, begun) if begun else _with_inherited_weights(user)
+        settings = resumed_settings(user, begun) if begun else new_run_settings(user)
         hosts.on_leader(lambda: check_folder(folder, settings, None))
         own_to_row = [name for name in flat_overrides(row) if name in user.written]
         return cls(folder, replace(user, settings=settings), begun, own_to_row)
@@ -113,8 +113,11 @@ def _earlier_model(settings: Settings) -> StoredConfig | None:
     return folder.read() if settings.train.start_from and folder.record.exists() else None
 
 
-def _with_inherited_weights(user: UserFields) -> Settings:
-    """Keeps the backbone of the model that a run starts from, if its recipe has since changed."""
+def new_run_settings(user: UserFields) -> Settings:
+    """Returns the user's settings, but with the backbone of any model that the run starts from.
+
+    That matters only if the model's recipe has since changed its weights.
+    """
     settings, earlier = user.settings, _earlier_model(user.settings)
     if not earlier or earlier.provenance.recipe not in (None, user.recipe):
         return settings
