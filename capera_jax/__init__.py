@@ -8,6 +8,7 @@ from capera_jax.errors import CaperaError, InputError, translate_errors
 if TYPE_CHECKING:
     from capera_jax.config.config_files import get_config
     from capera_jax.evaluation.evaluate import evaluate
+    from capera_jax.evaluation.retrieval import recall
     from capera_jax.inference.captioner import load
     from capera_jax.inference.captions import Caption
     from capera_jax.metrics.scoring import score
@@ -24,6 +25,7 @@ __all__ = [
     "export",
     "get_config",
     "load",
+    "recall",
     "register",
     "score",
     "train",
@@ -36,6 +38,7 @@ _MODULES = {
     "export": "training.export",
     "get_config": "config.config_files",
     "load": "inference.captioner",
+    "recall": "evaluation.retrieval",
     "register": "models.registry",
     "score": "metrics.scoring",
     "train": "training.experiment",

@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,14 +30,10 @@ def table_rows(
     text: str, path: Path, is_header: Callable[[Sequence[str]], bool]
 ) -> Iterator[tuple[int, list[tuple[str, str]]]]:
     """Yields each row's line number and its (heading, cell) pairs, if there is a header."""
-    lines = text.split("\n")
-    # The separator is the one that makes a header of some line. A sniffer, which counts
-    # characters, takes the commas of captions and of numbers for it.
-    for first, separator in itertools.product(range(len(lines)), _SEPARATORS):
-        if is_header(header := _split_line(lines[first], separator)):
-            break
-    else:
+    if not (found := find_header(text, is_header)):
         return
+    lines, (first, separator) = text.split("\n"), found
+    header = _split_line(lines[first], separator)
     for line, title in enumerate(lines[:first], 1):
         if not _is_comment(title) and _holds_a_row(title, separator):
             where = f"{path}, line {line}"
@@ -45,6 +42,31 @@ def table_rows(
         if is_header(cells):  # The header repeats where files were joined or pages printed.
             header = cells
         elif any(cells):
+            yield line, _pair_with_headings(cells, header, separator, f"{path}, line {line}")
+
+
+def find_header(text: str, is_header: Callable[[Sequence[str]], bool]) -> tuple[int, str] | None:
+    """Returns the index of the first line that is a header, and the table's separator."""
+    # The separator is the one that makes a header of some line. A sniffer, which counts
+    # characters, takes the commas of captions and of numbers for it.
+    for (index, line), separator in itertools.product(enumerate(text.split("\n")), _SEPARATORS):
+        if is_header(_split_line(line, separator)):
+            return index, separator
+    return None
+
+
+def headless_rows(
+    text: str, path: Path, header: list[str]
+) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+    """Does what `table_rows` does, for a table with no header whose first column holds names."""
+    lines = text.split("\n")
+    rows = [line for line in lines if line.strip() and not _is_comment(line)]
+    # A name seldom holds a separator, so the first one of a line is the table's.
+    firsts = Counter(match[0] for row in rows if (match := re.search(f"[{_SEPARATORS}]", row)))
+    has_tabs = all("\t" in row for row in rows)
+    separator = "\t" if has_tabs or not firsts else firsts.most_common(1)[0][0]
+    for line, cells in _cells(lines, 0, separator, path):
+        if any(cells):
             yield line, _pair_with_headings(cells, header, separator, f"{path}, line {line}")
 
 

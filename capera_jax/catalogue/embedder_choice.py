@@ -11,15 +11,19 @@ from capera_jax.storage import files
 from capera_jax.storage.cache import Cache
 
 
-def embedder_of(store: Store, weights: str | None, cache_dir: str | None = None) -> Embedder:
-    """Returns the catalogue's own embedder. `weights` chooses one for a new catalogue."""
-    stored = store.setting("embedder", {})
-    source = weights or stored.get("weights", DEFAULT_SIGLIP)
+def open_embedder(source: str, cache_dir: str | None = None) -> Embedder:
+    """Returns the SigLIP of a hub id or a folder."""
     refuse_if(
         Path(source).is_absolute() and not Path(source).exists(),
         f"There is no SigLIP in {source}. Say where it lies with --embedder.",
     )
-    embedder = Embedder(source, Cache(files.location(cache_dir or Settings().cache_dir)))
+    return Embedder(source, Cache(files.location(cache_dir or Settings().cache_dir)))
+
+
+def embedder_of(store: Store, weights: str | None, cache_dir: str | None = None) -> Embedder:
+    """Returns the catalogue's own embedder. `weights` chooses one for a new catalogue."""
+    stored = store.setting("embedder", {})
+    embedder = open_embedder(weights or stored.get("weights", DEFAULT_SIGLIP), cache_dir)
     refuse_if(
         store.count_moments() and embedder.digest != stored["digest"],
         f"{embedder.weights} is not the SigLIP that made this catalogue, which was "

@@ -10,20 +10,15 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from capera_jax.catalogue.confidence import is_confident
+from capera_jax.catalogue.matching import Matcher
 from capera_jax.catalogue.records import FootageRecord, Moment, Pictures
 from capera_jax.catalogue.search_index import Ids
 from capera_jax.catalogue.store import Store
-from capera_jax.catalogue.vectors import Vector, Vectors, unit
+from capera_jax.catalogue.vectors import Vector, unit
 from capera_jax.errors import printable
 from capera_jax.inference.presence import Presence
 
-# One frame alone matches by chance too often: adding the pooled embedding raised recall at 1 on
-# MSR-VTT's val clips from 41.9 to 43.5. The pooled embedding alone would miss what shows briefly.
-POOLED_WEIGHT = 2.0
-# A close-up shows what the pooled embedding is too coarse to hold, so it gets far less of that.
-CLOSE_UP_POOLED_WEIGHT = 0.5
-# A caption with all of the query's words adds this. On the same clips, 0.05 gained nothing more.
+# A caption with all of the query's words adds this. On MSR-VTT's val, 0.05 gained no more.
 WORD_WEIGHT = 0.02
 COMMON_WORD = 5000  # A word in more captions, or in over half, tells little and is slow to list.
 SHORTLIST = 100  # This many more moments than were asked for are scored frame by frame.
@@ -66,9 +61,10 @@ class Ranker:
     """Ranks the moments that a catalogue had when the ranker was made."""
 
     def __init__(self, store: Store, presence: Presence) -> None:
-        self._store, self._index, self._presence = store, store.search_index, presence
+        self._store, self._index = store, store.search_index
         self._ids, stored = self._index.shortlist_vectors()  # An id repeats for each close-up.
         self._vectors, self._count = jax.device_put(stored), len(np.unique(self._ids))
+        self._matcher = Matcher(presence, self._count)
         self._damaged: set[str] = set()
 
     def best(
@@ -116,28 +112,11 @@ class Ranker:
             if pictures is None or pooled is None:
                 self._warn_of_damage(digest)
                 continue
-            cosine, time = self._best_picture(pictures, pooled, embedding)
-            candidates.append(
-                _Candidate(cosine + WORD_WEIGHT * overlap, time, digest, id, pictures)
-            )
+            cosines = self._matcher.cosines([(pictures, pooled)], embedding[None])[:, 0]
+            times, _ = pictures.with_close_ups()
+            score, time = float(cosines.max()) + WORD_WEIGHT * overlap, times[cosines.argmax()]
+            candidates.append(_Candidate(score, float(time), digest, id, pictures))
         return sorted(candidates, key=lambda candidate: -candidate.score)
-
-    def _best_picture(
-        self, pictures: Pictures, pooled: Vector, embedding: Vector
-    ) -> tuple[float, float]:
-        """Returns the cosine and the time of the frame or the close-up that matches best."""
-        times, views = [*pictures.times], [*(pictures.frames + POOLED_WEIGHT * pooled)]
-        for time, crop in pictures.close_ups:
-            # A blurred crop is a little like everything, so it would win for what is not there.
-            if self._show(crop[None], embedding):
-                times.append(time)
-                views.append(crop + CLOSE_UP_POOLED_WEIGHT * pooled)
-        cosines = unit(np.stack(views)) @ embedding
-        return float(cosines.max()), float(times[cosines.argmax()])
-
-    def _show(self, frames: Vectors, embedding: Vector) -> bool:
-        """Returns whether any of the frames probably shows what the query describes."""
-        return is_confident(float(self._presence.scores(frames, embedding).max()), self._count)
 
     def _warn_of_damage(self, digest: str) -> None:
         if digest not in self._damaged:
@@ -149,7 +128,8 @@ class Ranker:
 
     def _hits(self, best: Sequence[_Candidate], embedding: Vector) -> list[Hit]:
         def confident(candidate: _Candidate) -> bool:
-            return self._show(candidate.pictures.with_close_ups()[1], embedding)
+            _, frames = candidate.pictures.with_close_ups()
+            return bool(np.any(self._matcher.shows(frames, embedding[None])))
 
         digests = {candidate.digest for candidate in best}
         footage = {digest: self._store.footage(digest)[0] for digest in digests}

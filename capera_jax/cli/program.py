@@ -12,11 +12,26 @@ from collections.abc import Sequence
 import click
 
 from capera_jax import __version__
-from capera_jax.cli import captioning, catalogue, messages, scoring, training
+from capera_jax.cli import (
+    captioning,
+    catalogue,
+    configuration,
+    messages,
+    retrieval,
+    scoring,
+    training,
+)
 from capera_jax.cli.options import FIELD_FLAG
 from capera_jax.errors import CaperaError, InputError, Terminated, translate_errors
 
-COMMANDS = [captioning.caption, *catalogue.COMMANDS, *training.COMMANDS, *scoring.COMMANDS]
+COMMANDS = [
+    captioning.caption,
+    *catalogue.COMMANDS,
+    *training.COMMANDS,
+    configuration.show_config,
+    *scoring.COMMANDS,
+    retrieval.recall,
+]
 GLOBAL_FLAGS = {"--help", "-h", "--version"}
 SWITCHES = {
     name
@@ -32,6 +47,7 @@ NAME_ONE_FILE = (
     "--model",
     "--output",
     "--per_clip",
+    "--queries",
     "--segments",
     "--split",
 )

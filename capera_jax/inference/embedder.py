@@ -35,7 +35,7 @@ class Embedder:
         self.cache = cache  # It keeps the digest, and the embeddings of phrases that recur.
         self.digest = checkpoint_digest(self.weights, cache)
         spec = BackboneSpec("siglip", self.weights, frames=1)
-        spec = replace(spec, sizes=backbones.stated_sizes(spec.name, spec.weights))
+        self.spec = spec = replace(spec, sizes=backbones.stated_sizes(spec.name, spec.weights))
         module = backbones.make_backbone(spec, PORTABLE_DTYPE)
         self.size = module.image_size
         self.resample = backbones.stated_resample(spec.name, spec.weights) or module.resample
@@ -57,10 +57,14 @@ class Embedder:
         """Returns the unit embeddings of each frame's small squares, at the same cost."""
         return _unit_embeddings(self._region_encoder, frames)
 
+    def cuts_short(self, text: str) -> bool:
+        """Returns whether a text has more tokens than the text tower reads."""
+        return self._tokenizer.cuts_short(printable(text))
+
     def check(self, query: str) -> None:
         """Refuses a query that the text tower would cut short."""
         refuse_if(
-            self._tokenizer.cuts_short(printable(query)),
+            self.cuts_short(query),
             f"The query {query[:40]!r}... is over the limit of {self._text_tower.length} tokens. "
             "Say it in fewer words.",
         )

@@ -27,11 +27,14 @@ class Presence(NamedTuple):
         """Embeds the reference phrases, each in the template, unless the cache has them."""
         return cls(embed_phrases(embedder, tuple(map(template.format, REFERENCE_PHRASES))))
 
-    def scores(self, frames: Embeddings, phrase: Embedding) -> Float[np.ndarray, " *count"]:
-        """Returns by how many standard deviations the phrase beats the references in each frame."""
+    def scores(self, frames: Embeddings, phrases: Embeddings) -> Float[np.ndarray, "..."]:
+        """Returns by how many standard deviations a phrase beats the references in each frame.
+
+        The result has the leading axes of `phrases`, if any, and then those of `frames`.
+        """
         cosines = frames @ self.references.T
         spread = cosines.std(axis=-1).clip(min=1e-6)
-        return (frames @ np.asarray(phrase) - cosines.mean(axis=-1)) / spread
+        return (np.inner(phrases, frames) - cosines.mean(axis=-1)) / spread
 
 
 def embed_phrases(embedder: Embedder, phrases: tuple[str, ...]) -> Embeddings:

@@ -42,7 +42,7 @@ def test_search_ranks_by_the_embeddings_and_gives_a_caption_row(made):
 
 @pytest.mark.parametrize("confident", [True, False])
 def test_search_says_plainly_when_nothing_is_confident(made, confident):
-    with mock.patch("capera_jax.catalogue.ranking.is_confident", return_value=confident):
+    with mock.patch("capera_jax.catalogue.matching.is_confident", return_value=confident):
         text = succeed("search", f"--index={made[1]}", "red").out
         jsonl = succeed("search", f"--index={made[1]}", "--format=jsonl", "red")
     rows = [*map(json.loads, jsonl.out.splitlines())]
