@@ -130,7 +130,7 @@ def _within_videos(scores: Mapping[str, Any]) -> list[str]:
     if not (rows := position_rows(scores)):
         return []
     columns = {key: key.capitalize() for key in rows[0][1]}
-    repetition = {"r_at_4": "R@4", "captions": "Captions"}
+    repetition = {"r_at_4": "R@4", "captions": "Whole captions"}
     return [
         *_table(rows, columns, "CIDEr-D by position"),
         "",
@@ -209,13 +209,15 @@ def _table(
     rows: Sequence[tuple[str, Mapping[str, Any]]], columns: Mapping[str, str], title: str = ""
 ) -> list[str]:
     def cell(key: str, value: float | None) -> str:
-        return "-" if value is None else format(value, "," if key in ("count", "events") else ".2f")
+        formats = {"count": ",", "events": ",", "loss": ".3f"}
+        return "-" if value is None else format(value, formats.get(key, ".2f"))
 
     table = [(title, list(columns.values()))]
     table += [(label, [cell(key, row.get(key)) for key in columns]) for label, row in rows]
     label_width = max(len(label) for label, _ in table)
-    cell_width = max(len(text) for _, cells in table for text in cells) + 2
-    padded = ((label, [text.rjust(cell_width) for text in cells]) for label, cells in table)
+    by_column = zip(*(cells for _, cells in table), strict=True)
+    widths = [max(len("CIDEr-D"), *map(len, column)) + 2 for column in by_column]
+    padded = ((label, map(str.rjust, cells, widths)) for label, cells in table)
     return [label.ljust(label_width) + "".join(cells) for label, cells in padded]
 
 

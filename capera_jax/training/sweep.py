@@ -78,8 +78,8 @@ def sweep(
     setups = [
         [set_up(row, name, seed) for seed in seeds] for row, name in zip(rows, names, strict=True)
     ]
-    for runs, ablation in zip(setups, ablations, strict=True):
-        applicable([ablation] if ablation else [], families.choose(runs[0].settings))
+    for by_seed, ablation in zip(setups, ablations, strict=True):
+        applicable([ablation] if ablation else [], families.choose(by_seed[0].settings))
     unfinished = [
         setup
         for runs, ablation in zip(setups, ablations, strict=True)

@@ -154,7 +154,9 @@ def test_markers_in_a_prompt_or_a_caption_are_only_text(toy):
 
 def test_adapters_learn_the_photos_and_a_checkpoint_holds_nothing_else(tuned, toy, photos, home):
     assert texts(tuned, photos) == FIELDS
-    assert read(tuned / "scores/test.json")["settings"]["prompt"] == INSTRUCTION
+    scores = read(tuned / "scores/test.json")
+    assert scores["settings"]["prompt"] == INSTRUCTION
+    assert scores["loss"] == pytest.approx(logged(tuned)[-1], abs=0.05)  # The photos are the same.
     untrained = open_model("smolvlm", toy).restore()[1]
     assert_identical(parameters(tuned)["frozen"], jax.device_get(untrained["frozen"]))
     stored = "".join(path.read_text() for path in tuned.glob("checkpoints/*/*/_METADATA"))

@@ -127,10 +127,18 @@ def test_two_hosts_have_the_losses_of_one_and_count_each_example_once(demo, one_
     assert "CIDEr-D" not in other.out + other.err
     assert_follows(tmp_path / "run", one_device(demo), demo)
     # Seven videos divide neither among the hosts nor among the devices.
-    succeed("evaluate", f"--model={tmp_path / 'run'}", f"--output={tmp_path / 'alone'}")
-    for file in ("predictions/test.json", "scores/test.json"):
-        ours, alone = (read(tmp_path / folder / file) for folder in ("run", "alone"))
-        assert ours == alone or ours | {"seconds": 0} == alone | {"seconds": 0}
+    evaluate = ["evaluate", f"--model={tmp_path / 'run'}", "--ablate=all"]
+    succeed(*evaluate, f"--output={tmp_path / 'alone'}")
+    for host in start_hosts(*evaluate, f"--output={tmp_path / 'both'}", start=Fork):
+        finish(host)
+    saved = list((tmp_path / "alone/predictions").iterdir())
+    assert len(saved) == {"demo": 3, "demo_dnc": 4}[demo]
+    assert all(read(path) == read(tmp_path / "both/predictions" / path.name) for path in saved)
+    assert read(tmp_path / "run/predictions/test.json") == read(saved[0].with_name("test.json"))
+    ours, alone = (read(tmp_path / folder / "scores/test.json") for folder in ("run", "alone"))
+    del alone["ablations"]
+    assert ours.pop("loss") == pytest.approx(alone.pop("loss"), abs=1e-3)
+    assert ours | {"seconds": 0} == alone | {"seconds": 0}
 
 
 def test_sigterm_to_one_host_saves_on_both_and_one_process_goes_on(one_device, tmp_path):
