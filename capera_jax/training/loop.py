@@ -13,7 +13,6 @@ import grain
 import jax
 from jax.profiler import StepTraceAnnotation, TraceAnnotation
 from jax.sharding import Mesh
-from tqdm import tqdm
 
 from capera_jax.data.batches import AT_ONCE
 from capera_jax.data.prefetching import prefetch
@@ -23,6 +22,7 @@ from capera_jax.models.caption_model import Batch
 from capera_jax.nn.variables import TrainState, Variables
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import put_host_shard
+from capera_jax.progress import ProgressBar
 from capera_jax.storage import files
 from capera_jax.training.logs import InputWatch, Logs, Meter
 from capera_jax.training.step import Stage, Step
@@ -167,8 +167,8 @@ def _described(scalars: dict[str, float]) -> str:
     return f"loss {scalars['loss']:.3f}{val_loss}, val CIDEr-D {scalars['val_cider']:.1f}"
 
 
-def _progress_bar(stage: Stage, step: int) -> tqdm:
+def _progress_bar(stage: Stage, step: int) -> ProgressBar:
     hidden = not hosts.is_leader()
-    return tqdm(
+    return ProgressBar(
         desc=stage.name, total=stage.last, initial=step, unit="step", mininterval=1, disable=hidden
     )
