@@ -24,6 +24,7 @@ ENVIRONMENTS = {
     "dense": ".venv-peers",
     "motion": ".venv",
     "confidence": ".venv",
+    "siglip_score": ".venv",
     "warm_start": ".venv",
     "indexing": ".venv",
     "long_flights": ".venv",

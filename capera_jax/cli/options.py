@@ -23,6 +23,7 @@ overrides = click.option(
     callback=lambda _context, _flag, pairs: dict(pair.split("=", 1) for pair in pairs),
     help="Sets any field of the config, as in --config.decode.beam_size=4.",
 )
+embedder = click.option("--embedder", help="A SigLIP's hub id or folder. The default is SigLIP 2.")
 
 
 def required(name: str, help: str, **settings: Any) -> Callable[[Any], Any]:

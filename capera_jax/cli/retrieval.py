@@ -14,9 +14,7 @@ from capera_jax.cli import options
 @click.option(
     "--queries", type=options.path, help="Videos and sentences, in place of the captions."
 )
-@click.option(
-    "--embedder", help="The hub id or folder of a SigLIP. The default is that of `index`."
-)
+@options.embedder
 @options.text_or("json")
 @options.overrides
 @options.on_many_hosts

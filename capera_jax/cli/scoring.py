@@ -29,6 +29,8 @@ _split = click.option("--split", help="Uses only the references of train, val or
     help="Any of frozen,shuffled,memory, or all. Also scores the model with its frames frozen or "
     "shuffled, or with its memory wiped between events.",
 )
+@click.option("--siglip/--nosiglip", help="Adds the SigLIP score, which needs no references.")
+@options.embedder
 @options.overrides
 @options.on_many_hosts
 def evaluate(
@@ -38,6 +40,8 @@ def evaluate(
     follow: bool,
     output: str,
     ablate: tuple[str, ...],
+    siglip: bool,
+    embedder: str | None,
     overrides: dict[str, str],
 ) -> None:
     """Captions a split with a model, and scores the captions."""
@@ -48,12 +52,20 @@ def evaluate(
     refuse_if(follow and checkpoint, "Give --follow or --checkpoint: following takes each new one.")
     compilation.keep_for_model(model, overrides)
     if follow:
-        for scores in evaluate_each_new(model, split or "val", output, overrides, ablate):
+        extras = ablate, siglip, embedder
+        for scores in evaluate_each_new(model, split or "val", output, overrides, *extras):
             print(summary(scores), end="\n\n", flush=True)
         return
     checkpoint, split = checkpoint or "best", split or "test"
     scores = capera_jax.evaluate(
-        model, checkpoint=checkpoint, split=split, output=output, overrides=overrides, ablate=ablate
+        model,
+        checkpoint=checkpoint,
+        split=split,
+        output=output,
+        overrides=overrides,
+        ablate=ablate,
+        siglip=siglip,
+        embedder=embedder,
     )
     print(summary(scores))
 

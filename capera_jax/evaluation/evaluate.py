@@ -6,11 +6,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple, Self
 
-from capera_jax.annotations.records import SPLITS
 from capera_jax.config.config_files import is_config
 from capera_jax.config.privacy import WITHHELD
 from capera_jax.config.reading import Overrides
+from capera_jax.config.settings import DEFAULT_SIGLIP
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.preparation import open_dataset
 from capera_jax.data.retry import retry_on_corrupt_cache
@@ -18,6 +19,7 @@ from capera_jax.errors import DamagedCheckpoint, InputError, refuse_if, translat
 from capera_jax.evaluation.ablations import ablation_names, applicable
 from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.evaluation.scorer import Scorer, Scores
+from capera_jax.evaluation.siglip_score import SiglipScorer
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.inference.opening import open_model
@@ -30,6 +32,18 @@ POLL_SECONDS = 5.0
 log = logging.getLogger(__name__)
 
 
+class _Extras(NamedTuple):
+    """What the user has asked for beyond the plain scores."""
+
+    ablations: Sequence[str]
+    siglip: str | None  # The weights for the SigLIP score.
+
+    @classmethod
+    def of(cls, ablate: str | Sequence[str], siglip: bool, embedder: str | Path | None) -> Self:
+        refuse_if(embedder and not siglip, "--embedder is for the SigLIP score. Add --siglip.")
+        return cls(ablation_names(ablate), str(embedder or DEFAULT_SIGLIP) if siglip else None)
+
+
 @translate_errors()
 def evaluate(
     model: str | Path,
@@ -39,6 +53,8 @@ def evaluate(
     output: str | Path | None = None,
     overrides: Overrides = None,
     ablate: str | Sequence[str] = (),
+    siglip: bool = False,
+    embedder: str | Path | None = None,
 ) -> Scores:
     """Captions a split with a trained model, and returns its scores.
 
@@ -52,10 +68,12 @@ def evaluate(
         ablate: Any of "frozen", "shuffled" and "memory", or "all" for those that apply. The split
             is also scored with its frames frozen or shuffled, or with the memory wiped between
             events, and the results are under "ablations".
+        siglip: Whether to add the SigLIP score, which needs no references, under "siglip".
+        embedder: The hub id or folder of the SigLIP for that score. The default is that of `index`.
     """
-    asked = ablation_names(ablate)
+    asked = _Extras.of(ablate, siglip, embedder)
     loaded = open_model(model, overrides, "evaluate")
-    ablations = applicable(asked, loaded.family)
+    ablations = applicable(asked.ablations, loaded.family)
     given = _checked(files.location(output), split, ablations) if output else None
     step, variables = loaded.restore(checkpoint)
     # The cache keeps a retry from making a second folder.
@@ -69,12 +87,14 @@ def evaluate_each_new(
     output: str | Path | None,
     overrides: Overrides,
     ablate: str | Sequence[str] = (),
+    siglip: bool = False,
+    embedder: str | Path | None = None,
 ) -> Iterator[Scores]:
     """Follows a running job, and yields the scores of each new checkpoint."""
     refuse_if(is_config(model), f"{model} is a config. Give --follow the workdir of a run.")
-    asked = ablation_names(ablate)
+    asked = _Extras.of(ablate, siglip, embedder)
     loaded = open_model(model, overrides, "evaluate")
-    ablations = applicable(asked, loaded.family)
+    ablations = applicable(asked.ablations, loaded.family)
     workdir, parent = ModelFolder(model), files.location(output) if output else None
     refuse_if(
         workdir.exported.exists(),
@@ -99,18 +119,26 @@ def _evaluate(
     step: int,
     variables: Variables,
     folder: Callable[[], Path],
-    asked: Sequence[str],
+    asked: _Extras,
 ) -> Scores:
     """Scores one checkpoint. It calls `folder` only when the data has proved to be usable."""
-    scorer, ablations = _scorer(loaded, split, asked)
-    return scorer.evaluate(step, variables, folder(), report=True, ablations=ablations)
+    scorer, ablations, siglip = _scorer(loaded, split, asked)
+    return scorer.evaluate(
+        step, variables, folder(), report=True, ablations=ablations, siglip=siglip
+    )
 
 
-def _scorer(loaded: LoadedModel, split: str, asked: Sequence[str]) -> tuple[Scorer, list[str]]:
-    """Returns the split's scorer, and those of the `asked` ablations that apply."""
+def _scorer(
+    loaded: LoadedModel, split: str, asked: _Extras
+) -> tuple[Scorer, list[str], SiglipScorer | None]:
+    """Returns the split's scorer, those of the `asked` ablations that apply, and any SigLIP."""
     dataset = _usable_dataset(loaded, split)
-    ablations = applicable(asked, loaded.family, dataset, split)
-    return Scorer.of(loaded, dataset, split), ablations
+    ablations = applicable(asked.ablations, loaded.family, dataset, split)
+    siglip = None
+    if asked.siglip:
+        dataset.refuse_features("The SigLIP score")
+        siglip = SiglipScorer.of(asked.siglip, loaded.settings.cache_dir)
+    return Scorer.of(loaded, dataset, split), ablations, siglip
 
 
 def _usable_dataset(loaded: LoadedModel, split: str) -> Dataset:
@@ -121,11 +149,7 @@ def _usable_dataset(loaded: LoadedModel, split: str) -> Dataset:
         f"a data set in the {data.name} format: --config.data.source=DIR",
     )
     dataset = open_dataset(family)
-    filled = [name for name in SPLITS if dataset.splits[name].examples]
-    refuse_if(
-        split not in filled,
-        f"The data has no {split} split. Choose from {', '.join(filled)} with --split.",
-    )
+    dataset.refuse_empty(split)
     refuse_if(
         split == "train" and not family.opens_training_media,
         "This model opens no training video. Choose another --split.",

@@ -2,7 +2,6 @@
 
 import math
 import random
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -31,23 +30,14 @@ TIMELINES = 5  # It shows the found events of this many videos.
 
 
 class ScoredCaption(NamedTuple):
-    """The model's caption of one event, with its CIDEr-D and that of the blind baseline."""
+    """The model's caption of one event, with its CIDEr-D and the event's classes."""
 
     item: Item
     example: Example
     event: Event
     caption: str
     cider: float
-    blind: float | None = None
-
-
-class ClassScore(NamedTuple):
-    """The mean CIDEr-D of one class of videos, for the model and for the blind baseline."""
-
-    label: str
-    captions: int
-    cider: float
-    blind: float | None
+    labels: Sequence[str]
 
 
 class VideoTimelines(NamedTuple):
@@ -65,20 +55,20 @@ def report_page(
     dataset: Dataset,
     layout: Layout,
     scores: Mapping[str, Any],
-    results: Sequence[tuple[Prediction, Sequence[float]]],
+    results: Sequence[tuple[Prediction, float, Sequence[str]]],
     found: EventsByVideo,
 ) -> str:
     """Returns the report's HTML.
 
-    `results` has each prediction in the layout's order, with its CIDEr-D and any blind baseline's.
+    `results` has each prediction in the layout's order, with its CIDEr-D and its classes.
     `found` has the events that a localiser found, and may be empty.
     """
     settings = scores["settings"]
     split = dataset.splits[settings["split"]]
     items = [item for item in layout.items for _ in item.events]
     captions = [
-        ScoredCaption(item, split.examples[item.index], p.event, p.caption, *ciders)
-        for item, (p, ciders) in zip(items, results, strict=True)
+        ScoredCaption(item, split.examples[item.index], p.event, p.caption, cider, labels)
+        for item, (p, cider, labels) in zip(items, results, strict=True)
     ]
     listed_videos = len({item.index for item in layout.items}) + scores["left_out"]
     history = read_rows(loaded.workdir.path) if loaded.workdir else []
@@ -98,27 +88,12 @@ def report_page(
         paper=comparable_scores(loaded.family, settings["data"], settings["split"], listed_videos),
         curves=curves(history, settings["step"]),
         captions=captions,
-        classes=_class_scores(captions),
         examples=_examples(captions),
         strip_of=strip,
         memory_maps=memory_maps(loaded.family, variables, layout, split.examples),
         found_videos=_video_timelines(found, captions),
         fields=flat_fields(without_private_paths(loaded.settings)),
     )
-
-
-def _class_scores(captions: Sequence[ScoredCaption]) -> list[ClassScore]:
-    """Returns the classes from the best to the worst, or nothing if there is only one."""
-    by_label = defaultdict(list)
-    for scored in captions:
-        by_label[scored.example.label].append(scored)
-    classes = []
-    for label, group in by_label.items():
-        cider = statistics.fmean(scored.cider for scored in group)
-        blind_ciders = [scored.blind for scored in group if scored.blind is not None]
-        blind = statistics.fmean(blind_ciders) if blind_ciders else None
-        classes.append(ClassScore(label, len(group), cider, blind))
-    return sorted(classes, key=lambda row: (-row.cider, row.label)) if len(classes) > 1 else []
 
 
 def _examples(captions: Sequence[ScoredCaption]) -> dict[str, list[ScoredCaption]]:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
-from tqdm import tqdm
 
 from capera_jax.annotations.records import Event
 from capera_jax.config.privacy import public_value
@@ -25,11 +24,13 @@ from capera_jax.evaluation.loss import LossMeter, reference_tokens
 from capera_jax.evaluation.proposals import fit_windows, propose_events, with_events
 from capera_jax.evaluation.report import report_page
 from capera_jax.evaluation.result_files import ResultFiles
+from capera_jax.evaluation.siglip_score import SiglipScorer
 from capera_jax.evaluation.submissions import activitynet_submission, by_video, submission
 from capera_jax.evaluation.summary import cautions, format_samples
 from capera_jax.inference.model import LoadedModel
 from capera_jax.metrics import meteor
 from capera_jax.metrics.baselines import blind_caption, seen_in_train
+from capera_jax.metrics.classes import by_class
 from capera_jax.metrics.corpus import cider_per_caption, corpus_scores
 from capera_jax.metrics.dense import EventsByVideo, activitynet_scores, without_detection
 from capera_jax.metrics.overlap import METRICS
@@ -40,6 +41,7 @@ from capera_jax.metrics.significance import paired_mean_test
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import host_shard, put_host_shard, to_host
+from capera_jax.progress import ProgressBar
 from capera_jax.storage.public_names import public_id
 
 Scores = dict[str, Any]
@@ -99,6 +101,7 @@ class Scorer:
         output: Path,
         report: bool,
         ablations: Sequence[str] = (),
+        siglip: SiglipScorer | None = None,
     ) -> Scores:
         """Scores the split, and writes the predictions, the scores and any report to `output`."""
         results, proposed = ResultFiles(output, self.split), self._on_found_events(variables)
@@ -108,6 +111,7 @@ class Scorer:
         ablated = {
             name: replace(self, ablation=name)._caption(variables, proposed) for name in ablations
         }
+        by_siglip = self._siglip_scores(siglip, plain.predictions) if siglip else {}
         on_host = to_host(variables) if report else {}
 
         def score_and_write() -> Scores:
@@ -117,7 +121,7 @@ class Scorer:
             blind = self._blind_predictions(predictions)
             per_caption = cider_per_caption([predictions, blind] if blind else [predictions])
             with meteor.one_process():
-                scores = self._scores(plain, blind, per_caption)
+                scores = self._scores(plain, blind, per_caption) | by_siglip
                 if ablated:
                     scores["ablations"] = {
                         name: self._ablation_scores(run, plain) for name, run in ablated.items()
@@ -125,7 +129,7 @@ class Scorer:
             scores |= self._leaks() | {"seconds": plain.seconds, "settings": self._settings(step)}
             page = None
             if report:
-                rows = list(zip(predictions, per_caption.T.tolist(), strict=True))
+                rows = list(zip(predictions, per_caption[0].tolist(), self._labels(), strict=True))
                 page = report_page(
                     self.loaded, on_host, self.dataset, self.layout, scores, rows, found
                 )
@@ -170,10 +174,10 @@ class Scorer:
         started, hidden = time.monotonic(), not hosts.is_leader()
         label = f"captioning {self.split}" + (f" ({self.ablation})" if self.ablation else "")
         hypotheses = predictor.describe(variables, meter.watch(contexts()) if meter else contexts())
-        with_progress = tqdm(hypotheses, label, len(events), leave=False, delay=5, disable=hidden)
+        counted = ProgressBar(hypotheses, label, len(events), leave=False, delay=5, disable=hidden)
         predictions = [
             Prediction(id, event, best.text)
-            for (id, event), [best] in zip(events, with_progress, strict=True)
+            for (id, event), [best] in zip(events, counted, strict=True)
         ]
         seconds = time.monotonic() - started - (meter.seconds if meter else 0)
         return Captioned(predictions, meter.mean() if meter else None, seconds, {})
@@ -200,14 +204,28 @@ class Scorer:
                 by_ending[f"{name}_dense"] = activitynet_submission(run.found, self._left_out)
         return by_ending
 
-    def _blind_predictions(self, predictions: Sequence[Prediction]) -> list[Prediction]:
-        """Gives every event the most typical training caption, if there are training captions."""
+    def _blind_sentence(self) -> str | None:
+        """Returns the most typical training caption, if there are training captions."""
         train = self.dataset.splits["train"]
         if not train.examples:
-            return []
+            return None
         captions = (event.captions for event in train.events())
-        sentence = self.dataset.cache.value("blind", lambda: blind_caption(captions))
-        return [replace(prediction, caption=sentence) for prediction in predictions]
+        return self.dataset.cache.value("blind", lambda: blind_caption(captions))
+
+    def _blind_predictions(self, predictions: Sequence[Prediction]) -> list[Prediction]:
+        sentence = self._blind_sentence()
+        return [] if sentence is None else [replace(p, caption=sentence) for p in predictions]
+
+    def _labels(self) -> list[Sequence[str]]:
+        """Returns the classes of each event, in the order of the predictions."""
+        examples = self.dataset.splits[self.split].examples
+        indices = dict.fromkeys(item.index for item in self.layout.items)
+        return [labels for index in indices for labels in self.dataset.labels_of(examples[index])]
+
+    def _siglip_scores(self, siglip: SiglipScorer, predictions: Sequence[Prediction]) -> Scores:
+        split, blind = self.dataset.splits[self.split], hosts.on_leader(self._blind_sentence)
+        scores = siglip.scores(split, self.split, predictions, blind)
+        return {"siglip": scores} if scores else {}
 
     def _scores(
         self,
@@ -224,6 +242,7 @@ class Scorer:
             keys = [key for key in (*METRICS, "activitynet", "dense") if key in baseline]
             scores["blind"] = {key: baseline[key] for key in keys} | {"caption": sentence}
             scores |= _paired_test("over_blind", per_caption[::-1], predictions)
+        scores |= by_class(self._labels(), _named(per_caption))
         scores |= _within_videos(predictions, per_caption)
         return scores | {"left_out": len(self._left_out), "samples": _samples(predictions, 6)}
 
@@ -307,6 +326,11 @@ def _paired_test(
     return {key: paired_mean_test(per_caption, videos)} if len(set(videos)) > 1 else {}
 
 
+def _named(per_caption: Float[np.ndarray, "runs captions"]) -> dict[str, np.ndarray]:
+    """Names the rows of the model and of any blind baseline, as the breakdowns' keys do."""
+    return dict(zip(("cider", "blind"), per_caption, strict=False))
+
+
 def _within_videos(
     predictions: Sequence[Prediction], per_caption: Float[np.ndarray, "runs captions"]
 ) -> Scores:
@@ -319,9 +343,8 @@ def _within_videos(
         repetition([[e.captions[0] for e in events] for events in by_video(side).values()])
         for side in (predictions, truths)
     )
-    ciders = dict(zip(("cider", "blind"), per_caption, strict=False))
     return {
-        "positions": by_position(videos, ciders),
+        "positions": by_position(videos, _named(per_caption)),
         "repetition": ours | {"references": references},
     }
 

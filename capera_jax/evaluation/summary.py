@@ -9,6 +9,7 @@ from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.significance import LEVEL
 
 ABLATIONS = {"frozen": "frames frozen", "shuffled": "frames shuffled", "memory": "memory wiped"}
+SIGLIP_ROWS = {"model": "model", "references": "references", "blind": "blind baseline"}
 _ADVICE = (
     "Check that the captions belong to their files; then try more clips or more captions for "
     "each, more steps (train.steps), or --config=siglip or smolvlm. See docs/your_clips.md."
@@ -81,9 +82,35 @@ def summary(scores: Mapping[str, Any]) -> str:
     lines = ["{data}, {split} split, step {step}, ".format_map(settings) + search_of(settings)]
     if settings["encoder_weights"] == "random":
         lines.append("The backbone began with RANDOM weights, not pretrained ones.")
-    sections = ["\n".join([*lines, format_scores(scores)])]
+    sections = ["\n".join([*lines, format_scores(scores), *_class_mean(scores), *_siglip(scores)])]
     sections += ["\n".join(part) for part in (_ablations(scores), _within_videos(scores)) if part]
     return "\n".join(["\n\n".join(sections), *cautions(scores)])
+
+
+def count_of_classes(class_mean: Mapping[str, Any]) -> str:
+    """Returns "1 class" or "25 classes"."""
+    return f"{class_mean['classes']:,} class" + "es" * (class_mean["classes"] != 1)
+
+
+def _class_mean(scores: Mapping[str, Any]) -> list[str]:
+    if not (mean := scores.get("class_mean")):
+        return []
+    blind = f"; blind baseline {mean['blind']:.2f}" if "blind" in mean else ""
+    return [f"CIDEr-D, mean over {count_of_classes(mean)}: {mean['cider']:.2f}{blind}"]
+
+
+def siglip_lead(siglip: Mapping[str, Any]) -> list[str]:
+    """Returns a line on the SigLIP score's lead over the blind baseline, if that was tested."""
+    if "over_blind" not in siglip:
+        return []
+    return [f"SigLIP score over the blind baseline: {_format_difference(siglip['over_blind'])}"]
+
+
+def _siglip(scores: Mapping[str, Any]) -> list[str]:
+    if not (siglip := scores.get("siglip")):
+        return []
+    figures = (f"{name} {siglip[key]:.2f}" for key, name in SIGLIP_ROWS.items() if key in siglip)
+    return [f"SigLIP score: {'; '.join(figures)}", *siglip_lead(siglip)]
 
 
 def ablation_rows(scores: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:

@@ -37,5 +37,5 @@ def retrieval_ranks(
 
 def recall_scores(ranks: Ranks) -> dict[str, float]:
     """Returns the percentage of the ranks that are within each k, and their median and mean."""
-    recalls = {f"recall_at_{k}": 100 * float(np.mean(ranks <= k)) for k in RECALL_AT}
+    recalls = {f"recall_at_{k}": 100 * int((ranks <= k).sum()) / len(ranks) for k in RECALL_AT}
     return recalls | {"median_rank": float(np.median(ranks)), "mean_rank": float(np.mean(ranks))}

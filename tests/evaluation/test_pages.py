@@ -175,11 +175,13 @@ def test_the_scores_on_the_page_are_those_in_the_file(tmp_path):
 def test_classes_average_to_the_whole_split(tmp_path):
     scores, page = clip_report(tmp_path)
     rows = parse(page).one(id="classes").rows()
+    mean = rows.pop("Mean of 3 classes")
     assert [*rows] == ["class0", "class1", "class2"]
     counts, ciders, blind = np.array([row[:3] for row in rows.values()], float).T
     assert (counts.tolist(), ciders[0], ciders[2]) == ([4, 4, 4], 1000, 0)
     assert ciders.mean() == pytest.approx(scores["cider"], abs=0.01)
     assert blind.mean() == pytest.approx(scores["blind"]["cider"], abs=0.01)
+    assert list(map(float, mean[1:3])) == pytest.approx([ciders.mean(), blind.mean()], abs=0.01)
 
 
 def test_examples_are_ranked_and_show_their_own_frames(tmp_path):

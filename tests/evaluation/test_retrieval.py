@@ -203,6 +203,18 @@ def test_a_recipe_gives_its_data(home):
     assert 6 <= scores["clips"] == scores["queries"] <= 10  # Two stories of three to five events.
 
 
+def test_activitynets_format_gives_its_events_and_counts_the_missing_videos(home, tmp_path):
+    events = {"duration": 4.5, "timestamps": [[2, 4.6], [0, 3]], "sentences": ["blue", "red"]}
+    (tmp_path / "train.json").write_text(json.dumps({"v_a": events}))
+    (tmp_path / "val_1.json").write_text(json.dumps(dict.fromkeys(["v_b", "v_c", "v_d"], events)))
+    for name, colour in (("a", "green"), ("b", "red"), ("c", "yellow")):
+        film(tmp_path / f"v_{name}.mp4", colour, "blue")
+    (queries := tmp_path / "queries.tsv").write_text("v_b\tred\nv_c\tyellow\nv_d\tblue")
+    for more, counts in (([], (4, 4, 1)), ([f"--queries={queries}"], (2, 2, 1))):
+        scores = recalled(home, tmp_path, "--config.data.name=activitynet", *more)
+        assert (scores["clips"], scores["queries"], scores["left_out"]) == counts
+
+
 def test_supplied_features_are_refused_before_any_siglip_is_opened(home, tmp_path):
     np.save(tmp_path / "a.npy", np.ones((2, 3), np.float32))
     write_metadata(tmp_path, [{"file_name": "a.npy", "split": "test", "caption": "red"}])

@@ -41,6 +41,8 @@ def results(tmp_path_factory):
         "search": ["search", f"--index={home}/out", "red"],
         "score": ["score", f"--predictions={truth}", f"--references={truth}"],
         "export": ["export", "--model=smolvlm", f"--output={home}/untrained", *smolvlm],
+        "config": ["config", f"--model={home}/trained"],
+        "recall": ["recall", "--config=demo", cache],
         "train": ["train", "--config=demo", cache, f"--workdir={home}/other"],
         "prepare": ["prepare", "--config=demo", cache],
         "evaluate": ["evaluate", f"--model={home}/trained"],
@@ -63,6 +65,7 @@ def results(tmp_path_factory):
         ("search", "DJI_0001.MP4"),
         ("score", "CIDEr"),
         ("export", "Exported"),
+        ("config", "decode.consensus = 2"),
     ],
 )
 def test_inference_needs_no_training_library(results, name, printed):
@@ -71,7 +74,7 @@ def test_inference_needs_no_training_library(results, name, printed):
     assert printed in output
 
 
-@pytest.mark.parametrize("name", ["train", "prepare", "evaluate", "sweep", "plan"])
+@pytest.mark.parametrize("name", ["train", "prepare", "evaluate", "sweep", "plan", "recall"])
 def test_the_other_commands_say_what_is_missing(results, name):
     status, output = results[name]
     assert status == 2
