@@ -1,5 +1,6 @@
 """Runs the `recall` command, which measures how well `search` finds a captioned set's clips."""
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from capera_jax import families
 from capera_jax.annotations.queries import Queries, by_video_id, read_queries
 from capera_jax.annotations.records import SPLITS
 from capera_jax.catalogue.embedder_choice import open_embedder
 from capera_jax.catalogue.matching import Matcher
+from capera_jax.catalogue.vectors import Vectors
 from capera_jax.config.config_files import Config
 from capera_jax.config.privacy import public_value
 from capera_jax.config.reading import Overrides, flat_overrides, read_settings
@@ -35,6 +38,7 @@ from capera_jax.progress import ProgressBar
 DIRECTIONS = {"text_to_video": "text to video", "video_to_text": "video to text"}
 _DATA_FIELDS = ("name", "source", "skip_bad", "validation", "fps", "scene", "examples")
 _FIELDS = {"cache_dir", *(f"data.{name}" for name in _DATA_FIELDS)}  # No other has an effect.
+CLIPS_AT_ONCE = 32  # They share one matrix product, and so one pass over the queries.
 log = logging.getLogger(__name__)
 
 
@@ -83,7 +87,7 @@ def recall(
         clip_of = np.repeat(np.arange(len(by_clip)), list(map(len, by_clip)))
         own = zip(clips(), np.split(vectors, np.flatnonzero(np.diff(clip_of)) + 1), strict=True)
         own_scores = np.concatenate([matcher.cosines(*pair).max(axis=0) for pair in own])
-        scores = (matcher.cosines(clip, vectors).max(axis=0) for clip in clips())
+        scores = _scores_by_clip(matcher, clips(), vectors)
         ranks = retrieval_ranks(
             clip_of, own_scores, ProgressBar(scores, "ranking", len(by_clip), delay=5)
         )
@@ -155,6 +159,16 @@ def _clips_and_sentences(
     texts = {i: [tuple(by_id[video.id])] for i, video in enumerate(videos) if video.id in by_id}
     refuse_if(not texts, "All the videos that the queries name are missing or unreadable.")
     return {index: [] for index in texts}, texts, len(by_id) - len(texts)
+
+
+def _scores_by_clip(
+    matcher: Matcher, clips: Iterator[list[PooledMoment]], queries: Vectors
+) -> Iterator[Float[np.ndarray, " queries"]]:
+    """Yields, for each clip, the cosine of each query with the picture that matches it best."""
+    while batch := list(itertools.islice(clips, CLIPS_AT_ONCE)):
+        cosines = matcher.cosines(itertools.chain(*batch), queries)
+        rows = [sum(len(own.frames) + len(own.close_ups) for own, _ in clip) for clip in batch]
+        yield from (part.max(axis=0) for part in np.split(cosines, np.cumsum(rows)[:-1]))
 
 
 def _check_readable(embedded: EventEmbeddings, skip_bad: bool) -> None:

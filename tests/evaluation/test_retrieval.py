@@ -26,6 +26,11 @@ from tests.support.search_sets import (
 from tests.support.siglip_files import write_siglip
 
 
+@pytest.fixture(autouse=True)
+def several_batches(monkeypatch):
+    monkeypatch.setattr("capera_jax.evaluation.retrieval.CLIPS_AT_ONCE", 3)
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("retrieval")
