@@ -58,7 +58,7 @@ class ResultFiles:
         scored = (self.read_scores() or {}).get("ablations", {})
         own = {e for name, row in scored.items() for e in _endings(name, "dense" in row)}
         if self._unscored.exists():
-            own.update(self._unscored.read_text(errors="replace").split())
+            own.update(self._unscored.read_bytes().decode(errors="replace").split())
         return own & {ending for name in ABLATIONS for ending in _endings(name)}
 
     def read_scores(self) -> dict[str, Any] | None:
