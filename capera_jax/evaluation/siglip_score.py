@@ -1,7 +1,6 @@
 """Scores captions without references, by how well SigLIP matches them with their frames.
 
-This is CLIPScore (Hessel et al., 2021) with SigLIP in CLIP's place, and without its factor of 2.5,
-which only stretches the range of CLIP's cosines.
+This is CLIPScore (Hessel et al., 2021) on TorchMetrics' scale, with SigLIP in CLIP's place.
 """
 
 import logging
