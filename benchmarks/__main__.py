@@ -22,6 +22,8 @@ ENVIRONMENTS = {
     "input": ".venv-peers",
     "cuts": ".venv-peers",
     "dense": ".venv-peers",
+    "salads_baselines": ".venv",
+    "story_position": ".venv",
     "motion": ".venv",
     "confidence": ".venv",
     "siglip_score": ".venv",

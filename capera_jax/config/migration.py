@@ -14,6 +14,8 @@ FORMAT = 2
 # These values give the behaviour that a model had before each field existed.
 ADDED_FIELDS: dict[str, dict[str, Any]] = {
     "encoder": {"noise": 0.0},
+    "memory": {"normalise_reads": False, "event_steps": 0, "noise": 0.0, "blend": 0.0, "wipe": 0.0},
+    "decoder": {"feed_context": False},
     "train": {"min_epoch_steps": 0},
     "decode": {"longest_event": 30.0, "frame_folders": False},
     "localiser": {
@@ -24,6 +26,7 @@ ADDED_FIELDS: dict[str, dict[str, Any]] = {
         "dropout": 0.3,
         "feature_dropout": 0.5,
         "noise": 0.0,
+        "batch_size": 0,
         "density": 1.0,
     },
     "vlm": {

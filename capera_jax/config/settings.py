@@ -92,6 +92,11 @@ class MemoryOptions(VideoOptions):
     context: bool = True
     cross_gradients: bool = False
     normalise: bool = False
+    normalise_reads: bool = False
+    event_steps: Annotated[NonNegativeInt, Limit(1024)] = 0
+    noise: Annotated[NonNegativeFloat, Limit(100), Policy.TRAINING_ONLY] = 0.0
+    blend: Annotated[Rate, Policy.TRAINING_ONLY] = 0.0
+    wipe: Annotated[Rate, Policy.TRAINING_ONLY] = 0.0
     controller: Annotated[PositiveInt, Limit(32_768)] = 256
     slots: Annotated[PositiveInt, Limit(8192)] = 256
     slot_width: Annotated[PositiveInt, Limit(8192)] = 64
@@ -99,9 +104,18 @@ class MemoryOptions(VideoOptions):
     dropout: Rate = 0.3
 
     def ignored_fields(self) -> Ignored:
-        """Returns cross_gradients if no memory passes between events."""
-        cause, remedy = "no memory passes from event to event", "set memory.context=True"
-        return ignored_if(not self.context, "cross_gradients", cause, remedy)
+        """Returns the fields that need a memory between events, or events that are pooled."""
+        return ignored_if(
+            not self.context,
+            "cross_gradients wipe",
+            "no memory passes from event to event",
+            "set memory.context=True",
+        ) | ignored_if(
+            not self.event_steps,
+            "noise blend",
+            "it changes pooled events, and this DNC reads every row",
+            "set memory.event_steps",
+        )
 
 
 class TextOnlyOptions(FamilyOptions):
@@ -184,6 +198,7 @@ class DecoderSettings(Group):
     heads: PositiveInt = 12
     embedding: Annotated[PositiveInt, Limit(32_768)] = 300
     dropout: Rate = 0.1
+    feed_context: bool = False
 
     def ignored_fields(self) -> Ignored:
         """Returns the field that belongs to the other kind of tokenizer."""
@@ -204,6 +219,7 @@ class LocaliserSettings(Group):
     dropout: Rate = 0.3
     feature_dropout: Rate = 0.5
     noise: Annotated[NonNegativeFloat, Limit(100)] = 0.0
+    batch_size: Annotated[NonNegativeInt, Limit(65_536), Policy.TRAINING_ONLY] = 0
     density: Annotated[PositiveFloat, Limit(100), Policy.ADJUSTABLE] = 1.0
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import grain
@@ -78,7 +78,7 @@ def training_batches(
     batches = steps.map_with_index(Packer(layout, tokens, batching, steps[:sampled]))
     if not videos:
         return batches
-    steps = item_batches(videos.items, batching)
+    steps = item_batches(videos.items, replace(batching, size=videos.batch_size or batching.size))
     timelines = videos.batches(steps, batching.seed, batching.microbatches, batching.share)
     return batches.map_with_index(lambda step, batch: batch._replace(timelines=timelines[step]))
 

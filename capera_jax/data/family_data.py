@@ -14,15 +14,19 @@ from jaxtyping import Float
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.decoded_splits import DecodedSplit
+from capera_jax.data.event_noise import EventNoise
 from capera_jax.data.layouts import Clips, Item, ItemReader, Layout, Videos
+from capera_jax.data.lazy import LazySequence
 from capera_jax.data.sentences import Embedding, embed
 from capera_jax.data.supplied_splits import SuppliedSplit
-from capera_jax.data.timelines import WholeVideos
+from capera_jax.data.timelines import SAMPLED_VIDEOS, WholeVideos
 from capera_jax.families.clips import ClipFamily
+from capera_jax.families.dnc import DncFamily
 from capera_jax.families.family import Family
 from capera_jax.families.inputs import VideoInputs
 from capera_jax.families.text_only import TextOnlyFamily
 from capera_jax.families.videos import VideoFamily
+from capera_jax.models.dnc.pooling import LENGTH_COLUMNS
 
 SAMPLED_CLIPS = 4096  # The features' mean and spread are measured on about this many clips.
 TYPICAL_EVENTS, TYPICAL_STEPS = 4, 135  # About ActivityNet's averages, for a video and an event.
@@ -54,6 +58,22 @@ def _clips(family: ClipFamily, dataset: Dataset, split: str) -> Clips:
 @split_layout.register
 def _whole_videos(family: VideoFamily, dataset: Dataset, split: str) -> Videos:
     return _in_lanes(family, *split_reader(family, dataset, split).videos())
+
+
+@split_layout.register
+def _noisy_videos(family: DncFamily, dataset: Dataset, split: str) -> Videos:
+    videos, fields = _whole_videos(family, dataset, split), family.settings.memory
+    if split != "train" or not videos.items or not (fields.noise or fields.blend or fields.wipe):
+        return videos
+    deviation = fields.noise * _pooled_spread(videos) if videos.pooling and fields.noise else 0.0
+    return replace(videos, noise=EventNoise(deviation, fields.blend, fields.wipe))
+
+
+def _pooled_spread(videos: Videos) -> float:
+    """Returns the spread of the pooled features of videos from all over a split."""
+    sample = videos.items[:: math.ceil(len(videos.items) / SAMPLED_VIDEOS)]
+    steps = np.concatenate([event for item in sample for event in videos.event_features(item)])
+    return float(spread(steps[:, :-LENGTH_COLUMNS]))
 
 
 @split_layout.register
@@ -89,11 +109,16 @@ def blank_layout(family: Family) -> Layout:
 def _blank_video(family: VideoFamily) -> Videos:
     events, spans = [Event(0, 1, ("",))], [range(TYPICAL_STEPS)]
     video = Item(0, tuple(events * TYPICAL_EVENTS), tuple(spans * TYPICAL_EVENTS))
-    return _in_lanes(family, [video], lambda item: np.zeros((TYPICAL_STEPS, family.feature_width)))
+    rows = np.zeros((TYPICAL_STEPS, family.components.row_width))
+    return _in_lanes(family, [video], lambda item: rows)
 
 
 def _in_lanes(family: VideoFamily, items: Sequence[Item], read: ItemReader) -> Videos:
-    return Videos(items, read, family.feature_width, family.options.videos_per_lane)
+    pooling, laid_out = family.pooling, items
+    if pooling:
+        steps = pooling.steps
+        laid_out = LazySequence(lambda i: replace(items[i], event_steps=steps), range(len(items)))
+    return Videos(laid_out, read, family.feature_width, family.options.videos_per_lane, pooling)
 
 
 def localiser_videos(family: Family, dataset: Dataset, split: str) -> WholeVideos | None:
@@ -110,6 +135,7 @@ def localiser_videos(family: Family, dataset: Dataset, split: str) -> WholeVideo
         width=family.components.row_width,
         most_events=int(dataset.splits[split].event_counts.max(initial=1)),
         noise=localiser.noise,
+        batch_size=localiser.batch_size,
     )
 
 
@@ -117,9 +143,11 @@ def blank_localiser_videos(family: Family) -> WholeVideos | None:
     """Returns one video of zeros for the model's localiser, or None if it has no localiser."""
     if not family.components.localiser:
         return None
-    cells, width = family.settings.localiser.cells, family.components.row_width
-    video, rows = Example("", "", 1, (Event(0, 1, ()),)), np.zeros((cells, width), np.float32)
-    return WholeVideos([video], [Item(0, video.events)], lambda item: rows, cells, width, 1)
+    localiser, width = family.settings.localiser, family.components.row_width
+    video = Example("", "", 1, (Event(0, 1, ()),))
+    rows = np.zeros((localiser.cells, width), np.float32)
+    items, size = [Item(0, video.events)], localiser.batch_size
+    return WholeVideos([video], items, lambda _: rows, localiser.cells, width, 1, batch_size=size)
 
 
 def sample_features(clips: Clips) -> Float[np.ndarray, "rows width"]:

@@ -9,9 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from capera_jax.annotations.records import Event, Example
+from capera_jax.data.event_noise import EventNoise
 from capera_jax.data.lazy import LazySequence
 from capera_jax.data.packing import balance, extent
 from capera_jax.media.sampling import event_rows
+from capera_jax.models.dnc.pooling import Pooling
 from capera_jax.models.lanes import Lanes, empty_lanes
 from capera_jax.parallel.sharding import HostShard, round_up
 from capera_jax.parallel.threads import decoders
@@ -24,14 +26,22 @@ class Item:
     index: int  # The example's index in its split.
     events: tuple[Event, ...]
     spans: tuple[range, ...] = ()  # For the DNC, each event's feature rows.
+    event_steps: int = 0  # If events are pooled, each takes this many steps.
+
+    @property
+    def lengths(self) -> list[int]:
+        """The number of steps that each of its events takes in a lane."""
+        return [self.event_steps or len(span) for span in self.spans]
 
     @property
     def steps(self) -> int:
-        """The number of feature rows in all of its events."""
-        return sum(map(len, self.spans))
+        """The number of steps that all of its events take."""
+        return sum(self.lengths)
 
 
 ItemReader = Callable[[Item], np.ndarray]
+# It returns the order in which an event's rows are read, given its item and its number there.
+RowOrder = Callable[[Item, int], np.ndarray]
 WHOLE = HostShard()
 
 
@@ -135,6 +145,10 @@ class Videos:
     read: ItemReader
     width: int
     per_lane: int
+    pooling: Pooling | None = None
+    noise: EventNoise | None = None
+    row_order: RowOrder | None = None  # An ablation freezes or shuffles the rows with it.
+    wipe: bool = False  # If so, every event begins as a video does, with an empty memory.
     decodes = False
 
     def rows(self, items: int, shards: int) -> int:
@@ -160,16 +174,19 @@ class Videos:
         steps, own = [item.steps for item in items], share.rows(rows)
         assigned, first_ids = balance(steps, rows), first_id + np.cumsum([0, *steps])
         lanes = empty_lanes(len(own), time, events, self.width)
+        # A video gets the same noise on any host, and in any lane.
+        rngs = rng.spawn(len(items)) if self.noise and rng is not None else [None] * len(items)
         for lane, row in enumerate(own):
             end = slot = 0
             for member in assigned[row]:
-                features, whole = self.read(items[member]), slice(end, end + steps[member])
-                lanes.video_start[lane, end] = True
+                item, whole = items[member], slice(end, end + steps[member])
                 lanes.valid[lane, whole] = True
                 lanes.ids[lane, whole] = np.arange(first_ids[member], first_ids[member + 1])
-                for span in items[member].spans:
-                    start, end = end, end + len(span)
-                    lanes.features[lane, start:end] = features[span.start : span.stop]
+                features = self.event_features(item, rngs[member])
+                for event, forgets in zip(features, self._forgets(item, rngs[member]), strict=True):
+                    start, end = end, end + len(event)
+                    lanes.features[lane, start:end] = event
+                    lanes.video_start[lane, start] = forgets
                     lanes.event_start[lane, start] = True
                     lanes.ends[lane, slot] = end - 1
                     slot += 1
@@ -179,3 +196,23 @@ class Videos:
             for member in members:
                 contexts[member] = [next(places) for _ in items[member].spans]
         return lanes, list(itertools.chain(*contexts))
+
+    def event_features(
+        self, item: Item, rng: np.random.Generator | None = None
+    ) -> Sequence[np.ndarray] | np.ndarray:
+        """Returns the features of each of a video's events, with a row for each step."""
+        video = self.read(item)
+        events = [video[span.start : span.stop] for span in item.spans]
+        if self.row_order:
+            events = [rows[self.row_order(item, number)] for number, rows in enumerate(events)]
+        if not self.pooling:
+            return events
+        pooled = np.stack([self.pooling([rows], len(rows)) for rows in events])
+        return self.noise.disturbed(pooled, rng) if self.noise and rng else pooled
+
+    def _forgets(self, item: Item, rng: np.random.Generator | None) -> np.ndarray:
+        """Returns whether each of a video's events begins with an empty memory."""
+        count = len(item.spans)
+        forgets = self.noise.wiped(count, rng) if self.noise and rng else np.full(count, self.wipe)
+        forgets[0] = True
+        return forgets

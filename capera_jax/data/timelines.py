@@ -30,6 +30,7 @@ class WholeVideos:
     width: int
     most_events: int
     noise: float = 0.0
+    batch_size: int = 0  # With 0, a step has as many videos as the captioner has items.
 
     def sample(self) -> Float[np.ndarray, "rows width"]:
         """Returns rows of features from all over the split."""

@@ -1,28 +1,25 @@
 """Takes time out of a model's inputs: it freezes or shuffles the frames, or wipes the memory."""
 
-import itertools
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from capera_jax.annotations.records import Example
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.decoded_splits import DecodedSplit
 from capera_jax.data.family_data import split_layout, split_reader
 from capera_jax.data.frame_orders import FrameOrder
-from capera_jax.data.layouts import WHOLE, Clips, Item, Layout
+from capera_jax.data.layouts import Clips, Item, Layout, Videos
 from capera_jax.errors import first_few, refuse_if
 from capera_jax.evaluation.summary import ABLATIONS
 from capera_jax.families.clips import ClipFamily
+from capera_jax.families.dnc import DncFamily
 from capera_jax.families.family import Family
 from capera_jax.families.text_only import TextOnlyFamily
 from capera_jax.families.videos import VideoFamily
 from capera_jax.models.backbone import Backbone
-from capera_jax.models.lanes import Lanes
-from capera_jax.parallel.sharding import HostShard
 
 ALL = "all"
 Asked = str | Iterable[str] | None  # It is a list of names, or one text with commas between them.
@@ -68,17 +65,15 @@ def applicable(
 
 def _model_obstacle(name: str, family: Family) -> str:
     """Returns why an ablation could change nothing for this model, or an empty text."""
+    known = map(split_layout.dispatch, (ClipFamily, TextOnlyFamily, VideoFamily, DncFamily))
+    if split_layout.dispatch(type(family)) not in known:
+        return "this model's family lays out its inputs in a way of its own"
     if isinstance(family, VideoFamily):
         forgets = name == "memory" and not getattr(family.options, "context", True)
         return f"this model was trained with {family.group}.context=False" if forgets else ""
     if name == "memory":
         return "this model captions each event by itself, and has no memory"
-    if family.settings.data.frames == 1:
-        return "this model sees one frame of each clip"
-    known = [split_layout.dispatch(kind) for kind in (ClipFamily, TextOnlyFamily)]
-    if split_layout.dispatch(type(family)) not in known:
-        return "this model's family lays out its inputs in a way of its own"
-    return ""
+    return "this model sees one frame of each clip" if family.settings.data.frames == 1 else ""
 
 
 def _data_obstacle(name: str, dataset: Dataset, split: str) -> str:
@@ -98,10 +93,14 @@ def ablated_layout(
 ) -> Layout:
     """Returns a layout with the same items, whose inputs have undergone the ablation."""
     if name == "memory":
-        return ChangedLanes(layout, _wipe_memory)
+        return replace(cast(Videos, layout), wipe=True)
     order, examples = FrameOrder(frozen=name == "frozen"), dataset.splits[split].examples
-    if isinstance(family, VideoFamily):
-        return ChangedLanes(layout, _row_reordering(order, examples))
+
+    def row_order(item: Item, number: int) -> np.ndarray:
+        return order(examples[item.index], item.events[number], len(item.spans[number]))
+
+    if isinstance(layout, Videos):
+        return replace(layout, row_order=row_order)
     clips, reader = cast(Clips, layout), split_reader(family, dataset, split)
     if isinstance(reader, DecodedSplit) and _caches_mixed_frames(family):
         return replace(clips, read=replace(reader, frame_order=order).clips().read)
@@ -120,65 +119,3 @@ def _caches_mixed_frames(family: Family) -> bool:
     is_per_frame = isinstance(module, Backbone) and module.per_frame
     is_apart = is_per_frame or getattr(module, "frames_apart", False)
     return bool(family.components.frozen) and not is_apart
-
-
-# It changes one event in place, given its lanes, its lane, its steps, its item and its number.
-EventChange = Callable[[Lanes, int, slice, Item, int], None]
-
-
-def _wipe_memory(lanes: Any, lane: int, steps: slice, item: Item, number: int) -> None:
-    lanes.video_start[lane, steps.start] = True
-
-
-def _row_reordering(order: FrameOrder, examples: Sequence[Example]) -> EventChange:
-    def reorder(lanes: Any, lane: int, steps: slice, item: Item, number: int) -> None:
-        rows = lanes.features[lane, steps]
-        rows[:] = rows[order(examples[item.index], item.events[number], len(rows))]
-
-    return reorder
-
-
-@dataclass(frozen=True)
-class ChangedLanes:
-    """A layout of whole videos, in whose lanes each event is changed after they are filled."""
-
-    plain: Layout
-    change: EventChange
-
-    @property
-    def items(self) -> Sequence[Item]:
-        """The plain layout's items."""
-        return self.plain.items
-
-    @property
-    def decodes(self) -> bool:
-        """Whether the plain layout decodes video."""
-        return self.plain.decodes
-
-    def rows(self, items: int, shards: int) -> int:
-        """Returns the plain layout's number of lanes."""
-        return self.plain.rows(items, shards)
-
-    def need(self, items: Sequence[Item], rows: int) -> tuple[int, ...]:
-        """Returns the plain layout's sizes."""
-        return self.plain.need(items, rows)
-
-    def fill(
-        self,
-        items: Sequence[Item],
-        shape: Sequence[int],
-        first_id: int = 0,
-        rng: np.random.Generator | None = None,
-        share: HostShard = WHOLE,
-    ) -> tuple[Lanes, list[int]]:
-        """Fills this host's lanes, and changes each event that lies in them."""
-        lanes, places = self.plain.fill(items, shape, first_id, rng, share)
-        lane_of_row = dict(zip(share.rows(shape[0]), itertools.count()))
-        starts = [np.flatnonzero(flags) for flags in lanes.event_start]
-        events = ((item, number) for item in items for number in range(len(item.events)))
-        for (item, number), place in zip(events, places, strict=True):
-            row, slot = divmod(place, lanes.ends.shape[1])
-            if (lane := lane_of_row.get(row)) is not None:
-                steps = slice(starts[lane][slot], lanes.ends[lane, slot] + 1)
-                self.change(lanes, lane, steps, item, number)
-        return lanes, places

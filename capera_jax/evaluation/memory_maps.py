@@ -104,7 +104,7 @@ def _heatmap(title: str, weights: Float[np.ndarray, "time slots"]) -> Heatmap:
 def _step_timeline(item: Item, steps: int) -> Timeline:
     """Lays the events end to end, which is how the DNC reads them."""
     axis = Axis(0, steps)
-    edges = np.cumsum([0, *map(len, item.spans)]).clip(max=steps)
+    edges = np.cumsum([0, *item.lengths]).clip(max=steps)
     spans = [(start, end) for start, end in itertools.pairwise(edges) if start < steps]
     bars = [Bar(axis.position(start), axis.position(end - start)) for start, end in spans]
     return Timeline(bars, axis.ticks(whole_step))

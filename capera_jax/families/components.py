@@ -115,6 +115,7 @@ class Components:
             "heads": fields.heads,
             "embedding_width": fields.embedding,
             "dropout": fields.dropout,
+            "feed_context": fields.feed_context,
             "dtype": self.dtype,
         }
         if "positions" in registry.defaults(self.decoder_class):

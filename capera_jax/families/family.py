@@ -29,6 +29,7 @@ DECODER_FIELDS = {
     "decoder.heads": "heads",
     "decoder.embedding": "embedding_width",
     "decoder.dropout": "dropout",
+    "decoder.feed_context": "feed_context",
 }
 
 

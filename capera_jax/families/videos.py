@@ -7,6 +7,7 @@ from capera_jax.config.settings import Ignored, ignored_if
 from capera_jax.errors import refuse_if
 from capera_jax.families.family import Family
 from capera_jax.media.sampling import WINDOWS_AT_ONCE
+from capera_jax.models.dnc.pooling import LENGTH_COLUMNS, Pooling
 from capera_jax.models.lanes import Lanes, empty_lanes
 
 
@@ -42,6 +43,11 @@ class VideoFamily(Family):
         return empty_lanes(1, WINDOWS_AT_ONCE, 1, self.feature_width)
 
     @property
+    def pooling(self) -> Pooling | None:
+        """How an event's rows become steps, or None if each row is a step."""
+        return None
+
+    @property
     def feature_width(self) -> int:
-        """The width of each row of features in the encoder's lanes."""
-        return self.components.row_width
+        """The width of each row of features in the encoder's lanes. Pooling adds columns."""
+        return self.components.row_width + (LENGTH_COLUMNS if self.pooling else 0)

@@ -37,7 +37,7 @@ class RowEncoder:
         predictor, state = self.loaded.predictor, footage.state
         if self not in state:
             state[self] = family.first_carry(predictor.shards)
-        for number, features in enumerate(self._rows(footage, self._pieces(footage, span))):
+        for number, features in enumerate(self._steps(footage, span)):
             lanes = empty_lanes(predictor.shards, WINDOWS_AT_ONCE, 1, family.feature_width)
             lanes.features[0, : len(features)] = features
             lanes.valid[0, : len(features)] = True
@@ -57,6 +57,16 @@ class RowEncoder:
             footage.state[VideoSection] = rows, features
             [spans] = finder.events(self.variables, [VideoSection(features, *span)])
             yield from events.in_turn(spans, foresee)
+
+    def _steps(self, footage: Any, span: Span) -> Iterator[FeatureRows]:
+        """Yields the encoder's steps for an event, in pieces: its rows, or their pooled means."""
+        family: Any = self.loaded.family
+        pieces = self._pieces(footage, span)
+        rows = self._rows(footage, pieces)
+        if not family.pooling:
+            return rows
+        steps = family.pooling(rows, sum(map(len, pieces)))
+        return (steps[piece] for piece in split_range(range(len(steps)), WINDOWS_AT_ONCE))
 
     def _pieces(self, footage: Any, span: Span) -> list[range]:
         rows = event_rows(*span, footage.duration, self.source.count_rows(footage))

@@ -2,11 +2,12 @@
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from capera_jax.models.dnc import memory
 from capera_jax.models.dnc.products import settled
@@ -20,9 +21,11 @@ from capera_jax.nn.precision import einsum_float32
 from capera_jax.parallel.devices import on_cpu
 
 FORGET_BIAS = 1.0  # The LSTM starts out remembering.
+READ_EPSILON = 1e-4  # Reads much fainter than its root, as from an empty memory, stay faint.
 
 FeedWeights = tuple[Array, Array, Array]  # These are the features' kernel and the two biases.
 Key = PRNGKeyArray | None  # Without a key there is no dropout.
+Rows = TypeVar("Rows", Array, np.ndarray)
 
 
 class Carry(NamedTuple):
@@ -52,6 +55,11 @@ def scaled(x: Array, value: Float[Array, ""], gradient: Float[Array, ""]) -> Arr
 scaled.defjvp(lambda primals, tangents: (scaled(*primals), tangents[0] * primals[2]))
 
 
+def unit_scale(x: Rows, epsilon: float = 1e-12) -> Rows:
+    """Scales each row of a NumPy or JAX array to a root mean square of 1."""
+    return x * ((x**2).mean(axis=-1, keepdims=True) + epsilon) ** -0.5
+
+
 class DncEncoder(nn.Module):
     """Turns each event into the vector that starts its sentence (Eqs. 8-9 and 13)."""
 
@@ -64,6 +72,7 @@ class DncEncoder(nn.Module):
     context: bool = True
     cross_gradients: bool = False
     normalise: bool = False  # If so, each row of features is scaled to a root mean square of 1.
+    normalise_reads: bool = False  # If so, each read vector is scaled in the same way.
     chunk: int | None = None  # The backward pass replays so many steps at once. None chooses.
     dtype: Any = jnp.float32
 
@@ -162,7 +171,7 @@ class DncEncoder(nn.Module):
         video_start, event_start, valid, kept_inputs, kept_outputs = flags
         features = jnp.where(valid[..., None], features.astype(self.dtype), 0)
         if self.normalise:
-            features *= jax.lax.rsqrt(jnp.mean(features**2, axis=-1, keepdims=True) + 1e-12)
+            features = unit_scale(features)
         features = drop(features, self.dropout, kept_inputs)
         gates = einsum_float32("ltf,fg->ltg", features, kernel.astype(self.dtype))
         offsets = {
@@ -183,7 +192,8 @@ class DncEncoder(nn.Module):
         state = jax.tree.map(lambda x: scaled(x, keep, flow), old.memory)
         cell, hidden = (jnp.where(event_start, 0, x) for x in (old.cell, old.hidden))
 
-        i, f, g, o = jnp.split(tape.linear("gates", jnp.append(state.reads, hidden)), 4)  # Eq. 8.
+        gates = tape.linear("gates", jnp.append(self.reads(state), hidden))  # Eq. 8.
+        i, f, g, o = jnp.split(gates, 4)
         cell = nn.sigmoid(f + FORGET_BIAS) * cell + nn.sigmoid(i) * jnp.tanh(g)
         hidden = nn.sigmoid(o) * jnp.tanh(cell)
         output = hidden * mask
@@ -194,4 +204,13 @@ class DncEncoder(nn.Module):
         # On padding the closed write gate has left the two large arrays as they were.
         new = jax.tree.map(partial(jnp.where, valid), Carry(state, cell, hidden), old)
         new = new._replace(memory=new.memory._replace(matrix=state.matrix, links=state.links))
-        return new, jnp.append(state.reads, output) * valid
+        return new, jnp.append(self.reads(state), output) * valid
+
+    @nn.nowrap
+    def reads(self, state: memory.Memory) -> Float[Array, "heads width"]:
+        """Returns the read vectors, as the controller and the decoder get them.
+
+        An untrained memory spreads its reads and writes over many slots, so its read vectors are
+        tiny beside the features. Normalised, they count from the first update.
+        """
+        return unit_scale(state.reads, READ_EPSILON) if self.normalise_reads else state.reads

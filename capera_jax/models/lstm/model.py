@@ -32,6 +32,7 @@ class LstmDecoder(nn.Module):
     width: int = 1024
     embedding_width: int = 300
     dropout: float = 0.3
+    feed_context: bool = False  # If so, the context also enters the gates at every word.
     dtype: Any = jnp.float32
 
     def setup(self) -> None:
@@ -42,6 +43,8 @@ class LstmDecoder(nn.Module):
         self.bridge = linear(self.width, (None, "embed"))
         self.input = linear(gates, ("embed", "mlp"))
         self.recurrent = weight(self, "recurrent", (self.width, gates), ("embed", "mlp"), init=init)
+        if self.feed_context:
+            self.context_input = linear(gates, ("embed", "mlp"), bias=False)
         self.output = linear(self.embedding_width, ("mlp", "embed"))
 
     def _initial(self, contexts: Contexts) -> Float[Array, "events width"]:
@@ -57,7 +60,8 @@ class LstmDecoder(nn.Module):
         self, contexts: Contexts, captions: Captions, key: PRNGKeyArray | None = None
     ) -> Float[Array, "rows length"]:
         """Returns the log-probability of each target (the terms of Eq. 12)."""
-        initial = self._initial(contexts)[captions.owners]
+        by_event = self._initial(contexts)
+        initial = by_event[captions.owners]
         words = dropout(self._words(captions.tokens), self.dropout, subkey(key, 0), captions.ids)
         recurrent = self.recurrent.astype(self.dtype)
 
@@ -71,7 +75,10 @@ class LstmDecoder(nn.Module):
             # Each array that a step keeps for the backward pass costs a kernel. This keeps three.
             policy = jax.checkpoint_policies.dots_saveable
             step = jax.checkpoint(step, prevent_cse=False, policy=policy)
-        inputs = (self.input(words), initial, captions.positions == 0)
+        gates = self.input(words)
+        if self.feed_context:
+            gates += self.context_input(by_event)[captions.owners]
+        inputs = (gates, initial, captions.positions == 0)
         by_time = tuple(array.swapaxes(0, 1) for array in inputs)
         _, hidden = jax.lax.scan(step, (initial[:, 0], initial[:, 0]), by_time)
         hidden = dropout(hidden.swapaxes(0, 1), self.dropout, subkey(key, 1), captions.ids)
@@ -79,14 +86,16 @@ class LstmDecoder(nn.Module):
 
     def start(self, contexts: Contexts, beams: int, length: int) -> SearchState:
         """Returns the state before the first word."""
-        initial = self._initial(contexts)[:, None].repeat(beams, axis=1)
-        return SearchState(shared=(), beams=(initial, initial))
+        by_event = self._initial(contexts)[:, None]
+        initial = by_event.repeat(beams, axis=1)
+        fed = self.context_input(by_event) if self.feed_context else ()
+        return SearchState(shared=fed, beams=(initial, initial))
 
     def step(
         self, state: SearchState, tokens: Int[Array, "events beams"], position: Int[Array, ""]
     ) -> tuple[Float[Array, "events beams vocab"], SearchState]:
         """Returns the logits of the word after `tokens` (Eq. 11), and the new state."""
-        _, (cell, hidden) = state
+        fed, (cell, hidden) = state
         gates = self.input(self._words(tokens)) + hidden @ self.recurrent.astype(self.dtype)
-        cell, hidden = advance(cell, gates)
-        return self.embedding.logits(self.output(hidden)), SearchState((), (cell, hidden))
+        cell, hidden = advance(cell, gates + fed if self.feed_context else gates)
+        return self.embedding.logits(self.output(hidden)), SearchState(fed, (cell, hidden))
