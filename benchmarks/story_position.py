@@ -7,23 +7,18 @@ come. This is no reproduction of the paper's scores, which need the videos.
 import json
 import shutil
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
 
 import capera_jax
-from benchmarks.command import train
 from benchmarks.data import DATA
 from capera_jax.annotations.readers import read_annotations
-from capera_jax.evaluation.submissions import by_video
 from capera_jax.metrics.baselines import blind_caption
+from capera_jax.metrics.comparison import compare
 from capera_jax.metrics.corpus import cider_per_caption
-from capera_jax.metrics.dense import activitynet_scores
 from capera_jax.metrics.pairing import Prediction
-from capera_jax.metrics.significance import paired_mean_test
 
 ANNOTATIONS = DATA / "activitynet"
 FILES = ("train.json", "val_1.json", "val_2.json")
@@ -35,8 +30,9 @@ SMALL |= {"memory.dropout": 0.0, "memory.event_steps": 1, "memory.videos_per_lan
 SMALL |= {"decoder.width": 192, "decoder.embedding": 96, "decoder.dropout": 0.0}
 SMALL |= {"decoder.min_word_count": 20, "decoder.max_tokens": 32, "decode.max_length": 32}
 RECIPE = {"train.epochs": 4, "train.batch_size": 32, "train.learning_rate": 1e-2, "train.shapes": 2}
-RECIPE |= {"train.checkpoint_every": 10_000, "data.validation": False, "train.score_test": False}
-CONSENSUS = {"decode.consensus": 1024, "decode.temperature": 0.7, "decode.batch_size": 1}
+RECIPE |= {"train.checkpoint_every": 10_000, "data.validation": False}
+# The most probable sentence is not the one that scores best, so a second stage seeks that.
+RECIPE |= {"self_critical.steps": 200, "self_critical.learning_rate": 2e-3}
 
 
 def write_source(folder: Path) -> None:
@@ -49,54 +45,44 @@ def write_source(folder: Path) -> None:
             file[f"{id}/features"] = ROW
 
 
-def story(workdir: Path, events: int, decode: dict[str, Any] = CONSENSUS) -> list[str]:
-    """Returns a model's caption for each position, which is the same in every video."""
-    np.save(video := workdir.parent / "video.npy", ROW)
-    segments = {"duration": events, "timestamps": [[n, n + 1] for n in range(events)]}
-    captioner = capera_jax.load(workdir, overrides=decode)
-    return [row.caption for row in captioner.caption(video, segments=segments)]
-
-
-def blind_stories() -> dict[str, list[str]]:
-    """Returns the most typical training sentence of all, and that of each position."""
-    videos = read_annotations(ANNOTATIONS / "train.json").values()
-    events = [(min(n, LAST_POSITION), e.captions) for v in videos for n, e in enumerate(v.events)]
-    return {
-        "fixed": [blind_caption(captions for _, captions in events)],
-        "position": [
-            blind_caption(captions for n, captions in events if n == position)
-            for position in range(LAST_POSITION + 1)
-        ],
-    }
-
-
-def told(sentences: Sequence[str], videos: dict[str, Any]) -> list[Prediction]:
-    """Gives each event the sentence of its position, or the last one if there are too few."""
-    return [
-        Prediction(id, event, sentences[min(position, len(sentences) - 1)])
-        for id, video in videos.items()
-        for position, event in enumerate(video.events)
+def by_position() -> float:
+    """Scores the most typical training sentence of each position, on the test events."""
+    train, test = (read_annotations(ANNOTATIONS / name) for name in FILES[:2])
+    events = [(n, e.captions) for video in train.values() for n, e in enumerate(video.events)]
+    sentences = [
+        blind_caption(captions for n, captions in events if min(n, LAST_POSITION) == position)
+        for position in range(LAST_POSITION + 1)
     ]
+    predictions = [
+        Prediction(id, event, sentences[min(n, LAST_POSITION)])
+        for id, video in test.items()
+        for n, event in enumerate(video.events)
+    ]
+    return float(cider_per_caption([predictions]).mean())
 
 
 def run() -> dict[str, float]:
-    test = read_annotations(ANNOTATIONS / "val_1.json")
-    stories = blind_stories()
     with tempfile.TemporaryDirectory() as scratch:
         write_source(source := Path(scratch, "activitynet"))
         fields = SMALL | RECIPE | {"data.source": source, "cache_dir": Path(scratch, "cache")}
-        for name, context in (("context", True), ("no_context", False)):
-            train("dnc_packed", fields | {"memory.context": context}, Path(scratch, name))
-            stories[name] = story(Path(scratch, name), max(len(v.events) for v in test.values()))
-    stories["wiped"] = stories["context"][:1]
-
-    runs = {name: told(sentences, test) for name, sentences in stories.items()}
-    ciders = dict(zip(runs, cider_per_caption(list(runs.values())), strict=True))
-    result = {name: float(scores.mean()) for name, scores in ciders.items()}
-    pair = np.stack([ciders["no_context"], ciders["context"]])
-    gain = paired_mean_test(pair, [prediction.id for prediction in runs["context"]])
-    result |= dict(zip(("gain_low", "gain_high"), gain["interval"], strict=True))
-    references = [read_annotations(ANNOTATIONS / name) for name in FILES[1:]]
-    events = [{id: video.events for id, video in file.items()} for file in references]
-    official = activitynet_scores(by_video(runs["fixed"]), events)
-    return result | {"gain_p": gain["p_value"], "fixed_official": official["cider"]}
+        runs = {False: Path(scratch, "no_context"), True: Path(scratch, "context")}
+        without, scores = (
+            capera_jax.train("dnc_packed", run, overrides=fields | {"memory.context": context})
+            for context, run in runs.items()
+        )
+        wiped = capera_jax.evaluate(runs[True], ablate="memory")["ablations"]["memory"]
+        files = [run / "predictions" / "test.json" for run in runs.values()]
+        comparison = compare(files[0], files[1], source / "val_1.json", None)
+    gain, blind = comparison.scores["cider"], scores["test"]["blind"]
+    return {
+        "by_position": by_position(),
+        "fixed": blind["cider"],
+        "fixed_official": blind["activitynet"]["cider"],
+        "no_context": without["test"]["cider"],
+        "context": scores["test"]["cider"],
+        "context_official": scores["test"]["activitynet"]["cider"],
+        "wiped": wiped["cider"],
+        "gain_low": gain["interval"][0],
+        "gain_high": gain["interval"][1],
+        "gain_p": gain["p_value"],
+    }

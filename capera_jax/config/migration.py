@@ -52,6 +52,9 @@ SET_BY_RECIPES = {
     "train.min_epoch_steps",
     "decoder.max_tokens",
     "decode.max_length",
+    "decoder.feed_context",
+    "memory.cross_gradients",
+    *(f"memory.{field}" for field in ADDED_FIELDS["memory"]),
 }
 
 

@@ -12,8 +12,8 @@ from capera_jax.training.gpus import COMPILER_OPTIONS
 from capera_jax.training.hlo import Instruction, instructions
 from tests.support.programs import Programs, Target
 
-# Each recipe's budget of temporary memory, in GB. Only `dnc_packed` has to replay its states.
-GIGABYTES = {"dnc": 0.7, "dnc_packed": 4.0}
+# Each recipe's budget of temporary memory, in GB. Only the last has to replay its states.
+GIGABYTES = {"dnc": 0.7, "dnc_packed": 4.0, "dnc_packed_rows": 4.0}
 NO_LAUNCH = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "while"}
 
 
@@ -68,7 +68,7 @@ def test_each_loop_over_time_steps_launches_one_command_buffer_in_a_turn(recipe)
     assert all(loop.trips for launch in launches for loop in launch.loops)
     over_chunks = {loop.name for launch in launches for loop in launch.loops[:-1]}
     issued = [step.issued()[name] for name in step.loops("encoder") - over_chunks]
-    passes = 3 if recipe == "dnc_packed" else 2  # Forward, backward and perhaps a replay.
+    passes = 3 if recipe == "dnc_packed_rows" else 2  # Forward, backward and perhaps a replay.
     assert issued == [["kCommandBuffer"]] * passes
 
 

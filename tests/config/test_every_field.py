@@ -146,6 +146,7 @@ def models(home):
         "dnc of features": [
             *(features, DNC, LSTM),
             {"memory.context": False, "data.frames": 8, "data.validation": False},
+            {"memory.event_steps": 2},
         ],
         "text-only": [videos, siglip, TRANSFORMER, {"text_only.enabled": True}],
         "vlm": [videos, vlm],

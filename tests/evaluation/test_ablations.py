@@ -23,6 +23,7 @@ from capera_jax.evaluation.ablations import ablated_layout, applicable
 from capera_jax.evaluation.result_files import ResultFiles
 from capera_jax.media.video import Video
 from capera_jax.metrics import meteor
+from capera_jax.models.dnc.pooling import LENGTH_COLUMNS, Pooling
 from capera_jax.parallel.sharding import HostShard
 from tests.evaluation.test_pages import parse
 from tests.support.commands import (
@@ -115,6 +116,18 @@ def rows_of_each_event(name, batch_size, shares):
             seen.append(lanes.features[lane, start : lanes.ends[lane, slot] + 1, 0].tolist())
     assert rows.ravel().tolist() == list(range(10))
     return seen
+
+
+def test_a_pooled_event_is_frozen_before_its_rows_are_averaged():
+    example = Example("v", "", 6, (Event(0, 6, ("",)),))
+    items = [replace(item, event_steps=2) for item in video_items([example], [6])]
+    layout = Videos(items, lambda item: np.arange(6.0)[:, None], 1 + LENGTH_COLUMNS, 1, Pooling(2))
+    dataset = Dataset("", "", {"test": split_of([example])}, {}, 1, {}, None)
+    frozen = ablated_layout(
+        "frozen", layout, families.choose(read_settings("dnc")), dataset, "test"
+    )
+    assert layout.event_features(items[0])[0][:, 0] == pytest.approx([1, 4])
+    assert frozen.event_features(items[0])[0][:, 0] == pytest.approx([3, 3])
 
 
 def test_rows_change_within_each_event_whatever_the_batches_and_hosts():

@@ -25,6 +25,8 @@ from tests.support.commands import (
 from tests.support.opened import opened
 
 SPANS = [[0, 20], [15, 21], [21, 40]]  # The first and the last are longer than a piece of 32 rows.
+POOLED = {"memory.event_steps": 3, "memory.normalise": True, "memory.normalise_reads": True}
+POOLED |= {"memory.noise": 1, "memory.blend": 0.5, "memory.wipe": 0.1, "decoder.feed_context": True}
 
 
 def packed_captions(workdir):
@@ -57,11 +59,11 @@ def source(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def on_features(source, tmp_path_factory):
+@pytest.fixture(scope="module", params=[{}, POOLED], ids=["rows", "pooled"])
+def on_features(request, source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dnc")
     fields = on_data(without(for_dnc(TOY), "encoder."), source, "activitynet")
-    fields |= {"cache_dir": folder / "cache"}
+    fields |= {"cache_dir": folder / "cache"} | request.param
     result = succeed("--config=dnc", f"--workdir={folder / 'run'}", *flags(fields))
     assert "activitynet protocol" in result.out
     assert "left out: 1" in result.out
@@ -109,8 +111,10 @@ def test_a_model_of_features_says_that_it_needs_them(on_features, tmp_path):
     assert "width 9" in refused("caption", f"--model={on_features}", tmp_path / "wide.npy")
 
 
-def test_a_raw_video_gets_the_captions_of_its_cached_features(tmp_path):
+@pytest.mark.parametrize("steps", [0, 40])  # The second is more than `caption` encodes at once.
+def test_a_raw_video_gets_the_captions_of_its_cached_features(steps, tmp_path):
     fields = without(STORIES, "decoder.embedding") | {"cache_dir": tmp_path / "cache"}
+    fields |= {"memory.event_steps": steps}
     fields |= {"decoder.name": "transformer", "decoder.heads": 2, "decoder.layers": 1}
     succeed("--config=dnc", f"--workdir={tmp_path / 'run'}", *flags(fields))
     split, expected = packed_captions(tmp_path / "run")

@@ -15,7 +15,7 @@ from tests.support.programs import RECIPES, Programs, Target
 
 TPU, TPUS, GPUS = Target("tpu"), Target("tpu", (2, 2, 2)), Target("cuda", (2, 2, 2))
 # Another recipe has the structure of each of these, and sizes matter only to cuDNN and to a mesh.
-RESIZED = ("base", "demo", "demo_dnc", "dnc_packed", "timesformer_gpt2", "ucm_text_only")
+RESIZED = ("base", "demo", "demo_dnc", "dnc_packed_rows", "timesformer_gpt2", "ucm_text_only")
 RESIZED += ("smolvlm_500m", "uavic", "salads", "uca_dense", "msrvtt")
 CASES = [(recipe, GPUS if recipe in RESIZED else TPU) for recipe in RECIPES]
 CASES.remove(("smolvlm_pod_accumulated", TPU))

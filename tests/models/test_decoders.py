@@ -65,8 +65,9 @@ def test_cached_decoding_equals_full_forward_pass(tiny):
     np.testing.assert_allclose(np.transpose(stepped), expected, atol=1e-5)
 
 
-def test_lstm_follows_its_equations():
-    model, variables = tiny_model("lstm")
+@pytest.mark.parametrize("decoder", ["lstm", "fed lstm"])
+def test_lstm_follows_its_equations(decoder):
+    model, variables = tiny_model(decoder)
     p, caption = variables["params"]["decoder"], (0, 4, 2, 1)
 
     def linear(name, x):
@@ -77,9 +78,11 @@ def test_lstm_follows_its_equations():
 
     table = p["embedding"]["table"][:PIECES]
     cell = hidden = linear("bridge", contexts(1)[0].mean(0))
+    fed = hidden @ p["context_input"]["kernel"] if decoder == "fed lstm" else 0
     expected = []
     for word, target in itertools.pairwise(caption):
-        f, i, o, g = np.split(linear("input", table[word] * 8**0.5) + hidden @ p["recurrent"], 4)
+        gates = linear("input", table[word] * 8**0.5) + hidden @ p["recurrent"] + fed
+        f, i, o, g = np.split(gates, 4)
         cell = sigmoid(f + 1) * cell + sigmoid(i) * np.tanh(g)
         hidden = sigmoid(o) * np.tanh(cell)
         logits = table @ linear("output", hidden)

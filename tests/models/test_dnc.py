@@ -99,9 +99,9 @@ def in_order(matrix, usage, precedence, links, write, read, reads):
     return matrix[o], usage[o], precedence[o], links[o][:, o], write[o], read[:, o], reads
 
 
-@pytest.mark.parametrize("context", [True, False])
-def test_packed_videos_follow_the_equations(params, context):
-    model = MODEL.clone(context=context)
+@pytest.mark.parametrize("fields", [{}, {"context": False}, {"normalise_reads": True}], ids=str)
+def test_packed_videos_follow_the_equations(params, fields):
+    model = MODEL.clone(**fields)
     outputs, carry = encode(model, params, pack([A, B], [C]))
     for events, lane, places in [(A, 0, [0, 1, 2]), (B, 0, [3, 4]), (C, 1, [0, 1])]:
         expected, state = reference_dnc.encode(model, params, [rows for rows, _ in events])
@@ -160,13 +160,15 @@ def test_gradients_cross_an_event_start_only_on_request(params):
 
 
 @pytest.mark.parametrize("device", [nullcontext, on_a_gpu], ids=["cpu", "accelerator"])
-def test_gradients_match_finite_differences_of_the_equations(params, device):
+@pytest.mark.parametrize("normalise_reads", [False, True])
+def test_gradients_match_finite_differences_of_the_equations(params, device, normalise_reads):
+    model = CROSSING.clone(normalise_reads=normalise_reads)
     with device():
-        _, (d_params, _, _) = gradients(CROSSING, params, pack([A]), only(0, 0, 1, 2))
+        _, (d_params, _, _) = gradients(model, params, pack([A]), only(0, 0, 1, 2))
 
     def moved(name, step):
         outputs, _ = reference_dnc.encode(
-            CROSSING, params | {name: params[name] + step}, [rows for rows, _ in A]
+            model, params | {name: params[name] + step}, [rows for rows, _ in A]
         )
         return np.sin(outputs).sum()
 
@@ -183,7 +185,7 @@ def test_gradients_are_finite_from_the_all_zero_state(params, device):
     inputs = inputs._replace(features=np.zeros_like(inputs.features))
     zeros = jax.tree.map(np.zeros_like, params)
     with device():
-        _, result = gradients(CROSSING, zeros, inputs, only(0, 0, 1, 2))
+        _, result = gradients(CROSSING.clone(normalise_reads=True), zeros, inputs, only(0, 0, 1, 2))
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(result))
 
 

@@ -69,6 +69,7 @@ RECIPES = {path.stem: (path.stem, {}) for path in sorted(CONFIGS.glob("*.py"))} 
         "siglip",
         TUNED | {"encoder.centre": False, "train.accumulate": 2, "train.remat": False},
     ),
+    "dnc_packed_rows": ("dnc_packed", {"memory.event_steps": 0}),
     "smolvlm_pod_accumulated": ("smolvlm_pod", {"train.accumulate": 8}),
     "self_critical": ("timesformer", {"self_critical.steps": 1, "decode.beam_size": 4}),
 }

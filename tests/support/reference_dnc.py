@@ -70,15 +70,20 @@ def encode(model, params, events):
     p = {name: np.asarray(value, np.float64) for name, value in params.items()}
     kernel = np.concatenate([p["input_kernel"], p["gates_kernel"]])
     state, outputs = None, []
+
+    def reads():
+        sizes = np.sqrt(np.mean(state[-1] ** 2, axis=1, keepdims=True) + 1e-4)
+        return (state[-1] / sizes if model.normalise_reads else state[-1]).ravel()
+
     for event in events:
         if state is None or not model.context:
             state = empty_memory(model.slots, model.slot_width, model.read_heads)
         cell = hidden = np.zeros(model.controller)
         for features in event:
-            x = np.concatenate([features, state[-1].ravel(), hidden])
+            x = np.concatenate([features, reads(), hidden])
             i, f, g, o = np.split(x @ kernel + p["gates_bias"], 4)
             cell = sigmoid(f + 1) * cell + sigmoid(i) * np.tanh(g)
             hidden = sigmoid(o) * np.tanh(cell)
             state = memory_step(state, hidden @ p["interface_kernel"] + p["interface_bias"])
-        outputs.append(np.concatenate([state[-1].ravel(), hidden]) @ p["output_kernel"])
+        outputs.append(np.concatenate([reads(), hidden]) @ p["output_kernel"])
     return np.array(outputs), state

@@ -16,6 +16,7 @@ START, END, PIECES = 0, 1, 6
 DECODERS = {
     "transformer": TransformerDecoder(PIECES, 16, width=16, layers=2, heads=2, dropout=0.2),
     "lstm": LstmDecoder(PIECES, width=16, embedding_width=8, dropout=0.2),
+    "fed lstm": LstmDecoder(PIECES, width=16, embedding_width=8, dropout=0.2, feed_context=True),
 }
 
 
