@@ -244,7 +244,8 @@ def test_ablations_leave_the_plain_scores_and_other_peoples_files_alone(workdir,
     ablations = scores.pop("ablations")
     assert list(ablations) == ["frozen", "shuffled"]
     assert len({scores["loss"], *(row["loss"] for row in ablations.values())}) == 3
-    assert scores | {"seconds": 0} == read(workdir / "scores/test.json") | {"seconds": 0}
+    varying = dict.fromkeys(("seconds", "meteor", "blind"))  # The shared run may have had Java.
+    assert scores | varying == read(workdir / "scores/test.json") | varying
 
 
 def test_predictions_that_a_failed_evaluation_kept_are_still_ours(tmp_path):

@@ -1,12 +1,17 @@
 """The commands on toy models that find their events."""
 
 import json
+from collections import defaultdict
 
 import h5py
 import numpy as np
 import pytest
 
 import capera_jax
+from capera_jax.config.reading import read_settings
+from capera_jax.data.batches import Batching, training_batches
+from capera_jax.data.family_data import localiser_videos, split_layout
+from capera_jax.data.preparation import open_experiment
 from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
 from tests.support.commands import (
@@ -123,6 +128,17 @@ def test_the_localiser_is_trained_and_leaves_the_captioner_alone(dnc, data, tmp_
     before, after = (parameters(joint, step)["params"]["localiser"] for step in (2, 4))
     assert (before["features"]["kernel"] != after["features"]["kernel"]).all()
     assert "dense" not in read(alone / "scores" / "test.json")
+
+
+def test_the_localiser_may_take_fewer_videos_than_the_captioner(data, tmp_path):
+    fields = for_dnc(data) | {"localiser.batch_size": 1}
+    family, dataset = open_experiment(read_settings("dnc", fields))
+    tokens = defaultdict(lambda: (0, 1))
+    layout, videos = (make(family, dataset, "train") for make in (split_layout, localiser_videos))
+    batch = training_batches(layout, tokens, Batching(0, 4, 8, microbatches=2), videos)[0]
+    assert (batch.inputs.video_start.sum(), np.count_nonzero(batch.timelines.cells)) == (4, 1)
+    run = train("dnc", tmp_path, fields | {"train.accumulate": 2})
+    assert np.isfinite(logged(run, "localiser_loss")).all()
 
 
 def test_the_constants_are_the_training_videos(dnc):
