@@ -20,11 +20,25 @@ log = logging.getLogger(__name__)
 
 def parse_labels(cell: Any) -> list[str]:
     """Returns the classes in a cell, which holds none, one or a list of them."""
-    if isinstance(cell, str):
+    names = (_class_name(member) for member in _members(cell) if member is not None)
+    return list(filter(None, names))
+
+
+def _members(cell: Any) -> list[Any]:
+    if isinstance(cell, str) and re.fullmatch(r"\[[\d\s,.]+\]", cell):  # These are class numbers.
+        cell = re.findall(r"[\d.]+", cell)
+    elif isinstance(cell, str):
         with contextlib.suppress(InputError):
             cell = spreadsheets.as_list(cell, "")
-    members = cell if isinstance(cell, list) else [cell]
-    return [name for member in members if member is not None and (name := _class_name(member))]
+    return cell if isinstance(cell, list) else [cell]
+
+
+def labels_by_span(cell: Any, spans: int) -> list[list[str]]:
+    """Returns the classes of each span of a row. A list as long as the spans has one for each."""
+    members = _members(cell)
+    if spans > 1 and len(members) == spans:
+        return [parse_labels(member) for member in members]
+    return [parse_labels(members)] * spans
 
 
 def warn_of_spellings(labels: Iterable[str], path: Path) -> None:

@@ -20,7 +20,7 @@ from capera_jax.annotations.columns import (
     is_standard,
     normalise_heading,
 )
-from capera_jax.annotations.labels import parse_labels, warn_of_spellings
+from capera_jax.annotations.labels import labels_by_span, warn_of_spellings
 from capera_jax.annotations.records import Annotation, Annotations, Event, Format
 from capera_jax.annotations.splits import (
     SPLIT_NAMES,
@@ -84,9 +84,11 @@ def read(document: Document) -> Annotations:
                 implied.setdefault(name, str(value))
             unused_spans[name] = _unused_span(fields, columns, decimal_comma)
             by_span = captions.setdefault(name, {})
-            for span, texts in _events(fields, columns, decimal_comma, where):
+            in_row = _events(fields, columns, decimal_comma, where)
+            row_labels = labels_by_span(fields.get(columns.label), len(in_row))
+            for (span, texts), classes in zip(in_row, row_labels, strict=True):
                 by_span[span] = by_span.get(span, ()) + texts
-                if classes := parse_labels(fields.get(columns.label)):
+                if classes:
                     labels.setdefault((name, span), []).extend(classes)
     warn_of_spellings((label for own in labels.values() for label in own), document.path)
 

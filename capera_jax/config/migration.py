@@ -52,9 +52,21 @@ SET_BY_RECIPES = {
     "train.min_epoch_steps",
     "decoder.max_tokens",
     "decode.max_length",
-    "decoder.feed_context",
-    "memory.cross_gradients",
-    *(f"memory.{field}" for field in ADDED_FIELDS["memory"]),
+}
+# Nor did a user of one of these recipes choose a value that it had in format 1, and has no longer.
+FORMER_RECIPES: dict[str, dict[str, Any]] = {
+    "dnc_packed": {"memory.cross_gradients": False},
+    "dense": {"memory.cross_gradients": False},
+    "salads": {
+        "memory.cross_gradients": False,
+        "memory.normalise": False,
+        "memory.dropout": 0.1,
+        "decoder.dropout": 0.1,
+        "train.steps": 600,
+        "train.batch_size": 4,
+        "train.learning_rate": 7e-3,
+        "train.weight_decay": 0.0,
+    },
 }
 
 
@@ -62,9 +74,9 @@ def migrate(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the content of any release's config.json as today's release would write it."""
     config = dict(stored["config"])
     config.pop("revision", None)
+    provenance = ADDED_PROVENANCE | {"chosen": _presumed_chosen(config)} | stored["provenance"]
     for group, fields in ADDED_FIELDS.items():
         config[group] = fields | config.get(group, {})
-    provenance = ADDED_PROVENANCE | {"chosen": _presumed_chosen(config)} | stored["provenance"]
     return {**stored, "format": FORMAT, "config": config, "provenance": provenance}
 
 

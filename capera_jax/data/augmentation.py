@@ -116,6 +116,7 @@ def _line(name: str, video: Annotation, event: Event, added: Sequence[str]) -> s
         "split": None if video.split_is_assigned else video.split,
         "start": event.start if event.start or event.end < math.inf else None,
         "end": event.end if event.end < math.inf else None,
+        "label": (video.labels and video.labels[video.events.index(event)]) or None,
         "captions": [*event.captions, *added],
     }
     given = {key: value for key, value in row.items() if value is not None}

@@ -68,12 +68,19 @@ def _model_obstacle(name: str, family: Family) -> str:
     known = map(split_layout.dispatch, (ClipFamily, TextOnlyFamily, VideoFamily, DncFamily))
     if split_layout.dispatch(type(family)) not in known:
         return "this model's family lays out its inputs in a way of its own"
+    if name == "shuffled" and _averages_each_event(family):
+        return "this model reads only the mean of an event, which has no order"
     if isinstance(family, VideoFamily):
         forgets = name == "memory" and not getattr(family.options, "context", True)
         return f"this model was trained with {family.group}.context=False" if forgets else ""
     if name == "memory":
         return "this model captions each event by itself, and has no memory"
     return "this model sees one frame of each clip" if family.settings.data.frames == 1 else ""
+
+
+def _averages_each_event(family: Family) -> bool:
+    pooling = family.pooling if isinstance(family, VideoFamily) else None
+    return isinstance(family, TextOnlyFamily) or bool(pooling and pooling.steps == 1)
 
 
 def _data_obstacle(name: str, dataset: Dataset, split: str) -> str:

@@ -7,6 +7,8 @@ from capera_jax.families.dnc import DncFamily
 from capera_jax.families.family import Family
 from capera_jax.metrics import published
 
+NOT_THE_PAPERS_DNC = " This model has our changes to the paper's DNC, which docs/dnc.md lists."
+
 
 class PaperScores(NamedTuple):
     """One row of a paper's table, and the reason why a comparison with it is only approximate."""
@@ -31,7 +33,10 @@ def comparable_scores(family: Family, data: str, split: str, videos: int) -> Pap
         forgets = isinstance(family, DncFamily) and not family.settings.memory.context
         row = "without context" if forgets else "with context"
         source = f"Kim et al. 2020, Tables 2 and 3: the DNC {row}"
-        return PaperScores(source, published.dnc(row), published.DNC_CAVEAT)
+        memory, decoder = family.settings.memory, family.settings.decoder
+        departs = memory.event_steps or memory.normalise_reads or decoder.feed_context
+        caveat = published.DNC_CAVEAT + (NOT_THE_PAPERS_DNC if memory.enabled and departs else "")
+        return PaperScores(source, published.dnc(row), caveat)
     return None
 
 

@@ -15,10 +15,11 @@ class DncFamily(VideoFamily):
     group = "memory"
 
     def ignored_fields(self) -> Ignored:
-        """Keeps decoder.width, and points from encoder.noise to the DNC's own noise."""
+        """Keeps decoder.width, and points from encoder.noise to the DNC's own fields."""
         ignored = super().ignored_fields()
         ignored.pop("decoder.width", None)  # The DNC's output has this width, whatever the decoder.
-        noise = ignored["encoder.noise"]._replace(remedy="use memory.noise")
+        remedy = "use memory.noise" if self.pooling else "use memory.dropout"
+        noise = ignored["encoder.noise"]._replace(remedy=remedy)
         return ignored | {"encoder.noise": noise}
 
     @property

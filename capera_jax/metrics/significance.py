@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -78,12 +78,17 @@ def _t_test(difference: float, spread: float, videos: int) -> Difference:
     )
 
 
-def against_best(rows: Sequence[Seeds], models: Sequence[Hashable] = ()) -> list[RowTest | None]:
+def against_best(
+    rows: Sequence[Seeds], plain_rows: Mapping[int, int] | None = None
+) -> list[RowTest | None]:
     """Returns each row's test against the row with the best CIDEr-D, which gets None.
 
     A difference must outweigh both the choice of videos and that of seeds, so p is the greater of
-    two tests' values. It is multiplied by the number of comparisons (Bonferroni). Rows with equal
-    `models` score the same trained models. The list is empty if the rows cannot be compared.
+    two tests' values. It is multiplied by the number of comparisons (Bonferroni). The list is
+    empty if the rows cannot be compared.
+
+    `plain_rows` maps each row that ablates another's models to that row. An ablation is never the
+    best, and is tested against its own plain row.
     """
     runs = [run for row in rows for run in row]
     events = [(prediction.id, prediction.event) for prediction in runs[0]]
@@ -94,13 +99,15 @@ def against_best(rows: Sequence[Seeds], models: Sequence[Hashable] = ()) -> list
     if len(rows) < 2 or len(set(videos)) < 2 or not same_events:
         return []
     scores = cider_per_caption(runs).reshape(len(rows), -1, len(events))
-    best = int(scores.mean(axis=(1, 2)).argmax())
+    ablated = plain_rows or {}
+    best = max(
+        (row for row in range(len(rows)) if row not in ablated), key=lambda r: scores[r].mean()
+    )
 
     def test(row: int) -> RowTest:
-        pair = scores[[best, row]]
+        pair = scores[[ablated.get(row, best), row]]
         over_videos = paired_mean_test(pair.mean(axis=1), videos)
-        is_paired = bool(models) and models[row] == models[best]
-        over_seeds = _p_value_over_seeds(pair.mean(axis=2), is_paired)
+        over_seeds = _p_value_over_seeds(pair.mean(axis=2), is_paired=row in ablated)
         greater = max(over_videos["p_value"], over_seeds or 0.0)
         return RowTest(over_videos, over_seeds, min(greater * (len(rows) - 1), 1.0))
 

@@ -2,7 +2,9 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
+from capera_jax.config.migration import FORMER_RECIPES
 from capera_jax.config.policy import Policy
 from capera_jax.config.provenance import Provenance
 from capera_jax.config.reading import SIZES, flat_fields, flat_overrides, policy_of, to_settings
@@ -18,27 +20,36 @@ from capera_jax.training.stages import recipe
 log = logging.getLogger(__name__)
 
 
-def resumed_settings(user: UserFields, begun: StoredConfig) -> Settings:
-    """Returns the run's stored settings, with the user's own changes applied.
+def kept_values(user: UserFields, begun: StoredConfig) -> dict[str, Any]:
+    """Returns the stored values that a run keeps, where today's command would give others.
 
     A field follows today's command if the user sets it now or set it last time, since taking a
     flag away is a change too. So a new default, or a new value in the recipe, changes nothing.
     """
     stored, today = flat_fields(begun.settings), flat_fields(with_absolute_paths(user.settings))
-    chosen = {*user.chosen, *begun.provenance.chosen, "train.start_from"}
+    chosen_then = set(begun.provenance.chosen)
+    if begun.provenance.recipe is None:  # The run is of format 1, which recorded neither.
+        former = FORMER_RECIPES.get(user.recipe, {})
+        chosen_then -= {name for name, value in former.items() if stored[name] == value}
+    chosen = {*user.chosen, *chosen_then, "train.start_from"}
     if begun.provenance.recipe not in (None, user.recipe):
         chosen |= stored.keys()
     weights = Path(begun.settings.encoder.weights)
     if weights.is_absolute() and not weights.exists():  # They have moved with the project.
         chosen.add("encoder.weights")
 
-    kept = {
+    return {
         name: value
         for name, value in stored.items()
         if value != today.get(name)
         and name not in chosen
         and not Policy.NO_EFFECT_ON_A_RUN & policy_of(name)
     }
+
+
+def resumed_settings(user: UserFields, begun: StoredConfig) -> Settings:
+    """Returns the run's stored settings, with the user's own changes applied."""
+    kept, today = kept_values(user, begun), flat_fields(user.settings)
     if listed := [f"{name}={value}" for name, value in kept.items() if name in today]:
         log.warning(
             "The recipe has changed, and this run keeps the values that it began with: %s. To "

@@ -4,14 +4,14 @@ This is the only place that decides whether a run is new or resumed.
 """
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from capera_jax import families
 from capera_jax.config.config_files import Config
 from capera_jax.config.provenance import Provenance
-from capera_jax.config.reading import Overrides, flat_overrides, with_overrides
+from capera_jax.config.reading import Overrides, flat_fields, flat_overrides, with_overrides
 from capera_jax.config.settings import Ignored, Settings, ignored_if
 from capera_jax.data.datasets import Dataset
 from capera_jax.data.preparation import open_experiment
@@ -22,11 +22,18 @@ from capera_jax.inference.model_folder import ModelFolder, StoredConfig
 from capera_jax.parallel import hosts
 from capera_jax.text.vocabulary import WORDS
 from capera_jax.training.caption_lengths import with_fitted_lengths
-from capera_jax.training.resuming import check_folder, resumed_settings
+from capera_jax.training.resuming import check_folder, kept_values, resumed_settings
 from capera_jax.training.run_folder import RunFolder
 from capera_jax.weights.hub import is_hub_id
 from capera_jax.weights.tensors import RANDOM, TOKENIZER
 
+# A DNC's weights suit only the values of these fields that they were trained with.
+DNC_STRUCTURE = (
+    "memory.event_steps",
+    "memory.normalise",
+    "memory.normalise_reads",
+    "decoder.feed_context",
+)
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +45,7 @@ class RunSetup:
     user: UserFields
     begun: StoredConfig | None  # What the run has stored, or None if it is new.
     own_to_row: Collection[str]  # The fields that a sweep sets for this row alone.
+    kept: Mapping[str, Any]  # The values that a resumed run keeps, where today's recipe differs.
 
     @classmethod
     def of(
@@ -50,7 +58,15 @@ class RunSetup:
         settings = resumed_settings(user, begun) if begun else new_run_settings(user)
         hosts.on_leader(lambda: check_folder(folder, settings, None))
         own_to_row = [name for name in flat_overrides(row) if name in user.written]
-        return cls(folder, replace(user, settings=settings), begun, own_to_row)
+        kept = kept_values(user, begun) if begun else {}
+        return cls(folder, replace(user, settings=settings), begun, own_to_row, kept)
+
+    def keeping(self, values: Mapping[str, Any]) -> Self:
+        """Gives a new run the values that another run has kept, unless the user chose otherwise."""
+        taken = {name: value for name, value in values.items() if name not in self.user.chosen}
+        if self.begun or not taken:
+            return self
+        return replace(self, user=replace(self.user, settings=with_overrides(self.settings, taken)))
 
     @property
     def settings(self) -> Settings:
@@ -114,17 +130,33 @@ def _earlier_model(settings: Settings) -> StoredConfig | None:
 
 
 def new_run_settings(user: UserFields) -> Settings:
-    """Returns the user's settings, but with the backbone of any model that the run starts from.
+    """Returns the user's settings, with what they must keep of any model that the run starts from.
 
-    That matters only if the model's recipe has since changed its weights.
+    That matters only if the recipe differs from the one that the model was trained with.
     """
-    settings, earlier = user.settings, _earlier_model(user.settings)
-    if not earlier or earlier.provenance.recipe not in (None, user.recipe):
-        return settings
-    then, now = earlier.settings.encoder, settings.encoder
+    if not (earlier := _earlier_model(user.settings)):
+        return user.settings
+    kept = _kept_backbone(user, earlier) | _kept_structure(user, earlier.settings)
+    if not kept:
+        return user.settings
+    listed = ", ".join(f"{name}={value}" for name, value in kept.items())
+    log.info("This run keeps %s of the model that it starts from.", listed)
+    return with_overrides(user.settings, kept)
+
+
+def _kept_structure(user: UserFields, earlier: Settings) -> dict[str, Any]:
+    if not (earlier.memory.enabled and user.settings.memory.enabled):
+        return {}
+    then, now = flat_fields(earlier), flat_fields(user.settings)
+    return {n: then[n] for n in DNC_STRUCTURE if then[n] != now[n] and n not in user.chosen}
+
+
+def _kept_backbone(user: UserFields, earlier: StoredConfig) -> dict[str, Any]:
+    if earlier.provenance.recipe not in (None, user.recipe):
+        return {}
+    then, now = earlier.settings.encoder, user.settings.encoder
     is_chosen = "encoder.weights" in (*user.chosen, *earlier.provenance.chosen)
     is_on_hub = then.weights != RANDOM and is_hub_id(then.weights)
     if is_chosen or not is_on_hub or then.name != now.name or then.weights == now.weights:
-        return settings
-    log.info("This run keeps encoder.weights=%s of the model that it starts from.", then.weights)
-    return with_overrides(settings, {"encoder.weights": then.weights})
+        return {}
+    return {"encoder.weights": then.weights}

@@ -1,8 +1,9 @@
 """Runs a table's rows one after another, each in a workdir of its own."""
 
+import itertools
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,9 +76,9 @@ def sweep(
         workdir = RunFolder(folder / name / f"seed{seed}")
         return RunSetup.of(base, overrides, workdir, {**row["fields"], "seed": seed})
 
-    setups = [
-        [set_up(row, name, seed) for seed in seeds] for row, name in zip(rows, names, strict=True)
-    ]
+    setups = _of_one_recipe(
+        [[set_up(row, name, seed) for seed in seeds] for row, name in zip(rows, names, strict=True)]
+    )
     for by_seed, ablation in zip(setups, ablations, strict=True):
         applicable([ablation] if ablation else [], families.choose(by_seed[0].settings))
     unfinished = [
@@ -100,7 +101,7 @@ def sweep(
     ]
 
     with RunFolder(folder).lock():
-        results, predictions, models = [], [], []
+        results, predictions, models = [], [], []  # A model is a folder and any ablation.
         for number, (row, name) in enumerate(zip(rows, names, strict=True)):
             by_seed = setups[number]
             if name in names[:number]:  # An earlier row has trained these runs since their set-up.
@@ -117,12 +118,24 @@ def sweep(
                 tables.SweepRow(row["name"], scores, row["paper"] if comparable else {}, notes)
             )
             predictions.append([run.predictions for run in runs])
-            models.append(name)
+            models.append((name, ablations[number]))
         refuse_if(not results, "No row can be scored without its checkpoints. Restore them.")
         title = table.get("title", "Results")
         return hosts.on_leader(
             lambda: write_tables(folder, title, _with_best_marked(results, predictions, models))
         )
+
+
+def _of_one_recipe(setups: Sequence[Sequence[RunSetup]]) -> list[list[RunSetup]]:
+    """Gives a sweep's new runs the recipe that its earlier runs began with."""
+
+    def kept(runs: Iterable[RunSetup]) -> dict[str, Any]:
+        return {name: value for run in runs for name, value in run.kept.items()}
+
+    shared = kept(itertools.chain(*setups))
+    for name in ("decoder.max_tokens", "decode.max_length"):  # Each row fits its own.
+        shared.pop(name, None)
+    return [[run.keeping(shared | kept(runs)) for run in runs] for runs in setups]
 
 
 def _ablation_of(row: Mapping[str, Any]) -> str:
@@ -149,9 +162,14 @@ def _folder_names(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _with_best_marked(
-    rows: Sequence[tables.SweepRow], predictions: Sequence[Seeds], models: Sequence[str]
+    rows: Sequence[tables.SweepRow], predictions: Sequence[Seeds], models: Sequence[tuple[str, str]]
 ) -> Sequence[tables.SweepRow]:
-    if tests := against_best(predictions, models):
+    plain_rows = {
+        row: models.index((folder, ""))
+        for row, (folder, ablation) in enumerate(models)
+        if ablation and (folder, "") in models
+    }
+    if tests := against_best(predictions, plain_rows):
         pairs = zip(rows, tests, strict=True)
         return [replace(row, is_best=test is None, test=test) for row, test in pairs]
     if len(rows) > 1:

@@ -23,8 +23,9 @@ FOUND |= {"events": "Events"}
 FOUND_TITLE = "On found events, by the activitynet protocol:"
 TESTS = ["Difference", "95% interval", "p over videos", "p over seeds", "p"]
 TESTS_TITLE = (
-    "CIDEr-D against the best row. The interval is that of the paired bootstrap over videos. The "
-    "last p is the greater of the two, times the number of comparisons:"
+    "CIDEr-D against the best row, or for an ablation against its own plain row. The interval is "
+    "that of the paired bootstrap over videos. The last p is the greater of the two, times the "
+    "number of comparisons:"
 )
 TIMES = ("train_seconds", "seconds")
 IN_OUR_TABLES = {"table.md": "Corpus protocol. Mean of seeds", "table.csv": "row,seed,bleu_1,"}
@@ -53,7 +54,7 @@ class SweepRow:
     paper: Mapping[str, float]  # It is empty if the data is not the paper's.
     notes: Sequence[str]
     is_best: bool = False  # No row is, unless the rows could be tested against each other.
-    test: RowTest | None = None  # It is the test against the best row.
+    test: RowTest | None = None  # It is the test against the best row, or an ablation's plain row.
 
     @property
     def is_tied(self) -> bool:
@@ -222,8 +223,8 @@ def _method(rows: Sequence[SweepRow]) -> str:
         return method
     over = "videos and seeds" if len(rows[0].runs) > 1 else "videos; another seed may differ"
     return (
-        f"{method} The row in bold has the best CIDEr-D. One marked {TIED} cannot be told from it, "
-        f"at the 5% level over {over}."
+        f"{method} The row in bold has the best CIDEr-D. One marked {TIED} cannot be told from "
+        f"the row that it is tested against, at the 5% level over {over}."
     )
 
 
@@ -260,9 +261,12 @@ def _spreads(by_seed: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
 
 def _standing(row: SweepRow) -> dict[str, Any]:
     test = row.test
-    untested = "best" if row.is_best else ""
+    standing = "best" if row.is_best else ""
+    if test:  # Only an ablation can be better than the row that it is tested against.
+        differs = "better" if test.over_videos["difference"] > 0 else "worse"
+        standing = "tied" if row.is_tied else differs
     return {
-        "standing": ("tied" if row.is_tied else "worse") if test else untested,
+        "standing": standing,
         "p_value": test and test.p_value,
         "difference": test and test.over_videos["difference"],
         "p_over_videos": test and test.over_videos["p_value"],

@@ -34,6 +34,8 @@ def test_each_event_has_labels_of_its_own_in_order_of_time(tmp_path):
         (False, ("False",)),
         (["fire", None, "smoke", "fire"], ("fire", "smoke")),
         ("['fire', 'smoke']", ("fire", "smoke")),
+        ("[0, 3]", ("0", "3")),
+        ("[0 3]", ("0", "3")),
         ("['fire' ... 'smoke']", ("['fire' ... 'smoke']",)),
         ({"id": 1}, ("{'id': 1}",)),
         ("cafe\u0301\nbar", ("café bar",)),
@@ -43,6 +45,20 @@ def test_each_event_has_labels_of_its_own_in_order_of_time(tmp_path):
 def test_no_label_is_refused(value, labels, tmp_path):
     row = json.dumps({"file_name": "a.mp4", "caption": "a boat", "label": value})
     assert labels_in(tmp_path, row, "metadata.jsonl") == {"a.mp4": (labels,)}
+
+
+@pytest.mark.parametrize(
+    ("value", "labels"),
+    [
+        (["mix", "cut"], (("cut",), ("mix",))),
+        ([None, [1, 2]], (("1", "2"), ())),
+        (7, (("7",),) * 2),
+    ],
+)
+def test_a_row_of_several_spans_may_have_a_label_for_each(value, labels, tmp_path):
+    row = {"file_name": "a.mp4", "timestamps": [[4, 8], [0, 4]], "sentences": ["x", "y"]}
+    text = json.dumps(row | {"labels": value})
+    assert labels_in(tmp_path, text, "metadata.jsonl") == {"a.mp4": labels}
 
 
 def test_a_column_of_splits_is_no_label_whatever_it_is_called(tmp_path):

@@ -43,7 +43,7 @@ def test_the_dnc_refuses_noise_before_it_looks_for_its_data(command, tmp_path):
     message = refused(command, "--config=dnc", "--config.encoder.noise=5")
     assert message.splitlines() == [
         "error: encoder.noise would have no effect, since it is for models of clips, and "
-        "memory.enabled reads whole videos. Take it out, or use memory.noise."
+        "memory.enabled reads whole videos. Take it out, or use memory.dropout."
     ]
     assert not (tmp_path / "runs").exists()
 

@@ -119,6 +119,15 @@ def test_a_model_that_writes_nonsense_adds_nothing_and_is_not_run_again(
     assert (succeed(*command).out, output.read_text()) == (first.out, written)
 
 
+def test_each_event_keeps_its_labels(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(rewording, "usable_languages", lambda chat: [])
+    monkeypatch.setattr(rewording, "propose", lambda chat, batch, _: [[] for _ in batch])
+    rows = ["file_name,start,end,label,caption", "a.mp4,0,1,,A car.", "a.mp4,1,2,fire,Smoke."]
+    (tmp_path / "in.csv").write_text("\n".join(rows))
+    succeed(*command)
+    assert read_annotations(tmp_path / "metadata.jsonl")["a.mp4"].labels == ((), ("fire",))
+
+
 def test_a_long_caption_or_another_kind_of_model_is_refused(command, tmp_path):
     (tmp_path / "in.csv").write_text("file_name,caption\na.mp4," + "red " * 101)
     assert "a.mp4 have more than 100 words" in refused(*command)

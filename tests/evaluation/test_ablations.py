@@ -269,6 +269,9 @@ def test_all_means_those_that_apply_to_the_model_and_the_data(tmp_path):
         return families.choose(read_settings(config, fields))
 
     assert applicable(["all"], family("dnc", **{"memory.context": False})) == ["frozen", "shuffled"]
+    assert applicable(["all"], family("salads")) == ["frozen", "memory"]
+    assert applicable(["all"], family("dnc_packed")) == ["frozen", "shuffled", "memory"]
+    assert applicable(["all"], family("text_only")) == ["frozen"]
     with pytest.raises(InputError, match="one frame of each clip"):
         applicable(["all"], family("demo", **{"data.frames": 1}))
 

@@ -234,6 +234,11 @@ def test_the_paper_is_quoted_only_on_its_own_test_set(tmp_path):
     maxvit, dnc = (families.choose(read_settings(name)) for name in ("maxvit", "dnc"))
     assert comparable_scores(maxvit, "capera", "test", 1391).scores["cider"] == 53.43
     assert comparable_scores(dnc, "activitynet", "test", 4917).scores["cider"] == 28.08
+    packed = families.choose(read_settings("dnc_packed"))
+    caveats = (
+        comparable_scores(each, "activitynet", "test", 4917).caveat for each in (dnc, packed)
+    )
+    assert ["our changes" in caveat for caveat in caveats] == [False, True]
     assert "Table 5" in comparable_scores(dnc, "capera", "test", 1391).source
     assert "with context" in comparable_scores(maxvit, "activitynet", "test", 4917).source
     assert comparable_scores(maxvit, "capera", "val", 1391) is None

@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 
 import capera_jax
+from capera_jax.config.reading import read_settings
+from capera_jax.data.event_noise import EventNoise
+from capera_jax.data.family_data import split_layout
+from capera_jax.data.preparation import open_experiment
 from capera_jax.errors import MediaError
 from capera_jax.media.sampling import Sampling
 from tests.support.commands import (
@@ -102,6 +106,16 @@ def test_streamed_features_get_the_captions_of_one_packed_scan(on_features, sour
         tmp_path / "v_40.npy", segments={"duration": 40, "timestamps": SPANS[1:]}
     )
     assert abs(forgetful[0].logprob - captions[1].logprob) > 2e-6
+
+
+def test_only_the_training_split_gets_noise_and_at_the_scale_of_its_features(source, tmp_path):
+    fields = on_data(without(for_dnc(TOY), "encoder."), source, "activitynet") | POOLED
+    fields |= {"cache_dir": tmp_path, "memory.normalise": False, "memory.event_steps": 1}
+    family, dataset = open_experiment(read_settings("dnc", fields | {"memory.noise": 2}))
+    train, test = (split_layout(family, dataset, split) for split in ("train", "test"))
+    spread = np.mean([1 / 45, 1 / 15, 1 / 43]) ** 0.5  # An event is a mean of so many normal rows.
+    assert train.noise == EventNoise(pytest.approx(2 * spread, rel=0.1), blend=0.5, wipe=0.1)
+    assert test.noise is None
 
 
 def test_a_model_of_features_says_that_it_needs_them(on_features, tmp_path):

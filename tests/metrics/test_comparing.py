@@ -195,12 +195,22 @@ def test_a_row_differs_from_the_best_only_beyond_videos_and_seeds():
     assert against_best([best, seeds(truths(150, seed=1), 0.8, 0.8, 0.8)]) == []
 
 
+def test_an_ablation_is_never_the_best_and_is_tested_against_its_plain_row():
+    references = truths(150)
+    rows = [seeds(references, share, share + 0.01) for share in (0.6, 0.4, 0.9)]
+    means = [cider_per_caption(row).mean() for row in rows]
+    best, of_plain, of_ablation = against_best(rows, {2: 1})
+    assert best is None
+    assert of_plain.over_videos["difference"] == pytest.approx(means[1] - means[0])
+    assert of_ablation.over_videos["difference"] == pytest.approx(means[2] - means[1])
+
+
 def test_rows_of_the_same_trained_models_are_paired_by_seed():
     references = truths(150)
     plain, ablated = seeds(references, 0.5, 0.7, 0.9), seeds(references, 0.3, 0.5, 0.7)
     ciders = [cider_per_caption(row).mean(axis=1) for row in (plain, ablated)]
-    _, paired = against_best([plain, ablated], ["a", "a"])
-    _, apart = against_best([plain, ablated], ["a", "b"])
+    _, paired = against_best([plain, ablated], {1: 0})
+    _, apart = against_best([plain, ablated])
     gaps = ciders[1] - ciders[0]
     t = abs(gaps.mean()) / (gaps.std(ddof=1) / 3**0.5)
     assert paired.p_over_seeds == pytest.approx(1 - t / (2 + t * t) ** 0.5)  # Student's, with 2 df.

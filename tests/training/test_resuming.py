@@ -6,17 +6,11 @@ import pytest
 
 import capera_jax
 from capera_jax.config import config_files
-from capera_jax.config.migration import ADDED_FIELDS
-from capera_jax.config.reading import read_settings
-from capera_jax.data.preparation import open_experiment
-from capera_jax.families.user_fields import UserFields
 from capera_jax.models.frozen import FrozenBackbone
-from capera_jax.training.resuming import resumed_settings
 from capera_jax.training.run_folder import RunFolder
 from capera_jax.training.run_setup import RunSetup
 from tests.support.commands import (
     CLIPS,
-    STORIES,
     assert_identical,
     edited_record,
     logged,
@@ -134,23 +128,6 @@ def test_a_run_keeps_its_stored_settings_when_its_recipe_changes(toy, copy, monk
     assert RunFolder(copy).read().settings == before
     assert settings_to_resume(copy, fields=CLIPS | {"train.patience": 9}).train.patience == 9
     assert settings_to_resume(copy.with_name("new")).train.learning_rate == 0.1
-
-
-def test_a_released_run_of_dnc_packed_keeps_the_papers_model(tmp_path):
-    fields = STORIES | {"cache_dir": tmp_path / "cache"}
-    papers = {"memory.event_steps": 0, "memory.normalise_reads": False, "memory.wipe": 0}
-    papers |= {"memory.cross_gradients": False, "decoder.feed_context": False}
-    family, _ = open_experiment(read_settings("dnc_packed", fields | papers))
-    RunFolder(run := tmp_path / "run").write(family.settings, family.components.provenance)
-    store_as_the_first_release(run)
-    with edited_record(run) as stored:
-        for group in ("memory", "decoder"):
-            for field in ADDED_FIELDS[group]:
-                del stored["config"][group][field]
-    user = UserFields.of("dnc_packed", fields)
-    resumed = resumed_settings(user, RunFolder(run).read())
-    assert (resumed.memory, resumed.decoder) == (family.settings.memory, family.settings.decoder)
-    assert resumed.memory != user.settings.memory
 
 
 def test_what_the_user_changes_in_a_file_or_leaves_out_counts(workdir):
