@@ -29,7 +29,13 @@ SMALL = {"memory.controller": 64, "memory.slots": 16, "memory.slot_width": 16}
 SMALL |= {"memory.dropout": 0.0, "memory.event_steps": 1, "memory.videos_per_lane": 4}
 SMALL |= {"decoder.width": 192, "decoder.embedding": 96, "decoder.dropout": 0.0}
 SMALL |= {"decoder.min_word_count": 20, "decoder.max_tokens": 32, "decode.max_length": 32}
-RECIPE = {"train.epochs": 4, "train.batch_size": 32, "train.learning_rate": 1e-2, "train.shapes": 2}
+RECIPE = {"decoder.feed_context": True}
+RECIPE |= {
+    "train.epochs": 4,
+    "train.batch_size": 32,
+    "train.learning_rate": 1e-2,
+    "train.shapes": 2,
+}
 RECIPE |= {"train.checkpoint_every": 10_000, "data.validation": False}
 # The most probable sentence is not the one that scores best, so a second stage seeks that.
 RECIPE |= {"self_critical.steps": 200, "self_critical.learning_rate": 2e-3}

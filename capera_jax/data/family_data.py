@@ -63,10 +63,11 @@ def _whole_videos(family: VideoFamily, dataset: Dataset, split: str) -> Videos:
 @split_layout.register
 def _noisy_videos(family: DncFamily, dataset: Dataset, split: str) -> Videos:
     videos, fields = _whole_videos(family, dataset, split), family.settings.memory
-    if split != "train" or not videos.items or not (fields.noise or fields.blend or fields.wipe):
+    wipe = fields.wipe if fields.context else 0.0
+    if split != "train" or not videos.items or not (fields.noise or fields.blend or wipe):
         return videos
     deviation = fields.noise * _pooled_spread(videos) if videos.pooling and fields.noise else 0.0
-    return replace(videos, noise=EventNoise(deviation, fields.blend, fields.wipe))
+    return replace(videos, noise=EventNoise(deviation, fields.blend, wipe))
 
 
 def _pooled_spread(videos: Videos) -> float:

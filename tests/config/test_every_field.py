@@ -142,11 +142,11 @@ def models(home):
         "dnc": [
             *(videos, RANDOM, sizes(C3D), DNC, LSTM),
             {"encoder.name": "c3d", "data.fps": 4.0, "data.stride": 2, "decode.consensus": 2},
+            {"memory.context": False},
         ],
         "dnc of features": [
             *(features, DNC, LSTM),
-            {"memory.context": False, "data.frames": 8, "data.validation": False},
-            {"memory.event_steps": 2},
+            {"memory.event_steps": 2, "data.frames": 8, "data.validation": False},
         ],
         "text-only": [videos, siglip, TRANSFORMER, {"text_only.enabled": True}],
         "vlm": [videos, vlm],
