@@ -17,8 +17,9 @@ from capera_jax.data.preparation import open_dataset
 from capera_jax.data.retry import retry_on_corrupt_cache
 from capera_jax.errors import DamagedCheckpoint, InputError, refuse_if, translate_errors
 from capera_jax.evaluation.ablations import ablation_names, applicable
+from capera_jax.evaluation.prediction_scores import Scores
 from capera_jax.evaluation.result_files import ResultFiles
-from capera_jax.evaluation.scorer import Scorer, Scores
+from capera_jax.evaluation.scorer import Scorer
 from capera_jax.evaluation.siglip_score import SiglipScorer
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.model_folder import ModelFolder

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,10 +18,20 @@ from capera_jax.data.datasets import Dataset
 from capera_jax.data.family_data import localiser_videos, split_layout, split_reader
 from capera_jax.data.layouts import Layout
 from capera_jax.data.naming import data_set_name
+from capera_jax.data.packing import Tokens
 from capera_jax.data.timelines import WholeVideos
+from capera_jax.data.tokens import vocabulary_key
 from capera_jax.errors import first_few
 from capera_jax.evaluation.ablations import ablated_layout
 from capera_jax.evaluation.loss import LossMeter, reference_tokens
+from capera_jax.evaluation.prediction_scores import (
+    Scores,
+    named_rows,
+    paired_test,
+    samples_of,
+    scores_of,
+    within_videos,
+)
 from capera_jax.evaluation.proposals import fit_windows, propose_events, with_events
 from capera_jax.evaluation.report import report_page
 from capera_jax.evaluation.result_files import ResultFiles
@@ -31,20 +42,15 @@ from capera_jax.inference.model import LoadedModel
 from capera_jax.metrics import meteor
 from capera_jax.metrics.baselines import blind_caption, seen_in_train
 from capera_jax.metrics.classes import by_class
-from capera_jax.metrics.corpus import cider_per_caption, corpus_scores
+from capera_jax.metrics.corpus import cider_per_caption
 from capera_jax.metrics.dense import EventsByVideo, activitynet_scores, without_detection
 from capera_jax.metrics.overlap import METRICS
 from capera_jax.metrics.pairing import Prediction
-from capera_jax.metrics.positions import by_position
-from capera_jax.metrics.repetition import repetition
-from capera_jax.metrics.significance import paired_mean_test
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import host_shard, put_host_shard, to_host
 from capera_jax.progress import ProgressBar
-from capera_jax.storage.public_names import public_id
 
-Scores = dict[str, Any]
 # These fields of `decode` cannot change a score, so they are not recorded with it.
 UNRECORDED = {"batch_size", "window", "longest_event", "frame_folders"}
 log = logging.getLogger(__name__)
@@ -90,8 +96,8 @@ class Scorer:
     def validate(self, variables: Variables) -> dict[str, float]:
         """Returns the split's `val_cider` and any `val_loss`, and writes nothing."""
         predictions, loss, *_ = self._predict(variables)
-        log.info("%s", format_samples(_samples(predictions, 2)))
-        cider = hosts.on_leader(lambda: _corpus_scores(predictions, with_meteor=False)["cider"])
+        log.info("%s", format_samples(samples_of(predictions, 2)))
+        cider = hosts.on_leader(lambda: scores_of(predictions, with_meteor=False)["cider"])
         return {"val_cider": cider} | ({} if loss is None else {"val_loss": loss})
 
     def evaluate(
@@ -161,9 +167,7 @@ class Scorer:
         meter = None
         # An untrained model's replies continue an opening, which the references do not have.
         if with_loss and loaded.family.components.provenance.trained:
-            limit = loaded.settings.decoder.max_tokens
-            references = reference_tokens(predictor.vocabulary, [e for _, e in events], limit)
-            meter = LossMeter(predictor, variables, references)
+            meter = LossMeter(predictor, variables, self._reference_tokens([e for _, e in events]))
 
         def contexts() -> Iterator[np.ndarray]:
             share = host_shard(predictor.mesh)
@@ -181,6 +185,15 @@ class Scorer:
         ]
         seconds = time.monotonic() - started - (meter.seconds if meter else 0)
         return Captioned(predictions, meter.mean() if meter else None, seconds, {})
+
+    def _reference_tokens(self, events: Sequence[Event]) -> list[list[Tokens]]:
+        vocabulary, limit = (
+            self.loaded.predictor.vocabulary,
+            self.loaded.settings.decoder.max_tokens,
+        )
+        make = partial(reference_tokens, vocabulary, events, limit)
+        affects = vocabulary_key(vocabulary), limit, [event.captions for event in events]
+        return self.dataset.cache.value("reference_tokens", make, *affects)
 
     def _on_found_events(self, variables: Variables) -> Self | None:
         """Returns a scorer of the events that the model's localiser finds, if it has one."""
@@ -241,10 +254,10 @@ class Scorer:
             baseline = self._by_protocol(blind, self._equal_windows(sentence))
             keys = [key for key in (*METRICS, "activitynet", "dense") if key in baseline]
             scores["blind"] = {key: baseline[key] for key in keys} | {"caption": sentence}
-            scores |= _paired_test("over_blind", per_caption[::-1], predictions)
-        scores |= by_class(self._labels(), _named(per_caption))
-        scores |= _within_videos(predictions, per_caption)
-        return scores | {"left_out": len(self._left_out), "samples": _samples(predictions, 6)}
+            scores |= paired_test("over_blind", per_caption[::-1], predictions)
+        scores |= by_class(self._labels(), named_rows(per_caption))
+        scores |= within_videos(predictions, per_caption)
+        return scores | {"left_out": len(self._left_out), "samples": samples_of(predictions, 6)}
 
     def _ablation_scores(self, run: Captioned, plain: Captioned) -> Scores:
         predictions = run.predictions
@@ -252,8 +265,8 @@ class Scorer:
         changed = sum(a != b for a, b in zip(plain.predictions, predictions, strict=True))
         scores = self._by_protocol(predictions, run.found)
         scores |= {"loss": run.loss, "changed": changed / len(predictions)}
-        scores |= _paired_test("over_plain", per_caption, predictions)
-        return scores | _within_videos(predictions, per_caption[1:])
+        scores |= paired_test("over_plain", per_caption, predictions)
+        return scores | within_videos(predictions, per_caption[1:])
 
     def _leaks(self) -> Scores:
         dataset = self.dataset
@@ -266,7 +279,7 @@ class Scorer:
         return leaks
 
     def _by_protocol(self, predictions: Sequence[Prediction], found: EventsByVideo) -> Scores:
-        scores = _corpus_scores(predictions)
+        scores = scores_of(predictions)
         references = self.dataset.references.get(self.split)
         if self.videos and not references:
             references = [{video.id: video.events for video in self.videos.examples}]
@@ -309,50 +322,3 @@ class Scorer:
 
 def _without(layout: Any, indices: set[int]) -> Any:
     return replace(layout, items=[item for item in layout.items if item.index not in indices])
-
-
-def _corpus_scores(predictions: Sequence[Prediction], with_meteor: bool = True) -> Scores:
-    captions = {str(i): prediction.caption for i, prediction in enumerate(predictions)}
-    references = {str(i): prediction.event.captions for i, prediction in enumerate(predictions)}
-    videos = {str(i): prediction.id for i, prediction in enumerate(predictions)}
-    return corpus_scores(captions, references, meteor=with_meteor, videos=videos)
-
-
-def _paired_test(
-    key: str, per_caption: Float[np.ndarray, "2 captions"], predictions: Sequence[Prediction]
-) -> Scores:
-    """Tests the second row's CIDEr-D against the first's, if there are two videos to draw from."""
-    videos = [prediction.id for prediction in predictions]
-    return {key: paired_mean_test(per_caption, videos)} if len(set(videos)) > 1 else {}
-
-
-def _named(per_caption: Float[np.ndarray, "runs captions"]) -> dict[str, np.ndarray]:
-    """Names the rows of the model and of any blind baseline, as the breakdowns' keys do."""
-    return dict(zip(("cider", "blind"), per_caption, strict=False))
-
-
-def _within_videos(
-    predictions: Sequence[Prediction], per_caption: Float[np.ndarray, "runs captions"]
-) -> Scores:
-    """Returns the scores by position and the repetition, if any video has several events."""
-    videos = [prediction.id for prediction in predictions]
-    if len(set(videos)) == len(videos):
-        return {}
-    truths = [replace(p, caption=p.event.captions[0]) for p in predictions]
-    ours, references = (
-        repetition([[e.captions[0] for e in events] for events in by_video(side).values()])
-        for side in (predictions, truths)
-    )
-    return {
-        "positions": by_position(videos, _named(per_caption)),
-        "repetition": ours | {"references": references},
-    }
-
-
-def _samples(predictions: Sequence[Prediction], count: int) -> list[dict[str, str]]:
-    """Returns a few captions from across the split, each with one of its references."""
-    chosen = predictions[:: max(len(predictions) // count, 1)][:count]
-    return [
-        {"id": public_id(p.id), "caption": p.caption, "reference": p.event.captions[0]}
-        for p in chosen
-    ]

@@ -16,7 +16,8 @@ from capera_jax.data.family_data import localiser_videos, split_layout
 from capera_jax.data.retry import retry_on_corrupt_cache
 from capera_jax.data.tokens import tokenize, vocabulary_for
 from capera_jax.errors import refuse_if, translate_errors
-from capera_jax.evaluation.scorer import Scorer, Scores
+from capera_jax.evaluation.prediction_scores import Scores
+from capera_jax.evaluation.scorer import Scorer
 from capera_jax.families.family import Family
 from capera_jax.inference.model import LoadedModel
 from capera_jax.nn.variables import TrainState, Variables

@@ -26,8 +26,8 @@ from capera_jax.data.retry import retry_on_corrupt_cache
 from capera_jax.errors import refuse_if
 from capera_jax.evaluation.ablations import applicable
 from capera_jax.evaluation.learning_curves import read_rows
+from capera_jax.evaluation.prediction_scores import Scores
 from capera_jax.evaluation.result_files import ResultFiles
-from capera_jax.evaluation.scorer import Scores
 from capera_jax.evaluation.summary import ABLATIONS, leak_cautions
 from capera_jax.families.family import Family
 from capera_jax.metrics.pairing import Prediction, by_span
