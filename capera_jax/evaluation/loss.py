@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from capera_jax.annotations.records import Event
 from capera_jax.data.packing import Tokens, count_targets, pack_captions
+from capera_jax.data.tokens import vocabulary_key
 from capera_jax.inference.predictor import Context, Predictor
 from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import spread
 from capera_jax.parallel.sharding import power_of_two, round_up
+from capera_jax.storage.cache import Cache
 from capera_jax.text.vocabulary import Vocabulary
 
 REFERENCES = 5  # The loss covers this many references of an event, which bounds its cost.
@@ -37,6 +39,18 @@ def reference_tokens(
     else:
         tokens = vocabulary.encode(texts)
     return [[tokens[text][: limit + 1] for text in own] for own in references]
+
+
+def cached_tokens(
+    cache: Cache, vocabulary: Vocabulary, events: Sequence[Event], limit: int
+) -> list[list[Tokens]]:
+    """Returns `reference_tokens`, which every validation of a run would otherwise compute again."""
+
+    def make() -> list[list[Tokens]]:
+        return reference_tokens(vocabulary, events, limit)
+
+    captions = [event.captions for event in events]
+    return cache.value("reference_tokens", make, vocabulary_key(vocabulary), limit, captions)
 
 
 class LossMeter:

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -18,12 +17,10 @@ from capera_jax.data.datasets import Dataset
 from capera_jax.data.family_data import localiser_videos, split_layout, split_reader
 from capera_jax.data.layouts import Layout
 from capera_jax.data.naming import data_set_name
-from capera_jax.data.packing import Tokens
 from capera_jax.data.timelines import WholeVideos
-from capera_jax.data.tokens import vocabulary_key
 from capera_jax.errors import first_few
 from capera_jax.evaluation.ablations import ablated_layout
-from capera_jax.evaluation.loss import LossMeter, reference_tokens
+from capera_jax.evaluation.loss import LossMeter, cached_tokens
 from capera_jax.evaluation.prediction_scores import (
     Scores,
     named_rows,
@@ -167,7 +164,9 @@ class Scorer:
         meter = None
         # An untrained model's replies continue an opening, which the references do not have.
         if with_loss and loaded.family.components.provenance.trained:
-            meter = LossMeter(predictor, variables, self._reference_tokens([e for _, e in events]))
+            limit, scored = loaded.settings.decoder.max_tokens, [event for _, event in events]
+            references = cached_tokens(self.dataset.cache, predictor.vocabulary, scored, limit)
+            meter = LossMeter(predictor, variables, references)
 
         def contexts() -> Iterator[np.ndarray]:
             share = host_shard(predictor.mesh)
@@ -185,15 +184,6 @@ class Scorer:
         ]
         seconds = time.monotonic() - started - (meter.seconds if meter else 0)
         return Captioned(predictions, meter.mean() if meter else None, seconds, {})
-
-    def _reference_tokens(self, events: Sequence[Event]) -> list[list[Tokens]]:
-        vocabulary, limit = (
-            self.loaded.predictor.vocabulary,
-            self.loaded.settings.decoder.max_tokens,
-        )
-        make = partial(reference_tokens, vocabulary, events, limit)
-        affects = vocabulary_key(vocabulary), limit, [event.captions for event in events]
-        return self.dataset.cache.value("reference_tokens", make, *affects)
 
     def _on_found_events(self, variables: Variables) -> Self | None:
         """Returns a scorer of the events that the model's localiser finds, if it has one."""

@@ -41,7 +41,7 @@ def test_predictions_are_saved_before_any_metric_runs(tmp_path, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("capera_jax.evaluation.scorer.corpus_scores", interrupt)
+    monkeypatch.setattr("capera_jax.evaluation.prediction_scores.corpus_scores", interrupt)
     with pytest.raises(KeyboardInterrupt):
         evaluate(tmp_path)
     saved = json.loads((tmp_path / "predictions" / "test.json").read_text())
