@@ -37,6 +37,7 @@ from capera_jax.parallel.devices import use_cpu_only
 from capera_jax.parallel.sharding import make_mesh
 from capera_jax.training import tables
 from capera_jax.training.ablated_runs import AblatedRun
+from capera_jax.training.caption_lengths import DECODING_LIMIT, TRAINING_LIMIT
 from capera_jax.training.experiment import run_experiment
 from capera_jax.training.resuming import differences
 from capera_jax.training.run_folder import RunFolder
@@ -133,7 +134,7 @@ def _of_one_recipe(setups: Sequence[Sequence[RunSetup]]) -> list[list[RunSetup]]
         return {name: value for run in runs for name, value in run.kept.items()}
 
     shared = kept(itertools.chain(*setups))
-    for name in ("decoder.max_tokens", "decode.max_length"):  # Each row fits its own.
+    for name in (TRAINING_LIMIT, DECODING_LIMIT):  # Each row fits its own.
         shared.pop(name, None)
     return [[run.keeping(shared | kept(runs)) for run in runs] for runs in setups]
 
