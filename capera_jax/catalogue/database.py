@@ -11,7 +11,7 @@ from capera_jax.errors import CaperaError, InputError, refuse_if
 from capera_jax.storage import files
 
 NAME = "catalogue.sqlite"
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"CERA")  # It marks the file as ours, in SQLite's header.
 BUSY_TIMEOUT = 120.0  # A search and a run wait this many seconds for each other's transactions.
 
@@ -27,7 +27,13 @@ def check_exists(folder: Path) -> None:
 def schema() -> str:
     """Returns the statements that make an empty catalogue of today's format."""
     tables = Path(__file__).with_name("schema.sql").read_text("utf-8")
-    return f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; {tables}"
+    return f"PRAGMA application_id = {APPLICATION_ID}; {tables} {derived_schema()}"
+
+
+def derived_schema() -> str:
+    """Returns the statements that make the tables of the search index, and state the format."""
+    tables = Path(__file__).with_name("search_index.sql").read_text("utf-8")
+    return f"{tables} PRAGMA user_version = {FORMAT};"
 
 
 def create(path: Path) -> None:
@@ -60,12 +66,15 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextlib.contextmanager
-def transaction(database: sqlite3.Connection) -> Iterator[None]:
-    """Commits a block's changes together or not at all. A nested block joins the outer one."""
+def transaction(database: sqlite3.Connection, writes: bool = False) -> Iterator[None]:
+    """Commits a block's changes together or not at all. A nested block joins the outer one.
+
+    One that `writes` waits for other writers first. Once it had read, SQLite would fail instead.
+    """
     if database.in_transaction:
         yield
     else:
-        database.execute("BEGIN")
+        database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         with database:
             yield
 

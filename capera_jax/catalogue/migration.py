@@ -1,6 +1,7 @@
-"""Brings a catalogue of format 1 to today's format, in one transaction.
+"""Brings a catalogue of an earlier format to today's, in one transaction.
 
 Format 1 had a row of `files` for each path, and its `moments` held the captions and the places.
+Format 2 had no marks, and a smaller search index.
 """
 
 import contextlib
@@ -42,6 +43,9 @@ RENAME_OLD_TABLES = """
     DROP TRIGGER add_words; DROP TRIGGER drop_words; DROP TABLE words;
     ALTER TABLE settings RENAME TO old_settings; ALTER TABLE files RENAME TO old_files;
     ALTER TABLE moments RENAME TO old_moments; ALTER TABLE gists RENAME TO old_gists;"""
+FROM_FORMAT_2 = """
+    ALTER TABLE corrections ADD COLUMN mark TEXT;
+    DROP TABLE gists; DROP TABLE measurements; DROP TABLE words;"""
 log = logging.getLogger(__name__)
 
 
@@ -125,6 +129,21 @@ def migrate(connection: sqlite3.Connection, folder: Path, is_copy: bool = False)
     """
     if not is_copy:
         log.info("Updating the catalogue to format %d.", database.FORMAT)
+    if database.format_of(connection) == 1:
+        _from_format_1(connection, folder, is_copy)
+    else:
+        _from_format_2(connection)
+
+
+def _from_format_2(connection: sqlite3.Connection) -> None:
+    with connection:
+        connection.executescript(f"BEGIN IMMEDIATE; {FROM_FORMAT_2} {database.derived_schema()}")
+        catalogue = Store(connection)
+        for footage in catalogue.footage():
+            catalogue.derive(footage.digest)
+
+
+def _from_format_1(connection: sqlite3.Connection, folder: Path, is_copy: bool) -> None:
     with connection:
         connection.executescript(f"BEGIN IMMEDIATE; {RENAME_OLD_TABLES} {database.schema()}")
         old, catalogue = OldCatalogue(connection, "old_"), Store(connection)

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.catalogue.matching import Matcher
-from capera_jax.catalogue.records import FootageRecord, Moment, Pictures
+from capera_jax.catalogue.records import Match as Hit
+from capera_jax.catalogue.records import Pictures
 from capera_jax.catalogue.search_index import Ids
 from capera_jax.catalogue.store import Store
 from capera_jax.catalogue.vectors import Vector, unit
@@ -26,19 +27,6 @@ SHORTLIST = 100  # This many more moments than were asked for are scored frame b
 # one event reached 0.96 in 20 of 21 cases, and neighbouring events reached 0.92 at most.
 SAME_SHOT = 0.95
 log = logging.getLogger(__name__)
-
-
-class Hit(NamedTuple):
-    """A moment that matches a query. `time` is that of the frame that matches best.
-
-    `confident` is False where the moment probably does not show what the query describes.
-    """
-
-    score: float
-    time: float
-    confident: bool
-    footage: FootageRecord
-    moment: Moment
 
 
 class _Candidate(NamedTuple):
@@ -85,7 +73,7 @@ class Ranker:
         while True:  # Near-duplicates may fill a shortlist.
             chosen = np.sort(rows[np.argpartition(-coarse, min(count, len(rows)) - 1)[:count]])
             shortlist = {int(self._ids[row]): float(overlap[row]) for row in chosen}
-            with self._store.transaction():  # A run must not remove a moment once it is chosen.
+            with self._store.snapshot():  # A run must not remove a moment once it is chosen.
                 best = _distinct(self._rescore(shortlist, embedding), top)
                 if len(best) == top or count >= len(rows):
                     return self._hits(best, embedding)

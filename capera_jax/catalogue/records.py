@@ -21,6 +21,9 @@ EVENTS_VERSION = 3  # It covers the events, and their captions and answers.
 PICTURES_VERSION = 2  # It covers the embeddings, the thumbnails and the motion.
 GEOTAGS_VERSION = 4
 
+MARKS = ("confirmed", "rejected")
+WRITTEN = ("corrected", "note", "mark")  # A row has these fields where a person has set them.
+
 
 class Copy(NamedTuple):
     """A path at which some footage has been seen."""
@@ -138,6 +141,16 @@ class FootageRecord:
         return (self._online_copy or self.copies[-1]).name
 
 
+class Correction(NamedTuple):
+    """What a person wrote of a span. None leaves a field as it was, and "" clears it."""
+
+    start: float
+    end: float
+    caption: str | None = None
+    note: str | None = None
+    mark: str | None = None
+
+
 class Answer(NamedTuple):
     """A reply to a question. That to a yes-or-no question has the probability of yes."""
 
@@ -158,6 +171,9 @@ class Moment:
     fix: Fix | None = None
     motion: Motion | None = None
     answers: Mapping[str, Answer] = field(default_factory=dict)  # The keys are the questions.
+    corrected: bool = False  # Whether a person wrote the caption, which then has no logprob.
+    note: str = ""
+    mark: str = ""  # It is one of `MARKS`, or empty.
 
     @property
     def place(self) -> Place | None:
@@ -165,7 +181,7 @@ class Moment:
         return self.fix.place if self.fix else None
 
     def row(self, file: Path | str) -> Row:
-        """Returns the row that `caption` gives, and the fields of each answer."""
+        """Returns the row that `caption` gives, the fields of each answer, and a person's."""
         row: Row = {"file": str(file), "start": self.start, "end": self.end}
         row |= {"caption": self.caption, "logprob": self.logprob}
         if fix := self.fix:
@@ -174,7 +190,21 @@ class Moment:
             row |= motion_fields(*self.motion)
         for question, answer in self.answers.items():
             row |= _known(dict(zip(answer_fields(question), answer, strict=True)))
-        return row
+        return row | {name: value for name in WRITTEN if (value := getattr(self, name))}
+
+
+class Match(NamedTuple):
+    """A moment that was found, with its footage. `time` is that of the frame that matches best.
+
+    `confident` is False where the moment probably does not show what was asked for. A moment that
+    was only listed has no score.
+    """
+
+    score: float | None
+    time: float
+    confident: bool
+    footage: FootageRecord
+    moment: Moment
 
 
 def answer_fields(question: str) -> tuple[str, str]:

@@ -1,4 +1,5 @@
--- Format 2 of catalogue.sqlite. Times are seconds from the start of the footage.
+-- Format 3 of catalogue.sqlite. Times are seconds from the start of the footage.
+-- search_index.sql has the tables that are derived from these.
 
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- Each value is JSON.
 
@@ -72,37 +73,18 @@ CREATE TABLE geotags (
 );
 CREATE INDEX geotags_by_digest ON geotags (digest);
 
--- What people wrote, which no analysis touches. It belongs to the moment around its span's middle.
+-- What people wrote, which no analysis touches. corrections.py says to which moment a row belongs.
+-- A NULL leaves a field as it was, and an empty text takes back what was written there.
 CREATE TABLE corrections (
     id INTEGER PRIMARY KEY,
     digest TEXT NOT NULL REFERENCES footage ON DELETE CASCADE,
     start REAL NOT NULL,
     "end" REAL NOT NULL,
-    caption TEXT,  -- It takes the place of the model's caption, unless it is NULL.
-    note TEXT
+    caption TEXT,  -- It takes the place of the model's caption.
+    note TEXT,
+    mark TEXT  -- confirmed or rejected.
 );
 CREATE INDEX corrections_by_digest ON corrections (digest);
 
 -- What we wrote in the catalogue's folder. A file with any other content is a person's.
 CREATE TABLE outputs (name BLOB NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (name, digest));
-
--- The remaining tables are derived for search, and have a row for each moment that is shown.
--- `gists` holds the pooled embeddings, `measurements` what a search can filter on, and `words` is
--- the full-text index.
-CREATE TABLE gists (
-    id INTEGER PRIMARY KEY REFERENCES moments ON DELETE CASCADE,
-    checksum INTEGER NOT NULL,
-    gist BLOB NOT NULL,  -- A unit vector for the moment and the footage around it, then one for each close-up.
-    vectors INTEGER NOT NULL  -- How many vectors that is.
-);
-CREATE TABLE measurements (  -- Each is NULL where it is unknown.
-    id INTEGER PRIMARY KEY REFERENCES moments ON DELETE CASCADE,
-    camera TEXT,
-    moving INTEGER,  -- Whether the moment has a mover.
-    height REAL,
-    speed REAL
-);
-CREATE VIRTUAL TABLE words USING fts5 (text, tokenize = 'porter unicode61');
-CREATE TRIGGER drop_words AFTER DELETE ON gists BEGIN
-    DELETE FROM words WHERE rowid = old.id;
-END;

@@ -1,16 +1,20 @@
 """Keeps and reads the tables that are derived from a catalogue's moments, for search."""
 
+import json
 import re
 import sqlite3
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from capera_jax.catalogue import vectors
-from capera_jax.catalogue.filters import Filter
-from capera_jax.catalogue.records import Answer, Moment, Pictures
+from capera_jax.catalogue.corrections import without_denials
+from capera_jax.catalogue.filters import UNMARKED, Clock, Filter
+from capera_jax.catalogue.outlines import simplified
+from capera_jax.catalogue.records import Answer, Geotags, Moment, Pictures
 from capera_jax.catalogue.vectors import PICTURE_COLUMNS, Vector, Vectors
 from capera_jax.inference.answers.questions import understand
 
@@ -28,7 +32,7 @@ class SearchIndex:
     def _run(self, statement: str, *values: Any) -> list[Any]:
         return self._connection.execute(statement, values).fetchall()
 
-    def rebuild(self, digest: str, moments: Sequence[Moment]) -> None:
+    def rebuild(self, digest: str, moments: Sequence[Moment], geotags: Geotags) -> None:
         """Replaces all that is derived from some footage's moments."""
         self._run(f"DELETE FROM gists WHERE {_OF_FOOTAGE}", digest)
         intact = []
@@ -40,19 +44,32 @@ class SearchIndex:
         for (moment, pictures), pooled in zip(intact, embeddings, strict=False):
             packed = vectors.pack_pooled(pooled, pictures.close_ups)
             self._run("INSERT INTO gists VALUES (?, ?, ?, ?)", moment.id, *packed)
-            answers = (_affirmed(question, one) for question, one in moment.answers.items())
-            text = "\n".join([moment.caption, *answers])
-            self._run("INSERT INTO words (rowid, text) VALUES (?, ?)", moment.id, text)
-        self.rebuild_measurements(digest, moments)
+            statement = "INSERT INTO words (rowid, text, written, affirmed) VALUES (?, ?, ?, ?)"
+            self._run(statement, moment.id, *_words(moment))
+        self.rebuild_measurements(digest, moments, geotags)
 
-    def rebuild_measurements(self, digest: str, moments: Sequence[Moment]) -> None:
-        """Replaces what a search can filter these moments on."""
+    def rebuild_measurements(
+        self, digest: str, moments: Sequence[Moment], geotags: Geotags
+    ) -> None:
+        """Replaces what a search can filter these moments on, and their flight on the map."""
         self._run(f"DELETE FROM measurements WHERE {_OF_FOOTAGE}", digest)
+        clock = Clock.of(datetime.fromisoformat(geotags.filmed)) if geotags.filmed else (None, None)
         for moment in moments:
             motion, fix = moment.motion, moment.fix
             seen = (motion.camera, bool(motion.movers)) if motion else (None, None)
             logged = (fix.height, fix.speed) if fix else (None, None)
-            self._run("INSERT INTO measurements VALUES (?, ?, ?, ?, ?)", moment.id, *seen, *logged)
+            self._run(
+                "INSERT INTO measurements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                *(moment.id, digest, moment.start, moment.end, moment.mark or UNMARKED),
+                *(*seen, *logged, *clock, *(fix.place.direction if fix else [None] * 3)),
+            )
+        first = geotags.fixes[0].place if geotags.fixes else (None, None)
+        outline = json.dumps(simplified(geotags.track)) if len(geotags.track) > 1 else None
+        self._run("REPLACE INTO flights VALUES (?, ?, ?, ?, ?)", digest, clock[0], *first, outline)
+
+    def fingerprint(self) -> tuple[int, int | None, int | None]:
+        """Returns numbers that change when `shortlist_vectors` does, in a hundredth of its time."""
+        return self._run("SELECT count(*), sum(id), sum(checksum) FROM gists")[0]
 
     def shortlist_vectors(self) -> tuple[Ids, Vectors]:
         """Returns every pooled embedding and close-up, after the ids of their moments."""
@@ -77,11 +94,17 @@ class SearchIndex:
 
     def full_text_matches(self, word: str, limit: int) -> Ids | None:
         """Returns the ids of the moments with any form of a word, or None if over `limit` do."""
-        found = "FROM (SELECT rowid FROM words WHERE words MATCH ? LIMIT ?)"
-        quoted = '"{}"'.format(word.replace('"', '""'))
+        found = "FROM (SELECT rowid FROM words WHERE text MATCH ? LIMIT ?)"
         query = f"SELECT count(*), group_concat(rowid) {found}"  # One row is faster than many.
-        [[count, ids]] = self._run(query, quoted, limit + 1)
+        [[count, ids]] = self._run(query, _quoted(word), limit + 1)
         return np.fromstring(ids or "", int, sep=",") if count <= limit else None
+
+    def written_matches(self, words: Sequence[str], with_denials: bool) -> Ids:
+        """Returns the moments of which a person wrote all these words, in any of their forms."""
+        column = "written" if with_denials else "affirmed"
+        query = f"SELECT group_concat(rowid) FROM words WHERE {column} MATCH ?"
+        [[ids]] = self._run(query, " ".join(map(_quoted, words)) or '""')
+        return np.fromstring(ids or "", int, sep=",")
 
     def passing(self, wanted: Filter) -> tuple[Ids, int]:
         """Returns the moments that pass a filter, and how many fail only for lack of a field."""
@@ -92,6 +115,19 @@ class SearchIndex:
             *values,
         )
         return np.fromstring(ids or "", int, sep=","), unknown
+
+
+def _quoted(word: str) -> str:
+    return '"{}"'.format(word.replace('"', '""'))
+
+
+def _words(moment: Moment) -> tuple[str, str, str]:
+    """Returns the columns of the table `words`."""
+    written = "\n".join([moment.caption if moment.corrected else "", moment.note, moment.mark])
+    answers = (_affirmed(question, one) for question, one in moment.answers.items())
+    affirmed = without_denials(written)
+    text = "\n".join(["" if moment.corrected else moment.caption, *answers, affirmed])
+    return text, written, affirmed
 
 
 def _affirmed(question: str, answer: Answer) -> str:

@@ -11,9 +11,11 @@ from typing import Any
 
 from capera_jax.catalogue import database, vectors
 from capera_jax.catalogue.answers import StoredAnswer, answers_about
+from capera_jax.catalogue.corrections import corrected
 from capera_jax.catalogue.records import (
     PICTURES_VERSION,
     Copy,
+    Correction,
     EventResult,
     FootageRecord,
     Geotags,
@@ -41,6 +43,10 @@ class Store:
 
     def transaction(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context in which all changes are committed together or not at all."""
+        return database.transaction(self._connection, writes=True)
+
+    def snapshot(self) -> contextlib.AbstractContextManager[None]:
+        """Returns a context in which all queries see one state. Writers wait for it to end."""
         return database.transaction(self._connection)
 
     def _run(self, statement: str, *values: Any) -> list[Any]:
@@ -79,7 +85,7 @@ class Store:
             f"FROM footage JOIN analyses ON analyses.id = shown {only} ORDER BY footage.rowid"
         )
         copies = defaultdict(list)
-        with self.transaction():
+        with self.snapshot():
             for copy in self.copies(digest):
                 copies[copy.digest].append(copy)
             return [
@@ -191,7 +197,11 @@ class Store:
                 )
             if method.kind != "answers" or not self.shown_method(digest):
                 self._run("UPDATE footage SET shown = ? WHERE digest = ?", analysis, digest)
-            self.search_index.rebuild(digest, self.moments(digest))
+            self.derive(digest)
+
+    def derive(self, digest: str) -> None:
+        """Makes the search index of some footage again."""
+        self.search_index.rebuild(digest, self.moments(digest), self.geotags(digest) or Geotags())
 
     def geotags(self, digest: str) -> Geotags | None:
         """Returns the newest geotags of some footage, or None if it has none."""
@@ -207,15 +217,24 @@ class Store:
         values = digest, version, filmed, json.dumps(fixes), json.dumps(track)
         with self.transaction():
             self._run("INSERT INTO geotags VALUES (NULL, ?, ?, ?, ?, ?)", *values)
-            self.search_index.rebuild_measurements(digest, self.moments(digest))
+            self.search_index.rebuild_measurements(digest, self.moments(digest), geotags)
 
-    def correct(self, digest: str, span: Span, caption: str) -> None:
-        """Records a person's caption, which is shown and searched in place of any model's."""
+    def correct(self, digest: str, correction: Correction) -> None:
+        """Records what a person wrote, which is shown and searched from now on."""
         with self.transaction():
-            self._run(
-                "INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, NULL)", digest, *span, caption
-            )
-            self.search_index.rebuild(digest, self.moments(digest))
+            statement = "INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+            self._run(statement, digest, *correction)
+            self.derive(digest)
+
+    def locate(self, id: int) -> tuple[str, Span] | None:
+        """Returns the footage and the span of a moment, which need no longer be a shown one."""
+        rows = self._run('SELECT digest, start, "end" FROM moments WHERE id = ?', id)
+        return next(((digest, (start, end)) for digest, start, end in rows), None)
+
+    def thumbnail(self, id: int) -> bytes | None:
+        """Returns a moment's thumbnail, as WebP."""
+        rows = self._run("SELECT thumbnail FROM moments WHERE id = ?", id)
+        return rows[0][0] if rows else None
 
     def count_moments(self) -> int:
         """Returns how many moments are listed and searched."""
@@ -236,21 +255,16 @@ class Store:
             digest,
         )
         fixes, answers = (self.geotags(digest) or Geotags()).fixes, self._answers(digest)
-        corrections = self._run(
-            'SELECT (start + "end") / 2, caption FROM corrections '
-            "WHERE digest = ? AND caption IS NOT NULL ORDER BY id",
-            digest,
-        )
         moments = []
         for id, start, end, text, logprob, thumbnail, motion, kind in rows:
             caption, logprob = (text, logprob) if kind == "captions" else ("", None)
-            for middle, corrected in corrections:
-                if start <= middle <= end:
-                    caption, logprob = corrected, None
             known = fix_of_span(fixes, start, end), vectors.unpack_motion(motion)
             said = answers_about((start, end), answers)
             moments.append(Moment(id, start, end, caption, logprob, thumbnail, *known, said))
-        return moments
+        query = (
+            'SELECT start, "end", caption, note, mark FROM corrections WHERE digest = ? ORDER BY id'
+        )
+        return corrected(moments, [Correction(*row) for row in self._run(query, digest)])
 
     def _answers(self, digest: str) -> list[StoredAnswer]:
         """Returns all answers about some footage, the newest last."""

@@ -91,12 +91,10 @@ def search(
 ) -> None:
     """Finds the moments in a catalogue that match each query."""
     from capera_jax.catalogue import search as searching
-    from capera_jax.catalogue.filters import Filter, Range
+    from capera_jax.catalogue.filters import Filter
     from capera_jax.parallel.devices import use_cpu_only
 
-    heights = None if height is None else Range.parse(height, "--height")
-    speeds = None if speed is None else Range.parse(speed, "--speed")
-    wanted = Filter(camera, moving, heights, speeds)
+    wanted = Filter.parse(camera=camera, moving=moving, height=height, speed=speed)
     use_cpu_only()
     _keep_compiled({})
     formatted = searching.as_jsonl if format == "jsonl" else searching.as_text

@@ -34,6 +34,17 @@ class Place(NamedTuple):
         north, east = abs(self.latitude), abs(self.longitude)
         return 0 < north <= 90 and 0 < east <= 180 and north + east > 0.01
 
+    @property
+    def direction(self) -> tuple[float, float, float]:
+        """The unit vector to it from the Earth's centre, with z through the North Pole."""
+        north, east = math.radians(self.latitude), math.radians(self.longitude)
+        return math.cos(north) * math.cos(east), math.cos(north) * math.sin(east), math.sin(north)
+
+    def distance(self, other: "Place") -> float:
+        """Returns the metres to another place, along a great circle."""
+        chord = math.dist(self.direction, other.direction)
+        return 2 * EARTH_RADIUS * math.asin(min(chord / 2, 1))
+
     def offset(self, origin: "Place") -> tuple[float, float]:
         """Returns the metres east and north of `origin`, on a flat map centred there."""
         east = (self.longitude - origin.longitude + 180) % 360 - 180

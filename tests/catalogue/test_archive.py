@@ -11,6 +11,7 @@ import pytest
 
 from capera_jax.catalogue import database, opening
 from capera_jax.catalogue.models import Models
+from capera_jax.catalogue.records import Correction
 from tests.support.cards import (
     RGB,
     everything_in,
@@ -175,7 +176,7 @@ def test_the_captions_of_earlier_settings_come_back_without_a_model(index, card,
 def test_a_correction_outlasts_every_analysis_and_is_searched(index, out):
     index()
     with opening.for_writing(out) as catalogue:
-        catalogue.correct(hits(out, "blue")[0].footage.digest, (2.2, 3), "Our reservoir.")
+        catalogue.correct(hits(out, "blue")[0].footage.digest, Correction(2.2, 3, "Our reservoir."))
         assert len(catalogue.search_index.full_text_matches("reservoirs", 9)) == 1
     index("--config.decode.longest_event=1")
     assert column(out, "caption")[1:4] == ["A red field.", "Our reservoir.", "A blue field."]

@@ -311,7 +311,7 @@ def test_a_second_run_at_once_is_refused_but_a_search_is_not(index, out):
 def test_a_damaged_or_newer_catalogue_is_refused_and_left_alone(index, out):
     index()
     with closing(sqlite3.connect(out / database.NAME)) as connection:
-        connection.execute("PRAGMA user_version = 3")
+        connection.execute("PRAGMA user_version = 4")
     assert "newer capera_jax" in index(status=2).err
     (out / database.NAME).write_bytes((out / database.NAME).read_bytes()[:5000])
     assert "is damaged" in index(status=2).err and "is damaged" in refused(

@@ -40,6 +40,7 @@ def test_the_bundle_is_small_and_with_the_image_holds_all_that_we_need():
     assert not image.keys() & brought.keys(), "Run this in the image's environment: make rehearse"
     project = tomllib.loads((bundle.ROOT / "pyproject.toml").read_text())["project"]
     left_out = {"imagecodecs", "rawpy"}
+    left_out |= {"basemap-data", "flask", "waitress", "xstatic-leaflet"}  # Only `serve` needs them.
     for wanted in map(Requirement, project["dependencies"]):
         if wanted.name not in left_out and (not wanted.marker or wanted.marker.evaluate()):
             assert (image | brought)[canonicalize_name(wanted.name)] in wanted.specifier, wanted

@@ -1,0 +1,63 @@
+"""Applies what people wrote to a video's moments, even if its events have since been cut anew."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from capera_jax.catalogue.records import MARKS, Correction, Moment
+from capera_jax.media.spans import Span
+
+# It runs from a negation to the end of its clause. The "No" of "Gate No. 5" is none.
+_DENIED = re.compile(
+    r"(?i)\b(no(?!\.? ?\d)|not|nor|never|without|\w+n['\N{RIGHT SINGLE QUOTATION MARK}]t)\b"
+    r".*?(?=[,.;:!?\n]|\bbut\b|$)"
+)
+
+
+def moment_for(span: Span, moments: Sequence[Moment]) -> Moment:
+    """Returns the moment that stands for a span: the one around its middle, or else the nearest."""
+    start, end = span
+    middle = (start + end) / 2
+
+    def unlikeness(moment: Moment) -> tuple[float, float]:
+        gap = max(moment.start - middle, middle - moment.end, 0)
+        return gap, abs(moment.start - start) + abs(moment.end - end)
+
+    return min(moments, key=unlikeness)
+
+
+def corrected(moments: Sequence[Moment], corrections: Sequence[Correction]) -> list[Moment]:
+    """Returns the moments with their corrections, which are given in the order they were made."""
+    own = defaultdict[int, list[Correction]](list)
+    for correction in corrections if moments else ():
+        own[moment_for((correction.start, correction.end), moments).id].append(correction)
+    return [_apply(own[moment.id], moment) if moment.id in own else moment for moment in moments]
+
+
+def _apply(corrections: Sequence[Correction], moment: Moment) -> Moment:
+    """If several events have become one, it has what was written of each."""
+    captions, notes, marks = (_current(corrections, name) for name in ("caption", "note", "mark"))
+    if captions:
+        moment = replace(moment, caption=" ".join(captions), logprob=None, corrected=True)
+    mark = next((mark for mark in MARKS if mark in marks), "")
+    return replace(moment, note="\n".join(notes), mark=mark)
+
+
+def _current(corrections: Sequence[Correction], field: str) -> list[str]:
+    """Returns a field's texts in order of time, without those that a later one has replaced."""
+    kept: list[Correction] = []
+    for later in (one for one in corrections if getattr(one, field) is not None):
+        kept = [*(earlier for earlier in kept if not _replaces(later, earlier)), later]
+    texts = (getattr(one, field) for one in sorted(kept, key=lambda one: one.start))
+    return list(dict.fromkeys(filter(None, texts)))
+
+
+def _replaces(later: Correction, earlier: Correction) -> bool:
+    """Returns whether the later one was written while its moment showed the earlier one."""
+    return later.start <= (earlier.start + earlier.end) / 2 <= later.end
+
+
+def without_denials(text: str) -> str:
+    """Leaves out what a text says is not there, so that "fog, no smoke" speaks only of fog."""
+    return _DENIED.sub("", text)
