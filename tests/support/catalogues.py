@@ -39,7 +39,7 @@ def moment(start, end, caption="", frames=((1, 0, 0),), place=None, thumbnail=TH
     return MadeUpMoment(EventResult(start, end, caption, -1.0), pictures, place and Place(*place))
 
 
-def enter(catalogue, path, moments, track=(), model="toy"):
+def enter(catalogue, path, moments, track=(), model="toy", filmed="2025-06-01T09:30:00"):
     """Enters footage whose content is named after its path, and returns its one copy."""
     digest, events = files.bytes_digest(os.fsencode(path)), [event for event, _, _ in moments]
     name = path.relative_to(path.anchor)
@@ -49,7 +49,7 @@ def enter(catalogue, path, moments, track=(), model="toy"):
     with catalogue.transaction():
         catalogue.add_analysis(digest, events[-1].end, Method("captions", model), events, pictures)
         catalogue.add_copy(copy)
-        catalogue.add_geotags(digest, Geotags("2025-06-01T09:30:00", fixes, track))
+        catalogue.add_geotags(digest, Geotags(filmed, fixes, [Place(*place) for place in track]))
     return copy
 
 
