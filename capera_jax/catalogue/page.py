@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +54,11 @@ class Section(NamedTuple):
     footage: list[FootageRecord]
     date: str
     duration: float
+
+
+def page_files(contents: Contents, folder: Path) -> Iterator[tuple[str, Iterable[str]]]:
+    """Yields the name and the text of index.html, and of any files that it needs under page/."""
+    yield "index.html", page(contents, folder)
 
 
 def page(contents: Contents, folder: Path) -> Iterator[str]:
