@@ -24,7 +24,7 @@ _DECODERS = {b"hvcC": "hevc", b"av1C": "libdav1d"}  # By the property that confi
 _DAMAGED = "the photo is cut off or damaged (a tile cannot be decoded)"
 
 
-def read_by_tiles(file: BinaryIO) -> Image.Image | None:
+def read_by_tiles(file: BinaryIO, full_size: bool = False) -> Image.Image | None:
     """Returns the upright picture in SDR, or None if it is one for the usual decoder."""
     if not (meta := next((box for box in boxes(file) if box.type == b"meta"), None)):
         return None
@@ -41,7 +41,7 @@ def read_by_tiles(file: BinaryIO) -> Image.Image | None:
     check_resolution(width, height, is_reduced=True)
     check_resolution(tile_width, tile_height)
 
-    factor, scaler = reduction(width, height), Scaler()
+    factor, scaler = reduction(width, height, full_size), Scaler()
     canvas = Image.new("RGB", (width // factor, height // factor))
     corners = itertools.product(range(0, height, tile_height), range(0, width, tile_width))
     for (y, x), frame in zip(corners, _decode(items, tiles), strict=True):
@@ -54,6 +54,8 @@ def read_by_tiles(file: BinaryIO) -> Image.Image | None:
     upright = _transform(canvas, own, factor)
     if not min(upright.size):
         raise UnreadableMedia("the photo is damaged (its header leaves no picture)")
+    if not is_hdr(colours.get("color_trc", 0)):
+        upright.info["icc_profile"] = (of_tile | own).get(b"prof", b"")[4:]
     return upright
 
 

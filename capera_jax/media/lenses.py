@@ -25,14 +25,14 @@ def join_lenses(first: av.VideoFrame, second: av.VideoFrame) -> av.VideoFrame:
     joined = av.VideoFrame(*sides, layout)
     depth = math.ceil(first.format.components[0].bits / 8)
     for whole, *halves in zip(joined.planes, first.planes, second.planes, strict=True):
-        parts = [_rows(half, depth) for half in halves]
-        np.concatenate(parts, axis=0 if is_wide else 1, out=_rows(whole, depth))
+        parts = [plane_rows(half, depth) for half in halves]
+        np.concatenate(parts, axis=0 if is_wide else 1, out=plane_rows(whole, depth))
     for tag in _COLOUR_TAGS:
         setattr(joined, tag, getattr(first, tag))
     return joined
 
 
-def _rows(plane: Any, depth: int) -> UInt8[np.ndarray, "height bytes"]:
+def plane_rows(plane: Any, depth: int = 1) -> UInt8[np.ndarray, "height bytes"]:
     """Returns a view of a plane that has `depth` bytes for each sample, without its padding."""
     padded = np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
     return padded[:, : plane.width * depth]

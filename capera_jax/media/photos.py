@@ -24,17 +24,20 @@ if "HEIF" not in Image.OPEN:  # A program may have registered pillow-heif, which
     pi_heif.register_heif_opener()
 
 
-def open_picture(file: BinaryIO, name: str) -> Image.Image | None:
-    """Opens a photo or an animation, or returns None. Call `upright` to get its pixels."""
+def open_picture(file: BinaryIO, name: str, full_size: bool = False) -> Image.Image | None:
+    """Opens a photo or an animation, or returns None. Call `upright` to get its pixels.
+
+    Unless it is opened `full_size`, a large photo comes scaled down and a raw one as its preview.
+    """
     file.seek(0)
     head = file.read(16)
     with decoding():
-        if preview := raw.read_by_signature(file, head):
+        if preview := raw.read_by_signature(file, head, full_size):
             return preview
         if head.startswith(TIFF_STARTS):
             from capera_jax.media import tiff  # It imports imagecodecs, which is slow.
 
-            if unusual := tiff.read_unusual(file, name):
+            if unusual := tiff.read_unusual(file, name, full_size):
                 return unusual
         if not (image := identify(file)):
             return None
@@ -42,13 +45,13 @@ def open_picture(file: BinaryIO, name: str) -> Image.Image | None:
             if "mp" not in image.info and _is_motion_jpeg(file, image.size):
                 return None
             file.seek(0)
-            return read_jpeg(file.read())
+            return read_jpeg(file.read(), full_size)
         is_heif = image.format in ("AVIF", "HEIF") and not is_animated(image)
-        if is_heif and (tiled := heif.read_by_tiles(file)):
+        if is_heif and (tiled := heif.read_by_tiles(file, full_size)):
             return tiled
         check_resolution(*image.size)
         if image.format == "PNG" and ";16" in str(image.tile) and not is_animated(image):
-            return png.read_16_bits(file, image)
+            return png.read_16_bits(file, image, full_size)
         return image
 
 

@@ -24,11 +24,12 @@ class PictureSequence:
         self._picture = functools.lru_cache(1)(picture)
         *self._starts, end = itertools.accumulate(seconds, initial=0.0)
         self.duration = round(end, 6)
+        self.rate = len(seconds) / end if end else 0.0  # The mean number of pictures a second.
 
     @classmethod
-    def of_file(cls, file: BinaryIO, name: str) -> Self | None:
+    def of_file(cls, file: BinaryIO, name: str, full_size: bool = False) -> Self | None:
         """Opens a photo or an animation, or returns None if the file is neither."""
-        if not (image := photos.open_picture(file, name)):
+        if not (image := photos.open_picture(file, name, full_size)):
             return None
         if not photos.is_animated(image):
             photo = photos.upright(image)
@@ -60,6 +61,11 @@ class PictureSequence:
     def start_of(self, time: float) -> float:
         """Returns when the picture that is on screen at a time came on."""
         return self._starts[self._number(time)]
+
+    def end_of(self, time: float) -> float:
+        """Returns when the picture that is on screen at a time gives way to the next."""
+        following = self._number(time) + 1
+        return self._starts[following] if following < len(self._starts) else self.duration
 
     def _number(self, time: float) -> int:
         return bisect.bisect_right(self._starts, max(time, 0) + _ROUNDING) - 1

@@ -50,7 +50,7 @@ class Scaler:
 
     def __init__(self, orientation: Orientation | None = None, pixel_aspect: float = 1) -> None:
         """`pixel_aspect` is a stored pixel's width over its height: not 1 in anamorphic video."""
-        self._orientation, self._pixel_aspect = orientation or Orientation(), pixel_aspect
+        self.orientation, self._pixel_aspect = orientation or Orientation(), pixel_aspect
         self._reformatters: dict[tuple[object, ...], VideoReformatter] = {}
         self._latest: dict[tuple[int, str], tuple[Decoded, Frame]] = {}
 
@@ -74,7 +74,7 @@ class Scaler:
     def sides(self, frame: Decoded) -> tuple[int, int]:
         """Returns the upright frame's width and height, as a player shows it."""
         width, height = self._undistorted(frame)
-        return (height, width) if self._orientation.transpose else (width, height)
+        return (height, width) if self.orientation.transpose else (width, height)
 
     def crop(self, frame: Decoded, rows: slice, columns: slice) -> Image.Image:
         """Returns a part of the frame at its full resolution, which is that of `sides`."""
@@ -107,9 +107,9 @@ class Scaler:
         reformatter = self._reformatters.setdefault(
             (width, height, layout, how), VideoReformatter()
         )
-        _replace_odd_tags(frame)
+        replace_odd_tags(frame)
         scaled = reformatter.reformat(frame, width, height, layout, interpolation=how, threads=1)
-        return self._orientation.upright(scaled.to_ndarray())
+        return self.orientation.upright(scaled.to_ndarray())
 
     @staticmethod
     def _to_sdr(pixels: np.ndarray, frame: av.VideoFrame) -> Frame:
@@ -117,8 +117,8 @@ class Scaler:
         return to_sdr(pixels, transfer, frame.color_primaries) if is_hdr(transfer) else pixels
 
 
-def _replace_odd_tags(frame: av.VideoFrame) -> None:
-    """Cameras use none of the matrices that the scaler refuses, so such a tag is a mistake."""
+def replace_odd_tags(frame: av.VideoFrame) -> None:
+    """Mends colour tags that the scaler refuses. Cameras use none, so such a tag is a mistake."""
     if frame.colorspace not in _USABLE_MATRICES:
         frame.colorspace = _MATRIX_OF_PRIMARIES.get(frame.color_primaries, _UNSPECIFIED_MATRIX)
     if frame.color_range not in (ColorRange.MPEG, ColorRange.JPEG):

@@ -81,6 +81,11 @@ class Playback:
         """The first frame's timestamp, or None if the packets' timestamps cannot be trusted."""
         return self._origin if self._clock == "pts" else None
 
+    @property
+    def rate(self) -> float:
+        """The usual number of frames a second."""
+        return 1 / self._step
+
     def hold(self, seconds: float, most_bytes: int) -> bool:
         """Keeps every frame of the latest `seconds`, and returns True, if they fit in the bytes."""
         count = math.ceil(min(seconds, self.duration) / self._step) + 1
@@ -118,6 +123,11 @@ class Playback:
     def start_of(self, time: float) -> float:
         """Returns when the frame that `at` has just given for this time came on screen."""
         return (self._held_at(time) or self._now).stamp - self._origin
+
+    def end_of(self, time: float) -> float:
+        """Returns when the frame on screen at a time gives way to the next. None may be held."""
+        self.at(time)
+        return self._next.stamp - self._origin if self._next else self.duration
 
     def decode_all(self) -> None:
         """Decodes every frame, so that damage anywhere shows now."""

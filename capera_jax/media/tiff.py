@@ -26,13 +26,13 @@ _RAW_TAGS = (28672, 33422)  # Sony's type of raw file, and the pattern of a colo
 _BUFFER_BYTES = 16 << 20
 
 
-def read_unusual(file: BinaryIO, name: str) -> Image.Image | None:
+def read_unusual(file: BinaryIO, name: str, full_size: bool = False) -> Image.Image | None:
     """Returns the first page in 8 bits, or None for an ordinary picture that Pillow can read."""
     file.seek(0)
     with tifffile.TiffFile(file) as tiff:
         page: Any = tiff.pages.first
         if _is_raw(page):
-            return read_raw(file, _is_whole(page))
+            return read_raw(file, _is_whole(page), full_size)
         check_resolution(page.imagewidth, page.imagelength, is_reduced=True)
         if (pages := sum(other.shape == page.shape for other in tiff.pages)) > 1:
             log.warning("%s has %d pages, and only the first is read.", name, pages)
@@ -43,8 +43,9 @@ def read_unusual(file: BinaryIO, name: str) -> Image.Image | None:
         is_reducible = _is_large(page) and page.bitspersample == 8
         if (is_plain and not is_reducible) or not (is_grey or is_rgb):
             return None
-        image = _to_image(page, is_rgb)
+        image = _to_image(page, is_rgb, full_size)
         image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
+        image.info["icc_profile"] = page.iccprofile
         return image
 
 
@@ -70,11 +71,12 @@ def _is_large(page: Any) -> bool:
     return page.imagewidth * page.imagelength > LARGE_PIXELS
 
 
-def _samples(page: Any) -> Shaped[np.ndarray, "height width bands"]:
+def _samples(page: Any, full_size: bool) -> Shaped[np.ndarray, "height width bands"]:
     """Returns all samples, or of a large page those of every few rows and columns."""
     planes, _, height, width, bands = page.shaped
     if _is_large(page):
-        step = max(reduction(width, height) // 2, 1)  # Twice the pixels, since none are averaged.
+        step = reduction(width, height, full_size)
+        step = step if full_size else max(step // 2, 1)  # Twice the pixels, as none are averaged.
         kept_sides = math.ceil(height / step), math.ceil(width / step)
         samples = np.zeros((planes, *kept_sides, bands), page.dtype)
         for piece, plane, y, x in _pieces(page, step):
@@ -108,7 +110,7 @@ def _pieces(
             yield piece[0], plane, y, x
 
 
-def _to_image(page: Any, is_rgb: bool) -> Image.Image:
+def _to_image(page: Any, is_rgb: bool, full_size: bool) -> Image.Image:
     has_alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
     bands = 3 if is_rgb else page.samplesperpixel - has_alpha
     if bands not in (1, 3):
@@ -118,7 +120,7 @@ def _to_image(page: Any, is_rgb: bool) -> Image.Image:
         )
     if not (page.is_final or _is_whole(page)):  # tifffile may fill in what it cannot decompress.
         raise UnreadableMedia("the photo is cut off; copy it again")
-    samples = _samples(page)
+    samples = _samples(page, full_size)
     pixels = samples[..., :bands]
     valid = np.isfinite(pixels).all(axis=-1)
     if has_alpha:

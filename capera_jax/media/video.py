@@ -40,13 +40,18 @@ class Video:
     duration: float
     sides: tuple[int, int]  # The width and height of its first frame, as a player shows it.
 
-    def __init__(self, media: Media, name: str | None = None, alone: bool = True) -> None:
-        """A video that is read `alone` is decoded on all cores; one of many takes one core."""
+    def __init__(
+        self, media: Media, name: str | None = None, alone: bool = True, full_size: bool = False
+    ) -> None:
+        """A video that is read `alone` is decoded on all cores; one of many takes one core.
+
+        A photo is scaled down to what models need as it is decoded, unless it is read `full_size`.
+        """
         self.name = printable(name or ("the clip" if isinstance(media, bytes) else media))
         self._media, self._in_use, self._closed = media, threading.Lock(), False
         self._second_lens: Playback | None = None
         with self._reading(), contextlib.ExitStack() as stack:
-            self._source = self._open_source(media, alone, stack)
+            self._source = self._open_source(media, alone, full_size, stack)
             self.duration, first = self._source.duration, self._source.at(0)
             self._scaler = Scaler()
             if isinstance(self._source, Playback) and isinstance(first, av.VideoFrame):
@@ -55,19 +60,34 @@ class Video:
             self._resources = stack.pop_all()
 
     def _open_source(
-        self, media: Media, alone: bool, stack: contextlib.ExitStack
+        self, media: Media, alone: bool, full_size: bool, stack: contextlib.ExitStack
     ) -> PictureSequence | Playback:
         if isinstance(media, FrameFolder):
             return PictureSequence.of_folder(media)
         file = stack.enter_context(_open(media))
         check_whole(file)
-        if slides := PictureSequence.of_file(file, self.name):
+        if slides := PictureSequence.of_file(file, self.name, full_size):
             return slides
         playback = stack.enter_context(contextlib.closing(Playback(file, self.name, alone)))
         if playback.lens_count == 2:
             self._second_lens = Playback(stack.enter_context(_open(media)), self.name, alone, 1)
             stack.callback(self._second_lens.close)
         return playback
+
+    @property
+    def rate(self) -> float:
+        """The usual number of frames a second, which is 0 for a photo."""
+        return self._source.rate
+
+    @property
+    def origin(self) -> float | None:
+        """The first frame's timestamp on the file's clock, if that clock can be trusted."""
+        return self._source.origin if isinstance(self._source, Playback) else None
+
+    def end_of(self, time: float) -> float:
+        """Returns when the frame that is on screen at a time gives way to the next."""
+        with self._reading():
+            return self._source.end_of(time)
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
         """Yields the frame on screen at each time, in seconds, resized without a crop."""
@@ -89,8 +109,7 @@ class Video:
 
     def key_frames(self, start: float = 0) -> Iterator[KeyFrame]:
         """Yields the key frames around `start` and after it. Only `frames` reports damage."""
-        origin = self._source.origin if isinstance(self._source, Playback) else None
-        if origin is not None and not isinstance(self._media, FrameFolder):
+        if (origin := self.origin) is not None and not isinstance(self._media, FrameFolder):
             with contextlib.suppress(*_FAILURES), _open(self._media) as file:
                 yield from key_frames(file, origin, start)
 

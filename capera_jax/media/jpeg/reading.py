@@ -10,7 +10,7 @@ from capera_jax.media.containers import UnreadableMedia, check_resolution
 from capera_jax.media.jpeg.block_means import read_block_means
 from capera_jax.media.jpeg.header import AnySizeJpeg
 from capera_jax.media.jpeg.scans import END, RESTART, Scan, find_scans, mcu_grid
-from capera_jax.media.reduction import LARGE_PIXELS, reduction
+from capera_jax.media.reduction import FULL_SIZE_PIXELS, LARGE_PIXELS, reduction
 
 _CUT_OFF = "the photo is cut off or damaged (part of the picture is missing); copy it again"
 _ZERO_FILL = bytes(64)  # A copy that failed leaves zeros in place of the rest of the file.
@@ -19,7 +19,7 @@ _GREY = (128, (128, 128, 128))
 _MOST_FOR_FFMPEG = 250_000_000  # It refuses a picture of many more pixels.
 
 
-def read_jpeg(content: bytes) -> Image.Image:
+def read_jpeg(content: bytes, full_size: bool = False) -> Image.Image:
     """Returns the picture as it is stored, with its EXIF. Any data may follow it."""
     header = AnySizeJpeg(io.BytesIO(content))
     check_resolution(*header.size, is_reduced=True)
@@ -31,8 +31,8 @@ def read_jpeg(content: bytes) -> Image.Image:
         content = _without_zero_fill(content, last) + END
         if not (has_every_scan and _has_every_block(content, header, last)):
             raise UnreadableMedia(_CUT_OFF)
-        return _decode(content, scans)
-    picture = _decode(content, scans)
+        return _decode(content, scans, full_size)
+    picture = _decode(content, scans, full_size)
     # An end marker may also follow a cut. libjpeg then paints the rest grey, and says nothing.
     is_suspect = not has_every_scan or (len(scans) == 1 and picture.getpixel((-1, -1)) in _GREY)
     if is_suspect and _has_every_block(content[: last.end] + END, header, last) is False:
@@ -40,18 +40,20 @@ def read_jpeg(content: bytes) -> Image.Image:
     return picture
 
 
-def _decode(content: bytes, scans: list[Scan]) -> Image.Image:
+def _decode(content: bytes, scans: list[Scan], full_size: bool) -> Image.Image:
     image = AnySizeJpeg(io.BytesIO(content))
     is_ycbcr = image.mode == "RGB" and image.info.get("adobe_transform") != 0
     is_huffman = bool(scans[0].components[0].dc_table.symbols)
-    is_large = image.width * image.height > LARGE_PIXELS
+    is_large = image.width * image.height > (FULL_SIZE_PIXELS if full_size else LARGE_PIXELS)
     if is_large and "progressive" in image.info and is_huffman and (is_ycbcr or image.mode == "L"):
         means = read_block_means(content, image, scans)
         means.getexif().update(image.getexif())
         return means
-    if len(scans) > 1:  # libjpeg then holds every coefficient.
+    if len(scans) > 1 and is_large:  # libjpeg then holds every coefficient.
         check_resolution(*image.size)
-    factor = reduction(*image.size)
+    factor = reduction(*image.size, full_size)
+    if full_size:  # libjpeg divides only by powers of two, and would round the factor down.
+        factor = 1 << (factor - 1).bit_length()
     image.draft(None, (image.width // factor, image.height // factor))
     image.load()
     return image
