@@ -23,6 +23,7 @@ _TO_BT709: dict[int, np.ndarray] = {
     ColorPrimaries.BT709: np.eye(3),
     ColorPrimaries.SMPTE432: _P3_TO_BT709,
 }
+_BAND_SAMPLES = 1 << 18
 _PERCENTILES = (0.5, 99.5)  # These set a sensor's range, so that dead or hot pixels do not.
 _SAMPLE_SIDE = 512  # The percentiles come from a grid with about this many pixels on a side.
 _FULL_RANGE_SHARE = 1 / 4  # Values that span this share of their type's range are not stretched.
@@ -37,6 +38,14 @@ def to_sdr(
     pixels: UInt16[np.ndarray, "height width 3"], transfer: int, primaries: int
 ) -> UInt8[np.ndarray, "height width 3"]:
     """Converts RGB of 16 bits that has this transfer function and these primaries."""
+    # The arithmetic holds several copies in floats, so a large picture goes in bands.
+    bands = np.array_split(pixels, 1 + pixels.size // _BAND_SAMPLES)
+    return np.concatenate([_band_to_sdr(band, transfer, primaries) for band in bands])
+
+
+def _band_to_sdr(
+    pixels: UInt16[np.ndarray, "height width 3"], transfer: int, primaries: int
+) -> UInt8[np.ndarray, "height width 3"]:
     signal = pixels.astype(np.float32) / 65535
     nits = _pq_nits(signal) if transfer == ColorTrc.SMPTE2084 else _hlg_nits(signal)
     to_bt709 = _TO_BT709.get(primaries, _BT2020_TO_BT709).astype(np.float32)
