@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.command import capera
 from benchmarks.data import drone_clips
-from capera_jax.catalogue.filters import Filter
-from capera_jax.catalogue.search import search
+from capera_jax import Catalogue
 
 
 class Queries(NamedTuple):
@@ -63,8 +62,9 @@ def measure(half: str, folder: Path) -> dict[str, Any]:
     """Returns the share of queries for which the top hit's `confident` is right, and the rest."""
     capera("index", *drone_clips(half), f"--output={folder / half}")
     present, absent = QUERIES[half]
-    found = search(folder / half, present + absent, 1, None, Filter())
-    wrong = [query for query, [hit] in found if hit.confident != (query in present)]
+    catalogue = Catalogue(folder / half)
+    found = [catalogue.search(query, top=1)[0] for query in present + absent]
+    wrong = [hit.query for hit in found if hit.confident != (hit.query in present)]
     return {
         "accuracy": 1 - len(wrong) / len(present + absent),
         "missed": [query for query in wrong if query in present],

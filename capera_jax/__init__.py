@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from capera_jax.errors import CaperaError, InputError, translate_errors
 
 if TYPE_CHECKING:
+    from capera_jax.catalogue.api import Catalogue
     from capera_jax.config.config_files import get_config
     from capera_jax.evaluation.evaluate import evaluate
     from capera_jax.evaluation.retrieval import recall
@@ -20,6 +21,7 @@ __version__ = "0.2.0"  # pyproject.toml reads it from here.
 __all__ = [
     "CaperaError",
     "Caption",
+    "Catalogue",
     "InputError",
     "evaluate",
     "export",
@@ -34,6 +36,7 @@ __all__ = [
 # These are imported on first use, so that `--help` and `score` need not wait for JAX.
 _MODULES = {
     "Caption": "inference.captions",
+    "Catalogue": "catalogue.api",
     "evaluate": "evaluation.evaluate",
     "export": "training.export",
     "get_config": "config.config_files",

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 # match by chance grows as sqrt(2 ln n), and so must the bar. Both numbers were chosen on catalogues
 # of 1 to 240 UCM photos and MSR-VTT val clips, and on half of the drone clips.
 BASE, GROWTH = 1.7, 0.4
+PICTURE_COSINE = 0.85
 
 
 def is_confident(scores: Float[np.ndarray, " *count"], moments: int) -> Bool[np.ndarray, " *count"]:

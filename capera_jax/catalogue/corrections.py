@@ -6,13 +6,35 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from capera_jax.catalogue.records import MARKS, Correction, Moment
+from capera_jax.errors import refuse_if
 from capera_jax.media.spans import Span
 
+LONGEST_CAPTION, LONGEST_NOTE = 1000, 10_000  # They are in characters.
 # It runs from a negation to the end of its clause. The "No" of "Gate No. 5" is none.
 _DENIED = re.compile(
     r"(?i)\b(no(?!\.? ?\d)|not|nor|never|without|\w+n['\N{RIGHT SINGLE QUOTATION MARK}]t)\b"
     r".*?(?=[,.;:!?\n]|\bbut\b|$)"
 )
+
+
+def checked_correction(caption: str | None, note: str | None, mark: str | None) -> Correction:
+    """Returns what a person wrote as it is stored, but with no span yet. A caption is one line."""
+    refuse_if((caption, note, mark) == (None,) * 3, "Give a caption, a note or a mark to record.")
+    refuse_if(
+        mark not in (None, "", *MARKS),
+        f'A mark is "confirmed" or "rejected", or "" for none, not {mark!r}.',
+    )
+    for name, text, longest in (
+        ("caption", caption, LONGEST_CAPTION),
+        ("note", note, LONGEST_NOTE),
+    ):
+        refuse_if(len(text or "") > longest, f"A {name} has at most {longest:,} characters.")
+        refuse_if(
+            re.search(r"[\0\ud800-\udfff]", text or ""),
+            f"The {name} holds bytes that are not text.",
+        )
+    line = caption and " ".join(caption.split())
+    return Correction(0, 0, line, note and "\n".join(note.strip().splitlines()), mark)
 
 
 def moment_for(span: Span, moments: Sequence[Moment]) -> Moment:

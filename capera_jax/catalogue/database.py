@@ -43,9 +43,14 @@ def create(path: Path) -> None:
         files.write_bytes(path, database.serialize())
 
 
-def connect(path: Path | str) -> sqlite3.Connection:
-    """Connects to a database, with foreign keys enforced and no implicit transactions."""
-    database = sqlite3.connect(path, timeout=BUSY_TIMEOUT, isolation_level=None)
+def connect(path: Path | str, is_shared: bool = False) -> sqlite3.Connection:
+    """Connects to a database, with foreign keys enforced and no implicit transactions.
+
+    A connection that `is_shared` may pass from thread to thread.
+    """
+    database = sqlite3.connect(
+        path, timeout=BUSY_TIMEOUT, isolation_level=None, check_same_thread=not is_shared
+    )
     database.execute("PRAGMA foreign_keys = ON")
     return database
 

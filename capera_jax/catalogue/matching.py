@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
-from capera_jax.catalogue.confidence import is_confident
+from capera_jax.catalogue.confidence import PICTURE_COSINE, is_confident
 from capera_jax.catalogue.records import Pictures
 from capera_jax.catalogue.vectors import Vector, Vectors, unit
 from capera_jax.inference.presence import Presence
@@ -16,6 +16,21 @@ from capera_jax.inference.presence import Presence
 POOLED_WEIGHT = 2.0
 # A close-up shows what the pooled embedding is too coarse to hold, so it gets far less of that.
 CLOSE_UP_POOLED_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class PictureMatcher:
+    """Matches the pictures of moments with unit embeddings of other pictures."""
+
+    def cosines(
+        self, moments: Iterable[tuple[Pictures, Vector]], queries: Vectors
+    ) -> Float[np.ndarray, "pictures queries"]:
+        """Returns the rows of `Matcher.cosines`. Nothing is pooled, so a frame matches itself."""
+        return np.vstack([pictures.with_close_ups()[1] for pictures, _ in moments]) @ queries.T
+
+    def shows(self, frames: Vectors, queries: Vectors) -> Bool[np.ndarray, "queries frames"]:
+        """Returns whether each frame probably shows the kind of scene that each query shows."""
+        return queries @ frames.T >= PICTURE_COSINE
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from capera_jax.catalogue.captioner_choice import PROMPT, CaptionerChoice, is_machine_field
+from capera_jax.catalogue.kept_models import KeptModels
 from capera_jax.catalogue.picture_reader import PictureReader
 from capera_jax.catalogue.records import Method
 from capera_jax.catalogue.store import Store
@@ -17,6 +18,7 @@ from capera_jax.errors import refuse_if
 from capera_jax.inference import events
 from capera_jax.inference.pipeline import EventFinder, Job
 from capera_jax.media.spans import Span
+from capera_jax.storage import files
 
 if TYPE_CHECKING:
     from capera_jax.inference.answers.reader import AnswerReader
@@ -25,21 +27,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """The flags that choose the models. None stands for what the catalogue last had."""
+    """What chooses a run's models, and holds them. None stands for what the catalogue last had."""
 
     model: str | None
     overrides: Mapping[str, str]
     captions: bool
-    embedder: str | None
+    kept: KeptModels
 
 
 class Models:
     """Gives the readers and the jobs of one run, and records in the catalogue what made them."""
 
-    def __init__(
-        self, catalogue: Store, options: ModelOptions, before_loading: Callable[[], None]
-    ) -> None:
-        self._catalogue, self._options, self._before_loading = catalogue, options, before_loading
+    def __init__(self, catalogue: Store, options: ModelOptions) -> None:
+        self._catalogue, self._options = catalogue, options
         earlier = CaptionerChoice(**catalogue.setting("recipe", {}))
         self._choice = earlier.updated(options.model, options.overrides).without(PROMPT)
         question = options.overrides.get(PROMPT, "")
@@ -91,36 +91,41 @@ class Models:
     def pictures(self) -> PictureReader:
         """The reader that embeds frames. Its weights are read when it first has some."""
         with self._loading():
-            from capera_jax.catalogue.embedder_choice import embedder_of, record_embedder
+            from capera_jax.catalogue.embedder_choice import record_embedder
 
             cache_dir = self._choice.overrides.get("cache_dir")
-            embedder = embedder_of(self._catalogue, self._options.embedder, cache_dir)
+            embedder = self._options.kept.embedder(self._catalogue, cache_dir)
         record_embedder(self._catalogue, embedder)
         return PictureReader(embedder)
 
     @cached_property
     def captioner(self) -> "CaptionReader | AnswerReader":
         """The reader that captions events, or answers the question."""
-        model, remembered = self._choice.model or DEFAULT_MODEL, self._choice.overrides
+        key = files.digest([asdict(self._choice), self.method.question])
         with self._loading():
             from capera_jax.inference.answers.reader import reader_for
-            from capera_jax.inference.caption_reader import CaptionReader
-            from capera_jax.inference.opening import open_model
 
-            loaded = open_model(model, self._options.overrides, "caption", remembered)
-            refuse_if(
-                loaded.family.components.provenance.feature_width,
-                f"{model} was trained on supplied features, and cannot read video. Choose "
-                "another --model, or --nocaptions.",
-            )
-            _, variables = loaded.restore()
+            reader = self._options.kept.captioner(key, self._load_captioner)
         self._remember_loaded()
-        return reader_for(CaptionReader(loaded, variables), embedder=lambda: self.pictures.embedder)
+        return reader_for(reader, embedder=lambda: self.pictures.embedder)
+
+    def _load_captioner(self) -> "CaptionReader":
+        from capera_jax.inference.caption_reader import CaptionReader
+        from capera_jax.inference.opening import open_model
+
+        model, remembered = self._choice.model or DEFAULT_MODEL, self._choice.overrides
+        loaded = open_model(model, self._options.overrides, "caption", remembered)
+        refuse_if(
+            loaded.family.components.provenance.feature_width,
+            f"{model} was trained on supplied features, and cannot read video. Choose "
+            "another --model, or --nocaptions.",
+        )
+        _, variables = loaded.restore()
+        return CaptionReader(loaded, variables)
 
     @contextlib.contextmanager
     def _loading(self) -> Iterator[None]:
         began = time.monotonic()
-        if not self.seconds_loading:
-            self._before_loading()
+        self._options.kept.prepare()
         yield
         self.seconds_loading += time.monotonic() - began

@@ -1,17 +1,21 @@
-"""The commands of a catalogue of footage: `index` and `search`."""
+"""The commands of a catalogue of footage: `index`, `search` and `serve`."""
 
 import ctypes
 import logging
+import os
 import platform
 from pathlib import Path
+from typing import Any
 
 import click
 
+import capera_jax
 from capera_jax.cli import options
 from capera_jax.errors import InputError, printable, refuse_if
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # These are from glibc's malloc.h.
 log = logging.getLogger(__name__)
+_index = options.required("--index", "The folder that `index` wrote.", type=options.path)
 _embedder = click.option("--embedder", help="The hub id or folder of the catalogue's SigLIP.")
 
 
@@ -41,26 +45,15 @@ def index(
     Run it again to go on or to add new files. Without a PATH, it only writes the page, the table
     and the maps again. Nothing is forgotten without --prune.
     """
-    from capera_jax.catalogue import indexing
-    from capera_jax.catalogue.models import ModelOptions
-
     refuse_if(
-        not captions and (model or set(overrides) - {"cache_dir"}),
-        "With --nocaptions no captioner runs, so there is no use for --model or its fields.",
+        embedder and not paths, "Without a PATH no model runs, so there is no use for --embedder."
     )
-    refuse_if(
-        not paths and (model or overrides or embedder),
-        "Without a PATH no model runs, so there is no use for --model, --embedder or fields.",
-    )
-    refuse_if(prune and not paths, "--prune forgets footage under the given paths, so give a PATH.")
     _reuse_large_buffers()
-    summary = indexing.index(
-        [Path(path).expanduser() for path in paths],
-        Path(output).expanduser(),
-        ModelOptions(model, overrides, captions, embedder),
-        places=places,
-        prune=prune,
-        before_loading=lambda: _keep_compiled(overrides),
+    catalogue = capera_jax.Catalogue(
+        output, embedder=embedder, on_load=lambda: _keep_compiled(overrides)
+    )
+    summary = catalogue.index(
+        paths, model=model, overrides=overrides, captions=captions, places=places, prune=prune
     )
     print(summary)
     if summary.unreadable:
@@ -69,42 +62,102 @@ def index(
 
 
 @click.command(epilog='Example: capera search --index=flights "smoke over a forest"')
-@click.argument("queries", metavar="QUERY...", nargs=-1, required=True)
-@options.required("--index", "The folder that `index` wrote.", type=options.path)
+@click.argument("queries", metavar="[QUERY]...", nargs=-1)
+@_index
+@click.option("--image", type=options.path, help="Searches by this picture, in place of words.")
+@click.option("--like", type=int, metavar="ID", help="Searches for more like this hit.")
 @click.option("--top", type=click.IntRange(1, 10_000), default=10, help="Results for each query.")
+@click.option("--after", metavar="DATE", help="Only what was filmed on this ISO date or later.")
+@click.option("--before", metavar="DATE", help="Only what was filmed on this ISO date or earlier.")
+@click.option("--near", metavar="LAT,LON,METRES", help="Only within this distance of a place.")
+@click.option("--flight", metavar="FILE", help="Only in this file, or in this folder.")
+@click.option("--mark", help="Only the moments that are confirmed, rejected or unmarked.")
 @click.option("--camera", help="Only where the view travels this way, such as left or still.")
 @click.option("--moving/--nomoving", default=None, help="Only where something, or nothing, moves.")
 @click.option("--height", metavar="LOW,HIGH", help="Only these metres above take-off.")
 @click.option("--speed", metavar="LOW,HIGH", help="Only these metres a second over the ground.")
+@click.option(
+    "--export", metavar="FOLDER", type=options.path, help="Writes clips and stills to send."
+)
+@click.option("--places/--noplaces", help="--places puts coordinates in the export.")
 @options.text_or("jsonl")
 @_embedder
 def search(
     queries: tuple[str, ...],
     index: str,
+    image: str | None,
+    like: int | None,
     top: int,
-    camera: str | None,
-    moving: bool | None,
-    height: str | None,
-    speed: str | None,
+    export: str | None,
+    places: bool,
     format: str,
     embedder: str | None,
-) -> None:
-    """Finds the moments in a catalogue that match each query."""
-    from capera_jax.catalogue import search as searching
-    from capera_jax.catalogue.filters import Filter
+    **conditions: Any,
+) -> int:
+    """Finds the moments in a catalogue that match each query.
+
+    With filters and no query, it lists the moments that pass them, the newest flight first.
+    """
+    from capera_jax.catalogue.hits import as_jsonl
+
+    if not queries and all(flag is None for flag in (image, like, *conditions.values())):
+        raise click.UsageError("Say what to look for: a QUERY, --image, --like or a filter.")
+    refuse_if(places and export is None, "--places is for --export, so give that a folder.")
+    refuse_if(export == "", "--export needs the name of a folder.")
+    if export:
+        from capera_jax.catalogue.export import check_free
+
+        check_free(Path(export).expanduser())
+    catalogue = capera_jax.Catalogue(index, embedder=embedder, on_load=_search_on_cpu)
+    asked = [_words_or_picture(query) for query in queries] or [None]
+    results = [catalogue.search(one, top, image=image, like=like, **conditions) for one in asked]
+    for hits in results:
+        print(as_jsonl(hits) if format == "jsonl" else hits, end="")
+        if format == "jsonl" and hits.caveat:
+            log.warning("%s", printable(hits.caveat))
+    if not export:
+        return 0
+    exported = catalogue.export([hit for hits in results for hit in hits], export, places=places)
+    log.info("%s", exported)
+    return options.SOME_FAILED if exported.missing else 0
+
+
+@click.command(epilog="Example: capera serve --index=flights")
+@_index
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help="The default is 8347, or else any free port."
+)
+@_embedder
+def serve(index: str, port: int | None, embedder: str | None) -> None:
+    """Opens a catalogue as an app for your browser, until you press Ctrl-C.
+
+    It prints the app's address, which only this computer can reach.
+    """
+    from capera_jax.catalogue.app.server import Server
+
+    server = Server(capera_jax.Catalogue(index, embedder=embedder, on_load=_search_on_cpu), port)
+    print(server.address, flush=True)
+    log.info("Open that address in your browser. Press Ctrl-C here to stop.")
+    server.run()
+
+
+COMMANDS = (index, search, serve)
+
+
+def _words_or_picture(query: str) -> str | Path:
+    """A query that is the path of a photo means that photo."""
+    from capera_jax.media.file_kinds import Kind, has_kind
+
+    is_photo = os.path.isfile(query) and has_kind(Path(query), Kind.PHOTO)  # noqa: PTH113
+    return Path(query) if is_photo else query
+
+
+def _search_on_cpu() -> None:
+    """Leaves any accelerator to `index`, which may be running."""
     from capera_jax.parallel.devices import use_cpu_only
 
-    wanted = Filter.parse(camera=camera, moving=moving, height=height, speed=speed)
     use_cpu_only()
     _keep_compiled({})
-    formatted = searching.as_jsonl if format == "jsonl" else searching.as_text
-    for query, hits in searching.search(Path(index).expanduser(), queries, top, embedder, wanted):
-        print(formatted(query, hits), end="")
-        if format == "jsonl" and (caveat := searching.caveat(query, hits)):
-            log.warning("%s", printable(caveat))
-
-
-COMMANDS = (index, search)
 
 
 def _keep_compiled(overrides: dict[str, str]) -> None:

@@ -43,6 +43,8 @@ SWITCHES = {
 # Giving one of these twice looks as if it added a second file, so it gets a warning.
 NAME_ONE_FILE = (
     "--config",
+    "--flight",
+    "--image",
     "--index",
     "--model",
     "--output",

@@ -84,7 +84,7 @@ def test_a_hub_embedder_is_pinned_and_the_first_search_needs_no_network(
 
 def test_search_explains_what_it_cannot_do(made, toy, tmp_path):
     index = f"--index={made[1]}"
-    assert "Missing argument 'QUERY...'" in refused("search", index)
+    assert "Say what to look for" in refused("search", index)
     assert "query is empty" in refused("search", index, " ")
     assert "over the limit of 4 tokens" in refused("search", index, "red", "a b c d e f")
     assert "holds no catalogue" in refused("search", f"--index={tmp_path}", "red")

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from capera_jax.catalogue import opening, outputs
-from capera_jax.catalogue.ranking import Ranker
+from capera_jax.catalogue.matching import Matcher
+from capera_jax.catalogue.ranking import Query, Ranker
 from capera_jax.catalogue.records import Copy, EventResult, Geotags, Method, Pictures
 from capera_jax.catalogue.stamps import stamp_of
 from capera_jax.catalogue.vectors import unit
@@ -55,7 +57,13 @@ def enter(catalogue, path, moments, track=(), model="toy", filmed="2025-06-01T09
 
 def ranker_of(catalogue):
     """A ranker for vectors of width 3, in which a cosine of 1 has a presence score of 4."""
-    return Ranker(catalogue, Presence(np.vstack([np.eye(3), -np.eye(3)]) * np.sqrt(3) / 4))
+    ranker = Ranker(catalogue)
+    matcher = Matcher(Presence(np.vstack([np.eye(3), -np.eye(3)]) * np.sqrt(3) / 4), ranker.count)
+
+    def best(words, vector, top, among=None):
+        return ranker.best(catalogue, Query(vector, matcher, words), top, among)
+
+    return SimpleNamespace(best=best)
 
 
 @contextlib.contextmanager
