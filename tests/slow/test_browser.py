@@ -5,10 +5,13 @@ import json
 import re
 import subprocess
 
+import pytest
+
 from capera_jax.inference.captions import Caption
 from capera_jax.inference.flight_page import flight_page
 from tests.evaluation.test_pages import MARKUP, clip_report, dnc_report, flight_video
 from tests.support.chromium import CHROMIUM, FLAGS, needs_chromium
+from tests.support.static_pages import launched, printed_colours
 
 SCREENS = [(340, "dark"), (1200, "light")]
 # The pages may run no script, so one that holds them in frames measures them.
@@ -50,3 +53,27 @@ def test_pages_fit_the_screen_and_show_their_pictures_and_text(tmp_path):
         assert seen["images"] == [True] * page.count("<img") != []
         assert (seen["background"] == "rgb(255, 255, 255)") == (scheme == "light")
         assert text in seen["text"]
+
+
+@pytest.fixture(scope="module")
+def page():
+    with launched() as browser:
+        yield browser.new_page(offline=True, color_scheme="dark")
+
+
+@needs_chromium
+def test_a_report_prints_its_bars_and_its_warning(page, tmp_path):
+    page.set_content(clip_report(tmp_path)[1])
+    assert page.locator(".warning").count() and page.locator(".gauge span").count()
+    # The headline score has the colour of the bars, and must not stand in for them.
+    page.locator(".tiles").evaluate("tiles => tiles.remove()")
+    assert {"#1f6fd6", "#b42318"} <= printed_colours(page)
+
+
+@needs_chromium
+def test_a_flight_prints_its_timeline_and_says_who_wrote_the_captions(page, tmp_path):
+    video = flight_video(tmp_path / "flight.mp4", frames=10)
+    page.set_content(flight_page([Caption(video, n / 10, (n + 1) / 10, "A", -1) for n in (0, 1)]))
+    assert {"#cfe1fa", "#a9c9f5"} <= printed_colours(page)
+    page.emulate_media(media="print")
+    assert "written by a model, and can be wrong" in page.inner_text("header")
