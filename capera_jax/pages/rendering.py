@@ -1,6 +1,7 @@
 """Fills templates. Every value in HTML and KML is escaped, so that users' text stays text."""
 
 import base64
+import functools
 import html
 import io
 import re
@@ -51,11 +52,20 @@ def data_uri(picture: bytes, format: str) -> str:
 
 def render(package: str, template: str, **values: Any) -> str:
     """Fills a template from a package's `templates` folder. It may use those of this package."""
-    return "".join(render_stream(package, template, **values))
+    return _printable_lines(_template(package, template).render(values))
 
 
 def render_stream(package: str, template: str, **values: Any) -> Iterator[str]:
     """Yields what `render` returns in pieces, so that a long page is never all in memory."""
+    return map(_printable_lines, _template(package, template).generate(values))
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))  # A page may be printed to a terminal.
+
+
+@functools.cache
+def _template(package: str, template: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(
             [jinja2.PackageLoader(package), jinja2.PackageLoader(__package__)]
@@ -67,5 +77,4 @@ def render_stream(package: str, template: str, **values: Any) -> Iterator[str]:
     )
     filters = clock, score, counted, plain, data_uri, file_name, public_id
     environment.filters.update({function.__name__: function for function in filters})
-    for piece in environment.get_template(template).generate(values):
-        yield "\n".join(map(printable, piece.split("\n")))  # A page may be printed to a terminal.
+    return environment.get_template(template)
