@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,7 +59,6 @@ def index(
     *,
     places: bool | None,
     prune: bool,
-    before_loading: Callable[[], None],
 ) -> IndexResult:
     """Adds the footage under the paths to the catalogue in `folder`, and writes the outputs.
 
@@ -78,14 +77,14 @@ def index(
     with locks.lock(folder, "--output"), opening.for_writing(folder) as catalogue:
         if places is not None:
             catalogue.remember("places", places)
-        models = Models(catalogue, options, before_loading)
-        outcomes = Update(catalogue, models, scan).run()
+        models = Models(catalogue, options)
+        update = Update(catalogue, models, scan)
+        outcomes = update.run()
         if any(outcomes[name] for name in SOUND):
             models.remember_choice()
         forgotten = _prune(catalogue, scan) if prune else []
-        contents = outputs.write(catalogue, folder)
-        offline = sum(not footage.online for footage in contents.footage)
-        page = folder / outputs.PAGE
+        contents = outputs.write(catalogue, folder, update.just_seen)
+        offline, page = contents.offline, folder / outputs.PAGE
         return IndexResult(outcomes, forgotten, offline, contents.count, page, scan.found)
 
 

@@ -85,15 +85,13 @@ class Planner:
     def __init__(self, catalogue: Store, models: Models) -> None:
         self._catalogue, self._models = catalogue, models
 
-    def is_analysed(self, digest: str) -> bool:
-        """Returns whether the catalogue has all that this run wants of some footage."""
-        shown = self._catalogue.shown_method(digest)
-        spans = set(self.spans(digest, shown))
-        if not shown or spans - self._catalogue.intact_spans(digest):
-            return False
-        if self._models.method.kind == "answers":
-            return spans <= set(self.spans(digest, self._models.method))
-        return shown == self._method_for(shown)
+    def analysed(self, digests: Sequence[str]) -> set[str]:
+        """Returns the footage of which the catalogue has all that this run wants."""
+        shown, wanted = self._catalogue.with_intact_pictures(digests), self._models.method
+        if wanted.kind == "answers":
+            return shown.keys() - self._catalogue.lacking_results(digests, wanted)
+        final = {method for method in set(shown.values()) if method == self._method_for(method)}
+        return {digest for digest, method in shown.items() if method in final}
 
     def spans(self, digest: str, method: Method | None) -> list[Span]:
         """Returns the spans of the events that this method gave."""

@@ -1,7 +1,7 @@
 """Lists the footage that is on the disk now, to compare it with a catalogue. It never writes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from capera_jax.catalogue.records import GEOTAGS_VERSION
@@ -26,12 +26,13 @@ class FootageScan:
         self.folders = [root for root in self.roots if root.is_dir()]
         self._devices = self._folder_devices()
         self.found = find_footage(self.roots, sift_named=True)
-        self.files = sorted(set(self.found), key=lambda file: file.parts)
+        self.files = sorted(dict.fromkeys(self.found), key=lambda file: file.parts)
         if may_be_empty or not paths:
             return
         if not self.files and self.found.unreadable.keys() <= set(self.roots):
             raise self.found.nothing_found(f"There is no video or photo in {first_few(paths)}.")
-        holders = {file.parent for file in self.files} | self.found.unreadable.keys()
+        parents = {Path(*parts) for parts in {file.parts[:-1] for file in self.files}}
+        holders = parents | self.found.unreadable.keys()
         holders |= {above for holder in holders for above in holder.parents}
         for folder in (folder for folder in self.folders if folder not in holders):
             log.warning("%s has no video or photo, so it is passed over.", printable(folder))
@@ -82,10 +83,10 @@ def decodes(path: Path) -> bool:
     return True
 
 
-def stamps_of(path: Path) -> tuple[str, str]:
+def stamps_of(path: Path, logs_listed: Collection[str] | None = None) -> tuple[str, str]:
     """Returns the stamps of a file and of its flight logs. Both are empty if the disk fails."""
     try:
-        logs = ",".join(map(stamp_of, logs_beside(path)))
+        logs = ",".join(map(stamp_of, logs_beside(path, logs_listed)))
         return stamp_of(path), LOG_STAMP_PREFIX + (logs or NO_LOG)
     except OSError:
         return "", ""

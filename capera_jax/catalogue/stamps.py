@@ -7,6 +7,7 @@ saving. Only after such a shift are the samples read again, to tell the file fro
 
 import io
 import itertools
+import os
 import re
 from pathlib import Path
 
@@ -18,15 +19,15 @@ ZONE_STEP, MAX_SHIFT = 15 * 60 * 10**9, 26 * 3600 * 10**9
 NO_LOG = "no log"
 
 
-def stamp_of(path: Path) -> str:
+def stamp_of(path: Path | str) -> str:
     """Returns a file's size and modification time, which show whether it has changed."""
-    status = path.stat()
+    status = os.stat(path)  # noqa: PTH116
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def with_samples(path: Path, stamp: str) -> str:
+def with_samples(path: Path | str, stamp: str) -> str:
     """Adds to a file's stamp the digest of evenly spaced parts of it, from start to end."""
-    with path.open("rb", buffering=0) as file:
+    with Path(path).open("rb", buffering=0) as file:
         last = max(file.seek(0, io.SEEK_END) - SAMPLE_BYTES, 0)
         content = b""
         for start in sorted({last * part // (SAMPLES - 1) for part in range(SAMPLES)}):
@@ -45,7 +46,7 @@ def retimed(earlier: str, now: str) -> str:
     return now + earlier.removeprefix(without_samples(earlier))
 
 
-def has_stamp(path: Path, stamp: str) -> bool:
+def has_stamp(path: Path | str, stamp: str) -> bool:
     """Returns whether a file is there and unchanged. It is opened only if its time has shifted."""
     try:
         return is_same_file(path, stamp_of(path), stamp)
@@ -53,7 +54,7 @@ def has_stamp(path: Path, stamp: str) -> bool:
         return False
 
 
-def is_same_file(path: Path, now: str, earlier: str) -> bool:
+def is_same_file(path: Path | str, now: str, earlier: str) -> bool:
     """Returns whether a file, whose size and time are `now`, is the one with an earlier stamp."""
     before = without_samples(earlier)
     if now == before:
@@ -67,6 +68,8 @@ def is_same_log(earlier: tuple[str, str], now: tuple[str, str]) -> bool:
 
     A log's time may shift just as its video's did. The version of our reader does not count.
     """
+    if earlier[1] == now[1]:
+        return True
     before, after = (re.sub(r"^v\d+ ", "", stamps[1]) or NO_LOG for stamps in (earlier, now))
     if before == after:
         return True

@@ -1,17 +1,19 @@
 """Reads and writes a catalogue's tables. Each change is one transaction."""
 
 import contextlib
+import functools
 import json
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from capera_jax.catalogue import database, vectors
 from capera_jax.catalogue.answers import StoredAnswer, answers_about
 from capera_jax.catalogue.corrections import corrected
+from capera_jax.catalogue.listing import Listing
 from capera_jax.catalogue.records import (
     PICTURES_VERSION,
     Copy,
@@ -33,6 +35,24 @@ _IS_ANALYSIS = (
     "analyses.digest = ? AND kind = ? AND model = ? AND question = ? AND analyses.version = ?"
 )
 _NEWEST_GEOTAGS = "FROM geotags WHERE geotags.digest = {} ORDER BY id DESC LIMIT 1"
+_AMONG = "FROM json_each(?) AS wanted CROSS JOIN footage ON footage.digest = wanted.value"
+BATCH = 1000  # One query reads so many files' rows, which keeps no writer waiting for long.
+# This setting describes the outputs. Each change to the footage or its moments deletes it.
+RENDERED = "rendered"
+
+
+class StoredCopy(NamedTuple):
+    """A `Copy` whose paths are still text, which is several times quicker to read and compare."""
+
+    digest: str
+    path: str
+    name: str
+    stamp: str
+    log_stamp: str
+
+    def as_copy(self) -> Copy:
+        """Returns the same record with `Path`s."""
+        return Copy(self.digest, Path(self.path), Path(self.name), self.stamp, self.log_stamp)
 
 
 class Store:
@@ -40,6 +60,7 @@ class Store:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection, self.search_index = connection, SearchIndex(connection)
+        self.listing = Listing(connection)
 
     def transaction(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context in which all changes are committed together or not at all."""
@@ -51,6 +72,16 @@ class Store:
 
     def _run(self, statement: str, *values: Any) -> list[Any]:
         return self._connection.execute(statement, values).fetchall()
+
+    def _among(self, columns: str, joins: str, digests: Sequence[str], *values: Any) -> Iterator:
+        """Yields the rows of a query of the table `footage`, for those with these digests."""
+        for start in range(0, len(digests), BATCH):
+            wanted = json.dumps(digests[start : start + BATCH])
+            query = f"SELECT {columns} {_AMONG} {joins}"
+            yield from self._connection.execute(query, (wanted, *values))
+
+    def _outdate_outputs(self) -> None:
+        self._run("DELETE FROM settings WHERE name = ?", RENDERED)
 
     def setting(self, name: str, default: Any = None) -> Any:
         """Returns a stored setting, or `default` if there is none of that name."""
@@ -95,18 +126,28 @@ class Store:
 
     def copies(self, digest: str | None = None) -> list[Copy]:
         """Returns all known paths, or only those of this footage, in the order first seen."""
+        return [stored.as_copy() for stored in self.stored_copies(digest)]
+
+    def stored_copies(self, digest: str | None = None) -> list[StoredCopy]:
+        """Returns what `copies` does, with the paths as text."""
         only, values = ("WHERE digest = ?", [digest]) if digest else ("", [])
         rows = self._run(f"SELECT * FROM copies {only} ORDER BY rowid", *values)
-        return [Copy(key, _path(path), _path(name), *stamps) for key, path, name, *stamps in rows]
+        return [
+            StoredCopy(key, os.fsdecode(path), os.fsdecode(name), stamp, log_stamp)
+            for key, path, name, stamp, log_stamp in rows
+        ]
 
     def add_copy(self, copy: Copy) -> None:
         """Records that footage lies at a path, which then no longer counts as unreadable."""
         path = os.fsencode(copy.path)
+        shown = copy.digest, path, os.fsencode(copy.name)
         with self.transaction():
+            if not self._run("SELECT 1 FROM copies WHERE (digest, path, name) = (?, ?, ?)", *shown):
+                self._outdate_outputs()
             self._run(
                 "INSERT INTO copies VALUES (?, ?, ?, ?, ?) ON CONFLICT (digest, path) DO UPDATE "
                 "SET name = excluded.name, stamp = excluded.stamp, log_stamp = excluded.log_stamp",
-                *(copy.digest, path, os.fsencode(copy.name), copy.stamp, copy.log_stamp),
+                *(*shown, copy.stamp, copy.log_stamp),
             )
             self._run("DELETE FROM unreadable WHERE path = ?", path)
 
@@ -127,18 +168,21 @@ class Store:
             for copy in copies:
                 key = copy.digest, os.fsencode(copy.path)
                 self._run("DELETE FROM copies WHERE digest = ? AND path = ?", *key)
+                self._outdate_outputs()
             for path in unreadable:
                 self._run("DELETE FROM unreadable WHERE path = ?", os.fsencode(path))
             self._run("DELETE FROM footage WHERE digest NOT IN (SELECT digest FROM copies)")
 
     def shown_method(self, digest: str) -> Method | None:
         """Returns what made the moments that are searched and listed, if the footage is known."""
-        rows = self._run(
-            "SELECT kind, model, question, version FROM footage "
-            "JOIN analyses ON analyses.id = shown WHERE footage.digest = ?",
-            digest,
-        )
-        return Method(*rows[0]) if rows else None
+        return self.shown_methods([digest]).get(digest)
+
+    def shown_methods(self, digests: Sequence[str]) -> dict[str, Method]:
+        """Returns the `shown_method` of each footage that is known."""
+        columns = "footage.digest, kind, model, question, version"
+        rows = self._among(columns, "JOIN analyses ON analyses.id = shown", digests)
+        method = functools.cache(Method._make)  # Most footage shares one.
+        return {row[0]: method(row[1:]) for row in rows}
 
     def events(self, digest: str, method: Method) -> list[EventResult]:
         """Returns the results of an analysis in order of time, or none if it was never made."""
@@ -153,16 +197,36 @@ class Store:
     def intact_spans(self, digest: str) -> set[Span]:
         """Returns the spans whose pictures are up to date, and as they were stored."""
         rows = self._run(
-            f'SELECT start, "end", gists.checksum, gist, vectors, {vectors.PICTURE_COLUMNS} '
+            f'SELECT start, "end", {vectors.CHECKED_COLUMNS} '
             "FROM moments LEFT JOIN gists USING (id) WHERE digest = ? AND version = ?",
             *(digest, PICTURES_VERSION),
         )
-        return {
-            (start, end)
-            for start, end, checksum, pooled, count, *pictures in rows
-            if vectors.unpack_pictures(*pictures)
-            and (pooled is None or vectors.unpack_pooled(checksum, pooled, count) is not None)
+        return {(start, end) for start, end, *stored in rows if vectors.are_intact(stored)}
+
+    def with_intact_pictures(self, digests: Sequence[str]) -> dict[str, Method]:
+        """Returns the shown method of each footage whose shown moments are all `intact_spans`."""
+        rows = self._among(
+            f"footage.digest, moments.version, {vectors.CHECKED_COLUMNS}",
+            "JOIN results ON analysis = shown JOIN moments ON moments.id = moment "
+            "LEFT JOIN gists ON gists.id = moment",
+            digests,
+        )
+        lacking = {
+            row[0] for row in rows if row[1] != PICTURES_VERSION or not vectors.are_intact(row[2:])
         }
+        shown = self.shown_methods(digests)
+        return {digest: method for digest, method in shown.items() if digest not in lacking}
+
+    def lacking_results(self, digests: Sequence[str], method: Method) -> set[str]:
+        """Returns the footage that has a shown moment for which this method gave no result."""
+        rows = self._among(
+            "footage.digest",
+            "JOIN results AS listed ON analysis = shown WHERE NOT EXISTS (SELECT 1 FROM analyses "
+            "JOIN results ON analysis = analyses.id WHERE moment = listed.moment "
+            f"AND {_IS_ANALYSIS.replace('?', 'footage.digest', 1)})",
+            *(digests, *method),
+        )
+        return {digest for [digest] in rows}
 
     def add_analysis(
         self,
@@ -201,15 +265,23 @@ class Store:
 
     def derive(self, digest: str) -> None:
         """Makes the search index of some footage again."""
+        self._outdate_outputs()
         self.search_index.rebuild(digest, self.moments(digest), self.geotags(digest) or Geotags())
 
     def geotags(self, digest: str) -> Geotags | None:
         """Returns the newest geotags of some footage, or None if it has none."""
         query = f"SELECT filmed, fixes, track, version {_NEWEST_GEOTAGS.format('?')}"
         for filmed, fixes, track, version in self._run(query, digest):
-            timed = [Fix(time, Place(*place), *rest) for time, place, *rest in json.loads(fixes)]
-            return Geotags(filmed, timed, [Place(*place) for place in json.loads(track)], version)
+            return Geotags(filmed, _fixes(fixes), _track(track), version)
         return None
+
+    def track(self, digest: str) -> list[Place]:
+        """Returns the track in the newest geotags, without reading their fixes."""
+        return _track(self._geotags_column("track", digest))
+
+    def _geotags_column(self, name: str, digest: str) -> str:
+        rows = self._run(f"SELECT {name} {_NEWEST_GEOTAGS.format('?')}", digest)
+        return rows[0][0] if rows else "[]"
 
     def add_geotags(self, digest: str, geotags: Geotags) -> None:
         """Stores the geotags that are used from now on. The earlier ones are kept."""
@@ -217,6 +289,7 @@ class Store:
         values = digest, version, filmed, json.dumps(fixes), json.dumps(track)
         with self.transaction():
             self._run("INSERT INTO geotags VALUES (NULL, ?, ?, ?, ?, ?)", *values)
+            self._outdate_outputs()
             self.search_index.rebuild_measurements(digest, self.moments(digest), geotags)
 
     def correct(self, digest: str, correction: Correction) -> None:
@@ -225,6 +298,10 @@ class Store:
             statement = "INSERT INTO corrections VALUES (NULL, ?, ?, ?, ?, ?, ?)"
             self._run(statement, digest, *correction)
             self.derive(digest)
+
+    def with_written_captions(self) -> set[str]:
+        """Returns the footage for which a person has written a caption, even if it was undone."""
+        return {key for [key] in self._run("SELECT digest FROM corrections WHERE caption != ''")}
 
     def locate(self, id: int) -> tuple[str, Span] | None:
         """Returns the footage and the span of a moment, which need no longer be a shown one."""
@@ -248,23 +325,24 @@ class Store:
 
     def moments(self, digest: str) -> list[Moment]:
         """Returns the shown moments in order of time, with places, answers and corrections."""
-        rows = self._run(
+        shown = (
             'SELECT moments.id, start, "end", text, logprob, thumbnail, motion, kind FROM footage '
             "JOIN analyses ON analyses.id = shown JOIN results ON analysis = shown "
-            'JOIN moments ON moments.id = moment WHERE footage.digest = ? ORDER BY start, "end"',
-            digest,
+            'JOIN moments ON moments.id = moment WHERE footage.digest = ? ORDER BY start, "end"'
         )
-        fixes, answers = (self.geotags(digest) or Geotags()).fixes, self._answers(digest)
+        written = (
+            'SELECT start, "end", caption, note, mark FROM corrections WHERE digest = ? ORDER BY id'
+        )
+        with self.snapshot():  # Otherwise each query locks the file, which takes longer than it.
+            rows, corrections = self._run(shown, digest), self._run(written, digest)
+            fixes, answers = _fixes(self._geotags_column("fixes", digest)), self._answers(digest)
         moments = []
         for id, start, end, text, logprob, thumbnail, motion, kind in rows:
             caption, logprob = (text, logprob) if kind == "captions" else ("", None)
             known = fix_of_span(fixes, start, end), vectors.unpack_motion(motion)
             said = answers_about((start, end), answers)
             moments.append(Moment(id, start, end, caption, logprob, thumbnail, *known, said))
-        query = (
-            'SELECT start, "end", caption, note, mark FROM corrections WHERE digest = ? ORDER BY id'
-        )
-        return corrected(moments, [Correction(*row) for row in self._run(query, digest)])
+        return corrected(moments, [Correction(*row) for row in corrections])
 
     def _answers(self, digest: str) -> list[StoredAnswer]:
         """Returns all answers about some footage, the newest last."""
@@ -275,6 +353,14 @@ class Store:
             digest,
         )
         return [StoredAnswer(*row) for row in rows]
+
+
+def _fixes(stored: str) -> list[Fix]:
+    return [Fix(time, Place(*place), *rest) for time, place, *rest in json.loads(stored)]
+
+
+def _track(stored: str) -> list[Place]:
+    return [Place(*place) for place in json.loads(stored)]
 
 
 def _path(stored: bytes) -> Path:

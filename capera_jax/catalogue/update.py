@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from capera_jax.catalogue.planning import Analysis, FilePlan, Planner
 from capera_jax.catalogue.progress import Progress
 from capera_jax.catalogue.records import Copy, UnreadableFile
 from capera_jax.catalogue.scan import LOG_STAMP_PREFIX, FootageScan, decodes, is_gone, stamps_of
-from capera_jax.catalogue.store import Store
+from capera_jax.catalogue.store import Store, StoredCopy
 from capera_jax.errors import InputError, printable
 from capera_jax.inference import pipeline
 from capera_jax.inference.pipeline import Job
@@ -32,33 +33,46 @@ class Update:
     def __init__(self, catalogue: Store, models: Models, scan: FootageScan) -> None:
         self._catalogue, self._models, self._scan = catalogue, models, scan
         self._planner, self._outcomes = Planner(catalogue, models), Counter[str]()
-        self._known = defaultdict[Path, list[Copy]](list)  # Cards may share their paths.
-        for copy in catalogue.copies():
-            self._known[copy.path].append(copy)
+        self._copies = catalogue.stored_copies()
+        self._known = defaultdict[str, list[StoredCopy]](list)  # Cards may share their paths.
+        for copy in self._copies:
+            self._known[os.path.normcase(copy.path)].append(copy)
+        # These copies were online a moment ago, so the outputs need not look for them again.
+        self.just_seen = set[StoredCopy]()
 
     def run(self) -> Counter[str]:
         """Returns how many files had each of the outcomes."""
-        pending, restamped = [], []
-        unreadable = {file.path: file for file in self._catalogue.unreadable()}
-        for path in self._scan.files:
-            bad = unreadable.get(path)
-            if bad and stamps.has_stamp(path, bad.stamp) and not decodes(path):
-                self._outcomes[_unreadable(path, bad.problem)] += 1
-            elif copy := self._unchanged(path):
-                self._outcomes["unchanged"] += 1
-                if (bad and not bad.stamp) or copy not in self._known[path]:
-                    restamped.append(copy)
-            else:
-                pending.append(path)
-        with self._catalogue.transaction():
-            for copy in restamped:  # With its new times, it need not be opened again.
-                self._catalogue.add_copy(copy)
+        pending = self._pass_over_unchanged()
+        if pending:  # They may take hours, in which a card may be unplugged.
+            self.just_seen.clear()
         with Progress(pending, lambda: self._models.seconds_loading) as progress:
             while pending:
                 pending = self._enter_all(pending, progress)
         self._reread_outdated_geotags()
         self._record_unreadable_folders()
         return self._outcomes
+
+    def _pass_over_unchanged(self) -> list[Path]:
+        """Counts the files for which nothing is left to do, and returns the others."""
+        unreadable = {file.path: file for file in self._catalogue.unreadable()}
+        found = [(path, self._unchanged(path)) for path in self._scan.files]
+        analysed = self._planner.analysed([copy.digest for _, copy in found if copy])
+        pending, restamped, stored = [], [], set(self._copies)
+        for path, copy in found:
+            bad = unreadable.get(path)
+            if bad and stamps.has_stamp(path, bad.stamp) and not decodes(path):
+                self._outcomes[_unreadable(path, bad.problem)] += 1
+            elif copy and copy.digest in analysed:
+                self._outcomes["unchanged"] += 1
+                self.just_seen.add(copy)
+                if (bad and not bad.stamp) or copy not in stored:
+                    restamped.append(copy)
+            else:
+                pending.append(path)
+        with self._catalogue.transaction():
+            for copy in restamped:  # With its new times, it need not be opened again.
+                self._catalogue.add_copy(copy.as_copy())
+        return pending
 
     def _enter_all(self, paths: Sequence[Path], progress: Progress) -> list[Path]:
         """Enters the files, and returns each second copy of some footage, for another round."""
@@ -76,7 +90,7 @@ class Update:
                 except OSError as error:
                     finish(path, self._enter_unopened(path, explain(path, error)))
                     continue
-                if self._planner.is_analysed(copy.digest):
+                if self._planner.analysed([copy.digest]):
                     finish(path, self._enter(copy, None))
                 elif any(plan.copy.digest == copy.digest for plan in plans.values()):
                     later.append(path)
@@ -99,16 +113,16 @@ class Update:
                     finish(path, self._enter(plan.copy, plan.analysis(item.duration)))
         return later
 
-    def _known_copy(self, path: Path, stamp: str) -> Copy | None:
+    def _known_copy(self, path: Path, stamp: str) -> StoredCopy | None:
         """Returns the record of the file that is now at a path with this stamp, if there is one."""
-        for copy in self._known[path]:
+        for copy in self._known[os.path.normcase(path)]:
             if stamps.is_same_file(path, stamp, copy.stamp):
                 return copy
         return None
 
-    def _unchanged(self, path: Path) -> Copy | None:
-        """Returns a file's record with today's stamps, if nothing is left to do for the file."""
-        stamp, log_stamp = stamps_of(path)
+    def _unchanged(self, path: Path) -> StoredCopy | None:
+        """Returns a file's record with today's stamps, if the file and its logs are as before."""
+        stamp, log_stamp = now = stamps_of(path, self._scan.found.logs_listed(path))
         try:
             copy = self._known_copy(path, stamp)
         except OSError:
@@ -116,11 +130,12 @@ class Update:
         if not (
             copy
             and copy.log_stamp.startswith(LOG_STAMP_PREFIX)
-            and stamps.is_same_log(copy.stamps, (stamp, log_stamp))
-            and self._planner.is_analysed(copy.digest)
+            and stamps.is_same_log((copy.stamp, copy.log_stamp), now)
         ):
             return None
-        return copy._replace(stamp=stamps.retimed(copy.stamp, stamp), log_stamp=log_stamp)
+        retimed = stamps.retimed(copy.stamp, stamp)
+        is_as_stored = (retimed, log_stamp) == (copy.stamp, copy.log_stamp)
+        return copy if is_as_stored else copy._replace(stamp=retimed, log_stamp=log_stamp)
 
     def _identified(self, path: Path) -> Copy:
         stamp = stamps.stamp_of(path)
@@ -128,7 +143,8 @@ class Update:
             raise OSError("not an ordinary file")
         known = self._known_copy(path, stamp)
         copy = self._stamped(known.digest if known else files.file_digest(path), path, stamp)
-        self._known[path].append(copy)  # So that no file is hashed twice.
+        # So that no file is hashed twice.
+        self._known[os.path.normcase(path)].append(StoredCopy(*map(str, copy)))
         return copy
 
     def _stamped(self, digest: str, path: Path, stamp: str) -> Copy:
@@ -137,10 +153,9 @@ class Update:
 
     def _reread_outdated_geotags(self) -> None:
         """It takes no model, so it is done for all that is online, under the paths or not."""
-        scanned = set(self._scan.files)
-        for copy in self._catalogue.copies():
-            if copy.log_stamp.startswith(LOG_STAMP_PREFIX) or copy.path in scanned:
-                continue
+        old = [c.as_copy() for c in self._copies if not c.log_stamp.startswith(LOG_STAMP_PREFIX)]
+        scanned = set(self._scan.files if old else ())
+        for copy in (copy for copy in old if copy.path not in scanned):
             with contextlib.suppress(OSError):  # It is offline, or the next run will try again.
                 stamp = stamps.stamp_of(copy.path)
                 if stamps.is_same_file(copy.path, stamp, copy.stamp):

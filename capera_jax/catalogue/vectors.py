@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +15,9 @@ Vector = Float[np.ndarray, " width"]
 Vectors = Float[np.ndarray, "count width"]
 
 PICTURE_COLUMNS = "moments.checksum, times, frames, thumbnail, close_ups, motion, moments.version"
+CHECKED_COLUMNS = (
+    "moments.checksum, times, frames, thumbnail, close_ups, motion, gists.checksum, gist"
+)
 TIME, VECTOR = np.dtype("<f8"), np.dtype("<f2")
 CONTEXT_SECONDS = 15.0  # Frames this close to a moment count towards its pooled embedding.
 
@@ -65,6 +69,8 @@ def unpack_pictures(
 
 def unpack_motion(text: str) -> Motion | None:
     """Returns stored motion, or None if none was measured or the text is damaged."""
+    if text == "null":
+        return None
     try:
         camera, movers = json.loads(text)
         return Motion(camera, tuple(Mover(time, tuple(box), way) for time, box, way in movers))
@@ -73,7 +79,15 @@ def unpack_motion(text: str) -> Motion | None:
 
 
 def _checksum(times: bytes, frames: bytes, thumbnail: bytes, close_ups: int, motion: str) -> int:
-    return zlib.crc32(times + frames + thumbnail + f"{close_ups} {motion}".encode())
+    return zlib.crc32(b"".join([times, frames, thumbnail, f"{close_ups} {motion}".encode()]))
+
+
+def are_intact(stored: Sequence[Any]) -> bool:
+    """Returns whether the values of `CHECKED_COLUMNS` match their checksums, without unpacking."""
+    checksum, times, frames, thumbnail, close_ups, motion, pooled_checksum, pooled = stored
+    return _checksum(times, frames, thumbnail, close_ups, motion) == checksum and (
+        pooled is None or zlib.crc32(pooled) == pooled_checksum
+    )
 
 
 def pack_pooled(pooled: Vector, close_ups: Sequence[CloseUp]) -> tuple[int, bytes, int]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
@@ -57,11 +57,15 @@ class FileGeotags:
 _Source = tuple[str, Callable[[], FileGeotags | None]]  # It has a name for messages, and a reader.
 
 
-def logs_beside(video: Path) -> list[Path]:
-    """Returns the SRT and ASS files that have the video's name. A photo has none."""
-    if has_kind(video, Kind.PHOTO):
+def logs_beside(video: Path, listed: Collection[str] | None = None) -> list[Path]:
+    """Returns the SRT and ASS files that have the video's name. A photo has none.
+
+    If a listing of the folder has shown which suffixes there are, only those are looked for.
+    """
+    suffixes = [suffix for suffix in LOG_SUFFIXES if listed is None or suffix in listed]
+    if not suffixes or has_kind(video, Kind.PHOTO):
         return []
-    spellings = ((suffix.upper(), suffix, suffix.title()) for suffix in LOG_SUFFIXES)
+    spellings = ((suffix.upper(), suffix, suffix.title()) for suffix in suffixes)
     found = (next(filter(Path.is_file, map(video.with_suffix, one)), None) for one in spellings)
     return list(filter(None, found))
 

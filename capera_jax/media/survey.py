@@ -45,6 +45,12 @@ class Found(list[Path]):
         super().__init__()
         self.unreadable: dict[Path, str] = {}  # These could not be looked into, for these causes.
         self.left_out = defaultdict[Reason, set[Path]](set)
+        self.named: set[Path] = set()  # These files were named, so their folders were not listed.
+        self.log_suffixes = defaultdict[str, set[str]](set)  # The keys are from `_stem_path`.
+
+    def logs_listed(self, file: Path) -> Collection[str] | None:
+        """Returns the suffixes of the logs beside a file, or None if its folder was not listed."""
+        return None if file in self.named else self.log_suffixes.get(_stem_path(file), ())
 
     def not_read(self, unreadable: int) -> str:
         """Returns a sentence that counts what was not read, by reason, or "" if all was read."""
@@ -73,8 +79,8 @@ def find_footage(paths: Sequence[Path], sift_named: bool = False) -> Found:
     A file that is named is always tried. With `sift_named`, a log, a thumbnail, or a proxy or a raw
     twin of other footage is not, since a shell's `*` names those too.
     """
-    found, kinds, named = Found(), dict[Path, Kind](), set[Path]()
-    listed: list[Path] = []
+    found, kinds, listed = Found(), dict[Path, Kind](), list[Path]()
+    named = found.named
     for path in paths:
         if path.is_dir():
             listed += found.add_folder(path)
@@ -88,6 +94,8 @@ def find_footage(paths: Sequence[Path], sift_named: bool = False) -> Found:
             if file not in named:  # Whoever tries a named file reports its failure.
                 found.unreadable[file] = explain(file, error)
     reasons = _reasons(kinds)
+    for file in (file for file, kind in kinds.items() if kind is Kind.LOG):
+        found.log_suffixes[_stem_path(file)].add(file.suffix.lower())
     for file in named:
         is_sidecar = kinds.get(file) in (*FOOTAGE, Kind.LOG, Kind.THUMBNAIL)
         if not (sift_named and is_sidecar):
@@ -138,6 +146,11 @@ def _reasons(kinds: dict[Path, Kind]) -> dict[Path, Reason | None]:
     for file in files[Kind.LOG]:
         reasons[file] = None if file.with_suffix("") in videos else Reason.OTHER
     return reasons
+
+
+def _stem_path(file: Path) -> str:
+    """Returns a path without its suffix, and in lower case, since some disks ignore the case."""
+    return str(file).removesuffix(file.suffix).lower()
 
 
 def _holds_no_footage(folder: Path) -> bool:

@@ -21,6 +21,16 @@ def as_json(value: Any) -> str:
     return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
+def printable_lines(text: str) -> str:
+    """Returns what `printable` does, but keeps the line breaks."""
+    return "\n".join(map(printable, text.replace("\r\n", "\n").split("\n")))
+
+
+def on_one_line(text: str) -> str:
+    """Puts a space in place of each line break."""
+    return text.replace("\r\n", " ").replace("\n", " ")
+
+
 def escape_formula(text: str) -> str:
     """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
@@ -34,19 +44,17 @@ def without_markup(text: str, *markups: str) -> str:
     return line
 
 
+def csv_cell(value: Any, multiline: bool = False) -> Any:
+    """Prepares a value for CSV. A list becomes JSON, and a formula is escaped."""
+    if isinstance(value, str):
+        return escape_formula(printable_lines(value) if multiline else printable(value))
+    return as_json(value) if isinstance(value, list) else value
+
+
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Returns a CSV table with a column for every key of any row.
-
-    A list is written as JSON, and formulas are escaped.
-    """
-
-    def cell(value: Any) -> Any:
-        if isinstance(value, list):
-            return as_json(value)
-        return escape_formula(printable(value)) if isinstance(value, str) else value
-
+    """Returns a CSV table with a column for every key of any row."""
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
     writer.writeheader()
-    writer.writerows({key: cell(value) for key, value in row.items()} for row in rows)
+    writer.writerows({key: csv_cell(value) for key, value in row.items()} for row in rows)
     return text.getvalue()
