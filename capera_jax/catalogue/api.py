@@ -18,7 +18,7 @@ from capera_jax.catalogue.kept_models import KeptModels
 from capera_jax.catalogue.listing import Totals
 from capera_jax.catalogue.records import Match
 from capera_jax.catalogue.store import Store
-from capera_jax.errors import refuse_if, translate_errors
+from capera_jax.errors import InputError, refuse_if, translate_errors
 from capera_jax.pages.rendering import counted
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ class Catalogue:
                 query = "a picture" if isinstance(picture, bytes) else picture.name
                 matches = self._searcher.by_picture(store, picture, top or count, among)
             else:
-                id = lookup.shown(store, _id(like)).moment.id
+                id = _shown(store, like).moment.id
                 query = f"more like moment {id}"
                 matches = self._searcher.by_moment(store, id, top or count, among)
             return Hits(matches, query, _left_out(wanted, unknown))
@@ -169,7 +169,7 @@ class Catalogue:
     def hit(self, id: Hit | int) -> Hit:
         """Returns a moment as it is now. If its video was cut anew, it is the one in its place."""
         with self._reader.reading() as store:
-            return Hit.of(lookup.shown(store, _id(id)))
+            return Hit.of(_shown(store, id))
 
     @translate_errors()
     def thumbnail(self, id: Hit | int) -> bytes:
@@ -200,7 +200,7 @@ class Catalogue:
         if self._reader.is_outdated():
             self.index()
         with opening.for_writing(self.folder) as store, store.transaction():
-            *_, footage, moment = lookup.shown(store, _id(id))
+            *_, footage, moment = _shown(store, id)
             store.correct(footage.digest, written._replace(start=moment.start, end=moment.end))
             return Hit.of(lookup.shown(store, moment.id))
 
@@ -218,7 +218,7 @@ class Catalogue:
         listed = [hits] if isinstance(hits, Hit) else list(hits)
         refuse_if(not listed, "There is no hit to export.")
         with self._reader.reading() as store:
-            found = [_as_found(lookup.shown(store, _id(hit)), hit) for hit in listed]
+            found = [_as_found(_shown(store, hit), hit) for hit in listed]
         return export.write(found, _local(folder), places=places)
 
     @translate_errors()
@@ -257,6 +257,14 @@ def _id(hit: Any) -> int:
     return hit.id if isinstance(hit, Hit) else operator.index(hit)
 
 
+def _shown(store: Store, hit: Any) -> Match:
+    """Returns the moment of a hit or an id as it is now."""
+    match = lookup.shown(store, _id(hit))
+    if isinstance(hit, Hit) and hit.flight != match.footage.digest:
+        raise InputError(f"The hit with the id {hit.id} is from another catalogue.")
+    return match
+
+
 def _check_top(top: int | None) -> None:
     refuse_if(top is not None and top < 1, f"`top` is at least 1, or None for all, not {top}.")
 
@@ -283,7 +291,6 @@ def _as_found(match: Match, hit: Hit | int) -> tuple[str, Match]:
     """Joins what a search said of a moment to what the catalogue now says of it."""
     if not isinstance(hit, Hit):
         return "", match
-    refuse_if(hit.flight != match.footage.digest, f"Hit {hit.id} is from another catalogue.")
     is_inside = match.moment.start <= hit.time <= match.moment.end
     time = hit.time if is_inside else match.time
     return hit.query, match._replace(score=hit.score, time=time, confident=hit.confident)

@@ -59,24 +59,26 @@ def corrected(moments: Sequence[Moment], corrections: Sequence[Correction]) -> l
 
 def _apply(corrections: Sequence[Correction], moment: Moment) -> Moment:
     """If several events have become one, it has what was written of each."""
-    captions, notes, marks = (_current(corrections, name) for name in ("caption", "note", "mark"))
+    span = moment.start, moment.end
+    captions, notes, marks = (_current(corrections, x, span) for x in ("caption", "note", "mark"))
     if captions:
         moment = replace(moment, caption=" ".join(captions), logprob=None, corrected=True)
     mark = next((mark for mark in MARKS if mark in marks), "")
     return replace(moment, note="\n".join(notes), mark=mark)
 
 
-def _current(corrections: Sequence[Correction], field: str) -> list[str]:
+def _current(corrections: Sequence[Correction], field: str, span: Span) -> list[str]:
     """Returns a field's texts in order of time, without those that a later one has replaced."""
     kept: list[Correction] = []
     for later in (one for one in corrections if getattr(one, field) is not None):
-        kept = [*(earlier for earlier in kept if not _replaces(later, earlier)), later]
+        if (later.start, later.end) == span:  # It was written of this very moment.
+            kept = []
+        kept = [*(earlier for earlier in kept if not _covers(later, earlier)), later]
     texts = (getattr(one, field) for one in sorted(kept, key=lambda one: one.start))
     return list(dict.fromkeys(filter(None, texts)))
 
 
-def _replaces(later: Correction, earlier: Correction) -> bool:
-    """Returns whether the later one was written while its moment showed the earlier one."""
+def _covers(later: Correction, earlier: Correction) -> bool:
     return later.start <= (earlier.start + earlier.end) / 2 <= later.end
 
 

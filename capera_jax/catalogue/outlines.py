@@ -16,6 +16,7 @@ def simplified(track: Sequence[Place]) -> list[list[Place]]:
     import cv2
 
     metres = np.array([place.offset(track[0]) for place in track], np.float32)
+    metres[-1] += 0.01  # OpenCV takes a line that ends where it began for a ring, with no start.
     numbers = {tuple(point): number for number, point in enumerate(metres.tolist())}
     tolerance = FINEST_METRES
     while len(kept := cv2.approxPolyDP(metres, tolerance, closed=False)) > MOST_PLACES:

@@ -20,7 +20,7 @@ from capera_jax.errors import printable
 
 # A caption with all of the query's words adds this. On MSR-VTT's val, 0.05 gained no more.
 WORD_WEIGHT = 0.02
-WRITTEN_WEIGHT = 0.5  # A person's words add this, which is more than SigLIP's cosines differ by.
+WRITTEN_WEIGHT = 1.0  # A person's words add this, which is more than SigLIP's cosines differ by.
 SMALL_WORDS = frozenset(  # What a person wrote matches a query without having these.
     "a an and are at by for from in is of on over some that the there to with".split()  # noqa: SIM905
 )

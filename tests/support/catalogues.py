@@ -21,6 +21,8 @@ from capera_jax.pages.rendering import encoded
 from capera_jax.storage import files
 
 THUMBNAIL = encoded(Image.new("RGB", (64, 36), "teal"), "webp")
+# For vectors of width 3, it gives a cosine of 1 a presence score of 4.
+COLOUR_PRESENCE = Presence(np.vstack([np.eye(3), -np.eye(3)]) * np.sqrt(3) / 4)
 AWKWARD = [
     '=HYPERLINK("x")',
     "</script><script>document.title='run'</script><img src=x onerror=alert(1)>",
@@ -56,9 +58,9 @@ def enter(catalogue, path, moments, track=(), model="toy", filmed="2025-06-01T09
 
 
 def ranker_of(catalogue):
-    """A ranker for vectors of width 3, in which a cosine of 1 has a presence score of 4."""
+    """A ranker for vectors of width 3."""
     ranker = Ranker(catalogue)
-    matcher = Matcher(Presence(np.vstack([np.eye(3), -np.eye(3)]) * np.sqrt(3) / 4), ranker.count)
+    matcher = Matcher(COLOUR_PRESENCE, ranker.count)
 
     def best(words, vector, top, among=None):
         return ranker.best(catalogue, Query(vector, matcher, words), top, among)

@@ -17,7 +17,7 @@ export const icon = (content, className, size = null) => L.divIcon({ html: conte
 export function createMap(container) {
   const map = L.map(container, { preferCanvas: true, worldCopyJump: true, minZoom: 1, maxZoom: 19, zoomAnimation: false });
   map.attributionControl.setPrefix("Leaflet").addAttribution(CREDIT);
-  L.control.scale({ imperial: false }).addTo(map);
+  L.control.scale({ imperial: false, maxWidth: 70 }).addTo(map);
   map.createPane("land").style.zIndex = 150; // It lies under the tiles, which are at 200.
   const place = element("div", { className: "map-place" });
   container.append(place);

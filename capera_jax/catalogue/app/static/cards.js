@@ -2,7 +2,7 @@
 
 import { open } from "./address.js";
 import { $, badges, element, thumbnail } from "./dom.js";
-import { date, joined, span, summary } from "./format.js";
+import { date, span, summary } from "./format.js";
 import { keyOf, select, showSelection } from "./selection.js";
 
 /** Makes a link that opens the player, or with a modifier key a new tab. */
@@ -31,8 +31,9 @@ export function momentCard(hit) {
     element("b", { className: "rank" }, String(hit.rank)),
     element("span", { className: "caption", dir: "auto" }, hit.caption),
     hit.note && element("span", { className: "note", dir: "auto" }, hit.note),
-    line(element("bdi", {}, hit.name), ` \u00b7 ${span(hit)}`),
-    line(joined(date(hit.filmed), hit.place)),
+    line(element("bdi", {}, hit.name), " ", element("time", {}, span(hit))),
+    line(date(hit.filmed)),
+    hit.place && line(hit.place),
     element("span", {}, ...badges(hit)),
   );
   return element("li", { className: hit.confident ? "" : "unsure" }, link, element("label", {}, box));

@@ -8,7 +8,7 @@ export const metres = (length) => (length < 1000 ? `${Math.round(length)} m` : `
 export const span = ({ start, end }) => (end ? `${clock(start)}\u2013${clock(end)}` : "Photo");
 
 export function clock(time) {
-  const whole = Math.round(time);
+  const whole = Math.floor(time + 0.001); // The video's own controls round down too.
   const padded = (number) => String(number).padStart(2, "0");
   const [hours, minutes, seconds] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60, whole % 60];
   return hours ? `${hours}:${padded(minutes)}:${padded(seconds)}` : `${minutes}:${padded(seconds)}`;

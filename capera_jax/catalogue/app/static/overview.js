@@ -7,7 +7,7 @@ import { $, element, say } from "./dom.js";
 import { counted, joined, span } from "./format.js";
 
 const MARK_PIXELS = 28; // Marks that are closer than this become one.
-const FIT = { padding: [40, 40], maxZoom: 13, animate: false }; // Any closer, and no town is in view.
+const FIT = { padding: [40, 40], maxZoom: 12, animate: false }; // Any closer, and no town is in view.
 
 const map = createMap($("map")).setView([20, 0], 1);
 const [tracks, marks] = [L.featureGroup().addTo(map), L.layerGroup().addTo(map)];

@@ -13,13 +13,14 @@ export function showTrack(shown) {
   if (!fixes.length) return;
   if (!map) {
     map = createMap($("track"));
+    map.options.zoomSnap = 0.5;
     line = L.polyline([], { color: colour("track"), weight: 3, interactive: false });
     drone = L.marker([0, 0], { icon: icon(element("span"), "drone", [18, 18]), interactive: false, keyboard: false });
   }
   longitude = fixes[0].longitude;
   const track = shown.flight.track.map((place) => nearTo(longitude, place));
   map.invalidateSize();
-  map.fitBounds([...track, ...fixes.map(placeOf)], { padding: [30, 30], maxZoom: 17, animate: false });
+  map.fitBounds([...track, ...fixes.map(placeOf)], { paddingTopLeft: [50, 45], paddingBottomRight: [20, 25], maxZoom: 17, animate: false });
   line.setLatLngs(track).addTo(map);
 }
 
