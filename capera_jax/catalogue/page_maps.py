@@ -26,6 +26,11 @@ class Map(NamedTuple):
     ruler: float
     ruler_label: str
 
+    @property
+    def polyline(self) -> str:
+        """The track as SVG lists its points. A template would take far longer to write them."""
+        return " ".join(f"{x},{y}" for x, y in self.line)
+
 
 class Label(NamedTuple):
     """The box that stands for one mark, or for several that would hide each other."""

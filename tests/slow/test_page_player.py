@@ -1,8 +1,10 @@
 """The player of a catalogue's page, from the disk and from a server without range requests."""
 
 import functools
+import re
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -15,6 +17,21 @@ from tests.support.static_pages import launched, visiting
 pytestmark = needs_chromium
 SCENES = {"A red field.": (0, 100), "A blue lake.": (100, 200), "A green wood.": (250, 300)}
 VIDEO = "document.querySelector('video')"
+
+
+class Ranges(SimpleHTTPRequestHandler):
+    """Sends the part of a file that is asked for, as most servers do."""
+
+    def do_GET(self):
+        if not (wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
+            return super().do_GET()
+        whole = Path(self.translate_path(self.path)).read_bytes()
+        first, last = int(wanted[1]), int(wanted[2] or len(whole) - 1)
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{last}/{len(whole)}")
+        self.send_header("Content-Length", str(last + 1 - first))
+        self.end_headers()
+        return self.wfile.write(whole[first : last + 1])
 
 
 class LargeFiles(SimpleHTTPRequestHandler):
@@ -90,6 +107,12 @@ def test_space_pauses_and_plays_and_does_not_close(page, focused):
         page.keyboard.press("Space")
         assert page.evaluate(f"{VIDEO}.paused") == is_paused
     expect(page.locator("dialog")).to_be_visible()
+
+
+@pytest.mark.parametrize("served", [Ranges], indirect=True)
+def test_with_range_requests_a_video_is_not_loaded_whole(served):
+    assert play(served, "A blue lake.") == 100
+    assert served.evaluate(f"{VIDEO}.currentSrc").startswith("http:")
 
 
 @pytest.mark.parametrize("served", [SimpleHTTPRequestHandler], indirect=True)
