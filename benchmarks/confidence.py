@@ -11,9 +11,14 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from benchmarks.command import capera
-from benchmarks.data import drone_clips
+from benchmarks.data import DATA, drone_clips
 from capera_jax import Catalogue
+from capera_jax.catalogue.hits import Hit
+
+UCM_CLASS_SIZE = 100
 
 
 class Queries(NamedTuple):
@@ -72,9 +77,31 @@ def measure(half: str, folder: Path) -> dict[str, Any]:
     }
 
 
+def by_picture(split: str, folder: Path) -> dict[str, float]:
+    """Searches a split of UCM for more like each of its photos, whose numbers give their classes."""
+
+    def kind(hit: Hit) -> int:
+        return (int(Path(hit.file).stem) - 1) // UCM_CLASS_SIZE
+
+    rows = map(json.loads, (DATA / "ucm/metadata.jsonl").read_text().splitlines())
+    catalogue = Catalogue(folder / f"ucm_{split}")
+    photos = [DATA / "ucm" / row["file_name"] for row in rows if row["split"] == split]
+    catalogue.index(photos, captions=False)
+    outcomes = []
+    for photo in catalogue.search(top=None):
+        hits = catalogue.search(like=photo, top=None)
+        same = next(hit for hit in hits if kind(hit) == kind(photo))
+        other = next(hit for hit in hits if kind(hit) != kind(photo))
+        outcomes.append((same.rank == 1, same.confident, other.confident))
+    names = ("first_is_same_class", "same_class_confident", "other_class_confident")
+    shares = zip(names, np.mean(outcomes, axis=0), strict=True)
+    return {f"picture_{name}": float(share) for name, share in shares}
+
+
 def run() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        return {f"{half}_accuracy": measure(half, Path(folder))["accuracy"] for half in QUERIES}
+        words = {f"{half}_accuracy": measure(half, Path(folder))["accuracy"] for half in QUERIES}
+        return words | by_picture("test", Path(folder))
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
-from capera_jax.catalogue.confidence import PICTURE_COSINE, is_confident
+from capera_jax.catalogue.confidence import is_confident
 from capera_jax.catalogue.records import Pictures
 from capera_jax.catalogue.vectors import Vector, Vectors, unit
 from capera_jax.inference.presence import Presence
@@ -22,6 +22,8 @@ CLOSE_UP_POOLED_WEIGHT = 0.5
 class PictureMatcher:
     """Matches the pictures of moments with unit embeddings of other pictures."""
 
+    bar: float  # A frame with this cosine counts as showing the same kind of scene.
+
     def cosines(
         self, moments: Iterable[tuple[Pictures, Vector]], queries: Vectors
     ) -> Float[np.ndarray, "pictures queries"]:
@@ -30,7 +32,7 @@ class PictureMatcher:
 
     def shows(self, frames: Vectors, queries: Vectors) -> Bool[np.ndarray, "queries frames"]:
         """Returns whether each frame probably shows the kind of scene that each query shows."""
-        return queries @ frames.T >= PICTURE_COSINE
+        return queries @ frames.T >= self.bar
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,10 @@ class Ranker:
         self._vectors, self.count = jax.device_put(stored), self.fingerprint[0]
         self._damaged: set[str] = set()
 
+    def cosines(self, embedding: Vector) -> Float[np.ndarray, " rows"]:
+        """Returns an embedding's cosine with each pooled embedding and each close-up."""
+        return np.asarray(_cosines(embedding[None], self._vectors))[0]
+
     def best(self, store: Store, query: Query, top: int, among: Ids | None = None) -> list[Match]:
         """Returns the `top` best matches, of all moments or of those `among` some.
 
@@ -81,8 +85,7 @@ class Ranker:
         is_written = np.isin(self._ids, _written_matches(store, query.words))
         bonus = WORD_WEIGHT * self._word_overlap(store, query.words) + WRITTEN_WEIGHT * is_written
         query = query._replace(embedding=np.asarray(query.embedding))
-        cosines = np.asarray(_cosines(query.embedding[None], self._vectors))[0]
-        coarse, count = (cosines + bonus)[rows], top + SHORTLIST
+        coarse, count = (self.cosines(query.embedding) + bonus)[rows], top + SHORTLIST
         while True:  # Near-duplicates may fill a shortlist.
             chosen = np.sort(rows[np.argpartition(-coarse, min(count, len(rows)) - 1)[:count]])
             shortlist = {int(self._ids[row]): float(bonus[row]) for row in chosen}

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from capera_jax.catalogue.confidence import picture_bar
 from capera_jax.catalogue.matching import Matcher, PictureMatcher
 from capera_jax.catalogue.ranking import Query, Ranker
 from capera_jax.catalogue.records import Match
@@ -59,8 +60,9 @@ class Searcher:
     def _nearest(
         self, store: Store, embedding: Vector, top: int, among: Ids | None, of: int | None
     ) -> list[Match]:
-        query = Query(embedding, PictureMatcher(), excluded=of)
-        return self._current_ranker(store).best(store, query, top, among)
+        ranker = self._current_ranker(store)
+        matcher = PictureMatcher(picture_bar(ranker.cosines(embedding)))
+        return ranker.best(store, Query(embedding, matcher, excluded=of), top, among)
 
     def _current_ranker(self, store: Store) -> Ranker:
         """Reads the vectors again if a run has changed them."""

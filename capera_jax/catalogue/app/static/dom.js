@@ -22,3 +22,13 @@ export function badges(hit) {
   const labels = [!hit.confident && "not confident", hit.mark, hit.corrected && "corrected", !hit.online && "offline"];
   return labels.filter(Boolean).map((label) => element("span", { className: `badge ${label.replace(" ", "-")}` }, label));
 }
+
+/** Calls a function when a key is pressed by itself, outside any dialog and any field for text. */
+export function onShortcut(key, act) {
+  addEventListener("keydown", (event) => {
+    const isBusy = event.target.matches("select, input:not([type=checkbox])") || document.querySelector("dialog[open]");
+    if (event.key !== key || event.ctrlKey || event.metaKey || event.altKey || isBusy) return;
+    event.preventDefault();
+    act();
+  });
+}

@@ -2,7 +2,7 @@
 
 import { address, go, narrow, searchBy } from "./address.js";
 import { get, post } from "./api.js";
-import { $, element, say } from "./dom.js";
+import { $, element, onShortcut, say } from "./dom.js";
 import { metres } from "./format.js";
 
 const PAUSE = 200; // A search starts after so many milliseconds without a keystroke.
@@ -96,9 +96,7 @@ addEventListener("drop", (event) => {
   event.preventDefault();
   searchPicture(event.dataTransfer.files[0]);
 });
-addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("textarea, input:not([type=checkbox])") || document.querySelector("dialog[open]")) return;
-  event.preventDefault();
-  $("words").select();
+onShortcut("/", () => {
   $("words").focus();
+  $("words").select();
 });

@@ -73,6 +73,7 @@ function drawMarks() {
   for (const { members } of groups) markOf(members).addTo(marks);
 }
 
+/** The list has the same hits, so Tab need not stop at each mark. */
 function markOf(members) {
   const [best, ...others] = members;
   const label = element("span", {}, String(best.rank), others.length > 0 && element("small", {}, `+${others.length}`));
@@ -80,7 +81,7 @@ function markOf(members) {
   const look = icon(label, best.confident ? "mark" : "mark unsure", [MARK_PIXELS, MARK_PIXELS]);
   const choices = members.map((hit) =>
     element("button", { onclick: () => open(hit.id, hit.time) }, `${hit.rank}. `, element("bdi", {}, hit.caption || joined(hit.name, span(hit)))));
-  return L.marker([best.latitude, best.longitude], { icon: look, title, zIndexOffset: -best.rank })
+  return L.marker([best.latitude, best.longitude], { icon: look, title, zIndexOffset: -best.rank, keyboard: false })
     .bindPopup(element("div", { className: "choices" }, ...choices), { maxHeight: 220 });
 }
 

@@ -1,7 +1,7 @@
 // Keeps the moments that the user has selected, from one search to the next, and acts on them.
 
 import { correct, post } from "./api.js";
-import { $, say } from "./dom.js";
+import { $, onShortcut, say } from "./dom.js";
 import { counted } from "./format.js";
 
 // A moment's id means something only in its own catalogue, so the key has its flight too.
@@ -63,6 +63,7 @@ async function writeExport() {
 $("confirm").onclick = () => mark("confirmed");
 $("reject").onclick = () => mark("rejected");
 $("export").onclick = offerExport;
+onShortcut("e", () => selected.size && offerExport());
 $("write").onclick = writeExport;
 $("places").onchange = () => showExport(null, null);
 $("unselect").onclick = () => {
