@@ -93,8 +93,8 @@ def _entries(found: Iterable[tuple[str, Match]], places: bool) -> list[Entry]:
         match = best[1]
         if not places:
             match = match._replace(moment=replace(match.moment, fix=None))
-        problem = "" if match.footage.online else "offline"
-        entries.append(Entry(number, list(queries), match, problem=problem))
+        entry = Entry(number, list(queries), match)
+        entries.append(entry if match.footage.online else replace(entry, problem="offline"))
     return entries
 
 
@@ -188,7 +188,7 @@ def _write_media(entry: Entry, draft: Path, stem: str, stop: threading.Event) ->
         jpeg = transcoding.still(footage.path, time, place=moment.place)
         files.write_bytes(draft / f"{stem}.jpg", jpeg)
         entry = replace(entry, still=f"{stem}.jpg", picture=_for_the_page(jpeg))
-        if footage.duration:
+        if footage.duration and not stop.is_set():
             span = moment.start, moment.end
             transcoding.write_clip(footage.path, draft / f"{stem}.mp4", span, moment.place, stop)
             entry = replace(entry, clip=f"{stem}.mp4")

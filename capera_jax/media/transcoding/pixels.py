@@ -1,12 +1,14 @@
 """Turns decoded frames into what H.264 players take: upright 8-bit 4:2:0 in BT.709."""
 
 import functools
+import tempfile
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
-from jaxtyping import UInt8, UInt16
+from jaxtyping import UInt8
 
 from capera_jax.media.lenses import plane_rows
 from capera_jax.media.pictures import Picture, replace_odd_tags
@@ -14,8 +16,8 @@ from capera_jax.media.tone_mapping import is_hdr, to_sdr
 
 Planes = list[UInt8[np.ndarray, "rows columns"]]  # They are Y, Cb and Cr.
 
-_HALD_LEVEL = 8  # The table of colours has the square of this many levels for each channel.
-_HDR_LAYOUT = "gbrp10le"
+_CUBE_LEVELS = 49  # The table of colours has this many levels for each channel.
+_HDR_LAYOUT = "gbrp16le"  # The filter is three times as fast in this as in other deep layouts.
 
 
 def fitted(sides: tuple[int, int], most: tuple[int, int]) -> tuple[int, int]:
@@ -74,35 +76,27 @@ class _ToneMapper:
     """Applies `to_sdr` as a table of colours, since its arithmetic is too slow for video."""
 
     def __init__(self, width: int, height: int, transfer: int, primaries: int) -> None:
-        table = av.VideoFrame.from_ndarray(_hald_image(transfer, primaries), "rgb48le")
-        table.pts = self._count = 0
         self._graph = graph = av.filter.Graph()
         graph.threads = 1
-        self._input = graph.add_buffer(None, width, height, _HDR_LAYOUT, time_base=Fraction(1))
-        table_input = graph.add_buffer(
-            None, table.width, table.height, "rgb48le", None, Fraction(1)
-        )
-        lookup = graph.add("haldclut", "clut=first")
-        self._output = graph.add("buffersink")
-        self._input.link_to(lookup, 0, 0)
-        table_input.link_to(lookup, 0, 1)
-        lookup.link_to(self._output)
-        graph.configure()
-        table_input.push(table)
-        table_input.push(None)
+        with tempfile.TemporaryDirectory() as folder:  # The filter takes its table only as a file.
+            (table := Path(folder, "sdr.cube")).write_bytes(_cube(transfer, primaries))
+            graph.link_nodes(
+                graph.add_buffer(None, width, height, _HDR_LAYOUT, time_base=Fraction(1)),
+                graph.add("lut3d", file=str(table)),
+                graph.add("buffersink"),
+            ).configure()
 
     def __call__(self, signal: av.VideoFrame) -> av.VideoFrame:
-        signal.pts, self._count = self._count, self._count + 1
-        self._input.push(signal)
-        mapped = self._output.pull()
-        assert isinstance(mapped, av.VideoFrame)
-        return mapped
+        self._graph.vpush(signal)
+        return self._graph.vpull()
 
 
 @functools.cache
-def _hald_image(transfer: int, primaries: int) -> UInt16[np.ndarray, "side side 3"]:
-    """Returns the SDR colour for each point of a grid of HDR colours, with red varying fastest."""
-    levels = np.linspace(0, 65535, _HALD_LEVEL**2).round().astype(np.uint16)
+def _cube(transfer: int, primaries: int) -> bytes:
+    """Returns a .cube file of the SDR colours of a grid of HDR ones, with red varying fastest."""
+    levels = np.linspace(0, 65535, _CUBE_LEVELS).round().astype(np.uint16)
     blue, green, red = np.meshgrid(levels, levels, levels, indexing="ij")
-    grid = np.stack([red, green, blue], axis=-1).reshape(_HALD_LEVEL**3, _HALD_LEVEL**3, 3)
-    return to_sdr(grid, transfer, primaries).astype(np.uint16) * 257
+    colours = to_sdr(np.stack([red, green, blue], axis=-1).reshape(-1, 1, 3), transfer, primaries)
+    words = np.array([f"{level / 255:.4f} " for level in range(256)], bytes)[colours[:, 0]]
+    lines = np.column_stack([words.view(np.uint8), np.full(len(words), ord("\n"), np.uint8)])
+    return b"LUT_3D_SIZE %d\n%s" % (_CUBE_LEVELS, lines.tobytes())

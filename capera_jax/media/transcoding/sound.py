@@ -4,12 +4,13 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 
 from capera_jax.errors import MediaError
 from capera_jax.media.containers import UnreadableMedia, open_video
@@ -18,6 +19,7 @@ from capera_jax.media.spans import Span
 Samples = Float[np.ndarray, "2 samples"]
 
 RATE, LAYOUT, FORMAT = 48_000, "stereo", "fltp"
+_MOST_CHANNELS = 8
 _RUN_UP = 1.0  # Seconds. Decoding starts so early, since a frame of sound overlaps the one before.
 _MOST_DRIFT = 0.03  # Seconds. Timestamps that are off by more tell of a gap or an overlap.
 
@@ -43,26 +45,45 @@ def open_sound(
             yield None
             return
         stream = max(streams, key=lambda stream: bool(stream.disposition & Disposition.default))
-        yield _trimmed(_placed(_decoded(source, container, stream, span[0], origin), origin), span)
+        frames = map(_mixable, _decoded(container, stream, span[0], origin))
+        yield _naming(source, _trimmed(_placed(frames, origin), span))
+
+
+def _naming(source: Path, pieces: Iterator[Samples]) -> Iterator[Samples]:
+    """Turns a failure to read the pieces into an error that names the footage."""
+    try:
+        yield from pieces
+    except (av.FFmpegError, OSError) as error:
+        raise MediaError(f"{source}: its sound cannot be read ({error.strerror}).") from None
 
 
 def _decoded(
-    source: Path,
-    container: InputContainer,
-    stream: av.AudioStream,
-    start: float,
-    origin: float | None,
+    container: InputContainer, stream: av.AudioStream, start: float, origin: float | None
 ) -> Iterator[av.AudioFrame]:
     """Yields the frames from a little before `start`. Damaged ones are left out."""
     if origin is not None and start > _RUN_UP:
         with contextlib.suppress(av.FFmpegError):  # It is then read from its beginning.
             container.seek(round((origin + start - _RUN_UP) * av.time_base))
-    try:
-        for packet in container.demux(stream):
-            with contextlib.suppress(av.FFmpegError):
-                yield from stream.decode(packet)
-    except (av.FFmpegError, OSError) as error:
-        raise MediaError(f"{source}: {error.strerror}.") from None
+    for packet in container.demux(stream):
+        with contextlib.suppress(av.FFmpegError):
+            yield from stream.decode(packet)
+
+
+def _mixable(frame: av.AudioFrame) -> av.AudioFrame:
+    """Keeps the first channel of sound that FFmpeg cannot mix. In ambisonics it hears all round."""
+    channels, depth = frame.layout.nb_channels, frame.format.bytes
+    if channels <= _MOST_CHANNELS and not frame.layout.name.startswith("ambisonic"):
+        return frame
+    step = depth if frame.format.is_planar else depth * channels
+    first = av.AudioFrame(frame.format, "mono", frame.samples)
+    _bytes_of(first, depth)[:] = _bytes_of(frame, step)[:, :depth]
+    first.rate, first.pts, first.time_base = frame.rate, frame.pts, frame.time_base
+    return first
+
+
+def _bytes_of(frame: Any, step: int) -> UInt8[np.ndarray, "samples step"]:
+    """Returns a view of a frame's first plane, in which each instant takes `step` bytes."""
+    return np.frombuffer(frame.planes[0], np.uint8, frame.samples * step).reshape(-1, step)
 
 
 def _placed(frames: Iterator[av.AudioFrame], origin: float | None) -> Iterator[tuple[int, Samples]]:

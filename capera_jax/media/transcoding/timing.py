@@ -11,7 +11,8 @@ from capera_jax.media.spans import Span
 from capera_jax.media.video import Video
 
 _ROUNDING = 1e-3  # Spans are stored to the millisecond, so one may reach into the next frame.
-_JITTER = 0.25  # A frame may come early by this share of the shortest step, as phones' frames do.
+_JITTER = 0.25  # A frame may come early by this share of a frame, as those of phones do.
+_RATE_ERROR = 0.05  # Times in milliseconds make 60 frames a second look like up to 62.5.
 _LONGEST_FRAME = 0.25  # Seconds. A longer frame is repeated, since players stall on sparse video.
 
 
@@ -22,12 +23,14 @@ def timed_frames(
 
     Frames keep their own times, and are left out only where they come faster than `most_rate`.
     """
-    (time, end), step = span, 1 / most_rate
+    time, end = span
+    stride = max(math.ceil(video.rate / most_rate - _RATE_ERROR), 1)  # Every so many are kept.
+    step = stride / video.rate if stride > 1 else 1 / most_rate
     due = -math.inf  # At the highest rate, the next frame would come at this time.
     while time < end:
         frame = video.read(time, render)
         due = max(due, video.read(time, lambda picture: picture.time)) + step
-        following = _next_time(video, time, due, step)
+        following = _next_time(video, time, due, step, _JITTER * step / stride)
         if not time < following < min(end, video.duration) - _ROUNDING:
             following = end
         repeats = math.ceil((following - time) / _LONGEST_FRAME)
@@ -36,9 +39,9 @@ def timed_frames(
         time = following
 
 
-def _next_time(video: Video, time: float, due: float, step: float) -> float:
+def _next_time(video: Video, time: float, due: float, step: float, jitter: float) -> float:
     """Returns when the frame of a time is replaced, which is not much before the next is due."""
-    own_end, earliest = video.end_of(time), due - _JITTER * step
+    own_end, earliest = video.end_of(time), due - jitter
     if own_end >= earliest:
         return own_end
     # A frame that came too early is shown late if it stays, as one does before a pause.
