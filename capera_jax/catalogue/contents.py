@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from capera_jax.catalogue.antimeridian import cut_at_antimeridian
+from capera_jax.catalogue.garbage import collector_paused
 from capera_jax.catalogue.records import FootageRecord, Moment
 from capera_jax.catalogue.stamps import has_stamp
 from capera_jax.catalogue.store import Store, StoredCopy
@@ -27,11 +28,13 @@ class Contents:
         self._way = cache(lambda path, start: Path(os.path.relpath(path, start)).parts)
 
     @cached_property
+    @collector_paused()
     def footage(self) -> list[FootageRecord]:
         """All footage, in the order of the paths."""
         return sorted(self._store.footage(), key=lambda footage: os.fsencode(footage.path))
 
     @cached_property
+    @collector_paused()
     def online_paths(self) -> dict[str, str | None]:
         """Each footage's path by its digest, or None if it is offline. It is quick to find."""
         paths: dict[str, str | None] = {}

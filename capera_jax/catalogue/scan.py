@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from capera_jax.catalogue.garbage import collector_paused
 from capera_jax.catalogue.records import GEOTAGS_VERSION
 from capera_jax.catalogue.stamps import NO_LOG, stamp_of
 from capera_jax.errors import MediaError, first_few, printable, refuse_if
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 class FootageScan:
     """The videos and photos that lay under some paths when a run began."""
 
+    @collector_paused()
     def __init__(self, paths: Sequence[Path], may_be_empty: bool = False) -> None:
         missing = [path for path in paths if not _exists(path)]
         refuse_if(missing, f"{first_few(missing)}: No such file or directory.")

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from capera_jax.catalogue import geotag_history, stamps
+from capera_jax.catalogue.garbage import collector_paused
 from capera_jax.catalogue.models import Models
 from capera_jax.catalogue.planning import Analysis, FilePlan, Planner
 from capera_jax.catalogue.progress import Progress
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 class Update:
     """One run of `index` over some paths. Each file is stored in a transaction of its own."""
 
+    @collector_paused()
     def __init__(self, catalogue: Store, models: Models, scan: FootageScan) -> None:
         self._catalogue, self._models, self._scan = catalogue, models, scan
         self._planner, self._outcomes = Planner(catalogue, models), Counter[str]()
@@ -52,6 +54,7 @@ class Update:
         self._record_unreadable_folders()
         return self._outcomes
 
+    @collector_paused()
     def _pass_over_unchanged(self) -> list[Path]:
         """Counts the files for which nothing is left to do, and returns the others."""
         unreadable = {file.path: file for file in self._catalogue.unreadable()}
