@@ -13,7 +13,7 @@ from capera_jax.catalogue import opening
 from capera_jax.catalogue.contents import Contents
 from capera_jax.catalogue.page import PAGE, page_files
 from capera_jax.catalogue.store import Store
-from tests.support.static_pages import launched
+from tests.support.chromium import launched
 
 SIZES = 5000, 100_000
 TYPED = ["r", "ro", "road", "road cars", "road", "zebra", ""]

@@ -9,10 +9,10 @@ from playwright.sync_api import expect
 
 from capera_jax import Catalogue
 from capera_jax.media.tracks import Place
-from tests.support.app import app_page, loopback_browser, serving
+from tests.support.app import app_page, serving
 from tests.support.cards import RGB, photograph
 from tests.support.catalogues import AWKWARD, THUMBNAIL
-from tests.support.chromium import needs_chromium
+from tests.support.chromium import launched, needs_chromium
 from tests.support.colour_search import NOORDWIJK, colour_search, fly, write_flights
 
 pytestmark = needs_chromium
@@ -25,7 +25,7 @@ SHOWN_COLOUR = """(video) => {
 
 @pytest.fixture(scope="module")
 def browser():
-    with loopback_browser() as browser:
+    with launched() as browser:
         yield browser
 
 

@@ -14,9 +14,9 @@ from playwright.sync_api import expect
 
 from capera_jax import Catalogue
 from capera_jax.media.video import Video
-from tests.support.app import app_page, loopback_browser
+from tests.support.app import app_page
 from tests.support.cards import RGB, table
-from tests.support.chromium import needs_chromium
+from tests.support.chromium import launched, needs_chromium
 from tests.support.colour_search import colour_search, write_flights
 
 pytestmark = needs_chromium
@@ -84,7 +84,7 @@ class Finger(Mouse):
 
 @pytest.fixture(scope="module")
 def browser():
-    with loopback_browser() as browser:
+    with launched() as browser:
         yield browser
 
 

@@ -10,8 +10,8 @@ import pytest
 from capera_jax.inference.captions import Caption
 from capera_jax.inference.flight_page import flight_page
 from tests.evaluation.test_pages import MARKUP, clip_report, dnc_report, flight_video
-from tests.support.chromium import CHROMIUM, FLAGS, needs_chromium
-from tests.support.static_pages import launched, printed_colours
+from tests.support.chromium import CHROMIUM, FLAGS, launched, needs_chromium
+from tests.support.static_pages import printed_colours
 
 SCREENS = [(340, "dark"), (1200, "light")]
 # The pages may run no script, so one that holds them in frames measures them.

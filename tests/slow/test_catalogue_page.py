@@ -12,8 +12,8 @@ from capera_jax.media.motion.records import Motion, Mover
 from capera_jax.pages.rendering import encoded
 from tests.support.cards import film, northward, photograph
 from tests.support.catalogues import AWKWARD, enter, filling, moment
-from tests.support.chromium import needs_chromium
-from tests.support.static_pages import launched, shown, visiting
+from tests.support.chromium import launched, needs_chromium
+from tests.support.static_pages import shown, visiting
 
 pytestmark = needs_chromium
 NAME = "a #1 100%? <b>é.webm"

@@ -11,8 +11,8 @@ from capera_jax.catalogue.records import Correction
 from capera_jax.pages.rendering import data_uri, encoded
 from tests.support.cards import everything_in, film, northward
 from tests.support.catalogues import AWKWARD, enter, filling, moment
-from tests.support.chromium import needs_chromium
-from tests.support.static_pages import launched, shown, visiting
+from tests.support.chromium import launched, needs_chromium
+from tests.support.static_pages import shown, visiting
 
 pytestmark = needs_chromium
 FLIGHTS = [[f"Flight {flight} scene {n}." for n in range(40)] for flight in range(6)]

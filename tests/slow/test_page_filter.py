@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.catalogues import enter, filling, moment
-from tests.support.chromium import needs_chromium
-from tests.support.static_pages import launched, shown, visiting
+from tests.support.chromium import launched, needs_chromium
+from tests.support.static_pages import shown, visiting
 
 pytestmark = needs_chromium
 FLIGHTS = {

@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 
 from tests.support.cards import film
 from tests.support.catalogues import enter, filling, moment
-from tests.support.chromium import needs_chromium
-from tests.support.static_pages import launched, visiting
+from tests.support.chromium import launched, needs_chromium
+from tests.support.static_pages import visiting
 
 pytestmark = needs_chromium
 SCENES = {"A red field.": (0, 100), "A blue lake.": (100, 200), "A green wood.": (250, 300)}

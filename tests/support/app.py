@@ -3,13 +3,10 @@
 import contextlib
 import threading
 
-from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
 from capera_jax.catalogue.app.routes import create_app
-from tests.support.chromium import CHROMIUM, FLAGS
-
-PATIENCE = 60_000  # Milliseconds. A busy machine may be slow, and nothing here waits it out.
+from tests.support.chromium import PATIENCE
 
 
 @contextlib.contextmanager
@@ -23,15 +20,6 @@ def serving(app):
     finally:
         server.shutdown()
         thread.join()
-
-
-@contextlib.contextmanager
-def loopback_browser():
-    """Gives a Chromium that can reach 127.0.0.1, and nothing else."""
-    expect.set_options(timeout=PATIENCE)
-    flags = [f"{flag}, EXCLUDE 127.0.0.1" if "resolver-rules" in flag else flag for flag in FLAGS]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
 
 
 @contextlib.contextmanager

@@ -4,17 +4,7 @@ import contextlib
 import re
 import zlib
 
-from playwright.sync_api import expect, sync_playwright
-
-from tests.support.chromium import CHROMIUM, FLAGS
-
-
-@contextlib.contextmanager
-def launched():
-    """Gives a browser that reaches only the disk and the tests' own servers on loopback."""
-    flags = [*FLAGS, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+from playwright.sync_api import expect
 
 
 @contextlib.contextmanager
