@@ -43,7 +43,7 @@ class ExportResult:
 
     def __str__(self) -> str:
         made = f"{counted(self.clips, 'clip')} and {counted(self.stills, 'still')}"
-        line = f"Exported {made} to {printable(self.folder)}. Open {printable(self.page)}."
+        line = f"Exported {made} to {printable(self.folder)}."
         if not self.missing:
             return line
         hits = counted(len(self.missing), "hit")

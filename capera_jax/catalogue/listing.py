@@ -55,12 +55,12 @@ class Listing:
     def map(self) -> str:
         """Returns JSON: `lines` of [digest, outline], and `points` of [latitude, longitude, count].
 
-        The points are of the footage that has a place but no track, such as photos.
+        The newest line comes first. The points are of the footage that has a place but no track, such as photos.
         """
-        [[lines]] = self._run(
-            "SELECT '[' || coalesce(group_concat('[\"' || digest || '\",' || outline || ']'), '') "
-            "|| ']' FROM flights WHERE outline IS NOT NULL"
+        query = (
+            f"SELECT digest, outline FROM flights WHERE outline NOT NULL ORDER BY {_NEWEST_FIRST}"
         )
+        lines = ", ".join(f'["{digest}", {outline}]' for digest, outline in self._run(query))
         cells = (
             "SELECT round(avg(latitude), 6) AS north, round(avg(longitude), 6) AS east, "
             "count(*) AS count FROM flights WHERE outline IS NULL AND latitude IS NOT NULL "
@@ -70,4 +70,4 @@ class Listing:
         degrees = 1e-5
         while (found := self._run(query, degrees)[0])[0] > MOST_POINTS:
             degrees *= max(found[0] / MOST_POINTS, 2)
-        return f'{{"lines": {lines}, "points": {found[1]}}}'
+        return f'{{"lines": [{lines}], "points": {found[1]}}}'

@@ -109,12 +109,10 @@ class SearchIndex:
     def passing(self, wanted: Filter) -> tuple[Ids, int]:
         """Returns the moments that pass a filter, and how many fail only for lack of a field."""
         test, values = wanted.as_sql()
-        [[ids, unknown]] = self._run(
-            "SELECT group_concat(CASE WHEN passes THEN id END), count(*) - count(passes) "
-            f"FROM (SELECT id, {test} AS passes FROM measurements)",
-            *values,
-        )
-        return np.fromstring(ids or "", int, sep=","), unknown
+        id_or_zero = f"CASE {test} WHEN TRUE THEN id WHEN FALSE THEN NULL ELSE 0 END"
+        [[listed]] = self._run(f"SELECT group_concat({id_or_zero}) FROM measurements", *values)
+        ids = np.fromstring(listed or "", int, sep=",")
+        return ids[ids > 0], int(np.sum(ids == 0))
 
 
 def _quoted(word: str) -> str:

@@ -109,7 +109,7 @@ def search(
 
         check_free(Path(export).expanduser())
     catalogue = capera_jax.Catalogue(index, embedder=embedder, on_load=_search_on_cpu)
-    asked = [_words_or_picture(query) for query in queries] or [None]
+    asked: list[str | Path | None] = [*map(_words_or_picture, queries)] or [None]
     results = [catalogue.search(one, top, image=image, like=like, **conditions) for one in asked]
     for hits in results:
         print(as_jsonl(hits) if format == "jsonl" else hits, end="")

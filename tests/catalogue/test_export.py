@@ -67,7 +67,10 @@ def test_each_hit_has_its_clip_its_still_and_its_row(video, out):
     photo = photograph(video.with_name("DJI_0002.JPG"))
     result = export.write([found(video, 1.2, 2.0), found(photo, 0, 0)], out, places=False)
     assert (result.clips, result.stills, result.missing) == (1, 2, ())
-    assert str(result) == f"Exported 1 clip and 2 stills to {out}. Open {out / 'index.html'}."
+    assert (
+        str(result) == f"Exported 1 clip and 2 stills to {out}."
+        and result.page == out / "index.html"
+    )
     first, second = rows(out)
     assert list(changes_in(out / first["clip"])) == list(range(12, 20))
     assert number_of(pixels_of((out / first["still"]).read_bytes())) == 16

@@ -10,6 +10,8 @@ import waitress
 from capera_jax.catalogue.api import Catalogue
 from capera_jax.catalogue.app.routes import create_app
 from capera_jax.errors import CaperaError, InputError
+from capera_jax.media.towns import nearest_town
+from capera_jax.media.tracks import Place
 
 HOST, USUAL_PORT = "127.0.0.1", 8347  # With the same port each time, bookmarks keep working.
 THREADS = 16  # Each video that a browser has open holds one.
@@ -22,6 +24,7 @@ class Server:
     def __init__(self, catalogue: Catalogue, port: int | None = None) -> None:
         self._catalogue, self._has_moments = catalogue, catalogue.totals().moments > 0
         listener = _listen(port)
+        nearest_town(Place(0, 0))  # This reads the towns, which the first page needs.
         self.address = f"http://{HOST}:{listener.getsockname()[1]}/"
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It reports every burst.
         self._server = waitress.create_server(

@@ -7,6 +7,7 @@ from typing import Any
 
 from capera_jax.catalogue.flights import Flight
 from capera_jax.catalogue.hits import Hit
+from capera_jax.errors import MediaError
 from capera_jax.inference.transcripts import measurements
 from capera_jax.media import transcoding
 from capera_jax.media.towns import place_name
@@ -32,12 +33,20 @@ def summary(flight: Flight) -> dict[str, Any]:
 
 def player(opened: Hit, flight: Flight, events: Iterable[Hit]) -> dict[str, Any]:
     """Returns all that the player needs to show a moment within its flight."""
-    is_playable = flight.online and flight.duration > 0
     return {
         "opened": hit(opened),
         "flight": summary(flight) | {"track": flight.track},
         "fixes": [{"time": fix.time} | fix.fields() for fix in flight.fixes],
         "events": [hit(event) for event in events],
-        "plays_as_it_is": is_playable and transcoding.plays_as_it_is(Path(flight.file)),
+        "plays_as_it_is": _plays_as_it_is(flight),
         "preview_seconds": PREVIEW_SECONDS,
     }
+
+
+def _plays_as_it_is(flight: Flight) -> bool:
+    if not (flight.online and flight.duration):
+        return False
+    try:
+        return transcoding.plays_as_it_is(Path(flight.file))
+    except MediaError:  # The player learns the cause from the preview, and shows the thumbnails.
+        return False

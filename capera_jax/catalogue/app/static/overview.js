@@ -4,36 +4,32 @@ import { narrow, open } from "./address.js";
 import { get } from "./api.js";
 import { colour, createMap, icon, showTiles } from "./basemap.js";
 import { $, element, say } from "./dom.js";
-import { counted, joined, span } from "./format.js";
+import { joined, span } from "./format.js";
+import { Tracks } from "./tracks.js";
 
 const MARK_PIXELS = 28; // Marks that are closer than this become one.
 const FIT = { padding: [40, 40], maxZoom: 12, animate: false }; // Any closer, and no town is in view.
 
 const map = createMap($("map")).setView([20, 0], 1);
-const [tracks, marks] = [L.featureGroup().addTo(map), L.layerGroup().addTo(map)];
+const tracks = new Tracks(map, openFlight, searchAround);
+const marks = L.layerGroup().addTo(map);
 const area = L.circle([0, 0], { radius: 1, color: colour("accent"), weight: 2, dashArray: "6", interactive: false });
 let hits = [];
 let wantsFit = true; // It stays set while the map has no size, or nothing to show.
 
 export async function loadTracks() {
-  const { lines, points } = await get("/api/tracks");
-  const style = { color: colour("track"), weight: 3 };
-  tracks.clearLayers();
-  for (const [id, parts] of lines) {
-    // From afar a track is too short to see, so it has a dot at its start.
-    for (const shape of [L.polyline(parts, style), L.circleMarker(parts[0][0], { ...style, radius: 2 })]) {
-      shape.on("click", () => openFlight(id)).addTo(tracks);
-    }
-  }
-  for (const [north, east, count] of points) {
-    const dot = L.circleMarker([north, east], { ...style, weight: 1, radius: 4, fillOpacity: 0.7 });
-    dot.bindTooltip(counted(count, "file")).addTo(tracks);
-  }
+  await tracks.load();
   fit();
+  tracks.draw();
 }
 
 async function openFlight(id) {
   if (!isDrawing()) open((await get(`/api/flights/${id}`)).moments[0], 0);
+}
+
+function searchAround(place) {
+  const edge = map.unproject(map.project(place).add([MARK_PIXELS / 2, 0]));
+  if (!isDrawing()) searchNear(place, place.distanceTo(edge));
 }
 
 /** Marks the hits and the area. After a new search, the map moves to them, unless it has an area. */
@@ -50,14 +46,17 @@ export function showHits(found, near, isNewSearch) {
 function fit() {
   if (!wantsFit || !$("map").clientWidth) return;
   map.invalidateSize();
-  const found = hits.filter((hit) => hit.confident && hit.score !== null).map((hit) => [hit.latitude, hit.longitude]);
-  const bounds = found.length ? L.latLngBounds(found) : tracks.getBounds();
   if (map.hasLayer(area)) {
-    if (!map.getBounds().intersects(area.getBounds()) || map.getZoom() < map.getBoundsZoom(area.getBounds()) - 4) {
-      map.fitBounds(area.getBounds(), { ...FIT, maxZoom: 17 });
-    }
-  } else if (bounds.isValid()) map.fitBounds(bounds, FIT);
-  else return;
+    const circle = area.getBounds();
+    const isInView = map.getBounds().intersects(circle) && map.getZoom() >= map.getBoundsZoom(circle) - 4;
+    if (!isInView) map.fitBounds(circle, { ...FIT, maxZoom: 17 });
+    wantsFit = false;
+    return;
+  }
+  const found = hits.filter((hit) => hit.confident && hit.score !== null).map((hit) => [hit.latitude, hit.longitude]);
+  const bounds = found.length ? L.latLngBounds(found) : tracks.bounds;
+  if (!bounds.isValid()) return;
+  map.fitBounds(bounds, FIT);
   wantsFit = false;
 }
 

@@ -1,0 +1,57 @@
+// Draws the tracks and the places of all footage, but only as many as a view can show.
+
+import { get } from "./api.js";
+import { colour } from "./basemap.js";
+
+const MOST_LINES = 100; // In a view with more flights, the older ones are only dots.
+const DOT_PIXELS = 6; // Of the dots in a square of this side, one is drawn.
+
+export class Tracks {
+  #flights = []; // The newest comes first.
+  #points = [];
+  #layer = L.layerGroup();
+  bounds = L.latLngBounds([]);
+
+  /** A click calls `onFlight` with a flight's id, or `onPlace` with the place of some photos. */
+  constructor(map, onFlight, onPlace) {
+    Object.assign(this, { map, onFlight, onPlace });
+    this.#layer.addTo(map);
+    map.on("moveend", () => this.draw());
+  }
+
+  async load() {
+    const { lines, points } = await get("/api/tracks");
+    this.#flights = lines.map(([id, parts]) => ({ id, parts, bounds: boundsOf(parts.flat()) }));
+    this.#points = points;
+    const corners = this.#flights.flatMap(({ bounds }) => [bounds.getSouthWest(), bounds.getNorthEast()]);
+    this.bounds = L.latLngBounds([...corners, ...points]);
+  }
+
+  draw() {
+    const view = this.map.getBounds().pad(0.1);
+    const style = { color: colour("track"), weight: 3 };
+    const taken = new Set();
+    const isFree = (place) => {
+      const square = this.map.project(place).divideBy(DOT_PIXELS).floor().toString();
+      return view.contains(place) && !taken.has(square) && taken.add(square);
+    };
+    this.#layer.clearLayers();
+    const inView = this.#flights.filter((flight) => view.intersects(flight.bounds));
+    for (const [number, { id, parts }] of inView.entries()) {
+      const add = (shape) => shape.on("click", () => this.onFlight(id)).addTo(this.#layer);
+      if (number < MOST_LINES) add(L.polyline(parts, style));
+      // From afar a track is too short to see, so it has a dot at its start.
+      if (isFree(parts[0][0])) add(L.circleMarker(parts[0][0], { ...style, radius: 2 }));
+    }
+    for (const [north, east] of this.#points) {
+      if (!isFree([north, east])) continue;
+      const dot = L.circleMarker([north, east], { ...style, weight: 1, radius: 4, fillOpacity: 0.7 });
+      dot.on("click", () => this.onPlace(dot.getLatLng())).addTo(this.#layer);
+    }
+  }
+}
+
+function boundsOf(places) {
+  const [norths, easts] = [0, 1].map((axis) => places.map((place) => place[axis]));
+  return L.latLngBounds([Math.min(...norths), Math.min(...easts)], [Math.max(...norths), Math.max(...easts)]);
+}
