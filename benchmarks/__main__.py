@@ -32,6 +32,8 @@ ENVIRONMENTS = {
     "long_flights": ".venv",
     "large_card": ".venv",
     "large_search": ".venv",
+    "large_page": ".venv",
+    "idle_index": ".venv",
     "telemetry": ".venv",
 }
 

@@ -78,7 +78,7 @@ def measure(half: str, folder: Path) -> dict[str, Any]:
 
 
 def by_picture(split: str, folder: Path) -> dict[str, float]:
-    """Searches a split of UCM for more like each of its photos, whose numbers give their classes."""
+    """Searches a split of UCM for more like each photo. A photo's number gives its class."""
 
     def kind(hit: Hit) -> int:
         return (int(Path(hit.file).stem) - 1) // UCM_CLASS_SIZE

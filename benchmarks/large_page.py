@@ -1,13 +1,13 @@
 """Times the catalogue's page in Chromium, with 5,000 moments in one file and 100,000 in many.
 
-The catalogues are made up, as those of `large_search` are.
+The catalogues are made up.
 """
 
 import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.large_search import fill, samples
+from benchmarks.large_catalogues import build
 from benchmarks.timing import seconds
 from capera_jax.catalogue import opening
 from capera_jax.catalogue.contents import Contents
@@ -64,13 +64,13 @@ def browse(path: Path) -> dict[str, float]:
 
 
 def run() -> dict[str, float]:
-    captions, pictures = samples()
     figures = {}
     for count in SIZES:
         with tempfile.TemporaryDirectory() as name:
-            with opening.for_writing(Path(name)) as catalogue:
-                fill(catalogue, count, captions, pictures)
-                measured = write(catalogue, Path(name))
-            measured |= browse(Path(name, PAGE))
+            folder = Path(name, "catalogue")
+            build(Path(name, "card"), folder, "videos", count)
+            with opening.for_reading(folder) as catalogue:
+                measured = write(catalogue, folder)
+            measured |= browse(folder / PAGE)
         figures |= {f"{key}_{count}": value for key, value in measured.items()}
     return figures

@@ -1,116 +1,90 @@
-"""Times a query of 100,000 moments with the real text tower, and a page of 5,000 in Chromium.
+"""Times the app on 100,000 moments, with the real text tower, as Chromium shows it.
 
-The catalogues are made up. They hold random vectors, with UAVIC's captions and photos.
+The catalogues are made up. A time ends when the results and their pictures have been drawn.
 """
 
-import json
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-from playwright.sync_api import sync_playwright
+import psutil
+from playwright.sync_api import Browser, Page
 
-from benchmarks.data import DATA
-from benchmarks.timing import peak_memory_gb, seconds
-from capera_jax.catalogue import database, opening, outputs
-from capera_jax.catalogue.filters import Filter, Range
-from capera_jax.catalogue.ranking import Ranker
-from capera_jax.catalogue.store import Store
-from capera_jax.config.settings import DEFAULT_SIGLIP, Settings
-from capera_jax.inference.embedder import Embedder
-from capera_jax.inference.presence import Presence
-from capera_jax.media.tracks import Place
-from capera_jax.media.video import Video
-from capera_jax.pages.rendering import encoded
-from capera_jax.pages.strips import thumbnail
-from capera_jax.storage import files
-from capera_jax.storage.cache import Cache
-from tests.support.catalogues import enter, moment
-from tests.support.chromium import CHROMIUM, FLAGS
+from benchmarks.large_catalogues import SHAPES, build, samples
+from benchmarks.timing import seconds
+from capera_jax.catalogue import opening
+from capera_jax.catalogue.embedder_choice import open_embedder, record_embedder
+from capera_jax.config.settings import DEFAULT_SIGLIP
+from tests.support.chromium import launched
 
-IN_A_FLIGHT, FRAMES, WIDTH, QUERIES = 50, 4, 768, 30
-TYPED = ["r", "ro", "road", "road cars", "road", ""]
-# Returns the seconds from a keystroke until the next frame has been drawn.
-KEYSTROKE = """async (text) => {
-  const began = performance.now(), filter = document.querySelector("#filter");
-  filter.value = text;
-  filter.dispatchEvent(new Event("input"));
-  await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-  return (performance.now() - began) / 1000;
+QUERIES = 30
+FILTERS = "after=2025-01-01&before=2025-12-31&near=52,4,300"
+DRAWN = """async () => {
+  const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  const results = document.querySelector("#results");
+  while (results.ariaBusy !== "false") await frame();
+  const inView = [...results.querySelectorAll("img")].filter((img) => img.y < innerHeight);
+  if (!inView.length) throw new Error(document.querySelector("#messages").innerText);
+  await Promise.all(inView.map((img) => img.decode()));
+  await frame();
 }"""
+ASK = f"""async (words) => {{
+  const began = performance.now();
+  document.querySelector("#words").value = words;
+  document.querySelector("#search").requestSubmit();
+  await ({DRAWN})();
+  return (performance.now() - began) / 1000;
+}}"""
 
 
-def samples() -> tuple[list[str], list[bytes]]:
-    """Returns UAVIC's captions, and thumbnails of 200 of its photos."""
-    rows = [*map(json.loads, (DATA / "uavic/metadata.jsonl").read_text().splitlines())]
-    pictures = []
-    for row in rows[:200]:
-        with Video(DATA / "uavic" / row["file_name"]) as photo:
-            pictures.append(encoded(thumbnail(photo, 0).resize((256, 144)), "webp", quality=60))
-    return [caption for row in rows for caption in row["captions"]], pictures
+def visit(page: Page, address: str) -> None:
+    """Opens the app, and waits for its first results and for the map of all flights."""
+    with page.expect_response("**/api/tracks*") as tracks:
+        page.goto(address)
+        page.evaluate(DRAWN)
+    tracks.value.finished()
+    page.evaluate(DRAWN)
 
 
-def fill(catalogue: Store, count: int, captions: list[str], pictures: list[bytes]) -> None:
-    """Adds `count` made-up moments to the catalogue, in flights that have tracks."""
-    rng = np.random.default_rng(0)
-    for flight in range(count // IN_A_FLIGHT):
-        path = rng.normal(0, 1e-4, (12 * IN_A_FLIGHT, 2)).cumsum(axis=0) + np.array([52, 4])
-        track, moments = [Place(*pair) for pair in path.round(6).tolist()], []
-        for start in range(0, len(track), 12):
-            frames = rng.standard_normal((FRAMES, WIDTH), np.float32)
-            event = start, start + 12, captions[rng.integers(len(captions))]
-            # Extra bytes at the end keep the browser from reusing a decoded picture.
-            picture = pictures[rng.integers(len(pictures))] + rng.bytes(4)
-            moments.append(moment(*event, frames, track[start + 6], picture))
-        enter(catalogue, Path(f"/card/DJI_{flight:04}.MP4"), moments, track)
-
-
-def search(catalogue: Store, queries: list[str]) -> dict[str, float]:
-    """Times the opening of the catalogue, and then each query."""
-    embedder = Embedder(DEFAULT_SIGLIP, Cache(files.location(Settings().cache_dir)))
-    first = embedder.text("a first query, which loads the tower").block_until_ready()
-    began = time.perf_counter()
-    ranker = Ranker(catalogue, Presence.of(embedder))
-    ranker.best("", first, 1)
-    opening = time.perf_counter() - began
-    whole = [seconds(lambda q=q: ranker.best(q, embedder.text(q), 10)) for q in queries]
-    wanted = Filter(moving=False, height=Range(low=50))
-    return {
-        "open_seconds": opening,
-        "filter_seconds": seconds(lambda: catalogue.search_index.passing(wanted)),
-        "query_seconds": statistics.median(whole),
-        "slowest_query_seconds": max(whole),
-        "text_tower_seconds": statistics.median(
-            seconds(lambda q=q: embedder.text(q).block_until_ready()) for q in queries
-        ),
-        "peak_memory_gb": peak_memory_gb(),
-    }
-
-
-def browse(path: Path) -> dict[str, float]:
-    """Times the loading of the page, and typing in its filter."""
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page()
-        loading = seconds(lambda: page.goto(path.as_uri()))
-        keystrokes = [page.evaluate(KEYSTROKE, text) for text in TYPED * 3]
-    return {
-        "page_mb": path.stat().st_size / 1e6,
-        "page_load_seconds": loading,
-        "keystroke_seconds": statistics.median(keystrokes),
-        "slowest_keystroke_seconds": max(keystrokes),
-    }
+def measure(browser: Browser, folder: Path, queries: list[str]) -> dict[str, float]:
+    """Starts `serve`, opens its page at once and again later, and asks each query."""
+    command = [sys.executable, "-m", "capera_jax.main", "serve", f"--index={folder}", "--port=0"]
+    page, began = browser.new_page(), time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().strip()
+            figures = {"address_seconds": time.perf_counter() - began}
+            figures["first_open_seconds"] = seconds(lambda: visit(page, address))
+            page.evaluate(ASK, "a first query, which waits for the model")
+            figures["model_ready_seconds"] = time.perf_counter() - began
+            opens = [seconds(lambda: visit(page, address)) for _ in range(5)]
+            plain = [page.evaluate(ASK, query) for query in queries]
+            visit(page, f"{address}?{FILTERS}")
+            narrowed = [page.evaluate(ASK, query) for query in queries]
+            return figures | {
+                "open_seconds": statistics.median(opens),
+                "query_seconds": statistics.median(plain),
+                "slowest_query_seconds": max(plain),
+                "filtered_query_seconds": statistics.median(narrowed),
+                "memory_gb": psutil.Process(server.pid).memory_info().rss / 1e9,
+            }
+        finally:
+            page.close()
+            server.terminate()
 
 
 def run() -> dict[str, float]:
-    captions, pictures = samples()
-    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        with opening.for_writing(Path(small)) as catalogue:
-            fill(catalogue, 5000, captions, pictures)
-            outputs.write(catalogue, Path(small))
-        figures = browse(Path(small, outputs.PAGE))
-        with opening.for_writing(Path(large)) as catalogue:
-            fill(catalogue, 100_000, captions, pictures)
-            figures |= search(catalogue, captions[:: len(captions) // QUERIES])
-        return figures | {"catalogue_gb": Path(large, database.NAME).stat().st_size / 1e9}
+    captions, _ = samples()
+    figures = {}
+    for shape in SHAPES:
+        with tempfile.TemporaryDirectory() as home, launched() as browser:
+            folder = Path(home, "catalogue")
+            build(Path(home, "card").resolve(), folder, shape)
+            with opening.for_writing(folder) as catalogue:
+                record_embedder(catalogue, open_embedder(DEFAULT_SIGLIP))
+            found = measure(browser, folder, captions[:: len(captions) // QUERIES][:QUERIES])
+        figures |= {f"{shape}_{name}": value for name, value in found.items()}
+    return figures

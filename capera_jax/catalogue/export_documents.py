@@ -8,7 +8,7 @@ from typing import Literal
 from capera_jax.catalogue.records import Match, answer_fields
 from capera_jax.inference.transcripts import FLIGHT, PLACE, Row
 from capera_jax.media.towns import place_name
-from capera_jax.pages.rendering import render
+from capera_jax.pages.rendering import date_and_time, render
 from capera_jax.text.formats import as_csv, as_json
 
 PAGE, TABLE, GEOJSON = "index.html", "moments.csv", "moments.geojson"
@@ -40,10 +40,8 @@ class Entry:
     @property
     def date(self) -> str:
         """When the footage began, with the zone only where that is known."""
-        if not self.match.footage.filmed:
-            return ""
-        date = datetime.fromisoformat(self.match.footage.filmed)
-        return f"{date.day} {date:%b %Y, %H:%M %Z}".rstrip()
+        filmed = self.match.footage.filmed
+        return date_and_time(datetime.fromisoformat(filmed)) if filmed else ""
 
 
 def documents(entries: Sequence[Entry], places: bool) -> dict[str, bytes]:

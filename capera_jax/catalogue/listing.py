@@ -55,7 +55,7 @@ class Listing:
     def map(self) -> str:
         """Returns JSON: `lines` of [digest, outline], and `points` of [latitude, longitude, count].
 
-        The newest line comes first. The points are of the footage that has a place but no track, such as photos.
+        The newest line comes first. The points are of footage with no track, such as photos.
         """
         query = (
             f"SELECT digest, outline FROM flights WHERE outline NOT NULL ORDER BY {_NEWEST_FIRST}"

@@ -12,7 +12,7 @@ from capera_jax.catalogue.records import FootageRecord, Moment
 from capera_jax.inference.transcripts import measurements
 from capera_jax.media.towns import place_name
 from capera_jax.media.tracks import Place
-from capera_jax.pages.rendering import clock, counted
+from capera_jax.pages.rendering import clock, counted, date_and_time
 
 FIELD_BREAK = "\n"  # The filter matches no phrase across it.
 
@@ -54,10 +54,7 @@ class Heading(NamedTuple):
     @property
     def date(self) -> str:
         """The date as the camera gave it, with the zone only where that is known."""
-        if not (date := self.filmed):
-            return "date unknown"
-        zone = f"({date:%Z})" if date.utcoffset() else f"{date:%Z}"
-        return f"{date.day} {date:%b %Y, %H:%M} {zone}".rstrip()
+        return date_and_time(self.filmed) if self.filmed else "date unknown"
 
     @property
     def words(self) -> str:

@@ -6,6 +6,7 @@ import html
 import io
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 import jinja2
@@ -20,6 +21,12 @@ def clock(seconds: float) -> str:
     """Formats a time as 0:05, 12:30.5 or 1:02:03."""
     text = formats.timestamp(round(seconds, 1))[:-2].removesuffix(".0")
     return text.removeprefix("00:").removeprefix("0")
+
+
+def date_and_time(moment: datetime) -> str:
+    """Formats a date as "10 Jun 2023, 14:20 (UTC+02:00)", with the zone only where it is known."""
+    zone = f"({moment:%Z})" if moment.utcoffset() else f"{moment:%Z}"
+    return f"{moment.day} {moment:%b %Y, %H:%M} {zone}".rstrip()
 
 
 def score(value: float | None) -> str:

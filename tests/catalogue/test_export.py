@@ -79,7 +79,7 @@ def test_each_hit_has_its_clip_its_still_and_its_row(video, out):
     media = {"01_DJI_0001_0m01s.mp4", "01_DJI_0001_0m01s.jpg", "02_DJI_0002.jpg"}
     assert set(re.findall(r'(?:src|href)="(.*?)"', text_of(out))) == media | {"moments.csv"}
     assert {p.name for p in out.iterdir()} == media | {"index.html", "moments.csv", ".export.json"}
-    assert "1 Jun 2025, 09:30 UTC+02:00" in text_of(out)
+    assert "1 Jun 2025, 09:30 (UTC+02:00)" in text_of(out)
 
 
 def test_what_a_person_wrote_is_told_from_a_models_and_stays_text(video, out):

@@ -12,7 +12,7 @@ from capera_jax.media.tracks import Place
 from tests.support.app import app_page, serving
 from tests.support.cards import RGB, photograph
 from tests.support.catalogues import AWKWARD, THUMBNAIL
-from tests.support.chromium import launched, needs_chromium
+from tests.support.chromium import needs_chromium
 from tests.support.colour_search import NOORDWIJK, colour_search, fly, write_flights
 
 pytestmark = needs_chromium
@@ -21,12 +21,6 @@ SHOWN_COLOUR = """(video) => {
   pen.drawImage(video, 0, 0, 1, 1);
   return [...pen.getImageData(0, 0, 1, 1).data.slice(0, 3)];
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with launched() as browser:
-        yield browser
 
 
 @pytest.fixture

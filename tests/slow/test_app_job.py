@@ -16,7 +16,7 @@ from capera_jax import Catalogue
 from capera_jax.media.video import Video
 from tests.support.app import app_page
 from tests.support.cards import RGB, table
-from tests.support.chromium import launched, needs_chromium
+from tests.support.chromium import needs_chromium
 from tests.support.colour_search import colour_search, write_flights
 
 pytestmark = needs_chromium
@@ -80,12 +80,6 @@ class Finger(Mouse):
     def play(self):
         video = self.page.locator("video")
         video.tap(position={"x": 24, "y": video.bounding_box()["height"] - 48})
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with launched() as browser:
-        yield browser
 
 
 def do_the_job(hands, catalogue, card, tmp_path, look):

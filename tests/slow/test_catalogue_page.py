@@ -12,7 +12,7 @@ from capera_jax.media.motion.records import Motion, Mover
 from capera_jax.pages.rendering import encoded
 from tests.support.cards import film, northward, photograph
 from tests.support.catalogues import AWKWARD, enter, filling, moment
-from tests.support.chromium import launched, needs_chromium
+from tests.support.chromium import needs_chromium
 from tests.support.static_pages import shown, visiting
 
 pytestmark = needs_chromium
@@ -36,12 +36,6 @@ def address(tmp_path_factory):
         enter(catalogue, photograph(home / "card/p.jpg"), [moment(0, 0, place=(1, 2))])
     gone.unlink()
     return (home.rename(home.with_name("moved")) / "out/index.html").as_uri()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with launched() as browser:
-        yield browser
 
 
 @pytest.fixture

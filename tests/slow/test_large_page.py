@@ -11,7 +11,7 @@ from capera_jax.catalogue.records import Correction
 from capera_jax.pages.rendering import data_uri, encoded
 from tests.support.cards import everything_in, film, northward
 from tests.support.catalogues import AWKWARD, enter, filling, moment
-from tests.support.chromium import launched, needs_chromium
+from tests.support.chromium import needs_chromium
 from tests.support.static_pages import shown, visiting
 
 pytestmark = needs_chromium
@@ -57,12 +57,6 @@ def made(tmp_path_factory):
 def out(made, tmp_path):
     """A copy that a test may change. It lies beside the original, so its links are the same."""
     return shutil.copytree(made, made.with_name(tmp_path.name))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with launched() as browser:
-        yield browser
 
 
 @pytest.fixture

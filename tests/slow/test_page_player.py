@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from tests.support.cards import film
 from tests.support.catalogues import enter, filling, moment
-from tests.support.chromium import launched, needs_chromium
+from tests.support.chromium import needs_chromium
 from tests.support.static_pages import visiting
 
 pytestmark = needs_chromium
@@ -55,12 +55,6 @@ def home(tmp_path_factory):
     with filling(home / "out") as catalogue:
         enter(catalogue, video, [moment(*span, caption) for caption, span in SCENES.items()])
     return home
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with launched() as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ import base64
 from fractions import Fraction
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from capera_jax.catalogue import export
 from capera_jax.media.transcoding import preview
 from tests.catalogue.test_export import found
 from tests.support.cards import film
-from tests.support.chromium import CHROMIUM, FLAGS, needs_chromium
+from tests.support.chromium import needs_chromium
 from tests.support.footage import encode
 
 pytestmark = needs_chromium
@@ -36,12 +36,6 @@ APPEND_AND_PLAY = """async pieces => {
   await Promise.all([once(video, "ended"), video.play()]);
   return ranges;
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
 
 
 @pytest.mark.parametrize(
