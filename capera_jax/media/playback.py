@@ -24,6 +24,8 @@ _ROUNDING = 6e-4  # Matroska rounds times to milliseconds.
 _INDEXED = ("avi", "matroska", "mov")  # Other formats list only the places already visited.
 _JOINABLE = ("mpegts", "mpeg")  # Recordings in these formats can be put end to end.
 _MOST_SQUEEZE = 8  # A pixel that is said to be further from square than this has a broken tag.
+# Resizing a video to even sides leaves a ratio such as 336:337. Applying that would only blur it.
+_LEAST_SQUEEZE = 1.01
 _PROBES, _PROBE_BYTES = 64, 128 << 10  # A join is sought in this many stretches of this size.
 
 
@@ -48,7 +50,8 @@ class Playback:
         self._container, self._stream = open_video(file, lens)
         self.lens_count = len(lenses(self._container))
         aspect = float(self._stream.sample_aspect_ratio or 1)  # The container's, or the codec's.
-        self.pixel_aspect = aspect if 1 / _MOST_SQUEEZE <= aspect <= _MOST_SQUEEZE else 1.0
+        is_anamorphic = aspect > 0 and _LEAST_SQUEEZE <= max(aspect, 1 / aspect) <= _MOST_SQUEEZE
+        self.pixel_aspect = aspect if is_anamorphic else 1.0
         self._tick = float(self._stream.time_base or 0)
         # AVI stores only decoding times. Broken timestamps give way to counting frames.
         self._clock: Literal["pts", "dts", "count"]

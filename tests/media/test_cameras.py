@@ -105,6 +105,14 @@ def test_a_close_up_of_anamorphic_video_is_undistorted(turns):
     np.testing.assert_array_equal(crop[..., 0] > 128, frame[:96, -96:, 0] > 128)
 
 
+def test_a_pixel_that_is_all_but_square_is_not_resampled():
+    def tag(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(336, 337)
+
+    with Video(encode([picture(5, 600, 336)] * 3, setup=tag)) as video:
+        assert video.sides == (600, 336)
+
+
 def test_motion_in_anamorphic_video_is_measured_undistorted():
     """In the stored pixels, which are twice as wide as high, both would seem to go down."""
     panning, passing = film(pan=(30, 20)), with_thing(film(), (100, 60), (30, 21))
