@@ -72,7 +72,7 @@ def explained(error: BaseException) -> CaperaError | None:
         return InputError(
             f"This needs the training libraries, and {missing} is not installed. They exist for "
             "Linux and macOS, where `pip install .` in the checkout adds them. On Windows, train "
-            "under WSL; `caption`, `index`, `search` and `score` work without them."
+            "under WSL; `caption`, `index`, `search`, `serve` and `score` work without them."
         )
     name, code = getattr(error, "filename", None), errno.errorcode.get(getattr(error, "errno", 0))
     if tells_of_full_disk(error) or code in ("ENOSPC", "EDQUOT"):

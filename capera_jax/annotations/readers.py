@@ -16,6 +16,7 @@ from capera_jax.annotations.records import Annotation, Annotations, Format
 from capera_jax.annotations.values import video_id
 from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.storage.documents import Document, NotJson
+from capera_jax.storage.files import expanded
 
 log = logging.getLogger(__name__)
 
@@ -160,7 +161,7 @@ def read_predictions(source: CaptionSource | list[Any]) -> Predictions:
 def _open(source: Any) -> Document:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Give a path, or a mapping keyed by id, not a {type(source).__name__}.")
-    return Document(Path(source).expanduser())
+    return Document(expanded(source))
 
 
 def _recognise(document: Document, formats: Sequence[Format] = FORMATS) -> Format:

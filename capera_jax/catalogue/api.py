@@ -19,7 +19,9 @@ from capera_jax.catalogue.listing import Totals
 from capera_jax.catalogue.records import Match
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import InputError, refuse_if, translate_errors
+from capera_jax.media.finding import PHOTO_SUFFIXES, RAW_SUFFIXES
 from capera_jax.pages.rendering import counted
+from capera_jax.storage.files import expanded
 
 if TYPE_CHECKING:
     from capera_jax.catalogue.export import ExportResult
@@ -104,6 +106,7 @@ class Catalogue:
         query: PathName | None = None,
         top: int | None = 10,
         *,
+        words: str | None = None,
         image: PathName | bytes | None = None,
         like: Hit | int | None = None,
         flight: Flight | PathName | None = None,
@@ -114,8 +117,9 @@ class Catalogue:
         Given none of those, it lists the moments that pass the conditions, the newest flight first.
 
         Args:
-            query: A description. A `Path` is taken as `image`.
+            query: A description, or the path of a photo.
             top: How many hits to return, or None for all.
+            words: A description that is never taken for a path.
             image: The path or the content of a picture.
             like: A hit or its id, for more like it.
             flight: Only this flight: its id, its path or the end of that, or a folder.
@@ -123,33 +127,35 @@ class Catalogue:
                 `speed`, each as its flag takes it, or as a date or a tuple.
         """
         refuse_if(
-            sum(one is not None for one in (query, image, like)) > 1,
+            sum(one is not None for one in (query, words, image, like)) > 1,
             "Search by words, by --image or by --like, but not by two of them at once.",
         )
-        if isinstance(query, os.PathLike):
-            query, image = None, query
+        if isinstance(query, str) and not _names_a_photo(query):
+            words = query
+        elif query is not None:
+            image = query
         refuse_if(
-            query is not None and not query.strip(), "A query is empty. Say what to look for."
+            words is not None and not words.strip(), "A query is empty. Say what to look for."
         )
         _check_top(top)
         with self._reader.reading() as store:
             wanted = _filter(store, flight, conditions)
             among, unknown = store.search_index.passing(wanted) if wanted.conditions else (None, 0)
-            if query is None and image is None and like is None:
+            if words is None and image is None and like is None:
                 return Hits(lookup.newest(store, wanted, top), "", _left_out(wanted, unknown))
             count = store.listing.totals().moments
             refuse_if(not count, f"The catalogue in {self.folder} has no footage yet.")
-            if query is not None:
-                matches = self._searcher.by_words(store, query, top or count, among)
+            if words is not None:
+                label, matches = words, self._searcher.by_words(store, words, top or count, among)
             elif image is not None:
                 picture = image if isinstance(image, bytes) else _local(image)
-                query = "a picture" if isinstance(picture, bytes) else picture.name
+                label = "a picture" if isinstance(picture, bytes) else picture.name
                 matches = self._searcher.by_picture(store, picture, top or count, among)
             else:
                 id = _shown(store, like).moment.id
-                query = f"more like moment {id}"
+                label = f"more like moment {id}"
                 matches = self._searcher.by_moment(store, id, top or count, among)
-            return Hits(matches, query, _left_out(wanted, unknown))
+            return Hits(matches, label, _left_out(wanted, unknown))
 
     @translate_errors()
     def flights(self, top: int | None = None, **conditions: Any) -> list[Flight]:
@@ -206,7 +212,7 @@ class Catalogue:
 
     @translate_errors()
     def export(
-        self, hits: Hit | Iterable[Hit | int], folder: PathName, *, places: bool = False
+        self, hits: Hit | int | Iterable[Hit | int], folder: PathName, *, places: bool = False
     ) -> "ExportResult":
         """Writes a folder to send, with a clip and a still of each hit, a page and a table.
 
@@ -215,7 +221,7 @@ class Catalogue:
         """
         from capera_jax.catalogue import export
 
-        listed = [hits] if isinstance(hits, Hit) else list(hits)
+        listed = [hits] if isinstance(hits, Hit | int) else list(hits)
         refuse_if(not listed, "There is no hit to export.")
         with self._reader.reading() as store:
             found = [_as_found(_shown(store, hit), hit) for hit in listed]
@@ -243,7 +249,14 @@ class Catalogue:
 
 def _local(name: PathName) -> Path:
     refuse_if("://" in os.fspath(name), f"{name} is not on this machine. Copy it here.")
-    return Path(name).expanduser()
+    return expanded(name)
+
+
+def _names_a_photo(query: str) -> bool:
+    """Returns whether a query is a photo's path. A mistyped one counts, so that it is reported."""
+    path = Path(query)
+    has_suffix = path.suffix.lower() in PHOTO_SUFFIXES | RAW_SUFFIXES
+    return has_suffix and (" " not in query or os.sep in query or os.path.isfile(path))  # noqa: PTH113
 
 
 def _as_flags(overrides: Mapping[str, Any]) -> dict[str, str]:
@@ -261,7 +274,7 @@ def _shown(store: Store, hit: Any) -> Match:
     """Returns the moment of a hit or an id as it is now."""
     match = lookup.shown(store, _id(hit))
     if isinstance(hit, Hit) and hit.flight != match.footage.digest:
-        raise InputError(f"The hit with the id {hit.id} is from another catalogue.")
+        raise InputError(f"Moment {hit.id} is from another catalogue.")
     return match
 
 

@@ -10,10 +10,13 @@ from capera_jax.errors import refuse_if
 from capera_jax.media.spans import Span
 
 LONGEST_CAPTION, LONGEST_NOTE = 1000, 10_000  # They are in characters.
-# It runs from a negation to the end of its clause. The "No" of "Gate No. 5" is none.
 _DENIED = re.compile(
-    r"(?i)\b(no(?!\.? ?\d)|not|nor|never|without|\w+n['\N{RIGHT SINGLE QUOTATION MARK}]t)\b"
-    r".*?(?=[,.;:!?\n]|\bbut\b|$)"
+    r"""
+    [^,.;:!?\n]+ [:?] \s* (no | none | nothing) \s* (?= [,.;!\n] | $)  # Smoke? No.
+    | \b (no (?! \.?\ ?\d) | not | nor | never | without | \w+n['\u2019]t) \b  # But not Gate No. 5
+      (\ + (?! (and | but) \b) [\w'\u2019-]+){,5}  # What it denies is a few words of its clause.
+    """,
+    re.VERBOSE | re.IGNORECASE,
 )
 
 

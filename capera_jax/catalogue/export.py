@@ -33,6 +33,7 @@ class ExportResult:
     """What an export wrote. As a string, it is the line that the command prints.
 
     `missing` names each hit whose footage was offline or unreadable, so that it lacks a file.
+    `unsure` and `rejected` count the moments that the sender may not have meant to send.
     """
 
     folder: Path
@@ -40,10 +41,15 @@ class ExportResult:
     clips: int
     stills: int
     missing: tuple[str, ...]
+    unsure: int
+    rejected: int
 
     def __str__(self) -> str:
         made = f"{counted(self.clips, 'clip')} and {counted(self.stills, 'still')}"
         line = f"Exported {made} to {printable(self.folder)}."
+        doubts = {"not confident": self.unsure, "rejected": self.rejected}
+        if listed := ", ".join(f"{count:,} {doubt}" for doubt, count in doubts.items() if count):
+            line += f" Among them: {listed}."
         if not self.missing:
             return line
         hits = counted(len(self.missing), "hit")
@@ -74,7 +80,9 @@ def write(found: Sequence[tuple[str, Match]], folder: Path, *, places: bool) -> 
         log.info("The earlier export in %s was replaced.", printable(folder))
     clips, stills = sum(bool(e.clip) for e in entries), sum(bool(e.still) for e in entries)
     missing = tuple(_label(entry) for entry in entries if entry.problem)
-    return ExportResult(folder, folder / PAGE, clips, stills, missing)
+    unsure = sum(not entry.match.confident for entry in entries)
+    rejected = sum(entry.match.moment.mark == "rejected" for entry in entries)
+    return ExportResult(folder, folder / PAGE, clips, stills, missing, unsure, rejected)
 
 
 def _entries(found: Iterable[tuple[str, Match]], places: bool) -> list[Entry]:

@@ -60,10 +60,25 @@ class Circle(NamedTuple):
             "latitude is from -90 to 90, the longitude from -180 to 180, and the radius above 0."
         )
 
-    @property
-    def chord(self) -> float:
-        """The straight distance from its centre to its edge, on a sphere of radius 1."""
-        return 2 * math.sin(min(self.metres / EARTH_RADIUS, math.pi) / 2)
+    def as_sql(self) -> str:
+        """Returns the test of whether the camera came inside it during a moment.
+
+        Distances are squared chords of the unit sphere. Only a moment near the edge needs its legs.
+        """
+        radius = 2 * math.sin(min(self.metres / EARTH_RADIUS, math.pi) / 2)
+        to_centre = [
+            f"({x!r} - {axis})" for x, axis in zip(self.centre.direction, "xyz", strict=True)
+        ]
+        step = ["dx", "dy", "dz"]
+        distance, along = _dot(to_centre, to_centre), _dot(to_centre, step)
+        share = f"max(0, min(1, {along} / {_dot(step, step)}))"  # The nearest point of a leg.
+        from_leg = f"{distance} - {share} * (2 * {along} - {share} * {_dot(step, step)})"
+        legs = f"SELECT 1 FROM legs WHERE moment = measurements.id AND {from_leg} <= {radius**2!r}"
+        is_within_reach = f"{distance} <= ({radius!r} + reach) * ({radius!r} + reach)"
+        return (
+            f"CASE WHEN x IS NULL THEN NULL WHEN NOT {is_within_reach} THEN FALSE "
+            f"WHEN {distance} <= {radius**2!r} THEN TRUE ELSE EXISTS ({legs}) END"
+        )
 
 
 class Clock(NamedTuple):
@@ -127,6 +142,7 @@ class Filter:
         """Checks the conditions as the command line or Python gives them."""
         _check_choice("--camera", camera, CAMERAS)
         _check_choice("--mark", mark, [*MARKS, UNMARKED])
+        refuse_if(moving not in (None, True, False), f"`moving` is True or False, not {moving!r}.")
         first = None if after is None else Clock.parse(after, "--after", time.min)
         last = None if before is None else Clock.parse(before, "--before", time.max)
         refuse_if(
@@ -167,11 +183,13 @@ class Filter:
         if self.before:
             yield "clock + start - coalesce(zone - ?, 0) <= ?", self.before[::-1]
         if self.near:
-            squares = " + ".join(f"({axis} - ?) * ({axis} - ?)" for axis in "xyz")
-            centre = [value for value in self.near.centre.direction for _ in range(2)]
-            yield f"{squares} <= ?", [*centre, self.near.chord**2]
+            yield self.near.as_sql(), []
         if self.digests is not None:
             yield "digest IN (SELECT value FROM json_each(?))", [json.dumps(self.digests)]
+
+
+def _dot(first: Sequence[str], second: Sequence[str]) -> str:
+    return f"({' + '.join(map('{} * {}'.format, first, second))})"
 
 
 def _numbers(given: Numbers) -> list[float | None]:

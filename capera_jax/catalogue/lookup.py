@@ -8,6 +8,7 @@ from capera_jax.catalogue.flights import Flight
 from capera_jax.catalogue.records import FootageRecord, Geotags, Match, Moment
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import InputError, printable
+from capera_jax.storage.files import expanded
 
 _MOST_ID = 2**63 - 1  # SQLite holds no larger integer.
 
@@ -52,7 +53,7 @@ def digests(store: Store, name: str) -> list[str]:
     """Returns the footage that an id, a path, the end of a path, or a folder names."""
     if name and store.copies(printable(name)):
         return [name]
-    given = Path(name).expanduser()
+    given = expanded(name)
     whole = given.resolve() if given.is_dir() else given.parent.resolve() / given.name
     ending = [part.casefold() for part in given.parts]
 

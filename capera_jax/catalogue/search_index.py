@@ -1,6 +1,9 @@
 """Keeps and reads the tables that are derived from a catalogue's moments, for search."""
 
+import itertools
 import json
+import math
+import operator
 import re
 import sqlite3
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from jaxtyping import Int
 from capera_jax.catalogue import vectors
 from capera_jax.catalogue.corrections import without_denials
 from capera_jax.catalogue.filters import UNMARKED, Clock, Filter
-from capera_jax.catalogue.outlines import simplified
+from capera_jax.catalogue.outlines import simplified, way_between
 from capera_jax.catalogue.records import Answer, Geotags, Moment, Pictures
 from capera_jax.catalogue.vectors import PICTURE_COLUMNS, Vector, Vectors
 from capera_jax.inference.answers.questions import understand
@@ -58,11 +61,16 @@ class SearchIndex:
             motion, fix = moment.motion, moment.fix
             seen = (motion.camera, bool(motion.movers)) if motion else (None, None)
             logged = (fix.height, fix.speed) if fix else (None, None)
+            way = [one.direction for one in way_between(geotags.fixes, moment.start, moment.end)]
+            placed = _centre_and_reach(fix.place.direction, way) if fix else [None] * 4
             self._run(
-                "INSERT INTO measurements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO measurements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 *(moment.id, digest, moment.start, moment.end, moment.mark or UNMARKED),
-                *(*seen, *logged, *clock, *(fix.place.direction if fix else [None] * 3)),
+                *(*seen, *logged, *clock, *placed),
             )
+            for number, (begin, end) in enumerate(itertools.pairwise(way)):
+                leg = moment.id, number, *begin, *map(operator.sub, end, begin)
+                self._run("INSERT INTO legs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *leg)
         first = geotags.fixes[0].place if geotags.fixes else (None, None)
         outline = json.dumps(simplified(geotags.track)) if len(geotags.track) > 1 else None
         self._run("REPLACE INTO flights VALUES (?, ?, ?, ?, ?)", digest, clock[0], *first, outline)
@@ -113,6 +121,10 @@ class SearchIndex:
         [[listed]] = self._run(f"SELECT group_concat({id_or_zero}) FROM measurements", *values)
         ids = np.fromstring(listed or "", int, sep=",")
         return ids[ids > 0], int(np.sum(ids == 0))
+
+
+def _centre_and_reach(centre: Sequence[float], way: Sequence[Sequence[float]]) -> list[float]:
+    return [*centre, max((math.dist(centre, corner) for corner in way), default=0.0)]
 
 
 def _quoted(word: str) -> str:

@@ -48,7 +48,7 @@ def caption(
     from capera_jax.config.settings import check_window
     from capera_jax.inference.model_folder import ModelFolder
 
-    target = Path(output).expanduser() if output else None
+    target = files.expanded(output) if output else None
     format = format or _format_of(target)
     if target:
         check_target(target, overwrite)
@@ -58,7 +58,7 @@ def caption(
         raise InputError("Give either --segments or --window: segments take the windows' place.")
     model = str(DEFAULT_MODEL) if model is None else model
     # A mistyped name is to be reported before a long download, not after it.
-    if is_config(model) and not any(Path(path).expanduser().exists() for path in paths):
+    if is_config(model) and not any(files.expanded(path).exists() for path in paths):
         raise InputError(f"{first_few(paths)}: No such file or directory.")
 
     if len(prompt) == 1:

@@ -1,10 +1,10 @@
 """The commands of a catalogue of footage: `index`, `search` and `serve`."""
 
+import contextlib
 import ctypes
 import logging
 import os
 import platform
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +12,7 @@ import click
 import capera_jax
 from capera_jax.cli import options
 from capera_jax.errors import InputError, printable, refuse_if
+from capera_jax.storage.files import expanded
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # These are from glibc's malloc.h.
 log = logging.getLogger(__name__)
@@ -107,9 +108,9 @@ def search(
     if export:
         from capera_jax.catalogue.export import check_free
 
-        check_free(Path(export).expanduser())
+        check_free(expanded(export))
     catalogue = capera_jax.Catalogue(index, embedder=embedder, on_load=_search_on_cpu)
-    asked: list[str | Path | None] = [*map(_words_or_picture, queries)] or [None]
+    asked: list[str | None] = [*queries] or [None]
     results = [catalogue.search(one, top, image=image, like=like, **conditions) for one in asked]
     for hits in results:
         print(as_jsonl(hits) if format == "jsonl" else hits, end="")
@@ -136,20 +137,14 @@ def serve(index: str, port: int | None, embedder: str | None) -> None:
     from capera_jax.catalogue.app.server import Server
 
     server = Server(capera_jax.Catalogue(index, embedder=embedder, on_load=_search_on_cpu), port)
-    print(server.address, flush=True)
-    log.info("Open that address in your browser. Press Ctrl-C here to stop.")
-    server.run()
+    with contextlib.suppress(KeyboardInterrupt, SystemExit):  # These are its normal end.
+        log.info("Open this address in your browser, and press Ctrl-C here to stop:")
+        print(server.address, flush=True)
+        server.run()
+    os._exit(0)  # Python would wait for a model that is still loading, or crash in its thread.
 
 
 COMMANDS = (index, search, serve)
-
-
-def _words_or_picture(query: str) -> str | Path:
-    """A query that is the path of a photo means that photo."""
-    from capera_jax.media.file_kinds import Kind, has_kind
-
-    is_photo = os.path.isfile(query) and has_kind(Path(query), Kind.PHOTO)  # noqa: PTH113
-    return Path(query) if is_photo else query
 
 
 def _search_on_cpu() -> None:

@@ -52,7 +52,7 @@ def path(name: str) -> str:
 
 def replaceable_file(flag: str, name: str, *markers: str) -> Path:
     """Returns the path to write, unless a file that has none of our markers is in the way."""
-    target = Path(name).expanduser()
+    target = files.expanded(name)
     if files.is_foreign(target, *markers):
         raise InputError(
             f"{name} exists, and this command did not write it. Choose another {flag}."

@@ -115,7 +115,7 @@ def augment(references: tuple[str, ...], output: str, model: str | None) -> None
     from capera_jax.data import augmentation
 
     refuse_if(len(references) > 1, "`augment` takes one --references. Run it once for each file.")
-    target = Path(output).expanduser()
+    target = files.expanded(output)
     refuse_if(target.exists(), f"{target} exists. Choose another --output.")
     compilation.keep_for_config({}, None)
     writer, cache_dir = model or augmentation.WRITER, files.location(Settings().cache_dir)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from capera_jax.errors import CaperaError, InputError
+from capera_jax.storage.files import expanded
 
 PACKAGE = Path(__file__).parents[1]
 # The configs lie inside the package in a wheel, and beside it in a checkout.
@@ -31,14 +32,14 @@ def _packaged() -> dict[str, Path]:
 
 def is_config(model: str | Path) -> bool:
     """Returns whether a model's name is that of a config, and not of an existing folder."""
-    path = Path(model).expanduser()
+    path = expanded(model)
     return not path.is_dir() and (str(model) in _packaged() or path.suffix == ".py")
 
 
 def get_config(name: str | Path) -> ConfigDict:
     """Returns a new copy of a packaged config, such as "timesformer", or of a Python file's."""
     packaged = _packaged()
-    path = packaged.get(str(name), Path(name).expanduser())
+    path = packaged.get(str(name), expanded(name))
     if not path.is_file():
         names = ", ".join(name for name in packaged if "/" not in name)
         raise InputError(f"There is no config {name}.\nGive a Python file, or one of: {names}.")

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
 
 from capera_jax.annotations import published
 from capera_jax.data.datasets import Dataset
+from capera_jax.storage.files import expanded
 
 CUSTOM = "custom data"  # A folder's own name is not used, since it may be a client's.
 
@@ -43,7 +43,7 @@ def data_set_name(dataset: Dataset, source: str) -> str:
     if dataset.name == "activitynet":
         return _name_by_video_ids(_video_ids(dataset))
     if dataset.name == "folder":
-        paths = published.caption_files(Path(source).expanduser())
+        paths = published.caption_files(expanded(source))
         return _name_by_caption_files([path.name for path in paths])
     return dataset.name
 

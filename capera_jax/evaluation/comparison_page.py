@@ -25,7 +25,7 @@ def write_page(
     media: dict[str, Path] = {}
     for source in references:
         with contextlib.suppress(InputError, OSError):  # The page is still useful without frames.
-            media |= _video_files(Path(source).expanduser())
+            media |= _video_files(files.expanded(source))
 
     def strip(clip: ComparedClip) -> Strip:
         return event_strip(media.get(clip.a.id), clip.a.id, clip.a.event.start, clip.a.event.end)

@@ -34,6 +34,7 @@ from capera_jax.media.spans import Span
 from capera_jax.metrics.retrieval import RECALL_AT, recall_scores, retrieval_ranks
 from capera_jax.parallel import hosts
 from capera_jax.progress import ProgressBar
+from capera_jax.storage.files import expanded
 
 DIRECTIONS = {"text_to_video": "text to video", "video_to_text": "video to text"}
 _DATA_FIELDS = ("name", "source", "skip_bad", "validation", "fps", "scene", "examples")
@@ -67,7 +68,7 @@ def recall(
     """
     settings = _data_settings(config or {}, overrides)
     refuse_if(split not in SPLITS, f"There is no split {split!r}. Choose train, val or test.")
-    listed = read_queries(Path(queries).expanduser()) if queries else None
+    listed = read_queries(expanded(queries)) if queries else None
     dataset = _open_footage(settings, split)
     spans, texts, absent = _clips_and_sentences(dataset, split, listed)
 

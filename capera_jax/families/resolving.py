@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 from capera_jax import families
 from capera_jax.config.policy import Policy
@@ -51,7 +50,7 @@ def with_absolute_paths(settings: Settings) -> Settings:
     fields = flat_fields(settings)
     paths = {}
     for name in (*fields_with(Policy.PATH), "encoder.weights"):
-        path = Path(fields[name]).expanduser()
+        path = files.expanded(fields[name])
         if fields[name] not in ("", RANDOM) and path.exists():
             paths[name] = str(path.absolute())
     paths["cache_dir"] = str(files.location(settings.cache_dir))  # It need not exist yet.

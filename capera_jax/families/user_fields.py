@@ -23,6 +23,7 @@ from capera_jax.config.reading import (
 )
 from capera_jax.config.settings import Ignored, Settings
 from capera_jax.errors import InputError, refuse_if
+from capera_jax.storage.files import expanded
 
 VIDEO_ONLY = ("capera", "synthetic")  # Data of any other format may supply features instead.
 
@@ -131,7 +132,7 @@ def ignored_with_features(settings: Settings) -> list[str]:
 def _is_stored(value: Any, stored: Any) -> bool:
     """Returns whether a run has stored this value. It stores each path as an absolute one."""
     is_path = isinstance(value, str) and isinstance(stored, str)
-    return value == stored or (is_path and Path(value).expanduser().absolute() == Path(stored))
+    return value == stored or (is_path and expanded(value).absolute() == Path(stored))
 
 
 def _ignored_by(settings: Settings, provenance: Provenance | None) -> Ignored:

@@ -31,6 +31,7 @@ from capera_jax.inference.pipeline import AnalysedEvent, Job
 from capera_jax.inference.segments import SegmentsFile
 from capera_jax.inference.sources import VideoSource
 from capera_jax.media.survey import Found
+from capera_jax.storage.files import expanded
 
 Sources = str | Path | np.ndarray | Sequence[str | Path | np.ndarray]
 # This is a path, the array that it only names, and why it cannot be read.
@@ -187,7 +188,7 @@ class Captioner:
 
         Any folder that cannot be read comes last, and fails in its turn as a bad file does.
         """
-        found = self._reader.source.find([Path(path).expanduser() for path in _as_list(paths)])
+        found = self._reader.source.find([expanded(path) for path in _as_list(paths)])
         found += found.unreadable
         return found
 

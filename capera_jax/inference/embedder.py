@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -23,6 +22,7 @@ from capera_jax.nn.variables import Variables
 from capera_jax.parallel.batching import clips_per_device, is_one_cpu, window_sizes
 from capera_jax.parallel.devices import on_cpu
 from capera_jax.storage.cache import Cache
+from capera_jax.storage.files import expanded
 from capera_jax.weights.tensors import checkpoint_digest, pinned
 
 
@@ -30,7 +30,7 @@ class Embedder:
     """Embeds frames and queries. Each tower is loaded when it is first used."""
 
     def __init__(self, weights: str, cache: Cache) -> None:
-        path = Path(weights).expanduser()
+        path = expanded(weights)
         self.weights = str(path.absolute()) if path.exists() else pinned(weights)
         self.cache = cache  # It keeps the digest, and the embeddings of phrases that recur.
         self.digest = checkpoint_digest(self.weights, cache)

@@ -19,10 +19,15 @@ from capera_jax.errors import InputError
 MIRROR = "~/.cache/capera_jax/mirror"  # This host keeps its copies of buckets' files here.
 
 
+def expanded(name: str | os.PathLike[str]) -> Path:
+    """Expands a leading ~. Unlike `Path.expanduser`, it accepts a name such as ~flight.mp4."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def location(name: str | Path) -> Path:
     """Returns an absolute path, or for a gs:// address an object that behaves as one."""
     if "://" not in str(name):
-        return Path(name).expanduser().absolute()
+        return expanded(name).absolute()
     if not str(name).startswith("gs://"):
         raise InputError(f"Cannot use {name}: give a folder, or a bucket's gs:// address.")
     from etils import epath
@@ -191,7 +196,7 @@ def move(source: Path, target: Path) -> None:
 
 def local(path: Path) -> Path:
     """Returns where this host mirrors a bucket's file. Any other path is returned as it is."""
-    return Path(MIRROR).expanduser() / str(path).removeprefix("gs://") if in_bucket(path) else path
+    return expanded(MIRROR) / str(path).removeprefix("gs://") if in_bucket(path) else path
 
 
 def discard(path: Path) -> None:

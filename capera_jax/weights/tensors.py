@@ -14,7 +14,7 @@ import safetensors
 from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.storage.cache import Cache
 from capera_jax.storage.documents import read_json
-from capera_jax.storage.files import file_digest, file_stamp
+from capera_jax.storage.files import expanded, file_digest, file_stamp
 from capera_jax.weights import hub
 from capera_jax.weights.pytorch import read_pytorch
 
@@ -43,7 +43,7 @@ CONFIG = FileKind("weights", ("config.json",), (".json", *WEIGHTS.suffixes))
 
 def locate(source: str, kind: FileKind = WEIGHTS) -> Path:
     """Returns the file that `source` names, which is a file, a folder or a Hugging Face hub id."""
-    path = Path(source).expanduser()
+    path = expanded(source)
     if source and path.is_dir():
         return _locate_in_folder(path, kind)
     if path.is_file():
@@ -71,13 +71,13 @@ def pinned(source: str, kind: FileKind = WEIGHTS) -> str:
 
 def repository_of(source: str) -> str:
     """Returns the folder or hub id that holds the other files of these weights."""
-    path = Path(source).expanduser()
+    path = expanded(source)
     return str(path.parent) if path.is_file() else source
 
 
 def read_config(source: str, name: str = "config.json") -> dict[str, Any]:
     """Returns a JSON file that comes with these weights, or nothing if their folder lacks it."""
-    folder = Path(repository_of(source)).expanduser()
+    folder = expanded(repository_of(source))
     if folder.is_dir() and not (folder / name).exists():
         return {}
     path = locate(repository_of(source), CONFIG._replace(names=(name,)))

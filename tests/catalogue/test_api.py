@@ -75,6 +75,8 @@ def test_a_picture_finds_the_frame_that_it_is(made):
     )
     assert best["score"] == pytest.approx(1, abs=1e-3) and best["confident"]
     assert Catalogue(out).search(image=(card / PHOTO).read_bytes())[0].id == best["id"]
+    assert Catalogue(out).search(str(card / PHOTO))[0].score == best["score"]
+    assert "No such file" in refused("search", f"--index={out}", "./smoek.jpg")
     log = card / FIRST.replace("MP4", "SRT")
     for bad in (log, card / "absent.jpg"):
         assert bad.name in refused("search", f"--index={out}", f"--image={bad}")
@@ -139,6 +141,22 @@ def test_near_is_measured_along_a_great_circle(tmp_path, centre, place, metres):
     assert inside.left_out == "The filter leaves out 1 moment with no place."
 
 
+@pytest.mark.parametrize(
+    ("north", "east", "metres", "starts"),
+    [
+        (52.24, 4.45, 1, [0]),  # The take-off, 22 m from the first moment's own place.
+        (52.2404, 4.45, 1, [0, 4]),  # Where one moment ends and the next begins.
+        (52.24075, 4.4501, 7, [4]),  # It is 6.8 m beside the way, and further from any fix.
+        (52.24075, 4.4501, 6.5, []),
+        (52.2412, 4.45, 11.5, [8]),  # It is 11.1 m beyond the landing.
+        (52.2412, 4.45, 10.5, []),
+    ],
+)
+def test_near_finds_a_moment_anywhere_along_its_way(catalogue, north, east, metres, starts):
+    assert [hit.start for hit in catalogue.search(near=(north, east, metres))] == starts
+    assert len(catalogue.flights(near=(north, east, metres))) == bool(starts)
+
+
 def test_the_command_narrows_by_date_place_and_flight(catalogue, card):
     index = f"--index={catalogue.folder}"
 
@@ -170,6 +188,9 @@ def test_the_command_exports_what_it_found(catalogue, card, tmp_path):
     assert b"52.24" not in (sent / "moments.csv").read_bytes()
     succeed("search", index, "--top=1", "smoke", "water", f"--export={sent}", "--places")
     assert "52.2406" in [row["latitude"] for row in table(sent, "moments.csv")]
+    catalogue.correct(1, mark="rejected")
+    doubtful = succeed("search", index, "--top=3", "smoke", f"--export={sent}").err
+    assert "Among them: 2 not confident, 1 rejected." in doubtful
     assert "is for --export" in refused("search", index, "smoke", "--places")
     assert str(card) in refused("search", index, "smoke", f"--export={card}")
     (card / "DJI_0001.MP4").unlink()
@@ -221,7 +242,7 @@ def test_a_catalogue_of_format_2_is_read_as_it_is_and_migrated_by_a_correction(c
     expected = catalogue.search("bonfire", near=(*NOORDWIJK, 500), after="2025-06-01")
     with closing(sqlite3.connect(catalogue.folder / "catalogue.sqlite")) as database:
         database.executescript(
-            "ALTER TABLE corrections DROP COLUMN mark; DROP TABLE flights; "
+            "ALTER TABLE corrections DROP COLUMN mark; DROP TABLE flights; DROP TABLE legs; "
             "ALTER TABLE measurements DROP COLUMN x; PRAGMA user_version = 2"
         )
     before = everything_in(catalogue.folder)
@@ -239,6 +260,8 @@ def test_mistakes_are_named_and_create_nothing(catalogue, tmp_path):
         lambda: catalogue.correct(1, mark="yes"): "not 'yes'",
         lambda: catalogue.correct(1, caption="a" * 1001): "at most 1,000",
         lambda: catalogue.correct(1, note="a\udcff"): "not text",
+        lambda: catalogue.search(moving="false"): "True or False",
+        lambda: catalogue.search(flight="~nobody9.MP4"): "no flight called",
         lambda: catalogue.search("a", top=0): "at least 1",
         lambda: catalogue.export([], tmp_path / "new"): "no hit",
         lambda: Catalogue(tmp_path / "new").search("a"): "holds no catalogue",

@@ -1,9 +1,14 @@
 """What the app's server answers, and whom and what it refuses."""
 
+import io
 import json
 import signal
 import socket
+import threading
 import urllib.request
+import zipfile
+from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import pytest
@@ -57,10 +62,12 @@ def test_a_foreign_origin_or_host_name_is_refused_everywhere(client, catalogue, 
         assert client.get(path, buffered=True).status_code == 200
         answer = client.get(path, headers=headers)
         assert answer.status_code in (400, 403) and list(answer.json) == ["error"]
-    changes = {"/api/moments/1": {"note": "a"}, "/api/exports": {"hits": [{"id": 1, "time": 1}]}}
+    changes = {"/api/moments/1": {"flight": flight, "note": "a"}}
+    changes["/api/exports"] = {"hits": [{"id": 1, "flight": flight, "time": 1}]}
     for path, content in changes.items():
         assert client.post(path, json=content, headers=headers).status_code in (400, 403)
     assert not catalogue.hit(1).note and not (catalogue.folder / "exports").exists()
+    assert [client.post(path, json=changes[path]).status_code for path in changes] == [200, 200]
 
 
 def test_a_link_may_open_the_page_but_nothing_else_and_no_form_changes_anything(client, catalogue):
@@ -84,6 +91,8 @@ def test_no_path_outside_the_catalogue_is_served(client, catalogue, card, tmp_pa
     for form in [*forms, "/thumbnails/{}", "/exports/{}.zip", "/api/flights/{}"]:
         for name in names:
             assert client.get(form.format(name), follow_redirects=True).status_code == 404
+    photo = photograph(tmp_path / "red.jpg", "red")  # In the box, its path is only words.
+    assert client.get(f"/api/moments?q={photo}").json["caveat"].startswith("No confident")
     assert "no longer has" in client.get(f"/api/moments?picture={secret}").json["error"]
     address, video = f"/footage/{catalogue.hit(1).flight}", card / "DJI_0001.MP4"
     assert client.get(address, buffered=True).data == video.read_bytes()
@@ -111,7 +120,9 @@ def test_footage_is_served_in_ranges_whatever_its_name(client, catalogue, card):
         ("/api/moments?like=99", None, 404, "no moment 99"),
         (f"/thumbnails/{10**30}", None, 404, "no moment"),
         ("/api/basemap?south=nan&north=1&west=0&east=1", None, 400, "south: "),
-        ("/api/moments/1", {"note": 5}, 400, "note: "),
+        ("/api/moments/1", {"flight": "a", "note": 5}, 400, "note: "),
+        ("/api/moments/1", {"flight": "a", "note": "b"}, 404, "another catalogue"),
+        ("/api/exports", {"hits": [{"id": 1, "flight": "a", "time": 1}]}, 404, "another catalogue"),
         ("/api/moments/1", [], 400, "The request: "),
         ("/api/exports", {"hits": []}, 400, "no hit"),
     ],
@@ -119,6 +130,29 @@ def test_footage_is_served_in_ranges_whatever_its_name(client, catalogue, card):
 def test_a_bad_request_gets_its_cause(client, path, content, status, cause):
     answer = client.get(path) if content is None else client.post(path, json=content)
     assert answer.status_code == status and cause in answer.json["error"]
+
+
+def test_the_flights_of_a_search_are_those_with_a_confident_hit(client):
+    def listed(query):
+        answer = client.get(f"/api/flights?{query}").json
+        return [one["name"][-5] for one in answer["flights"]], answer["caveat"], answer["left_out"]
+
+    assert listed("q=smoke") == (["1"], None, None)
+    assert listed("q=giraffe") == ([], 'No flight has a confident match for "giraffe".', None)
+    assert listed("after=2025-06-02") == (
+        ["2"],
+        None,
+        "The filter leaves out 1 moment with no date.",
+    )
+
+
+def test_a_read_only_catalogue_exports_to_a_temporary_folder(client, catalogue, tmp_path):
+    hits = [{"id": 2, "flight": catalogue.hit(2).flight, "time": 5}]
+    with mock.patch("os.access", return_value=False), mock.patch("tempfile.tempdir", str(tmp_path)):
+        done = client.post("/api/exports", json={"hits": hits}).json
+    names = zipfile.ZipFile(io.BytesIO(client.get(done["download"], buffered=True).data)).namelist()
+    assert any(name.endswith(".mp4") for name in names) and f"{tmp_path}/capera_" in done["message"]
+    assert not (catalogue.folder / "exports").exists()
 
 
 def test_a_file_that_is_no_picture_is_refused(client):
@@ -131,7 +165,7 @@ def test_the_map_has_each_track_and_gathers_many_photos(client, catalogue, card,
         photograph(card / f"{second}.jpg", **SYDNEY | {"Latitude": (33, 51, second)})
     catalogue.index(card)
     found = client.get("/api/tracks").json
-    assert dict(found["lines"])[catalogue.hit(1).flight] == [[[52.24, 4.45], [52.2411, 4.45]]]
+    assert dict(found["lines"])[catalogue.hit(1).flight] == [[52.24, 4.45], [52.2411, 4.45]]
     assert [count for *_, count in found["points"]] == [1] * 6
     monkeypatch.setattr(listing, "MOST_POINTS", 2)
     points = client.get("/api/tracks").json["points"]
@@ -174,6 +208,35 @@ def test_serve_prints_an_address_on_loopback_and_stops_at_ctrl_c(made):
     finally:
         process.send_signal(signal.SIGINT)
     assert "Traceback" not in finish(process).err
+
+
+def test_ctrl_c_while_the_model_loads_ends_it_quietly(made):
+    process = start("serve", f"--index={made[1]}", "--port=0")
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in finish(process).err
+
+
+def test_ctrl_c_lets_an_export_finish(catalogue):
+    finished = threading.Event()
+
+    def interrupt(_):
+        running._exporting.acquire()  # An export has begun, and ends once the server says it waits.
+        raise KeyboardInterrupt
+
+    def finish_export(_):
+        threading.Thread(target=lambda: (finished.set(), running._exporting.release())).start()
+
+    with mock.patch("waitress.create_server"), mock.patch.object(server, "_listen"):
+        running = server.Server(catalogue)
+    with (
+        mock.patch.object(server, "time", SimpleNamespace(sleep=interrupt)),
+        mock.patch.object(server.log, "info", finish_export),
+        mock.patch.object(running, "_load_model"),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        running.run()
+    assert finished.is_set()
 
 
 def test_a_taken_port_is_refused_if_it_was_asked_for_and_else_avoided(made, monkeypatch, tmp_path):

@@ -78,7 +78,13 @@ def test_a_correction_goes_to_exactly_one_of_the_new_events(catalogue, spans, co
         ("Gate No. 5 is open", "gate 5", True),
         ("Fog, no smoke", "no smoke", True),
         ("No damage, but smoke", "smoke", True),
+        ("No wind today and heavy smoke", "smoke", True),
+        ("Do not forget to tell the farmer about this smoke", "smoke", True),
+        ("Smoke: no flames yet", "smoke", True),
         ("Fog, no smoke", "smoke", False),
+        ("No sign of any smoke", "smoke", False),
+        ("Checked for smoke: none", "smoke", False),
+        ("Smoke? No.", "smoke", False),
         ("This isn't smoke.", "smoke", False),
     ],
 )

@@ -1,13 +1,14 @@
 """The app's search, map and player, in Chromium, with stand-in models that know colours."""
 
 import re
+from unittest import mock
 from urllib.parse import parse_qs, urlsplit
 
 import flask
 import pytest
 from playwright.sync_api import expect
 
-from capera_jax import Catalogue
+from capera_jax import Catalogue, InputError
 from capera_jax.media.tracks import Place
 from tests.support.app import app_page, serving
 from tests.support.cards import RGB, photograph
@@ -166,6 +167,54 @@ def test_a_selection_is_marked_at_once_and_typing_is_not_lost_on_closing(browser
     assert [hit.caption for hit in catalogue.search(mark="confirmed")] == ["A blue field."] * 2
 
 
+def test_each_event_gets_what_was_typed_while_it_showed(browser, catalogue):
+    with app_page(browser, catalogue, "?open=2") as page:
+        page.get_by_role("combobox", name="Mark").select_option("confirmed")
+        page.get_by_role("button", name="A green field.").click()
+        expect(page.locator("#timeline .confirmed")).to_have_count(1)
+        page.get_by_label("Caption").fill("Only leaves.")
+        catalogue.correct(1, note="From a script.")
+        expect(page.get_by_label("Note")).to_have_value("From a script.")
+        page.get_by_role("button", name="Save").click()
+        expect(page.locator("#saved")).to_have_text("Saved.")
+    written = [(hit.caption, hit.note, hit.mark) for hit in map(catalogue.hit, (1, 2))]
+    assert written == [
+        ("Only leaves.", "From a script.", None),
+        ("A red field.", None, "confirmed"),
+    ]
+
+
+def test_a_correction_that_cannot_be_saved_is_kept_and_blocks_nothing(browser, catalogue):
+    with app_page(browser, catalogue, "?open=2") as page:
+        page.get_by_label("Note").fill("Call them.")
+        with mock.patch.object(Catalogue, "correct", side_effect=InputError("The disk is full.")):
+            page.get_by_role("button", name="More like this").click()
+            expect(page.get_by_role("alert")).to_contain_text('"Call them." was not saved')
+        page.locator("#results li", has_text="DJI_0002.MP4").get_by_role("link").click()
+        expect(page.locator("#playing")).to_have_text("card/DJI_0002.MP4")
+        with page.expect_response("**/api/moments/2"):
+            page.get_by_role("button", name="Try again").click()
+        page.goto(page.url.partition("?")[0] + "?open=999")
+        expect(page.get_by_role("alert")).to_contain_text("no moment 999")
+    assert [catalogue.hit(id).note for id in (2, 4)] == ["Call them.", None]
+
+
+def test_a_pruned_moment_leaves_the_selection(browser, catalogue, card):
+    with app_page(browser, catalogue) as page:
+        for rank in (1, 2):
+            page.get_by_label(f"Select hit {rank}").check()
+        (card / "DJI_0002.MP4").unlink()
+        catalogue.index(card, prune=True)
+        expect(page.locator("#selected")).to_have_text("1 selected")
+        expect(page.get_by_role("alert")).to_contain_text("does not have 1 moment")
+
+
+def test_a_hit_across_180_degrees_is_marked_in_view(browser, catalogue, card):
+    catalogue.index(fly(card / "fiji.MP4", "red", place=(-16.8, -179.999)))
+    with app_page(browser, catalogue, "?near=-16.8,179.999,5000") as page:
+        expect(page.locator("#map .mark")).to_be_in_viewport()
+
+
 def test_captions_notes_and_names_stay_text(browser, catalogue, card):
     name, text = "<img src=x onerror=alert(1)>.MP4", " ".join(AWKWARD)
     catalogue.index(fly(card / name, "red", day="2025-07-01"))
@@ -188,7 +237,7 @@ ATTEMPTS = """async (app) => {
     const loaded = { onload: () => done(true), onloadedmetadata: () => done(true) };
     document.body.append(Object.assign(document.createElement(tag), source, loaded));
   });
-  const body = JSON.stringify({ caption: "Changed." });
+  const body = JSON.stringify({ flight: "FLIGHT", caption: "Changed." });
   const headers = { "Content-Type": "application/json" };
   await fetch(`${app}api/moments/1`, { method: "POST", mode: "no-cors", body }).catch(() => {});
   await fetch(`${app}api/moments/1`, { method: "POST", headers, body }).catch(() => {});

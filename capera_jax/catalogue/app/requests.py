@@ -30,6 +30,11 @@ class Search(BaseModel):
     speed: str | None = None
 
     @property
+    def has_query(self) -> bool:
+        """Whether it looks for something, and does not only list."""
+        return bool(self.q.strip() or self.picture) or self.like is not None
+
+    @property
     def conditions(self) -> dict[str, Any]:
         """The fields that narrow a search."""
         return self.model_dump(exclude={"q", "picture", "like", "top"})
@@ -55,10 +60,11 @@ class View(BaseModel):
 
 
 class Correction(BaseModel):
-    """The fields that a person has changed."""
+    """The fields that a person has changed, in a moment of this flight."""
 
     model_config = ConfigDict(extra="forbid")
 
+    flight: str
     caption: str | None = None
     note: str | None = None
     mark: str | None = None
@@ -70,6 +76,7 @@ class Selected(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     id: int
+    flight: str
     time: float
     query: str = ""
     score: float | None = None
@@ -78,7 +85,7 @@ class Selected(BaseModel):
     @property
     def as_found(self) -> dict[str, Any]:
         """The fields of a hit that the catalogue does not store."""
-        return self.model_dump(exclude={"id"})
+        return self.model_dump(exclude={"id", "flight"})
 
 
 class Export(BaseModel):

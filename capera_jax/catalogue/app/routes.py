@@ -1,13 +1,8 @@
 """Answers the requests of the app's page. Footage is named by its id, and never by a path."""
 
 import functools
-import io
-import itertools
 import mimetypes
-import tempfile
-import zipfile
-from dataclasses import replace
-from datetime import datetime
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -17,29 +12,31 @@ from werkzeug.exceptions import HTTPException
 from xstatic.pkg import leaflet
 
 from capera_jax.catalogue.api import Catalogue
-from capera_jax.catalogue.app import basemap, guard, requests, views
+from capera_jax.catalogue.app import basemap, changes, guard, requests, views
 from capera_jax.catalogue.flights import Flight
+from capera_jax.catalogue.hits import Hits
 from capera_jax.catalogue.lookup import NotInCatalogue
 from capera_jax.errors import CaperaError, InputError
 from capera_jax.media import towns, transcoding
 from capera_jax.storage import files
 
-EXPORTS = "exports"  # The app's exports go into this folder of the catalogue.
 MOST_UPLOAD_BYTES = 200_000_000
 KEPT_PICTURES, KEPT_PREVIEWS = 8, 128  # So many of the latest stay in memory.
+HITS_FOR_FLIGHTS = 200  # A search lists the flights that are among so many hits.
 PHOTO_SIDE, MOST_TOWNS = 2048, 40
 
 
-def create_app(catalogue: Catalogue) -> flask.Flask:
-    """Returns the app of a catalogue."""
+def create_app(catalogue: Catalogue, exporting: "threading.Lock | None" = None) -> flask.Flask:
+    """Returns the app of a catalogue. It holds the lock while it writes an export."""
     mimetypes.add_type("text/javascript", ".js")  # Windows may have another type on record.
     app = flask.Flask(__package__)
     app.config["MAX_CONTENT_LENGTH"] = MOST_UPLOAD_BYTES
     guard.protect(app)
     for failure in (CaperaError, HTTPException, pydantic.ValidationError):
         app.register_error_handler(failure, _as_message)
-    for add_routes in (_add_searching, _add_maps, _add_footage, _add_changes):
+    for add_routes in (_add_searching, _add_maps, _add_footage):
         add_routes(app, catalogue)
+    changes.add_routes(app, catalogue, exporting or threading.Lock())
 
     @app.get("/")
     def page() -> flask.Response:
@@ -69,19 +66,33 @@ def _add_searching(app: flask.Flask, catalogue: Catalogue) -> None:
     def totals() -> dict[str, Any]:
         return catalogue.totals()._asdict() | {"name": catalogue.folder.resolve().name}
 
-    @app.get("/api/moments")
-    def moments() -> dict[str, Any]:
-        asked = requests.Search.model_validate(flask.request.args.to_dict())
+    def search(asked: requests.Search, top: int) -> Hits:
         if asked.picture and asked.picture not in pictures:
             raise InputError("The app no longer has that picture. Choose it again.")
         image, words = pictures.get(asked.picture or ""), asked.q.strip() or None
-        hits = catalogue.search(words, asked.top, image=image, like=asked.like, **asked.conditions)
+        return catalogue.search(
+            top=top, words=words, image=image, like=asked.like, **asked.conditions
+        )
+
+    @app.get("/api/moments")
+    def moments() -> dict[str, Any]:
+        asked = requests.Search.model_validate(flask.request.args.to_dict())
+        hits = search(asked, asked.top)
         return {"hits": [*map(views.hit, hits)], "caveat": hits.caveat, "left_out": hits.left_out}
 
     @app.get("/api/flights")
     def flights() -> dict[str, Any]:
         asked = requests.Search.model_validate(flask.request.args.to_dict())
-        return {"flights": [*map(views.summary, catalogue.flights(asked.top, **asked.conditions))]}
+        hits = search(asked, HITS_FOR_FLIGHTS if asked.has_query else 1)
+        if asked.has_query:
+            ids = dict.fromkeys(hit.flight for hit in hits if hit.confident and hit.end)
+            found = [catalogue.flight(id) for id in list(ids)[: asked.top]]
+            caveat = f'No flight has a confident match for "{hits.query}".'
+        else:
+            found = catalogue.flights(asked.top, **asked.conditions)
+            caveat = "No flight passes the filter."
+        listed = {"flights": [*map(views.summary, found)], "left_out": hits.left_out}
+        return listed | {"caveat": None if found else caveat}
 
     @app.get("/api/flights/<id>")
     def flight(id: str) -> dict[str, Any]:
@@ -151,40 +162,3 @@ def _add_footage(app: flask.Flask, catalogue: Catalogue) -> None:
     def photo(id: str) -> flask.Response:
         picture = transcoding.still(Path(online(id).file), 0, PHOTO_SIDE)
         return flask.Response(picture, mimetype="image/jpeg")
-
-
-def _add_changes(app: flask.Flask, catalogue: Catalogue) -> None:
-    exported: dict[str, Path] = {}
-
-    @app.post("/api/moments/<int:id>")
-    def correct(id: int) -> dict[str, Any]:
-        written = requests.Correction.model_validate(flask.request.get_json())
-        return views.hit(catalogue.correct(id, **written.model_dump()))
-
-    @app.post("/api/exports")
-    def export() -> dict[str, Any]:
-        asked = requests.Export.model_validate(flask.request.get_json())
-        hits = [replace(catalogue.hit(one.id), **one.as_found) for one in asked.hits]
-        now, parent = f"{datetime.now():%Y-%m-%d_%H%M%S}", catalogue.folder.absolute() / EXPORTS
-        names = itertools.chain([now], (f"{now}_{number}" for number in itertools.count(2)))
-        folder = files.first_unused(parent / name for name in names)
-        result = catalogue.export(hits, folder, places=asked.places)
-        exported[folder.name] = folder
-        return {"message": str(result), "download": f"/exports/{folder.name}.zip"}
-
-    @app.get("/exports/<name>.zip")
-    def download(name: str) -> flask.Response:
-        if name not in exported or not exported[name].is_dir():
-            flask.abort(404, f"The app has no export called {name}.")
-        content = _zipped(exported[name])
-        return flask.send_file(content, as_attachment=True, download_name=f"{name}.zip")
-
-
-def _zipped(folder: Path) -> io.BufferedRandom:
-    """Returns a temporary ZIP file. Clips and stills are compressed already, so it only stores."""
-    content = tempfile.TemporaryFile(dir=folder.parent)  # noqa: SIM115 - The response closes it.
-    with zipfile.ZipFile(content, "w") as archive:
-        for path in sorted(folder.rglob("*")):
-            archive.write(path, path.relative_to(folder.parent))
-    content.seek(0)
-    return content

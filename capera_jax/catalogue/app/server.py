@@ -4,6 +4,7 @@ import contextlib
 import logging
 import socket
 import threading
+import time
 
 import waitress
 
@@ -27,15 +28,25 @@ class Server:
         nearest_town(Place(0, 0))  # This reads the towns, which the first page needs.
         self.address = f"http://{HOST}:{listener.getsockname()[1]}/"
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It reports every burst.
-        self._server = waitress.create_server(
-            create_app(catalogue), sockets=[listener], threads=THREADS, ident="capera"
-        )
+        self._exporting = threading.Lock()
+        app = create_app(catalogue, self._exporting)
+        self._server = waitress.create_server(app, sockets=[listener], threads=THREADS)
 
     def run(self) -> None:
-        """Serves until Ctrl-C. The page works at once, while the search model still loads."""
+        """Serves until it is interrupted, and then waits only for an export that has begun.
+
+        The page works at once, while the search model still loads.
+        """
+        threading.Thread(target=self._server.run, daemon=True).start()
         if self._has_moments:
-            threading.Thread(target=self._load_model).start()
-        self._server.run()
+            threading.Thread(target=self._load_model, daemon=True).start()
+        try:
+            while True:
+                time.sleep(1)
+        finally:
+            if self._exporting.locked():
+                log.info("Finishing the export. To abandon it, press Ctrl-C again.")
+            self._exporting.acquire()
 
     def _load_model(self) -> None:
         try:

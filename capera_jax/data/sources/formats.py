@@ -14,6 +14,7 @@ from capera_jax.data.sources.published import list_published
 from capera_jax.data.sources.synthetic import list_synthetic
 from capera_jax.errors import InputError
 from capera_jax.storage.cache import Cache
+from capera_jax.storage.files import expanded
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class DataSpec:
         """The folder or file that holds the data."""
         if "://" in self.source:
             raise InputError(f"data.source must be a folder. Copy or mount {self.source} as one.")
-        return Path(self.source or f"data/{self.name}").expanduser()
+        return expanded(self.source or f"data/{self.name}")
 
     @property
     def settles_splits(self) -> bool:

@@ -29,8 +29,8 @@ export function latestOnly() {
 }
 
 /** Saves a correction, and tells the rest of the page. */
-export async function correct(id, fields) {
-  const hit = await post(`/api/moments/${id}`, fields);
+export async function correct({ id, flight }, fields) {
+  const hit = await post(`/api/moments/${id}`, { ...fields, flight });
   dispatchEvent(new Event("corrected"));
   return hit;
 }

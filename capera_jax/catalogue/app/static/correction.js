@@ -1,13 +1,13 @@
 // The form in which a person corrects the moment that the player shows.
 
+import { hasUnsaved, warn } from "./alerts.js";
 import { correct } from "./api.js";
 import { $ } from "./dom.js";
 import { span } from "./format.js";
 
 const FIELDS = ["caption", "note", "mark"];
 const form = $("correction");
-let moment = null;
-let onSaved;
+let moment = null; // The moment in the form, as the catalogue has it.
 
 function changes() {
   const changed = FIELDS.filter((name) => moment && form.elements[name].value !== (moment[name] ?? ""));
@@ -15,44 +15,54 @@ function changes() {
 }
 
 const isEdited = () => Object.keys(changes()).length > 0;
+const isInForm = (event) => event.id === moment?.id && event.flight === moment.flight;
 
-function fill(event) {
+/** Shows what the catalogue has, but keeps what was typed and is not among the fields `sent`. */
+function fill(event, sent = {}) {
+  const typed = changes();
   moment = event;
-  for (const name of FIELDS) form.elements[name].value = event[name] ?? "";
+  for (const name of FIELDS) {
+    const value = name in typed && typed[name] !== sent[name] ? typed[name] : (event[name] ?? "");
+    if (form.elements[name].value !== value) form.elements[name].value = value;
+  }
   form.elements.caption.placeholder = event.corrected ? "Save it empty for the model's caption" : "";
   $("correcting").textContent = event.end ? `Correct ${span(event)}` : "Correct this photo";
 }
 
-/** Puts a moment in the form, unless that would lose what was typed of another. */
-export function offerCorrection(event, saved) {
-  onSaved = saved;
-  if (isEdited() || event.id === moment?.id) return;
+/** Puts a moment in the form, after saving what was typed of another. */
+export function offerCorrection(event) {
+  if (!isInForm(event)) finishCorrection();
   fill(event);
+}
+
+/** Empties the form, and saves what was typed. */
+export function finishCorrection() {
+  if (isEdited()) saveOrKeep(moment, changes());
+  moment = null;
   $("saved").value = "";
 }
 
-/** Empties the form. What was typed is saved first, and the promise fails if it could not be. */
-export async function finishCorrection() {
-  if (isEdited()) await correct(moment.id, changes());
-  moment = null;
+function saveOrKeep(event, fields) {
+  correct(event, fields).catch((error) => keep(event, fields, error));
+}
+
+function keep(event, fields, error) {
+  const text = Object.values(fields).map((value) => `"${value}"`).join(", ");
+  warn(`${text} was not saved for ${event.name}, ${span(event)}. ${error.message}`, () => saveOrKeep(event, fields));
 }
 
 form.oninput = () => ($("saved").value = "");
 form.onsubmit = async (submission) => {
   submission.preventDefault();
   if (!isEdited()) return;
-  const sent = changes();
+  const [event, sent] = [moment, changes()];
   try {
-    const saved = await correct(moment.id, sent);
-    if (!moment) return;
-    // The user may have typed on while that was saved.
-    const later = Object.entries(changes()).filter(([name, text]) => text !== sent[name]);
-    fill(saved);
-    for (const [name, text] of later) form.elements[name].value = text;
-    onSaved(saved);
-    $("saved").value = later.length ? "" : "Saved.";
+    const saved = await correct(event, sent);
+    if (!isInForm(event)) return;
+    fill(saved, sent);
+    $("saved").value = isEdited() ? "" : "Saved.";
   } catch (error) {
-    $("saved").value = error.message;
+    if (isInForm(event)) $("saved").value = error.message; // Otherwise leaving it has tried again.
   }
 };
-addEventListener("beforeunload", (leaving) => isEdited() && leaving.preventDefault());
+addEventListener("beforeunload", (leaving) => (isEdited() || hasUnsaved()) && leaving.preventDefault());

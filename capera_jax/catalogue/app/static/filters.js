@@ -1,8 +1,9 @@
 // The search box and the filters. They write to the address, and show what it holds.
 
 import { address, go, narrow, searchBy } from "./address.js";
+import { warn } from "./alerts.js";
 import { get, post } from "./api.js";
-import { $, element, onShortcut, say } from "./dom.js";
+import { $, element, onShortcut } from "./dom.js";
 import { metres } from "./format.js";
 
 const PAUSE = 200; // A search starts after so many milliseconds without a keystroke.
@@ -61,7 +62,7 @@ async function searchPicture(file) {
   try {
     if (file) searchBy(await post("/api/pictures", file));
   } catch (error) {
-    say($("problem"), error.message);
+    warn(error.message);
   }
 }
 
@@ -78,7 +79,8 @@ $("search").onsubmit = (submission) => {
   searchWords();
   typedAddress = null;
 };
-$("filters").onchange = ({ target }) => narrow({ [target.name]: target.value });
+// While its year is being typed, a date is in the years 2, 20 and 202.
+$("filters").onchange = ({ target }) => target.value.startsWith("0") || narrow({ [target.name]: target.value });
 $("filters").onsubmit = (submission) => submission.preventDefault();
 $("show-filters").onclick = () => ($("show-filters").ariaExpanded = !$("filters").toggleAttribute("hidden"));
 for (const view of ["moments", "flights", "map"]) {

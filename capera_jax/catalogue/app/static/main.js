@@ -7,7 +7,8 @@ import { $, say } from "./dom.js";
 import { showFilters } from "./filters.js";
 import { counted, joined } from "./format.js";
 import { loadTracks, showHits } from "./overview.js";
-import { closePlayer, openPlayer } from "./player.js";
+import { closePlayer, openPlayer, refreshPlayer } from "./player.js";
+import { dropForgotten } from "./selection.js";
 
 const PAGE = 24;
 const MOST = 2000;
@@ -56,13 +57,15 @@ async function showResults(isNewSearch = false) {
     showCards(cards);
     showHits(hits, search.near, isNewSearch);
     say($("problem"), answer.problem);
-    say($("caveat"), answer.flights?.length === 0 ? "No flight passes the filter." : answer.caveat);
+    say($("caveat"), answer.caveat);
     say($("left-out"), answer.left_out);
     $("more").hidden = cards.length < top || top >= MOST;
     if (isNewSearch) $("list").scrollTop = 0;
   }
   $("results").ariaBusy = false;
 }
+
+const refresh = () => Promise.all([showResults(), refreshPlayer()]);
 
 /** Notices what an `index` adds, and what is corrected in another tab or from Python. */
 async function watch() {
@@ -74,7 +77,7 @@ async function watch() {
       counted(totals.flights, "flight"), totals.photos && counted(totals.photos, "photo"), counted(totals.moments, "moment"));
     if (totals.revision !== revision || isStopped) {
       if (isStopped) last.answer = null;
-      await Promise.all([loadTracks(), (revision !== null || isStopped) && showResults()]);
+      await Promise.all([loadTracks(), dropForgotten(), (revision !== null || isStopped) && refresh()]);
     }
     [revision, isStopped] = [totals.revision, false];
   } catch (error) {
@@ -86,7 +89,7 @@ async function watch() {
 
 $("more").onclick = () => go({ top: Math.min(2 * (address().top ?? PAGE), MOST) }, { replace: true });
 addEventListener("popstate", render);
-addEventListener("corrected", () => showResults());
+addEventListener("corrected", refresh);
 addEventListener("focus", () => showResults()); // A card may have been plugged in meanwhile.
 render();
 watch();

@@ -2,7 +2,7 @@
 
 import { narrow, open } from "./address.js";
 import { get } from "./api.js";
-import { colour, createMap, icon, showTiles } from "./basemap.js";
+import { colour, createMap, icon, nearTo, showTiles } from "./basemap.js";
 import { $, element, say } from "./dom.js";
 import { joined, span } from "./format.js";
 import { Tracks } from "./tracks.js";
@@ -60,10 +60,12 @@ function fit() {
   wantsFit = false;
 }
 
+const inView = (hit) => nearTo(map.getCenter().lng, [hit.latitude, hit.longitude]);
+
 function drawMarks() {
   const groups = [];
   for (const hit of hits) {
-    const point = map.project([hit.latitude, hit.longitude]);
+    const point = map.project(inView(hit));
     const near = groups.find((group) => group.point.distanceTo(point) < MARK_PIXELS);
     if (near) near.members.push(hit);
     else groups.push({ point, members: [hit] });
@@ -80,7 +82,7 @@ function markOf(members) {
   const look = icon(label, best.confident ? "mark" : "mark unsure", [MARK_PIXELS, MARK_PIXELS]);
   const choices = members.map((hit) =>
     element("button", { onclick: () => open(hit.id, hit.time) }, `${hit.rank}. `, element("bdi", {}, hit.caption || joined(hit.name, span(hit)))));
-  return L.marker([best.latitude, best.longitude], { icon: look, title, zIndexOffset: -best.rank, keyboard: false })
+  return L.marker(inView(best), { icon: look, title, zIndexOffset: -best.rank, keyboard: false })
     .bindPopup(element("div", { className: "choices" }, ...choices), { maxHeight: 220 });
 }
 
@@ -114,6 +116,8 @@ function drawFrom(press) {
 }
 
 map.on("zoomend", drawMarks).on("resize", fit);
+// A view that is dragged across 180 degrees jumps a whole turn, and the marks must follow it.
+map.on("moveend", () => marks.eachLayer((mark) => mark.setLatLng(nearTo(map.getCenter().lng, Object.values(mark.getLatLng())))));
 $("map").addEventListener("pointerdown", drawFrom);
 $("draw").onclick = () => setDrawing(!isDrawing());
 $("in-view").onclick = () => searchNear(map.getCenter(), map.getCenter().distanceTo(map.getBounds().getNorthEast()));

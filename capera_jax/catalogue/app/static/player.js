@@ -1,28 +1,30 @@
 // The player. Its caption, its timeline and its map follow the picture.
 
-import { close, narrow, searchBy } from "./address.js";
+import { close, go, narrow, searchBy } from "./address.js";
+import { moveAlertsInto, warn } from "./alerts.js";
 import { get, latestOnly } from "./api.js";
 import { finishCorrection, offerCorrection } from "./correction.js";
-import { $, badges, element, say, thumbnail } from "./dom.js";
+import { $, badges, element, thumbnail } from "./dom.js";
 import { joined, span, summary } from "./format.js";
 import { showPosition, showTrack } from "./position.js";
 import { clearScreen, showFootage, showStored, video } from "./screen.js";
 import { keyOf, select, showSelection } from "./selection.js";
 
 const dialog = $("player");
-const restart = latestOnly();
+const [restart, restartRefresh] = [latestOnly(), latestOnly()];
 let shown = null; // What the server said of the open moment and its flight.
 let found, current, now; // The hit that led here, the event in the picture, and the time.
 
 /** Opens a moment, paused at a time. `hit` is what the search said of it, if that is known. */
 export async function openPlayer(id, time, hit) {
   const signal = restart();
+  finishCorrection();
   try {
-    await finishCorrection();
     shown = await get(`/api/moments/${encodeURIComponent(id)}`, {}, signal);
   } catch (error) {
-    if (!signal.aborted) say($("problem"), error.message);
-    return;
+    if (signal.aborted) return;
+    warn(error.message);
+    return go({ open: "", t: "" }, { replace: true });
   }
   const { flight, opened } = shown;
   [found, current] = [hit, null];
@@ -31,6 +33,7 @@ export async function openPlayer(id, time, hit) {
   $("summary").textContent = joined(summary(flight), flight.place);
   $("timeline").hidden = $("seen").hidden = $("only-flight").hidden = !flight.duration;
   if (!dialog.open) dialog.showModal();
+  moveAlertsInto(dialog);
   dialog.scrollTop = 0;
   showTrack(shown);
   listEvents();
@@ -47,7 +50,8 @@ export function closePlayer() {
   clearScreen();
   dialog.close();
   link?.focus({ preventScroll: true });
-  finishCorrection().catch((error) => say($("problem"), `Your correction was not saved. ${error.message}`));
+  moveAlertsInto($("messages"));
+  finishCorrection();
 }
 
 function listEvents() {
@@ -90,12 +94,16 @@ function follow(time) {
   $("about").textContent = joined(event.end && span(event), author, ...motion, ...answers);
   $("pick").dataset.selects = keyOf(event);
   showSelection();
-  offerCorrection(event, replaceEvent);
+  offerCorrection(event);
 }
 
-function replaceEvent(saved) {
-  if (!shown) return;
-  shown.events = shown.events.map((event) => (event.id === saved.id ? saved : event));
+/** Shows the open flight's events as they are now, since they may have been corrected or cut anew. */
+export async function refreshPlayer() {
+  const before = shown;
+  const fresh = before && (await get(`/api/moments/${before.opened.id}`, {}, restartRefresh()).catch(() => null));
+  const isSameFlight = fresh && shown === before && fresh.flight.id === shown.flight.id;
+  if (!isSameFlight || JSON.stringify(fresh.events) === JSON.stringify(shown.events)) return;
+  shown.events = fresh.events;
   current = null;
   listEvents();
   follow(now);
@@ -120,7 +128,7 @@ $("timeline").onclick = (click) => {
   seek(((click.clientX - left) / width) * shown.flight.duration);
 };
 $("correction").addEventListener("focusin", () => video()?.pause());
-// The still of an export is the frame that matched, or in another event the frame on screen.
-$("pick").onchange = () => select(current.id === found?.id ? found : { ...current, time: now }, $("pick").checked);
+// The frame on screen becomes the still of an export.
+$("pick").onchange = () => select({ ...(current.id === found?.id ? found : current), time: now }, $("pick").checked);
 $("more-like").onclick = () => searchBy({ like: current.id });
 $("only-flight").onclick = () => narrow({ flight: shown.flight.id, view: "" });

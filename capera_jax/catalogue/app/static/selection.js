@@ -1,5 +1,6 @@
 // Keeps the moments that the user has selected, from one search to the next, and acts on them.
 
+import { warn } from "./alerts.js";
 import { correct, post } from "./api.js";
 import { $, onShortcut, say } from "./dom.js";
 import { counted } from "./format.js";
@@ -23,11 +24,21 @@ export function showSelection() {
   for (const box of document.querySelectorAll("[data-selects]")) box.checked = selected.has(box.dataset.selects);
 }
 
+/** Unselects what has been pruned, or is of a catalogue that was served here earlier. */
+export async function dropForgotten() {
+  const asked = [...selected.values()];
+  if (!asked.length) return;
+  const known = new Set((await post("/api/selection", { hits: asked })).hits.map(keyOf));
+  const gone = asked.filter((hit) => !known.has(keyOf(hit)));
+  for (const hit of gone) select(hit, false);
+  if (gone.length) warn(`This catalogue does not have ${counted(gone.length, "moment")} that you had selected.`);
+}
+
 async function mark(name) {
   try {
-    for (const { id } of selected.values()) await correct(id, { mark: name });
+    for (const hit of selected.values()) await correct(hit, { mark: name });
   } catch (error) {
-    say($("problem"), error.message);
+    warn(error.message);
   }
 }
 

@@ -1,7 +1,7 @@
 // Draws the tracks and the places of all footage, but only as many as a view can show.
 
 import { get } from "./api.js";
-import { colour } from "./basemap.js";
+import { colour, nearTo } from "./basemap.js";
 
 const MOST_LINES = 100; // In a view with more flights, the older ones are only dots.
 const DOT_PIXELS = 6; // Of the dots in a square of this side, one is drawn.
@@ -21,7 +21,10 @@ export class Tracks {
 
   async load() {
     const { lines, points } = await get("/api/tracks");
-    this.#flights = lines.map(([id, parts]) => ({ id, parts, bounds: boundsOf(parts.flat()) }));
+    this.#flights = lines.map(([id, places]) => {
+      const line = places.map((place) => nearTo(places[0][1], place));
+      return { id, line, bounds: boundsOf(line) };
+    });
     this.#points = points;
     const corners = this.#flights.flatMap(({ bounds }) => [bounds.getSouthWest(), bounds.getNorthEast()]);
     this.bounds = L.latLngBounds([...corners, ...points]);
@@ -36,16 +39,21 @@ export class Tracks {
       return view.contains(place) && !taken.has(square) && taken.add(square);
     };
     this.#layer.clearLayers();
-    const inView = this.#flights.filter((flight) => view.intersects(flight.bounds));
-    for (const [number, { id, parts }] of inView.entries()) {
+    const middle = view.getCenter().lng;
+    let lines = 0;
+    for (const { id, line, bounds } of this.#flights) {
+      const start = nearTo(middle, line[0]);
+      const turned = ([north, east]) => [north, east + start[1] - line[0][1]];
+      const corners = [bounds.getSouthWest(), bounds.getNorthEast()].map(({ lat, lng }) => turned([lat, lng]));
+      if (!view.intersects(corners)) continue;
       const add = (shape) => shape.on("click", () => this.onFlight(id)).addTo(this.#layer);
-      if (number < MOST_LINES) add(L.polyline(parts, style));
+      if (lines++ < MOST_LINES) add(L.polyline(line.map(turned), style));
       // From afar a track is too short to see, so it has a dot at its start.
-      if (isFree(parts[0][0])) add(L.circleMarker(parts[0][0], { ...style, radius: 2 }));
+      if (isFree(start)) add(L.circleMarker(start, { ...style, radius: 2 }));
     }
-    for (const [north, east] of this.#points) {
-      if (!isFree([north, east])) continue;
-      const dot = L.circleMarker([north, east], { ...style, weight: 1, radius: 4, fillOpacity: 0.7 });
+    for (const place of this.#points.map((point) => nearTo(middle, point))) {
+      if (!isFree(place)) continue;
+      const dot = L.circleMarker(place, { ...style, weight: 1, radius: 4, fillOpacity: 0.7 });
       dot.on("click", () => this.onPlace(dot.getLatLng())).addTo(this.#layer);
     }
   }
