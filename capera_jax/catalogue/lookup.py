@@ -1,5 +1,7 @@
 """Looks up the moments and the flights that users name by an id or a path."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from capera_jax.catalogue.corrections import moment_for
@@ -36,10 +38,19 @@ def thumbnail(store: Store, id: int) -> bytes:
 def newest(store: Store, wanted: Filter, top: int | None) -> list[Match]:
     """Returns the moments that pass a filter: the newest footage first, and each in its order."""
     with store.snapshot():
-        listed = store.listing.moments(wanted, top)
-        footage = {digest: store.footage(digest)[0] for digest in dict(listed)}
-        moments = {moment.id: moment for digest in footage for moment in store.moments(digest)}
-    return [_listed(footage[digest], moments[id]) for digest, id in listed]
+        return [_listed(*own) for own in with_footage(store, store.listing.moments(wanted, top))]
+
+
+def with_footage(
+    store: Store, keys: Sequence[tuple[str, int]]
+) -> list[tuple[FootageRecord, Moment]]:
+    """Returns the footage and the shown moment for each digest and id."""
+    needed = defaultdict[str, list[int]](list)
+    for digest, id in keys:
+        needed[digest].append(id)
+    footage = {digest: store.footage(digest)[0] for digest in needed}
+    moments = {m.id: m for digest, ids in needed.items() for m in store.moments(digest, ids)}
+    return [(footage[digest], moments[id]) for digest, id in keys]
 
 
 def flight(store: Store, digest: str) -> Flight:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from capera_jax.catalogue.corrections import without_denials
+from capera_jax.catalogue.lookup import with_footage
 from capera_jax.catalogue.matching import Matcher, PictureMatcher
 from capera_jax.catalogue.records import Match, Pictures
 from capera_jax.catalogue.search_index import Ids
@@ -148,10 +149,8 @@ def _matches(store: Store, best: Sequence[_Candidate], query: Query) -> list[Mat
         shows = query.matcher.shows(frames, query.embedding[None])
         return candidate.is_written or bool(np.any(shows))
 
-    digests = {candidate.digest for candidate in best}
-    footage = {digest: store.footage(digest)[0] for digest in digests}
-    moments = {m.id: m for digest in digests for m in store.moments(digest)}
-    return [Match(c.score, c.time, confident(c), footage[c.digest], moments[c.id]) for c in best]
+    found = with_footage(store, [(candidate.digest, candidate.id) for candidate in best])
+    return [Match(c.score, c.time, confident(c), *own) for c, own in zip(best, found, strict=True)]
 
 
 def _distinct(candidates: Sequence[_Candidate], top: int) -> list[_Candidate]:

@@ -323,18 +323,24 @@ class Store:
         query = "SELECT question FROM analyses WHERE kind = 'answers' GROUP BY 1 ORDER BY min(id)"
         return [question for [question] in self._run(query)]
 
-    def moments(self, digest: str) -> list[Moment]:
-        """Returns the shown moments in order of time, with places, answers and corrections."""
+    def moments(self, digest: str, needed: Sequence[int] | None = None) -> list[Moment]:
+        """Returns the shown moments in order of time, with places, answers and corrections.
+
+        If only those with some ids are `needed`, it may leave out the others, which is quicker.
+        """
         shown = (
             'SELECT moments.id, start, "end", text, logprob, thumbnail, motion, kind FROM footage '
             "JOIN analyses ON analyses.id = shown JOIN results ON analysis = shown "
-            'JOIN moments ON moments.id = moment WHERE footage.digest = ? ORDER BY start, "end"'
+            "JOIN moments ON moments.id = moment WHERE footage.digest = ?1 "
+            'AND (?2 IS NULL OR moment IN (SELECT value FROM json_each(?2))) ORDER BY start, "end"'
         )
         written = (
             'SELECT start, "end", caption, note, mark FROM corrections WHERE digest = ? ORDER BY id'
         )
         with self.snapshot():  # Otherwise each query locks the file, which takes longer than it.
-            rows, corrections = self._run(shown, digest), self._run(written, digest)
+            corrections = self._run(written, digest)  # It takes all moments to assign these.
+            only = json.dumps(needed) if needed and not corrections else None
+            rows = self._run(shown, digest, only)
             fixes, answers = _fixes(self._geotags_column("fixes", digest)), self._answers(digest)
         moments = []
         for id, start, end, text, logprob, thumbnail, motion, kind in rows:

@@ -56,7 +56,9 @@ function fit() {
   const found = hits.filter((hit) => hit.confident && hit.score !== null).map((hit) => [hit.latitude, hit.longitude]);
   const bounds = found.length ? L.latLngBounds(found) : tracks.bounds;
   if (!bounds.isValid()) return;
-  map.fitBounds(bounds, FIT);
+  // Leaflet would redraw everything even for the same view, at each keystroke.
+  const zoom = Math.min(map.getBoundsZoom(bounds, false, L.point(FIT.padding).multiplyBy(2)), FIT.maxZoom);
+  if (zoom !== map.getZoom() || !map.getBounds().pad(-0.05).contains(bounds)) map.fitBounds(bounds, FIT);
   wantsFit = false;
 }
 
