@@ -17,6 +17,7 @@ from capera_jax.catalogue.hits import Hit, Hits
 from capera_jax.catalogue.kept_models import KeptModels
 from capera_jax.catalogue.listing import Totals
 from capera_jax.catalogue.records import Match
+from capera_jax.catalogue.search_index import Ids
 from capera_jax.catalogue.store import Store
 from capera_jax.errors import InputError, refuse_if, translate_errors
 from capera_jax.media.finding import PHOTO_SUFFIXES, RAW_SUFFIXES
@@ -57,6 +58,7 @@ class Catalogue:
         self.folder = _local(folder)
         self._reader = opening.Reader(self.folder)
         self._models = KeptModels(None if embedder is None else os.fspath(embedder), on_load)
+        self._last_filter: tuple[tuple[Filter, str], tuple[Ids, int]] | None = None
 
     def __repr__(self) -> str:
         return f"Catalogue({str(self.folder)!r})"
@@ -140,10 +142,10 @@ class Catalogue:
         _check_top(top)
         with self._reader.reading() as store:
             wanted = _filter(store, flight, conditions)
-            among, unknown = store.search_index.passing(wanted) if wanted.conditions else (None, 0)
+            _, _, count, revision = store.listing.totals()
+            among, unknown = self._passing(store, wanted, revision)
             if words is None and image is None and like is None:
                 return Hits(lookup.newest(store, wanted, top), "", _left_out(wanted, unknown))
-            count = store.listing.totals().moments
             refuse_if(not count, f"The catalogue in {self.folder} has no footage yet.")
             if words is not None:
                 label, matches = words, self._searcher.by_words(store, words, top or count, among)
@@ -238,6 +240,15 @@ class Catalogue:
         """Returns all tracks and places for the app's map. Its form is not a promise."""
         with self._reader.reading() as store:
             return store.listing.map()
+
+    def _passing(self, store: Store, wanted: Filter, revision: str) -> tuple[Ids | None, int]:
+        """Keeps the last filter's result, since many queries in a row share their filter."""
+        if not wanted.conditions:
+            return None, 0
+        key, last = (wanted, revision), self._last_filter
+        if not last or last[0] != key:
+            last = self._last_filter = key, store.search_index.passing(wanted)
+        return last[1]
 
     @functools.cached_property
     def _searcher(self) -> "Searcher":

@@ -33,7 +33,8 @@ class Listing:
             "SELECT count(nullif(duration, 0)), count(*) - count(nullif(duration, 0)), "
             "(SELECT count(*) FROM gists), sum(shown), (SELECT max(rowid) FROM results), "
             "(SELECT max(id) FROM corrections), (SELECT max(id) FROM geotags), "
-            "(SELECT max(rowid) FROM copies) FROM footage"
+            "(SELECT max(rowid) FROM copies), (SELECT max(id) FROM moments), max(digest) "
+            "FROM footage"
         )
         return Totals(flights, photos, moments, " ".join(map(str, [moments, *changes])))
 

@@ -157,6 +157,17 @@ def test_near_finds_a_moment_anywhere_along_its_way(catalogue, north, east, metr
     assert len(catalogue.flights(near=(north, east, metres))) == bool(starts)
 
 
+def test_a_filter_sees_what_has_changed_since_the_last_search(catalogue, card):
+    def found():
+        return len(catalogue.search("smoke", mark="unmarked", after="2025-06-08"))
+
+    assert found() == 1
+    Catalogue(catalogue.folder).index(fly(card / "new.MP4", "red", day="2025-07-01"))
+    assert found() == 2
+    Catalogue(catalogue.folder).correct(4, mark="rejected")
+    assert found() == 1
+
+
 def test_the_command_narrows_by_date_place_and_flight(catalogue, card):
     index = f"--index={catalogue.folder}"
 
