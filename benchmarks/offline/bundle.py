@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "build" / "wheels"
-MOST_BYTES = 57_000_000
+MOST_BYTES = 55_000_000
 # The image has Python 3.12 on x86-64. pip matches each version of glibc exactly.
 PLATFORMS = ("manylinux2014", *(f"manylinux_2_{glibc}" for glibc in range(17, 29)))
 IMAGE = ("--python-version=3.12", *(f"--platform={name}_x86_64" for name in PLATFORMS))
