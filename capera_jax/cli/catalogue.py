@@ -130,9 +130,9 @@ def search(
 )
 @_embedder
 def serve(index: str, port: int | None, embedder: str | None) -> None:
-    """Opens a catalogue as an app for your browser, until you press Ctrl-C.
+    """Serves a catalogue as an app for your browser.
 
-    It prints the app's address, which only this computer can reach.
+    It prints the address, which only this computer can reach, and runs until you press Ctrl-C.
     """
     from capera_jax.catalogue.app.server import Server
 
