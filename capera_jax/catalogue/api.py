@@ -224,7 +224,6 @@ class Catalogue:
         from capera_jax.catalogue import export
 
         listed = [hits] if isinstance(hits, Hit | int) else list(hits)
-        refuse_if(not listed, "There is no hit to export.")
         with self._reader.reading() as store:
             found = [_as_found(_shown(store, hit), hit) for hit in listed]
         return export.write(found, _local(folder), places=places)

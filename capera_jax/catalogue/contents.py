@@ -100,10 +100,6 @@ class Contents:
         """Returns what a map says of a moment: its row, and when its file was filmed."""
         return moment.row(self.name(footage)) | {"filmed": footage.filmed or None}
 
-    def all_moments(self) -> Iterator[tuple[FootageRecord, Moment]]:
-        """Yields every moment with its footage, in the order of the paths."""
-        return ((footage, moment) for footage in self.footage for moment in self.moments(footage))
-
     def tracks(self) -> Iterator[tuple[FootageRecord, list[list[Place]]]]:
         """Yields each flight's track, in parts that do not cross 180 degrees."""
         for footage in self.footage:

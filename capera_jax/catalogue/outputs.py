@@ -14,7 +14,7 @@ from capera_jax.catalogue.drafts import Drafts
 from capera_jax.catalogue.map_files import GeoJson, Kml
 from capera_jax.catalogue.output_files import OutputFiles
 from capera_jax.catalogue.output_key import output_key
-from capera_jax.catalogue.page import page_files
+from capera_jax.catalogue.page import PAGE, SIDE_FOLDER, page_files
 from capera_jax.catalogue.records import WRITTEN, Moment, answer_fields
 from capera_jax.catalogue.store import RENDERED, Store, StoredCopy
 from capera_jax.errors import first_few, refuse_if
@@ -23,9 +23,9 @@ from capera_jax.inference.transcripts import COLUMNS, FLIGHT, MOTION, PLACE, tra
 from capera_jax.storage import files
 from capera_jax.text.formats import csv_cell, on_one_line
 
-PAGE, TABLE, SUBTITLES = "index.html", "captions.csv", "subtitles"
+TABLE, SUBTITLES = "captions.csv", "subtitles"
 GEOJSON, KML = "captions.geojson", "captions.kml"
-SUBFOLDERS = (SUBTITLES, "page")
+SUBFOLDERS = (SUBTITLES, SIDE_FOLDER)
 MAX_STEM_BYTES = 230  # A name has at most 255, and ours may end in .captions.new2.srt.
 log = logging.getLogger(__name__)
 

@@ -110,4 +110,4 @@ def _side_file(value: Any) -> tuple[str, str]:
     It is named after its content, so a page that was left open never loads a later version.
     """
     text = f"document.currentScript.value = {json.dumps(value)};\n"
-    return f"{SIDE_FOLDER}/{files.bytes_digest(text.encode())[:16]}.js", text
+    return f"{SIDE_FOLDER}/{files.bytes_digest(text.encode())}.js", text

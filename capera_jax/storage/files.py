@@ -75,12 +75,7 @@ def file_stamp(status: os.stat_result) -> str:
 def file_digest(path: Path) -> str:
     """Returns the first 16 hexadecimal digits of the SHA-256 of a file's content."""
     with path.open("rb") as file:
-        return stream_digest(file)
-
-
-def stream_digest(file: Any) -> str:
-    """Returns what `file_digest` gives, for a binary file that is open and at its start."""
-    return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def first_unused(candidates: Iterable[Path]) -> Path:
