@@ -15,7 +15,7 @@ from capera_jax.catalogue import embedder_choice, opening, search
 from capera_jax.inference import opening as model_opening
 from tests.support.cards import FIRST, PHOTO, SECOND, everything_in, photograph, table
 from tests.support.catalogues import enter, moment
-from tests.support.colour_search import NOORDWIJK, colour_search, fly, write_flights
+from tests.support.colour_search import NOORDWIJK, fly, indexed, write_flights
 from tests.support.commands import capera, refused, searched_rows, succeed
 
 
@@ -26,9 +26,7 @@ def card(tmp_path):
 
 @pytest.fixture
 def catalogue(card, out):
-    with colour_search():
-        catalogue = Catalogue(out)
-        catalogue.index(card)
+    with indexed(card, out) as catalogue:
         yield catalogue
 
 

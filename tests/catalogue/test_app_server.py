@@ -14,12 +14,11 @@ import psutil
 import pytest
 from PIL import Image, ImageDraw
 
-from capera_jax import Catalogue
 from capera_jax.catalogue import listing
 from capera_jax.catalogue.app import server
 from capera_jax.catalogue.app.routes import create_app
 from tests.support.cards import SYDNEY, photograph
-from tests.support.colour_search import colour_search, fly, write_flights
+from tests.support.colour_search import fly, indexed, write_flights
 from tests.support.commands import finish, refused, start
 
 SECRET = b"This file is no part of the catalogue."
@@ -32,9 +31,7 @@ def card(tmp_path):
 
 @pytest.fixture
 def catalogue(card, out):
-    with colour_search():
-        catalogue = Catalogue(out)
-        catalogue.index(card)
+    with indexed(card, out) as catalogue:
         yield catalogue
 
 

@@ -14,7 +14,7 @@ from tests.support.app import app_page, serving
 from tests.support.cards import RGB, photograph
 from tests.support.catalogues import AWKWARD, THUMBNAIL
 from tests.support.chromium import needs_chromium
-from tests.support.colour_search import NOORDWIJK, colour_search, fly, write_flights
+from tests.support.colour_search import NOORDWIJK, colour_search, fly, indexed, write_flights
 
 pytestmark = needs_chromium
 SHOWN_COLOUR = """(video) => {
@@ -31,9 +31,7 @@ def card(tmp_path):
 
 @pytest.fixture
 def catalogue(card, tmp_path):
-    with colour_search():
-        catalogue = Catalogue(tmp_path / "flights")
-        catalogue.index(card)
+    with indexed(card, tmp_path / "flights") as catalogue:
         yield catalogue
 
 

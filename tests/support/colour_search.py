@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 
+from capera_jax import Catalogue
 from capera_jax.catalogue.vectors import unit
 from tests.support.cards import film, flight_log, northward, photograph
 from tests.support.catalogues import COLOUR_PRESENCE
@@ -27,6 +28,15 @@ def colour_search():
         mock.patch("capera_jax.inference.presence.Presence.of", return_value=COLOUR_PRESENCE),
     ):
         yield
+
+
+@contextlib.contextmanager
+def indexed(card, folder):
+    """A catalogue of a card, with the stand-in models in place."""
+    with colour_search():
+        catalogue = Catalogue(folder)
+        catalogue.index(card)
+        yield catalogue
 
 
 def fly(path, *colours, place=NOORDWIJK, day="2025-06-01", seconds=4, **options):
