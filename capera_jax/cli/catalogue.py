@@ -1,10 +1,8 @@
 """The commands of a catalogue of footage: `index`, `search` and `serve`."""
 
 import contextlib
-import ctypes
 import logging
 import os
-import platform
 from typing import Any
 
 import click
@@ -14,7 +12,6 @@ from capera_jax.cli import options
 from capera_jax.errors import InputError, printable, refuse_if
 from capera_jax.storage.files import expanded
 
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # These are from glibc's malloc.h.
 log = logging.getLogger(__name__)
 _index = options.required("--index", "The folder that `index` wrote.", type=options.path)
 _embedder = click.option("--embedder", help="The hub id or folder of the catalogue's SigLIP.")
@@ -49,7 +46,6 @@ def index(
     refuse_if(
         embedder and not paths, "Without a PATH no model runs, so there is no use for --embedder."
     )
-    _reuse_large_buffers()
     catalogue = capera_jax.Catalogue(
         output, embedder=embedder, on_load=lambda: _keep_compiled(overrides)
     )
@@ -159,12 +155,3 @@ def _keep_compiled(overrides: dict[str, str]) -> None:
     from capera_jax.cli import compilation  # It imports JAX, which an idle `index` does not need.
 
     compilation.keep_for_config({}, overrides)
-
-
-def _reuse_large_buffers() -> None:
-    """Makes glibc keep large buffers, whose pages each model call would fault in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, 2**30)
-        mallopt(M_ARENA_MAX, 1)  # A thread's own arena holds no buffer over 64 MB.

@@ -1,1 +1,1 @@
-"""The mesh of devices, the hosts of a job, and reading ahead on threads."""
+"""The mesh of devices, the hosts of a job, reading ahead on threads, and the allocator."""
