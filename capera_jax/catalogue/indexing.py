@@ -12,7 +12,7 @@ from capera_jax.catalogue.models import ModelOptions, Models
 from capera_jax.catalogue.scan import FootageScan, is_gone
 from capera_jax.catalogue.stamps import has_stamp
 from capera_jax.catalogue.store import Store
-from capera_jax.catalogue.update import OUTCOMES, SOUND, Update
+from capera_jax.catalogue.update import OUTCOMES, SOUND, Update, enter_here
 from capera_jax.errors import first_few, printable, refuse_if
 from capera_jax.media.survey import Found
 from capera_jax.pages.rendering import counted
@@ -79,7 +79,7 @@ def index(
             catalogue.remember("places", places)
         models = Models(catalogue, options)
         update = Update(catalogue, models, scan)
-        outcomes = update.run()
+        outcomes = update.run(enter_here)
         if any(outcomes[name] for name in SOUND):
             models.remember_choice()
         forgotten = _prune(catalogue, scan) if prune else []

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,21 +36,47 @@ class RoundedSpans(frozenset[Span]):
         return super().__contains__(span) or super().__contains__(rounded(span))
 
 
-@dataclass
+@dataclass(frozen=True)
 class FilePlan:
-    """The job for one file, and the events that the pipeline has given for it so far."""
+    """What is to be made of one file. It is plain data, so another machine can carry it out."""
 
     copy: Copy
     method: Method
-    job: Job
+    intact: RoundedSpans  # These have their pictures already.
     listed: Sequence[Span] = ()  # These identify stored moments, so they are kept exactly.
     stored: Sequence[EventResult] = ()  # If the text is there already, only pictures are made.
     merges_windows: bool = False
-    results: list[AnalysedEvent] = field(default_factory=list)
 
-    def analysis(self, duration: float) -> Analysis:
-        """Puts the results together."""
-        parts = [self._parts(result) for result in self.results]
+    def job(self, models: Models) -> Job:
+        """Returns the pipeline's job, and loads the models that it needs."""
+        path = self.copy.path
+        job_fields: dict[str, Any] = {}
+        try:
+            job_fields["file_bytes"] = path.stat().st_size
+            if not models.seconds_loading:  # No model is loaded for a file that cannot open.
+                video = _open_video(path)
+                job_fields["open"] = lambda: video
+        except OSError as error:
+            return failed_job(path, MediaError(f"{error.strerror}."))
+        except MediaError as error:
+            return failed_job(path, error)
+        job = replace(self._job_for_text(models), **job_fields)
+        if self.listed and all(span in self.intact for span in self.listed):
+            return job
+        reader = models.pictures
+        skipped = () if self.merges_windows else self.intact  # A window may join an event.
+        return replace(job, readers=[reader, *job.readers], skipped={reader: skipped})
+
+    def _job_for_text(self, models: Models) -> Job:
+        path = self.copy.path
+        if not self.stored and self.method.kind != "events":
+            return models.caption_job(path, self.listed)
+        finder = events.listed(self.listed) if self.stored else models.shots
+        return Job(path, partial(_open_video, path), finder, [])
+
+    def analysis(self, results: Sequence[AnalysedEvent], duration: float) -> Analysis:
+        """Puts the results of its job together."""
+        parts = [self._parts(result) for result in results]
         if self.merges_windows:
             runs = itertools.groupby(parts, lambda pair: pair[0].text)
             parts = [_merged(list(run)) for _, run in runs]
@@ -98,44 +124,20 @@ class Planner:
         return [event.span for event in self._catalogue.events(digest, method)] if method else []
 
     def plan(self, copy: Copy) -> FilePlan:
-        """Plans a file's job."""
-        job_fields: dict[str, Any] = {}
-        try:
-            job_fields["file_bytes"] = copy.path.stat().st_size
-            if not self._models.seconds_loading:  # No model is loaded for a file that cannot open.
-                video = _open_video(copy.path)
-                job_fields["open"] = lambda: video
-        except OSError as error:
-            return _failed(copy, self._models.method, MediaError(f"{error.strerror}."))
-        except MediaError as error:
-            return _failed(copy, self._models.method, error)
-        plan = self._plan_events(copy)
-        intact = RoundedSpans(self._catalogue.intact_spans(copy.digest))
-        job = replace(plan.job, **job_fields)
-        if not plan.listed or not all(span in intact for span in plan.listed):
-            reader = self._models.pictures
-            skipped = () if plan.merges_windows else intact  # A window may become part of an event.
-            job = replace(job, readers=[reader, *job.readers], skipped={reader: skipped})
-        return replace(plan, job=job)
-
-    def _plan_events(self, copy: Copy) -> FilePlan:
+        """Plans the work on a file. It neither opens the file nor loads a model."""
         shown = self._catalogue.shown_method(copy.digest)
         method = self._method_for(shown)
+        plan = FilePlan(copy, method, RoundedSpans(self._catalogue.intact_spans(copy.digest)))
         stored = self._catalogue.events(copy.digest, method)
         spans = [event.span for event in stored]
         if method.kind == "answers" and shown:
             spans = self.spans(copy.digest, shown)
             stored = [event for event in stored if event.span in spans]
             if len(stored) < len(spans):
-                return FilePlan(copy, method, self._models.caption_job(copy.path, spans), spans)
-        open_video = partial(_open_video, copy.path)
+                return replace(plan, listed=spans)
         if stored:
-            job = Job(copy.path, open_video, events.listed(spans), [])
-            return FilePlan(copy, method, job, spans, stored)
-        if method.kind == "events":
-            return FilePlan(copy, method, Job(copy.path, open_video, self._models.shots, []))
-        job = self._models.caption_job(copy.path, ())
-        return FilePlan(copy, method, job, merges_windows=self._models.takes_windows)
+            return replace(plan, listed=spans, stored=stored)
+        return replace(plan, merges_windows=method.kind != "events" and self._models.takes_windows)
 
     def _method_for(self, shown: Method | None) -> Method:
         """A run without captions keeps those that there are."""
@@ -145,7 +147,3 @@ class Planner:
 
 def _open_video(path: Path) -> FrameStream:
     return FrameStream(partial(Video, path))
-
-
-def _failed(copy: Copy, method: Method, error: MediaError) -> FilePlan:
-    return FilePlan(copy, method, failed_job(copy.path, error))

@@ -13,6 +13,7 @@ from capera_jax.errors import printable
 from capera_jax.media.containers import UnreadableMedia, open_video
 from capera_jax.media.file_kinds import Kind, has_kind
 from capera_jax.pages.rendering import clock
+from capera_jax.parallel.threads import cores, read_ahead
 from capera_jax.progress import draws_bars
 
 EACH_FILE = 5.0  # Opening a file, or reading a photo, is as much work as so many seconds of video.
@@ -25,7 +26,9 @@ class Progress(contextlib.AbstractContextManager):
     def __init__(self, paths: Sequence[Path], seconds_loading: Callable[[], float]) -> None:
         """`seconds_loading` gives the time spent on loading models, which the estimate omits."""
         self._seconds_loading = seconds_loading
-        self.lengths = {path: _stated_length(path) for path in paths}
+        lengths = read_ahead(_stated_length, paths, cores())
+        self.lengths = dict(zip(paths, lengths, strict=True))
+        self._reached: dict[Path, float] = {}  # It has the files that are being analysed.
         self._footage, self._footage_done, self._files_done = sum(self.lengths.values()), 0.0, 0
         self._work, self._work_done = self._footage + EACH_FILE * len(paths), 0.0
         self._began = time.monotonic()
@@ -33,30 +36,33 @@ class Progress(contextlib.AbstractContextManager):
         self._bar = tqdm(
             total=self._work, bar_format="{bar:20} {desc}", leave=False, disable=not shown
         )
-        self._show(0)
+        self._show()
 
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
 
     def reached(self, path: Path, seconds: float) -> None:
         """Notes that a video has been analysed up to this time."""
-        self._show(min(seconds, self.lengths[path]))
+        self._reached[path] = min(seconds, self.lengths[path])
+        self._show()
 
     def finished(self, path: Path, analysed: bool) -> None:
         """Notes that a file is done. One that was not analysed does not count towards the speed."""
         work = self.lengths[path] + EACH_FILE
+        self._reached.pop(path, None)
         self._footage_done += self.lengths[path]
         self._files_done += 1
         if analysed:
             self._work_done += work
         else:
             self._work -= work
-        text = self._show(0)
+        text = self._show()
         if analysed and self._bar.disable:
             log.info("%s: %s", printable(path.name), text)
 
-    def _show(self, seconds_into_file: float) -> str:
-        footage, done = self._footage_done + seconds_into_file, self._work_done + seconds_into_file
+    def _show(self) -> str:
+        under_way = sum(self._reached.values())
+        footage, done = self._footage_done + under_way, self._work_done + under_way
         text = f"{self._files_done:,} of {len(self.lengths):,} files"
         if self._footage:
             text += f", {clock(round(footage))} of {clock(round(self._footage))} of footage"

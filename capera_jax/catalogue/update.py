@@ -4,23 +4,19 @@ import contextlib
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from capera_jax.catalogue import geotag_history, stamps
+from capera_jax.catalogue import findings, geotag_history, stamps
+from capera_jax.catalogue.findings import Finding, PendingFile, Unopened
 from capera_jax.catalogue.garbage import collector_paused
 from capera_jax.catalogue.models import Models
-from capera_jax.catalogue.planning import Analysis, FilePlan, Planner
+from capera_jax.catalogue.planning import FilePlan, Planner
 from capera_jax.catalogue.progress import Progress
 from capera_jax.catalogue.records import Copy, UnreadableFile
 from capera_jax.catalogue.scan import LOG_STAMP_PREFIX, FootageScan, decodes, is_gone, stamps_of
 from capera_jax.catalogue.store import Store, StoredCopy
-from capera_jax.errors import InputError, printable
-from capera_jax.inference import pipeline
-from capera_jax.inference.pipeline import Job
-from capera_jax.media.folders import explain
-from capera_jax.media.geotags import read_geotags
-from capera_jax.storage import files
+from capera_jax.errors import printable
 
 # A file is recognised if its content is known: it is a copy, was touched, or has a new log.
 SOUND = ("indexed", "unchanged", "moved", "recognised")
@@ -29,11 +25,11 @@ log = logging.getLogger(__name__)
 
 
 class Update:
-    """One run of `index` over some paths. Each file is stored in a transaction of its own."""
+    """One run of `index` over some paths. It plans and stores, wherever the files are read."""
 
     @collector_paused()
     def __init__(self, catalogue: Store, models: Models, scan: FootageScan) -> None:
-        self._catalogue, self._models, self._scan = catalogue, models, scan
+        self._catalogue, self.models, self._scan = catalogue, models, scan
         self._planner, self._outcomes = Planner(catalogue, models), Counter[str]()
         self._copies = catalogue.stored_copies()
         self._known = defaultdict[str, list[StoredCopy]](list)  # Cards may share their paths.
@@ -42,14 +38,11 @@ class Update:
         # These copies were online a moment ago, so the outputs need not look for them again.
         self.just_seen = set[StoredCopy]()
 
-    def run(self) -> Counter[str]:
-        """Returns how many files had each of the outcomes."""
-        pending = self._pass_over_unchanged()
-        if pending:  # They may take hours, in which a card may be unplugged.
-            self.just_seen.clear()
-        with Progress(pending, lambda: self._models.seconds_loading) as progress:
-            while pending:
-                pending = self._enter_all(pending, progress)
+    def run(self, enter_all: Callable[["Update", Sequence[Path]], None]) -> Counter[str]:
+        """Has `enter_all` read the files that need it, and returns how many had each outcome."""
+        if pending := self._pass_over_unchanged():
+            self.just_seen.clear()  # The files may take hours, in which a card may be unplugged.
+            enter_all(self, pending)
         self._reread_outdated_geotags()
         self._record_unreadable_folders()
         return self._outcomes
@@ -77,57 +70,34 @@ class Update:
                 self._catalogue.add_copy(copy.as_copy())
         return pending
 
-    def _enter_all(self, paths: Sequence[Path], progress: Progress) -> list[Path]:
-        """Enters the files, and returns each second copy of some footage, for another round."""
-        plans: dict[Job, FilePlan] = {}
-        later: list[Path] = []
+    def pending_file(self, path: Path) -> PendingFile:
+        """Returns what it takes to identify the file at a path."""
+        return PendingFile(path, self._scan.name_of(path), self._known[os.path.normcase(path)])
 
-        def finish(path: Path, outcome: str) -> None:
-            progress.finished(path, analysed=outcome == "indexed")
+    def plan(self, copy: Copy) -> FilePlan | None:
+        """Returns the work that the catalogue lacks of this footage, if there is any."""
+        return None if self._planner.analysed([copy.digest]) else self._planner.plan(copy)
+
+    def enter(self, found: Iterable[Finding | Unopened], progress: Progress) -> None:
+        """Stores what was found of some files in one transaction, and then reports them done."""
+        with self._catalogue.transaction():
+            outcomes = [self._entered(one) for one in found]
+        for path, outcome in outcomes:
             self._outcomes[outcome] += 1
+            progress.finished(path, analysed=outcome == "indexed")
 
-        def jobs() -> Iterator[Job]:
-            for path in paths:
-                try:
-                    copy = self._identified(path)
-                except OSError as error:
-                    finish(path, self._enter_unopened(path, explain(path, error)))
-                    continue
-                if self._planner.analysed([copy.digest]):
-                    finish(path, self._enter(copy, None))
-                elif any(plan.copy.digest == copy.digest for plan in plans.values()):
-                    later.append(path)
-                else:
-                    plan = self._planner.plan(copy)
-                    plans[plan.job] = plan
-                    yield plan.job
-
-        with contextlib.closing(pipeline.analyse(jobs())) as items:
-            for item in items:
-                plan, path = plans[item.job], item.job.path
-                if isinstance(item, pipeline.AnalysedEvent):
-                    plan.results.append(item)
-                    progress.reached(path, item.span[1])
-                    continue
-                del plans[item.job]
-                if item.error:
-                    finish(path, self._enter_unreadable(plan.copy, item.error))
-                else:
-                    finish(path, self._enter(plan.copy, plan.analysis(item.duration)))
-        return later
-
-    def _known_copy(self, path: Path, stamp: str) -> StoredCopy | None:
-        """Returns the record of the file that is now at a path with this stamp, if there is one."""
-        for copy in self._known[os.path.normcase(path)]:
-            if stamps.is_same_file(path, stamp, copy.stamp):
-                return copy
-        return None
+    def _entered(self, found: Finding | Unopened) -> tuple[Path, str]:
+        if isinstance(found, Unopened):
+            return found.path, self._enter_unopened(*found)
+        if found.problem:
+            return found.copy.path, self._enter_unreadable(found.copy, found.problem)
+        return found.copy.path, self._enter_sound(found)
 
     def _unchanged(self, path: Path) -> StoredCopy | None:
         """Returns a file's record with today's stamps, if the file and its logs are as before."""
         stamp, log_stamp = now = stamps_of(path, self._scan.found.logs_listed(path))
         try:
-            copy = self._known_copy(path, stamp)
+            copy = findings.matching_copy(path, stamp, self._known[os.path.normcase(path)])
         except OSError:
             return None
         if not (
@@ -140,20 +110,6 @@ class Update:
         is_as_stored = (retimed, log_stamp) == (copy.stamp, copy.log_stamp)
         return copy if is_as_stored else copy._replace(stamp=retimed, log_stamp=log_stamp)
 
-    def _identified(self, path: Path) -> Copy:
-        stamp = stamps.stamp_of(path)
-        if not path.is_file():  # Reading a pipe would wait for ever.
-            raise OSError("not an ordinary file")
-        known = self._known_copy(path, stamp)
-        copy = self._stamped(known.digest if known else files.file_digest(path), path, stamp)
-        # So that no file is hashed twice.
-        self._known[os.path.normcase(path)].append(StoredCopy(*map(str, copy)))
-        return copy
-
-    def _stamped(self, digest: str, path: Path, stamp: str) -> Copy:
-        sampled = stamps.with_samples(path, stamp)
-        return Copy(digest, path, self._scan.name_of(path), sampled, stamps_of(path)[1])
-
     def _reread_outdated_geotags(self) -> None:
         """It takes no model, so it is done for all that is online, under the paths or not."""
         old = [c.as_copy() for c in self._copies if not c.log_stamp.startswith(LOG_STAMP_PREFIX)]
@@ -162,8 +118,8 @@ class Update:
             with contextlib.suppress(OSError):  # It is offline, or the next run will try again.
                 stamp = stamps.stamp_of(copy.path)
                 if stamps.is_same_file(copy.path, stamp, copy.stamp):
-                    fresh = self._stamped(copy.digest, copy.path, stamp)
-                    self._save(fresh._replace(name=copy.name), None)
+                    fresh = findings.stamped(copy.digest, copy.path, copy.name, stamp)
+                    self._save(Finding.of(fresh))
 
     def _record_unreadable_folders(self) -> None:
         """Records what the scan could not look into, and drops the records that no longer hold.
@@ -185,26 +141,25 @@ class Update:
             self._catalogue.add_unreadable(UnreadableFile(path, name, "", problem))
         return _unreadable(path, problem)
 
-    def _enter_unreadable(self, copy: Copy, error: InputError) -> str:
-        problem = str(error).removeprefix(f"{printable(copy.path)}: ")
+    def _enter_unreadable(self, copy: Copy, problem: str) -> str:
         if copy.is_online() and not self._catalogue.copies(copy.digest):  # Known content is sound.
             self._catalogue.add_unreadable(
                 UnreadableFile(copy.path, copy.name, copy.stamp, problem)
             )
         return _unreadable(copy.path, problem)
 
-    def _enter(self, copy: Copy, analysis: Analysis | None) -> str:
-        path, others = copy.path, self._catalogue.copies(copy.digest)
-        if not self._save(copy, analysis):
+    def _enter_sound(self, finding: Finding) -> str:
+        path, others = finding.copy.path, self._catalogue.copies(finding.copy.digest)
+        if not self._save(finding):
             return _unreadable(path, "it changed or vanished while it was read.")
-        if analysis:
+        if finding.analysis:
             return "indexed"
         is_elsewhere = all(other.path != path and not other.is_online() for other in others)
         return "moved" if is_elsewhere else "recognised"
 
-    def _save(self, copy: Copy, analysis: Analysis | None) -> bool:
+    def _save(self, finding: Finding) -> bool:
         """Enters a copy with its geotags and any new analysis, unless the file has changed."""
-        found, catalogue = read_geotags(copy.path), self._catalogue
+        (copy, found, analysis, _), catalogue = finding, self._catalogue
         if stamps_of(copy.path) != (stamps.without_samples(copy.stamp), copy.log_stamp):
             return False
         with catalogue.transaction():
@@ -220,6 +175,34 @@ class Update:
             if (newest := geotag_history.updated(stored, found, spans, log_changed)) != stored:
                 catalogue.add_geotags(copy.digest, newest)
         return True
+
+
+def enter_here(update: Update, paths: Sequence[Path]) -> None:
+    """Reads the files in this process, and stores each one as soon as it is done."""
+    in_progress: set[str] = set()
+    later: list[Copy] = []  # A second copy of some footage waits for the first, in another round.
+
+    def plans(identified: Iterable[Copy | Unopened]) -> Iterator[FilePlan]:
+        for copy in identified:
+            if isinstance(copy, Unopened):
+                update.enter([copy], progress)
+            elif copy.digest in in_progress:
+                later.append(copy)
+            elif plan := update.plan(copy):
+                in_progress.add(copy.digest)
+                yield plan
+            else:
+                update.enter([Finding.of(copy)], progress)
+
+    waiting: Iterable[Copy | Unopened] = map(findings.identify, map(update.pending_file, paths))
+    with Progress(paths, lambda: update.models.seconds_loading) as progress:
+        while waiting:
+            results = findings.analyse(plans(waiting), update.models, progress.reached)
+            with contextlib.closing(results):
+                for finding in results:
+                    update.enter([finding], progress)
+                    in_progress.remove(finding.copy.digest)
+            waiting, later = later, []
 
 
 def _unreadable(path: Path, problem: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from capera_jax.catalogue import database, opening, stamps, update
+from capera_jax.catalogue import database, findings, opening, stamps, update
 from capera_jax.catalogue.models import Models
 from capera_jax.storage import files
 from tests.support.cards import (
@@ -160,7 +160,7 @@ def test_a_shift_of_all_times_by_a_zone_is_no_change(index, card, out, seconds):
     before = page(out)
     shift(seconds, *card.rglob("*.*"))
     assert online(out) == [True] * 3
-    with no_model_and_no_hashing(card), mock.patch.object(update, "read_geotags", None):
+    with no_model_and_no_hashing(card), mock.patch.object(findings, "read_geotags", None):
         assert "offline" not in index().out
         assert "Files: 3 unchanged. " in index(card).out and page(out) == before
         with mock.patch.object(stamps, "with_samples", None):  # The new times are stored.
