@@ -14,8 +14,8 @@ from capera_jax.annotations.readers import read_annotations
 CLIPS = 3000
 
 
-def run() -> dict[str, float]:
-    """Times it with and without METEOR. Each side's captions are borrowed from other clips."""
+def write_captions(folder: Path) -> None:
+    """Writes the files `references`, `a` and `b`. Each side borrows other clips' captions."""
     videos = list(read_annotations(DATA / "msrvtt").items())[: CLIPS + 2]
     captions = [video.events[0].captions for _, video in videos]
     names = [name for name, _ in videos[:CLIPS]]
@@ -24,9 +24,14 @@ def run() -> dict[str, float]:
         "a": {name: captions[number + 1][0] for number, name in enumerate(names)},
         "b": {name: captions[number + 2][1] for number, name in enumerate(names)},
     }
+    for name, content in contents.items():
+        (folder / name).write_text(json.dumps(content))
+
+
+def run() -> dict[str, float]:
+    """Times it with and without METEOR."""
     with tempfile.TemporaryDirectory() as folder:
-        for name, content in contents.items():
-            Path(folder, name).write_text(json.dumps(content))
+        write_captions(Path(folder))
         with_meteor, scores = _timed(folder, os.environ["PATH"])
         if not scores["meteor"]:
             sys.exit("METEOR did not run. Put Java on the PATH.")
