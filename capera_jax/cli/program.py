@@ -1,5 +1,6 @@
 """Runs the command that a command line names, and turns its errors into an exit status."""
 
+import gc
 import io
 import logging
 import os
@@ -156,4 +157,5 @@ def run() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if hosts := sys.modules.get("capera_jax.parallel.hosts"):
         hosts.leave(status)
+    gc.freeze()  # As it exits, Python would search all that JAX has loaded for garbage, many times.
     sys.exit(status)
