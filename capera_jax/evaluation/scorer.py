@@ -121,15 +121,15 @@ class Scorer:
             if others := self._ablated_submissions(ablated):
                 results.keep_unscored(ours, others)
             predictions, found = plain.predictions, plain.found
-            blind = self._blind_predictions(predictions)
-            per_caption = cider_per_caption([predictions, blind] if blind else [predictions])
-            with meteor.one_process():
+            with meteor.one_process(start_now=True):  # Java loads its tables while we count.
+                blind, leaks = self._blind_predictions(predictions), self._leaks()
+                per_caption = cider_per_caption([predictions, blind] if blind else [predictions])
                 scores = self._scores(plain, blind, per_caption) | by_siglip
                 if ablated:
                     scores["ablations"] = {
                         name: self._ablation_scores(run, plain) for name, run in ablated.items()
                     }
-            scores |= self._leaks() | {"seconds": plain.seconds, "settings": self._settings(step)}
+            scores |= leaks | {"seconds": plain.seconds, "settings": self._settings(step)}
             page = None
             if report:
                 rows = list(zip(predictions, per_caption[0].tolist(), self._labels(), strict=True))

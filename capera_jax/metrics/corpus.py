@@ -50,12 +50,13 @@ def corpus_scores(
     parse = sentence_parser(words, predictions.values(), itertools.chain(*references.values()))
     # The ids are sorted, so that the interval does not depend on the order of the captions.
     names = sorted(references)
-    samples = [
-        (parse(predictions[name]), [parse(text) for text in references[name]]) for name in names
-    ]
-    scores, ciders = overlap_scores(samples)
-    if meteor and (meteors := meteor_scores([samples])):
-        scores["meteor"] = meteors[0]
+    with one_process(start_now=meteor):  # Java loads its tables while we count.
+        samples = [
+            (parse(predictions[name]), [parse(text) for text in references[name]]) for name in names
+        ]
+        scores, ciders = overlap_scores(samples)
+        if meteor and (meteors := meteor_scores([samples])):
+            scores["meteor"] = meteors[0]
     video_ids = [videos[name] for name in names] if videos else names
     return percent(scores) | {
         "count": len(samples),

@@ -80,7 +80,7 @@ def _scores(
     parse: Parse,
 ) -> dict[str, Any]:
     """Computes every score. `videos` holds the events of all the reference files together."""
-    with one_process(texts=_parsed_texts(predictions, videos, parse)):
+    with one_process(start_now=True, texts=_parsed_texts(predictions, videos, parse)):
         scores = _caption_scores(predictions, videos, parse)
         scores |= _soda_c(predictions, references, parse)
     scores |= detection(predictions, references)

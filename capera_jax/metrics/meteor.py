@@ -118,6 +118,8 @@ class _Scorer:
         if not self._started:
             self._start()
         texts = {text for sample in samples for text in _fields(sample)}
+        if not texts:  # The expected texts wait for the first samples, which may add others.
+            return
         new = [text for text in texts | self.expected if text not in self._normalised]
         self._normalised |= _normalise(sorted(new))
         self.expected.clear()

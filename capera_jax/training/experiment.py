@@ -20,6 +20,7 @@ from capera_jax.evaluation.prediction_scores import Scores
 from capera_jax.evaluation.scorer import Scorer
 from capera_jax.families.family import Family
 from capera_jax.inference.model import LoadedModel
+from capera_jax.metrics import meteor
 from capera_jax.nn.variables import TrainState, Variables
 from capera_jax.parallel import hosts
 from capera_jax.parallel.sharding import host_shard, make_mesh, put, shardings
@@ -136,10 +137,11 @@ class Run:
             return {}
         step, variables = self._best()
         reported = list(self.scorers)[-1]
-        return {
-            split: scorer.evaluate(step, variables, self.workdir.path, report=split == reported)
-            for split, scorer in self.scorers.items()
-        }
+        with meteor.one_process():
+            return {
+                split: scorer.evaluate(step, variables, self.workdir.path, report=split == reported)
+                for split, scorer in self.scorers.items()
+            }
 
     def _best(self) -> tuple[int, Variables]:
         step, variables = self.checkpoints.variables("best", self.abstract.variables)

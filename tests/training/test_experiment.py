@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 import capera_jax
 from capera_jax.inference.model_folder import ModelFolder
+from capera_jax.metrics import meteor
 from capera_jax.text.vocabulary import Vocabulary
 from tests.support.commands import (
     assert_identical,
@@ -65,6 +66,13 @@ def test_python_gets_the_scores_that_the_commands_write(toy, copy, workdir):
     again = capera_jax.evaluate(copy, overrides={"decode.max_length": 10})
     assert again | {"seconds": 0} == read(workdir / "scores/test.json") | {"seconds": 0}
     assert capera_jax.evaluate(copy, checkpoint=2, split="val")["settings"]["step"] == 2
+
+
+def test_val_and_test_share_one_start_of_meteor(toy, copy, monkeypatch):
+    starts = []
+    monkeypatch.setattr(meteor, "find_jar", lambda: starts.append("no jar"))
+    assert succeed(*toy, f"--workdir={copy}").out.count("corpus protocol") == 2
+    assert len(starts) == 1
 
 
 def test_a_run_starts_from_an_earlier_ones_weights_and_words(toy, workdir, tmp_path):
