@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from capera_jax.annotations.records import Event, Example
 from capera_jax.data.datasets import Dataset
-from capera_jax.data.decoded_splits import DecodedSplit
+from capera_jax.data.decoded_splits import KEPT_BYTES, DecodedSplit
 from capera_jax.data.event_noise import EventNoise
 from capera_jax.data.layouts import Clips, Item, ItemReader, Layout, Videos
 from capera_jax.data.lazy import LazySequence
@@ -57,7 +57,11 @@ def _clips(family: ClipFamily, dataset: Dataset, split: str) -> Clips:
 
 @split_layout.register
 def _whole_videos(family: VideoFamily, dataset: Dataset, split: str) -> Videos:
-    return _in_lanes(family, *split_reader(family, dataset, split).videos())
+    videos = _in_lanes(family, *split_reader(family, dataset, split).videos())
+    if not videos.pooling:
+        return videos
+    steps = int(dataset.splits[split].event_counts.sum()) * videos.pooling.steps
+    return replace(videos, keep=steps * videos.width * np.float32().nbytes < KEPT_BYTES)
 
 
 @split_layout.register

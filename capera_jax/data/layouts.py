@@ -1,9 +1,10 @@
 """Lays out a batch's inputs for an encoder, as clips side by side or as videos end to end."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,6 +44,7 @@ ItemReader = Callable[[Item], np.ndarray]
 # It returns the order in which an event's rows are read, given its item and its number there.
 RowOrder = Callable[[Item, int], np.ndarray]
 WHOLE = HostShard()
+KEPT_VIDEOS = 2048  # A video with many events is slow to parse, and a small set repeats it often.
 
 
 def clip_items(
@@ -61,6 +63,7 @@ def clip_items(
 def video_items(examples: Sequence[Example], rows: Sequence[int]) -> LazySequence[Item]:
     """Returns an item for each example, given the number of feature rows in each."""
 
+    @functools.lru_cache(KEPT_VIDEOS)
     def item(index: int) -> Item:
         video, count = examples[index], rows[index]
         spans = (event_rows(e.start, e.end, video.duration, count) for e in video.events)
@@ -149,6 +152,8 @@ class Videos:
     noise: EventNoise | None = None
     row_order: RowOrder | None = None  # An ablation freezes or shuffles the rows with it.
     wipe: bool = False  # If so, every event begins as a video does, with an empty memory.
+    keep: bool = False  # If so, each video's pooled events are kept in memory once they are made.
+    _kept: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
     decodes = False
 
     def rows(self, items: int, shards: int) -> int:
@@ -201,14 +206,20 @@ class Videos:
         self, item: Item, rng: np.random.Generator | None = None
     ) -> Sequence[np.ndarray] | np.ndarray:
         """Returns the features of each of a video's events, with a row for each step."""
+        if not self.pooling:
+            return self._event_rows(item)
+        if (pooled := self._kept.get(item.index)) is None:
+            pooled = np.stack([self.pooling([rows], len(rows)) for rows in self._event_rows(item)])
+            if self.keep:
+                self._kept[item.index] = pooled
+        return self.noise.disturbed(pooled, rng) if self.noise and rng else pooled
+
+    def _event_rows(self, item: Item) -> list[np.ndarray]:
         video = self.read(item)
         events = [video[span.start : span.stop] for span in item.spans]
-        if self.row_order:
-            events = [rows[self.row_order(item, number)] for number, rows in enumerate(events)]
-        if not self.pooling:
+        if not self.row_order:
             return events
-        pooled = np.stack([self.pooling([rows], len(rows)) for rows in events])
-        return self.noise.disturbed(pooled, rng) if self.noise and rng else pooled
+        return [rows[self.row_order(item, number)] for number, rows in enumerate(events)]
 
     def _forgets(self, item: Item, rng: np.random.Generator | None) -> np.ndarray:
         """Returns whether each of a video's events begins with an empty memory."""

@@ -3,7 +3,7 @@
 import array
 import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from capera_jax.storage.code_version import code_version
 from capera_jax.text.vocabulary import WORDS, Vocabulary
 from capera_jax.weights.tensors import TOKENIZER, locate
 
+KEPT_CAPTIONS = 2**16  # The tokens of this many are kept as lists, since a look-up is slow.
 log = logging.getLogger(__name__)
 
 
@@ -43,11 +44,17 @@ class TokenTable:
     lengths: Int[np.ndarray, " captions"]  # These count the end token, but not the start token.
     examples: Int[np.ndarray, " captions"]
     limit: int = 0
+    _kept: dict[str, Tokens] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, caption: str) -> Tokens:
+        if kept := self._kept.get(caption):
+            return kept
         row = self.hashes.searchsorted(_hash(caption))
         start = self.starts[row]
-        return self.ids[start : start + min(self.lengths[row], self.limit) + 1].tolist()
+        tokens = self.ids[start : start + min(self.lengths[row], self.limit) + 1].tolist()
+        if len(self._kept) < KEPT_CAPTIONS:
+            self._kept[caption] = tokens
+        return tokens
 
 
 def tokenize(dataset: Dataset, vocabulary: Vocabulary, limit: int) -> TokenTable:

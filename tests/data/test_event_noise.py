@@ -1,5 +1,7 @@
 """Training disturbs a video's pooled events, in the same way on any hosts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -58,3 +60,20 @@ def test_each_host_draws_its_part_of_the_same_noise():
     parts = [filled(np.random.default_rng(0), HostShard(2, (host,))) for host in (0, 1)]
     for array, halves in zip(whole, zip(*parts, strict=True), strict=True):
         np.testing.assert_array_equal(array, np.concatenate(halves))
+
+
+def test_kept_events_are_read_once_and_keep_neither_noise_nor_an_order_of_rows():
+    rows, reads = np.arange(16.0).reshape(2, 4, WIDTH), []
+
+    def read(item):
+        reads.append(item.index)
+        return rows[item.index]
+
+    items = [Item(n, (Event(0, 1, ()),), (range(4),), event_steps=2) for n in range(2)]
+    layout = Videos(items, read, WIDTH + LENGTH_COLUMNS, 2, Pooling(2), EventNoise(1), keep=True)
+    for item in items:
+        layout.event_features(item, np.random.default_rng(0))
+    assert [layout.event_features(item)[0, :, 0].tolist() for item in items] == [[1, 5], [9, 13]]
+    assert reads == [0, 1]
+    backwards = replace(layout, row_order=lambda item, number: np.arange(4)[::-1])
+    assert backwards.event_features(items[0])[0, :, 0].tolist() == [5, 1]
