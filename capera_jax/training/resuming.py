@@ -1,6 +1,7 @@
 """The settings with which a run resumes, and the changes that it refuses."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +48,9 @@ def kept_values(user: UserFields, begun: StoredConfig) -> dict[str, Any]:
     }
 
 
-def resumed_settings(user: UserFields, begun: StoredConfig) -> Settings:
-    """Returns the run's stored settings, with the user's own changes applied."""
-    kept, today = kept_values(user, begun), flat_fields(user.settings)
+def resumed_settings(user: UserFields, begun: StoredConfig, kept: Mapping[str, Any]) -> Settings:
+    """Returns the run's stored settings with the user's own changes, given its `kept_values`."""
+    today = flat_fields(user.settings)
     if listed := [f"{name}={value}" for name, value in kept.items() if name in today]:
         log.warning(
             "The recipe has changed, and this run keeps the values that it began with: %s. To "
@@ -57,8 +58,8 @@ def resumed_settings(user: UserFields, begun: StoredConfig) -> Settings:
             ", ".join(listed),
         )
     # The record goes on naming the model that the run really started from.
-    kept["train.start_from"] = user.settings.train.start_from or begun.settings.train.start_from
-    return to_settings(flat_overrides(user.settings.model_dump()) | kept)
+    start = {"train.start_from": user.settings.train.start_from or begun.settings.train.start_from}
+    return to_settings({**flat_overrides(user.settings.model_dump()), **kept, **start})
 
 
 def check_folder(folder: RunFolder, settings: Settings, provenance: Provenance | None) -> None:

@@ -55,10 +55,10 @@ class RunSetup:
         hosts.on_leader(folder.refuse_foreign_files)
         begun = folder.read() if hosts.on_leader(folder.has_begun) else None
         user = UserFields.of(config, overrides, row, begun.settings if begun else None)
-        settings = resumed_settings(user, begun) if begun else new_run_settings(user)
+        kept = kept_values(user, begun) if begun else {}
+        settings = resumed_settings(user, begun, kept) if begun else new_run_settings(user)
         hosts.on_leader(lambda: check_folder(folder, settings, None))
         own_to_row = [name for name in flat_overrides(row) if name in user.written]
-        kept = kept_values(user, begun) if begun else {}
         return cls(folder, replace(user, settings=settings), begun, own_to_row, kept)
 
     def keeping(self, values: Mapping[str, Any]) -> Self:

@@ -11,7 +11,7 @@ import pytest
 from capera_jax.config.reading import flat_fields
 from capera_jax.families.user_fields import UserFields
 from capera_jax.metrics import meteor
-from capera_jax.training.resuming import resumed_settings
+from capera_jax.training.resuming import kept_values, resumed_settings
 from capera_jax.training.run_folder import RunFolder
 from capera_jax.training.run_setup import RunSetup
 from tests.release.checkouts import carry_out, check_out
@@ -58,7 +58,8 @@ def test_a_run_keeps_the_length_that_its_recipe_had(release, tmp_path):
     with edited_record(tmp_path) as stored:
         stored["config"]["train"]["steps"] = 600
     user = UserFields.of("salads", without(release.fields, "train.steps"))
-    assert resumed_settings(user, RunFolder(tmp_path).read()).train.steps == 600
+    begun = RunFolder(tmp_path).read()
+    assert resumed_settings(user, begun, kept_values(user, begun)).train.steps == 600
 
 
 def test_a_new_run_starts_from_a_model_of_the_earlier_structure(release, tmp_path):
