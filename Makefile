@@ -8,6 +8,7 @@ NEWER_PYTHON ?= $(NEWEST_INSTALLED)
 # The rehearsal of the offline GPU run needs the Python of its image.
 IMAGE_PYTHON ?= python3.12
 BENCHMARKS ?= decoder search encoder metrics compare maxvit dnc siglip vlm input cuts dense warm_start \
+	openvino openvino_encoder \
 	motion confidence indexing long_flights large_card large_search salads_baselines story_position \
 	siglip_score telemetry large_page idle_index
 PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
@@ -19,6 +20,7 @@ NEWEST_CASES = not test_programs or timesformer_pod or smolvlm-tpu or dense-tpu
 LEARNING = tests/slow/test_demos.py tests/slow/test_dnc_learning.py
 REHEARSAL = tests/offline/test_rehearsal.py::test_every_part_passes_without_a_network
 TIMM_TEST = tests/parity/test_maxvit.py
+OPENVINO_TEST = tests/parity/test_openvino.py
 PLATFORMS = x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
 # Nothing may need a compiler. srt and promise have no wheels, but they are pure Python.
 # PyAV's wheels for Apple Silicon need macOS 14.
@@ -32,7 +34,7 @@ DRONE = runs/drone
 CAPERA = .venv/bin/python -m capera_jax.main
 
 .PHONY: setup demo caption test test-slow test-newest test-compile test-offline rehearse lint \
-	resolve parity bench
+	resolve parity test-openvino bench
 
 setup: $(ENVIRONMENT)
 
@@ -89,8 +91,11 @@ resolve:
 	done; done
 
 parity: .venv-peers/ready .venv-timm/ready
-	.venv-peers/bin/python -m pytest -q tests/parity --ignore=$(TIMM_TEST)
+	.venv-peers/bin/python -m pytest -q tests/parity --ignore=$(TIMM_TEST) --ignore=$(OPENVINO_TEST)
 	.venv-timm/bin/python -m pytest -q $(TIMM_TEST)
+
+test-openvino: .venv-openvino/ready
+	$(TOY) $(<D)/bin/python -m pytest -q $(OPENVINO_TEST)
 
 bench: setup
 	for name in $(BENCHMARKS); do .venv/bin/python -m benchmarks $$name || exit; done

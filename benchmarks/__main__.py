@@ -19,6 +19,8 @@ ENVIRONMENTS = {
     "dnc": ".venv-peers",
     "siglip": ".venv-peers",
     "vlm": ".venv-peers",
+    "openvino": ".venv-openvino",
+    "openvino_encoder": ".venv-openvino",
     "input": ".venv-peers",
     "cuts": ".venv-peers",
     "dense": ".venv-peers",
@@ -41,14 +43,20 @@ ENVIRONMENTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("name", choices=ENVIRONMENTS)
-    name = parser.parse_args().name
+    parser.add_argument("flags", nargs=argparse.REMAINDER, help="NAME --help lists them.")
+    arguments = parser.parse_args()
+    name = arguments.name
     environment = ROOT / ENVIRONMENTS[name]
     if Path(sys.prefix).resolve() != environment.resolve():
         make = ["make", "--silent", "-C", str(ROOT), f"{environment.name}/ready"]
         subprocess.run(make, check=True, stdout=sys.stderr)
         python = str(environment / "bin" / "python")
-        os.execv(python, [python, "-m", "benchmarks", name])
-    result = importlib.import_module(f"benchmarks.{name}").run()
+        os.execv(python, [python, "-m", "benchmarks", name, *arguments.flags])
+    benchmark = importlib.import_module(f"benchmarks.{name}")
+    flags = argparse.ArgumentParser(prog=f"{parser.prog} {name}", description=benchmark.__doc__)
+    if hasattr(benchmark, "add_flags"):
+        benchmark.add_flags(flags)
+    result = benchmark.run(**vars(flags.parse_args(arguments.flags)))
     print(json.dumps({"benchmark": name} | {key: round(value, 3) for key, value in result.items()}))
 
 
