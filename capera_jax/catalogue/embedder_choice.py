@@ -11,13 +11,13 @@ from capera_jax.storage import files
 from capera_jax.storage.cache import Cache
 
 
-def open_embedder(source: str, cache_dir: str | None = None) -> Embedder:
+def open_embedder(source: str, cache_dir: str | None = None, dtype: str | None = None) -> Embedder:
     """Returns the SigLIP of a hub id or a folder."""
     refuse_if(
         Path(source).is_absolute() and not Path(source).exists(),
         f"There is no SigLIP in {source}. Say where it lies with --embedder.",
     )
-    return Embedder(source, Cache(files.location(cache_dir or Settings().cache_dir)))
+    return Embedder(source, Cache(files.location(cache_dir or Settings().cache_dir)), dtype)
 
 
 def embedder_of(store: Store, weights: str | None, cache_dir: str | None = None) -> Embedder:

@@ -102,7 +102,7 @@ def _format_of(target: Path | None) -> str:
 def _asks(model: str, overrides: dict[str, str], prompts: tuple[str, ...]) -> bool:
     """Returns whether the rows may have a `prompt` or a `probability`."""
     from capera_jax.inference.answers.questions import Kind, understand
-    from capera_jax.inference.opening import model_settings
+    from capera_jax.inference.model_folder import model_settings
 
     prompt = overrides.get("vlm.prompt") or model_settings(model).vlm.prompt
     return len(prompts) > 1 or understand(prompt).kind is not Kind.OPEN
@@ -111,7 +111,7 @@ def _asks(model: str, overrides: dict[str, str], prompts: tuple[str, ...]) -> bo
 def _page(captions: Iterable[Caption], model: str, overrides: dict[str, str]) -> Iterator[str]:
     from capera_jax.config.reading import with_overrides
     from capera_jax.inference.flight_page import flight_page
-    from capera_jax.inference.opening import model_settings
+    from capera_jax.inference.model_folder import model_settings
 
     settings = model_settings(model)
     if rows := list(captions):

@@ -12,7 +12,7 @@ import jax
 from capera_jax.config.config_files import Config, as_dict
 from capera_jax.config.reading import Overrides
 from capera_jax.config.settings import Settings
-from capera_jax.inference.opening import model_settings
+from capera_jax.inference.model_folder import model_settings
 from capera_jax.storage import files
 
 _FAILURE = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([^']+)'")

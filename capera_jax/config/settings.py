@@ -307,7 +307,7 @@ class Settings(Group):
 
     seed: Annotated[NonNegativeInt, Limit(2**63 - 1), Policy.TRAINING_ONLY] = 0
     cache_dir: Annotated[str, _MACHINE, Policy.PATH] = "~/.cache/capera_jax"
-    dtype: Annotated[Literal["auto", "float32", "bfloat16"], Policy.ADJUSTABLE] = "auto"
+    dtype: Annotated[Literal["auto", "float32", "bfloat16", "int8"], Policy.ADJUSTABLE] = "auto"
     data: DataSettings = DataSettings()
     encoder: EncoderSettings = EncoderSettings()
     temporal: TemporalSettings = TemporalSettings()

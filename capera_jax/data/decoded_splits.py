@@ -21,7 +21,7 @@ from capera_jax.families.components import Components
 from capera_jax.families.inputs import VideoInputs
 from capera_jax.media.sampling import WINDOWS_AT_ONCE, ClipFrames, Sampling, split_range
 from capera_jax.media.video import Media, Video
-from capera_jax.models.backbones import load_variables, registered_identity, source_modules
+from capera_jax.models.backbones import converted_variables, registered_identity, source_modules
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.parallel import hosts
 from capera_jax.storage import files
@@ -107,11 +107,11 @@ class DecodedSplit:
         if not self.inputs.backbone:
             sizes = sampling.frames, sampling.size, sampling.resample
             return cache.folder("frames", code, *sizes, *orders)
-        identity = registered_identity(components.spec, self.inputs.backbone.load) | {
+        identity = registered_identity(components.spec, components.backbone_variables) | {
             # The weights count by their content, wherever they lie.
             "spec": asdict(components.spec) | {"weights": components.provenance.weights_digest},
             "rounded": components.has_rounded_backbone,
-            "dtype": np.dtype(components.dtype).name,
+            "dtype": [components.precision, np.dtype(components.dtype).name],
         }
         encoding = [VideoInputs, *backbone_code(components.backbone)]
         return cache.folder("features", code + encoding, identity, sampling, *orders)
@@ -142,7 +142,7 @@ class DecodedSplit:
 
 def backbone_code(module: Any) -> list[Any]:
     """Returns the code that imports and runs a frozen module."""
-    return [*source_modules(module), load_variables, FrozenBackbone]
+    return [*source_modules(module), converted_variables, FrozenBackbone]
 
 
 def _decode_clip(

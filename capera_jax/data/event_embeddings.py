@@ -52,7 +52,9 @@ class EventEmbeddings:
         """Embeds the videos that the cache lacks. All hosts must call it, and share the work."""
         longest, indices = DecodeSettings().longest_event, list(spans)
         code = [_embed, "capera_jax.models.siglip"]
-        folder = embedder.cache.folder("embeddings", code, embedder.digest, longest)
+        folder = embedder.cache.folder(
+            "embeddings", code, embedder.digest, embedder.precision, longest
+        )
         names = {i: f"{split.examples[i].digest}-{files.digest(spans[i])}" for i in indices}
 
         def make(places: list[int]) -> Failures:

@@ -11,11 +11,10 @@ from jaxtyping import Float
 
 from capera_jax.data.decoded_splits import backbone_code
 from capera_jax.data.feature_cache import Extraction, FeatureCache
-from capera_jax.inference.embedder import Embedder
+from capera_jax.inference.embedder import TEXT_DTYPE, Embedder
 from capera_jax.models.backbones import BackboneSpec, weights_digest
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.models.siglip import weights as siglip
-from capera_jax.nn.precision import PORTABLE_DTYPE
 from capera_jax.storage import files
 from capera_jax.storage.cache import Cache
 
@@ -48,5 +47,5 @@ def embed(
 
 def embed_with(embedder: Embedder, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
     """Returns what `Embedder.text` gives for each text, from batches that the hosts share."""
-    by_text = embed(texts, embedder.spec, PORTABLE_DTYPE, embedder.cache.cache_dir)
+    by_text = embed(texts, embedder.spec, TEXT_DTYPE, embedder.cache.cache_dir)
     return np.concatenate([by_text[text] for text in texts])

@@ -14,7 +14,7 @@ from capera_jax.errors import refuse_if
 from capera_jax.models.llama.decoders import PADDING, ChatDecoder
 from capera_jax.models.llama.model import Llama
 from capera_jax.models.llama.weights import import_llama, read_sizes
-from capera_jax.nn.precision import avoiding_slow_bfloat16, compute_dtype
+from capera_jax.nn.precision import compute_dtype, fastest_float
 from capera_jax.nn.variables import FROZEN, Variables
 from capera_jax.parallel.sharding import round_up
 from capera_jax.text.chat import ChatTemplate, Conversation
@@ -39,7 +39,7 @@ class Chat:
 
     def __init__(self, source: str, dtype: Any = None) -> None:
         """`source` is a hub id or a folder. `dtype` defaults to the device's faster one."""
-        dtype = dtype or compute_dtype(avoiding_slow_bfloat16("bfloat16"))
+        dtype = dtype or compute_dtype(fastest_float())
         self.source = source
         self.llama = Llama(read_sizes(read_config(source), source), dtype=dtype)
         self.tokenizer = read_tokenizer(locate(repository_of(source), TOKENIZER))

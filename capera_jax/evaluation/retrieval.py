@@ -38,7 +38,8 @@ from capera_jax.storage.files import expanded
 
 DIRECTIONS = {"text_to_video": "text to video", "video_to_text": "video to text"}
 _DATA_FIELDS = ("name", "source", "skip_bad", "validation", "fps", "scene", "examples")
-_FIELDS = {"cache_dir", *(f"data.{name}" for name in _DATA_FIELDS)}  # No other has an effect.
+# No other field has an effect.
+_FIELDS = {"cache_dir", "dtype", *(f"data.{name}" for name in _DATA_FIELDS)}
 CLIPS_AT_ONCE = 32  # They share one matrix product, and so one pass over the queries.
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ def recall(
     spans, texts, absent = _clips_and_sentences(dataset, split, listed)
 
     weights = str(embedder or DEFAULT_SIGLIP)
-    siglip = open_embedder(weights, settings.cache_dir)
+    siglip = open_embedder(weights, settings.cache_dir, flat_overrides(overrides).get("dtype"))
     embedded = EventEmbeddings.of(siglip, dataset.splits[split], spans, split)
     _check_readable(embedded, settings.data.skip_bad)
     texts = {index: own for index, own in texts.items() if index not in embedded.failed}
@@ -105,6 +106,7 @@ def recall(
             "split": split,
             "queries": "file" if listed else "captions",
             "embedder": public_value("encoder.weights", weights),
+            "precision": siglip.precision,
         },
     }
 

@@ -40,7 +40,8 @@ class SiglipScorer:
     @classmethod
     def of(cls, weights: str, cache_dir: str) -> Self:
         """Opens the SigLIP of a hub id or a folder, and downloads it if need be."""
-        return cls(open_embedder(weights, cache_dir), public_value("encoder.weights", weights))
+        embedder = open_embedder(weights, cache_dir, "float32")  # All machines then give one score.
+        return cls(embedder, public_value("encoder.weights", weights))
 
     def scores(
         self, split: Split, title: str, predictions: Sequence[Prediction], blind: str | None

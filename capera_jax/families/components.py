@@ -21,7 +21,8 @@ from capera_jax.models.backbones import BackboneSpec
 from capera_jax.models.clips import ClipEncoder
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.models.localiser.model import Localiser
-from capera_jax.nn.precision import compute_dtype
+from capera_jax.nn.precision import compute_dtype, precision
+from capera_jax.nn.quantisation import narrowed
 from capera_jax.nn.variables import Variables
 from capera_jax.storage import files
 from capera_jax.storage.cache import Cache
@@ -57,6 +58,11 @@ class Components:
         """The dtype of the arithmetic. Parameters are always float32."""
         return compute_dtype(self.settings.dtype)
 
+    @property
+    def precision(self) -> str:
+        """The name of the type in which frozen kernels are multiplied, which may be "int8"."""
+        return precision(self.settings.dtype)
+
     @cached_property
     def backbone(self) -> Any:
         """The visual backbone's Flax module."""
@@ -68,7 +74,7 @@ class Components:
         """The backbone with fixed weights, or None if it is trained or features are supplied."""
         if self.provenance.feature_width or not self.settings.encoder.frozen:
             return None
-        return FrozenBackbone(self.backbone, self._frozen_variables)
+        return FrozenBackbone(self.backbone, lambda: self.backbone_variables(self.precision))
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -142,13 +148,15 @@ class Components:
                 "the hub, as in --config.encoder.weights=owner/name@commit"
             )
 
-    def _frozen_variables(self) -> Variables:
+    def backbone_variables(self, precision: str = "float32") -> Variables:
+        """Returns the frozen backbone's variables, with its kernels in this precision."""
         if self._saved and self._saved.exists():
             if self.spec.weights == RANDOM:
                 log.warning("This model's backbone has RANDOM weights, not pretrained ones.")
-            return to_float32(read_arrays(self._saved))
+            kernels = getattr(self.backbone, "kernels", {})
+            return narrowed(to_float32(read_arrays(self._saved)), kernels, precision)
         self.check_weights()
-        return backbones.load_variables(self.spec)
+        return backbones.converted_variables(self.spec, precision, Cache(self.cache_dir))
 
     @property
     def has_rounded_backbone(self) -> bool:

@@ -16,6 +16,7 @@ from capera_jax.models.caption_model import Batch, CaptionModel
 from capera_jax.models.decoder import Captions
 from capera_jax.models.localiser.timelines import make_timelines
 from capera_jax.models.transformer.gpt2 import import_gpt2
+from capera_jax.nn.quantisation import KernelAxes, narrowed
 from capera_jax.nn.variables import Variables
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import RANDOM
@@ -157,6 +158,10 @@ class Family(ABC):
     def frozen(self) -> Variables:
         """Returns the FROZEN collection of a model that has one. Checkpoints leave it out."""
         raise NotImplementedError
+
+    def quantised(self, kernels: KernelAxes) -> Variables:
+        """Returns what `frozen` does, with these kernels in int8."""
+        return narrowed(self.frozen(), kernels, "int8")
 
     @abstractmethod
     def blank_inputs(self) -> Any:

@@ -15,9 +15,12 @@ from capera_jax.models.caption_model import CaptionModel
 from capera_jax.models.clips import ClipEncoder
 from capera_jax.models.language_model import LanguageModel
 from capera_jax.models.replies import Replies
+from capera_jax.nn.quantisation import KernelAxes, narrowed
 from capera_jax.nn.variables import Variables
+from capera_jax.storage.cache import Cache
 from capera_jax.text.vocabulary import Vocabulary
-from capera_jax.weights.tensors import RANDOM, Tensors, repository_of
+from capera_jax.weights.converted import converted_once
+from capera_jax.weights.tensors import RANDOM, Tensors, checkpoint_digest, repository_of
 
 OWN_DECODER = "the decoder and its tokenizer come from encoder.weights"
 
@@ -153,8 +156,20 @@ class VlmFamily(ClipFamily):
 
     def frozen(self) -> Variables:
         """Returns the language model's weights, after checking that they are the run's own."""
+        return self.quantised({})
+
+    def quantised(self, kernels: KernelAxes) -> Variables:
+        """Converts the weights only once, unless they are of a registered architecture."""
         self.components.check_weights()
-        return self._language_weights()
+
+        def convert() -> Variables:
+            return narrowed(self._language_weights(), kernels, "int8")
+
+        spec, cache = self.components.spec, Cache(self.components.cache_dir)
+        if spec.name not in registry.built_in("backbone"):
+            return convert()
+        affects = checkpoint_digest(spec.weights, cache), self._sizes, dict(kernels)
+        return converted_once(cache, convert, [type(self.language)], "language", *affects)
 
     def adapter_files(self, variables: Variables) -> dict[str, bytes]:
         """Returns the LoRA adapters as PEFT's files, unless those would lack a trained tower."""

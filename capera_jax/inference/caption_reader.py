@@ -16,7 +16,7 @@ from capera_jax.inference.pipeline import EventFinder, Job
 from capera_jax.inference.predictor import Context, Hypothesis
 from capera_jax.inference.row_encoder import RowEncoder
 from capera_jax.inference.sources import FeatureSource, VideoSource
-from capera_jax.media.frame_choice import representative_times
+from capera_jax.media.frame_choice import look_alike, representative_times
 from capera_jax.media.motion.events import appearance_of, motion_of
 from capera_jax.media.motion.records import Mover
 from capera_jax.media.spans import Span
@@ -110,11 +110,15 @@ class CaptionReader:
     def _sample_by_content(self, video: FrameStream, span: Span) -> CaptionSample:
         """Reads the frames that stand best for an event, and a close-up of its clearest mover."""
         even = clip_times(*span, self.loaded.settings.data.frames)
-        times = representative_times(even, *appearance_of(video, span))
-        mover = next(iter(motion_of(video, span).movers), None) if self._tells_motion else None
+        appearance = appearance_of(video, span)
+        times = representative_times(even, *appearance)
+        mover = next(iter(motion_of(video, span).movers), None) if self._writes_captions else None
         if mover and times == even:  # The view stays alike, so the close-up takes a frame's place.
             times = [min(even, key=lambda time: abs(time - mover.time))] * len(even)
-        clip, (start, end) = self.source.frames_at(video, times), span
+        # A repeated frame is encoded once. A question may be about a detail, so it gets them all.
+        is_one_enough = self._writes_captions and look_alike(times, *appearance)
+        shown = [times[len(times) // 2]] * len(times) if is_one_enough else times
+        clip, (start, end) = self.source.frames_at(video, shown), span
         timing = Timing(end - start, [time - start for time in times])
         close_up = mover and self.source.close_up(video, mover)
         return CaptionSample(clip, self.source.is_blank(video, span), timing, mover, close_up)
@@ -163,7 +167,7 @@ class CaptionReader:
         return self.replies or self.loaded.vocabulary
 
     @property
-    def _tells_motion(self) -> bool:
+    def _writes_captions(self) -> bool:
         """Whether the replies are captions that we begin, and so may also finish."""
         return isinstance(self._vocabulary, Replies) and bool(self._vocabulary.opening)
 

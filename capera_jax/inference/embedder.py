@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from capera_jax.errors import printable, refuse_if
 from capera_jax.media.video import Frame
@@ -17,36 +17,42 @@ from capera_jax.models.backbones import BackboneSpec
 from capera_jax.models.frozen import FrozenBackbone
 from capera_jax.models.siglip import weights as siglip
 from capera_jax.models.siglip.model import SiglipRegions
-from capera_jax.nn.precision import PORTABLE_DTYPE
-from capera_jax.nn.variables import Variables
+from capera_jax.nn.precision import compute_dtype, fastest_precision, precision
 from capera_jax.parallel.batching import clips_per_device, is_one_cpu, window_sizes
 from capera_jax.parallel.devices import on_cpu
 from capera_jax.storage.cache import Cache
 from capera_jax.storage.files import expanded
-from capera_jax.weights.tensors import checkpoint_digest, pinned
+from capera_jax.weights.converted import converted_once
+from capera_jax.weights.tensors import Tensors, checkpoint_digest, pinned
+from capera_jax.weights.trees import Tree
+
+TEXT_DTYPE = jnp.float32  # A query is then the same on every machine, and one takes little time.
 
 
 class Embedder:
     """Embeds frames and queries. Each tower is loaded when it is first used."""
 
-    def __init__(self, weights: str, cache: Cache) -> None:
+    def __init__(self, weights: str, cache: Cache, dtype: str | None = None) -> None:
+        """`dtype` is as in a config, and is for the image tower. By default it is the fastest."""
         path = expanded(weights)
         self.weights = str(path.absolute()) if path.exists() else pinned(weights)
-        self.cache = cache  # It keeps the digest, and the embeddings of phrases that recur.
+        self.cache = cache  # It keeps the digest, converted weights, and phrases that recur.
         self.digest = checkpoint_digest(self.weights, cache)
+        self.precision = precision(dtype or fastest_precision())
         spec = BackboneSpec("siglip", self.weights, frames=1)
         self.spec = spec = replace(spec, sizes=backbones.stated_sizes(spec.name, spec.weights))
-        module = backbones.make_backbone(spec, PORTABLE_DTYPE)
+        module = backbones.make_backbone(spec, compute_dtype(self.precision))
         self.size = module.image_size
         self.resample = backbones.stated_resample(spec.name, spec.weights) or module.resample
-        self._image_encoder = FrozenBackbone(module, partial(backbones.load_variables, spec))
+        load = partial(backbones.converted_variables, spec, self.precision, cache)
+        self._image_encoder = FrozenBackbone(module, load)
         sizes: Any = spec.sizes
-        regional = SiglipRegions(**sizes, dtype=PORTABLE_DTYPE)
+        regional = SiglipRegions(**sizes, dtype=module.dtype)
         self._region_encoder = FrozenBackbone(regional, lambda: self._image_encoder.variables)
         mesh = self._image_encoder.mesh
         # One CPU gains nothing from a batch, and each file is then stored as soon as it is done.
         self.batch_sizes = (1, 1) if is_one_cpu(mesh) else window_sizes(mesh.size)
-        self._text_tower = siglip.text_tower(self.weights, PORTABLE_DTYPE)
+        self._text_tower = siglip.text_tower(self.weights, TEXT_DTYPE)
         self._embed_text = jax.jit(self._unit_text)
 
     def frames(self, frames: Iterable[Frame]) -> Float[np.ndarray, "frames width"]:
@@ -71,19 +77,30 @@ class Embedder:
 
     def text(self, query: str) -> Float[jax.Array, " width"]:
         """Starts to embed a query, and returns at once, so that other work can overlap it."""
-        return self._embed_text(self._text_variables, self._tokenizer([printable(query)]))
+        [tokens], tower = self._tokenizer([printable(query)]), self._text_tower
+        words = self._tensors.rows(siglip.WORD_TABLE, (tower.vocabulary, tower.width), tokens)
+        return self._embed_text(self._text_layers, words)
 
-    def _unit_text(self, variables: Variables, tokens: Int[jax.Array, "1 length"]) -> jax.Array:
-        embedding = jnp.asarray(self._text_tower.apply(variables, tokens)).ravel()
+    def _unit_text(self, layers: Tree, words: Float[jax.Array, "length width"]) -> jax.Array:
+        """Runs the tower with the query's own words for a table, so that no others are read."""
+        tower, tokens = self._text_tower.clone(vocabulary=len(words)), jnp.arange(len(words))[None]
+        variables = {"params": layers | {"table": words}}
+        embedding = jnp.asarray(tower.apply(variables, tokens)).ravel()
         return embedding / jnp.linalg.norm(embedding)
 
     @cached_property
     def _tokenizer(self) -> siglip.TextTokenizer:
-        return siglip.TextTokenizer(self.weights, self._text_tower.length)
+        return siglip.TextTokenizer(self.weights, self._text_tower.length, self.cache)
 
     @cached_property
-    def _text_variables(self) -> Variables:
-        return jax.device_put(siglip.text_variables(self.weights, self._text_tower))
+    def _tensors(self) -> Tensors:
+        return Tensors.open(self.weights)
+
+    @cached_property
+    def _text_layers(self) -> Tree:
+        convert = partial(siglip.text_layers, self.weights, self._text_tower)
+        affects = "text", self.digest, self._text_tower.heads
+        return jax.device_put(converted_once(self.cache, convert, [], *affects))
 
 
 def _unit_embeddings(

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,8 +18,9 @@ from capera_jax.inference.model_folder import ModelFolder
 from capera_jax.inference.predictor import Predictor
 from capera_jax.models.replies import Replies
 from capera_jax.nn.precision import pack
+from capera_jax.nn.quantisation import Int8Kernel, narrowed
 from capera_jax.nn.variables import FROZEN, PROMPT, Variables, checkpointed
-from capera_jax.parallel.sharding import make_mesh, place, put
+from capera_jax.parallel.sharding import make_mesh, place, put, replicated
 from capera_jax.storage.cache import Cache
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.saved import read_arrays, to_float32
@@ -50,13 +52,16 @@ class LoadedModel:
             cells, density = settings.localiser.cells, settings.localiser.density
             self.finder = EventLocaliser(self.model, self.mesh, batch_size, cells, density)
 
-    def frozen(self, abstract: Variables) -> Variables:
+    def frozen(self, abstract: Variables, may_quantise: bool = False) -> Variables:
         """Returns the collections that no checkpoint holds, FROZEN and PROMPT, on the devices."""
         variables: Variables = {}
+        is_int8 = may_quantise and self.family.components.precision == "int8"
+        kernels = getattr(self.model.decoder, "kernels", {}) if is_int8 else {}
         if FROZEN in abstract and self.workdir and self.workdir.frozen.exists():
-            variables[FROZEN] = jax.tree.map(pack, read_arrays(self.workdir.frozen))
+            stored = jax.tree.map(pack, read_arrays(self.workdir.frozen))
+            variables[FROZEN] = narrowed(stored, kernels, "int8")
         elif FROZEN in abstract:
-            variables[FROZEN] = self.family.frozen()
+            variables[FROZEN] = self.family.quantised(kernels) if kernels else self.family.frozen()
         if PROMPT in abstract and isinstance(self.vocabulary, Replies):
             variables[PROMPT] = {"decoder": self.vocabulary.prompt_arrays()}
         return _put(variables, abstract)
@@ -75,13 +80,18 @@ class LoadedModel:
         )
         return self.family.vocabulary(self.vocabulary, prompt.strip())
 
-    def restore(self, checkpoint: str | int = "best") -> tuple[int, Variables]:
-        """Returns the step and the variables of a checkpoint: "best", "latest" or a step."""
+    def restore(
+        self, checkpoint: str | int = "best", may_quantise: bool = True
+    ) -> tuple[int, Variables]:
+        """Returns the step and the variables of a checkpoint: "best", "latest" or a step.
+
+        Variables that will be trained or written out must not be quantised.
+        """
         init = partial(self.model.init, method="all_parts")
         shapes = jax.eval_shape(init, jax.random.key(0), *self.family.blank_batch())
         abstract = place(shapes, self.mesh)
         step, variables = self._stored(str(checkpoint), checkpointed(abstract))
-        return step, variables | self.frozen(abstract)
+        return step, variables | self.frozen(abstract, may_quantise)
 
     def _stored(self, checkpoint: str, abstract: Variables) -> tuple[int, Variables]:
         workdir = self.workdir
@@ -105,8 +115,14 @@ class LoadedModel:
 
 
 def _put(variables: Variables, abstract: Variables) -> Variables:
+    def put_like(x: Any, like: Any) -> Any:
+        if isinstance(x, Int8Kernel):
+            whole = replicated(like.sharding.mesh)
+            return Int8Kernel(put(x.values, like.sharding), put(x.scale, whole))
+        return put(x, like.sharding)
+
     wanted = {name: abstract[name] for name in variables}
-    return jax.tree.map(lambda x, like: put(x, like.sharding), variables, wanted)
+    return jax.tree.map(put_like, variables, wanted, is_leaf=lambda x: isinstance(x, Int8Kernel))
 
 
 def make_search(decode: DecodeSettings, vocabulary: Vocabulary) -> Search:

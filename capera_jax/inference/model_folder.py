@@ -6,9 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from capera_jax.config.config_files import is_config
 from capera_jax.config.migration import FORMAT, migrate
 from capera_jax.config.provenance import Provenance
-from capera_jax.config.reading import to_settings
+from capera_jax.config.reading import read_settings, to_settings
 from capera_jax.config.settings import Settings
 from capera_jax.errors import InputError, damaged, refuse_if
 from capera_jax.storage import checksums, files
@@ -98,3 +99,8 @@ def as_record(settings: Settings, provenance: Provenance, digests: Mapping[str, 
         "files": digests,
     }
     return files.as_json(checksums.signed(stored))
+
+
+def model_settings(model: str | Path) -> Settings:
+    """Returns the settings of a workdir, an export or a config, without loading any weights."""
+    return read_settings(model) if is_config(model) else ModelFolder(model).read().settings

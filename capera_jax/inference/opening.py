@@ -26,7 +26,7 @@ from capera_jax.families.user_fields import UserFields
 from capera_jax.inference.ignored_fields import Command, refuse_ignored_overrides
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.model_folder import ModelFolder
-from capera_jax.nn.precision import avoiding_slow_bfloat16
+from capera_jax.nn.precision import fastest_float, fastest_precision
 from capera_jax.text.vocabulary import Vocabulary
 from capera_jax.weights.tensors import RANDOM
 
@@ -49,8 +49,11 @@ def open_model(
     if is_config(path):
         return _untrained(path, overrides, asked, command)
     workdir = ModelFolder(path)
-    family = stored_family(workdir, PLAIN_MESH | overrides)
-    stored, settings = workdir.read().settings, family.settings
+    stored, provenance = workdir.read()
+    is_as_it_came = not provenance.trained and stored.dtype == "bfloat16" and command != "export"
+    fastest = {"dtype": fastest_float()} if is_as_it_came else {}
+    family = stored_family(workdir, PLAIN_MESH | fastest | overrides)
+    settings = family.settings
     # People take these out of a model that they share. Pretrained weights can be found again.
     is_random = stored.encoder.weights == RANDOM
     workdir.check_files(may_lack=[workdir.captions, *([] if is_random else [workdir.backbone])])
@@ -99,8 +102,9 @@ def _untrained(
 ) -> LoadedModel:
     overrides = PLAIN_MESH | dict(overrides or {}) | UNTRAINED
     settings = read_settings(config, overrides)
-    if "dtype" not in overrides:
-        settings = with_overrides(settings, {"dtype": avoiding_slow_bfloat16(settings.dtype)})
+    # An export may be used on another device, so it keeps the config's type.
+    if settings.dtype == "bfloat16" and "dtype" not in overrides and command != "export":
+        settings = with_overrides(settings, {"dtype": fastest_precision()})
     unresolved = families.choose(settings, Provenance(trained=False))
     name = Path(config).stem
     refuse_if(
@@ -113,8 +117,3 @@ def _untrained(
     replace(UserFields.of(config, asked), overridden=[]).refuse_ignored(Provenance())
     family = with_weights(unresolved, unresolved.components.provenance)
     return LoadedModel(family, family.vocabulary_spec().make([]), None)
-
-
-def model_settings(model: str | Path) -> Settings:
-    """Returns the settings of a workdir, an export or a config, without loading any weights."""
-    return read_settings(model) if is_config(model) else ModelFolder(model).read().settings

@@ -3,11 +3,12 @@
 import numpy as np
 from jaxtyping import Float
 
-from capera_jax.media.thumbnails import COLOURS, LAYOUT_WEIGHT
+from capera_jax.media.thumbnails import COLOURS, LAYOUT_WEIGHT, distance
 
 # Other frames replace the even ones only if they lower the mean squared distance from a thumbnail
 # to its nearest chosen one by this much. A steady event then needs no frame that was not foreseen.
 LEAST_GAIN = 0.01
+ALIKE = 0.3  # Thumbnails that lie nearer than this show the same things, a little moved at most.
 FLAT = 4 / 255  # A thumbnail whose pixels deviate by less than this is of a fade or a flash.
 
 
@@ -35,3 +36,15 @@ def representative_times(
         costs = np.minimum(distances, others).mean(axis=1)
         chosen[slot] = np.where(shows_something, costs, np.inf).argmin()
     return sorted(times[chosen].tolist()) if costs[chosen[-1]] < even_cost - LEAST_GAIN else even
+
+
+def look_alike(
+    chosen: list[float],
+    times: Float[np.ndarray, " samples"],
+    descriptors: Float[np.ndarray, "samples width"],
+) -> bool:
+    """Returns whether the frames at the chosen times all look like the first of them."""
+    if not len(times):
+        return False
+    first, *others = descriptors[abs(times - np.array(chosen)[:, None]).argmin(axis=1)]
+    return all(distance(first, other) < ALIKE for other in others)

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from capera_jax.nn.array_types import Array, Float, UInt8
+from capera_jax.nn.quantisation import KernelAxes
 
 Frames = UInt8[Array, "clips frames height width 3"]
 Features = Float[Array, "clips tokens width"]
@@ -18,6 +19,7 @@ class Backbone(nn.Module):
 
     resample: ClassVar[str] = "bilinear"  # Frames are resized for it by this method.
     per_frame: ClassVar[bool] = False  # If so, it gives one token for each frame, from that alone.
+    kernels: ClassVar[KernelAxes] = {}  # These belong to `Linear`, so they can be held narrower.
 
     image_size: int = 224
     width: int = 768  # Each token of the output has this width.

@@ -15,8 +15,10 @@ from jaxtyping import PRNGKeyArray
 
 from capera_jax.errors import InputError, first_few, refuse_if
 from capera_jax.models import registry
+from capera_jax.nn.quantisation import narrowed
 from capera_jax.storage.cache import Cache
 from capera_jax.storage.files import bytes_digest, digest
+from capera_jax.weights.converted import converted_once
 from capera_jax.weights.tensors import RANDOM, Tensors, checkpoint_digest
 from capera_jax.weights.trees import Tree
 
@@ -152,6 +154,20 @@ def load_variables(spec: BackboneSpec) -> Tree:
         return np.ascontiguousarray(found, np.float32)
 
     return jax.tree.map_with_path(check, shapes, variables)
+
+
+def converted_variables(spec: BackboneSpec, precision: str, cache: Cache) -> Tree:
+    """Returns the variables of a frozen backbone, with its kernels as this precision takes them."""
+    model = make_backbone(spec, jnp.float32)
+
+    def convert() -> Tree:
+        return narrowed(load_variables(spec), getattr(model, "kernels", {}), precision)
+
+    # Random weights are only for trials, and no key would follow a registered backbone's code.
+    if spec.weights == RANDOM or spec.name not in registry.built_in("backbone"):
+        return convert()
+    affects = weights_digest(spec, cache), precision
+    return converted_once(cache, convert, source_modules(model), *affects)
 
 
 def _paths(variables: Tree) -> set[str]:

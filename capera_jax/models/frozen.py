@@ -26,7 +26,7 @@ class FrozenBackbone:
     """Runs a backbone on this host's devices. The weights are loaded when first needed."""
 
     def __init__(self, module: Any, load: Callable[[], Variables]) -> None:
-        self.load = load
+        self._load = load
         self._frames_apart = getattr(module, "frames_apart", False)
         # Only our own modules get single frames. A registered one is promised whole clips.
         self._per_frame = isinstance(module, Backbone) and module.per_frame
@@ -44,7 +44,7 @@ class FrozenBackbone:
     @cached_property
     def variables(self) -> Variables:
         """The backbone's variables, with a whole copy on each of this host's devices."""
-        return jax.device_put(self.load(), replicated(self.mesh))
+        return jax.device_put(self._load(), replicated(self.mesh))
 
     def __call__(
         self, clips: Iterable[ClipFrames], per_device: Sequence[int] = ONE_SHAPE

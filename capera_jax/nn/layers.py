@@ -12,6 +12,7 @@ from jax.nn.initializers import Initializer
 from capera_jax.nn.array_types import Array, Float
 from capera_jax.nn.fused import Heads, Visible, attend_fused, fusable
 from capera_jax.nn.linear import Linear, small_normal
+from capera_jax.nn.precision import activation_dtype
 from capera_jax.parallel.devices import on_cpu
 
 Attend = Callable[[Heads, Heads, Heads], Heads]
@@ -19,6 +20,8 @@ Activations = Float[Array, "batch tokens width"]
 
 NEVER = -1e9  # This logit rules a choice out. It is finite, so that sums of it stay numbers.
 MANY_TOKENS = 512  # From here on, the logits of all heads overflow a CPU's caches.
+# These are the kernels of `Attention` and `Mlp`, each with its input axes.
+LAYER_KERNELS = {"qkv/kernel": (-4,), "out/kernel": (-3, -2), "(up|down)/kernel": (-2,)}
 
 
 def exact_gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -55,18 +58,22 @@ def attend_head_by_head(query: Heads, key: Heads, value: Heads) -> Heads:
     """Keeps one head's logits in a CPU's cache, which is three times as fast at 1,024 tokens."""
     matmul = partial(jnp.matmul, preferred_element_type=jnp.float32)
 
-    def one_head(head: list[Float[Array, "tokens size"]]) -> Float[Array, "tokens size"]:
-        q, k, v = (x.astype(value.dtype) for x in head)
-        logits = matmul(q * q.shape[-1] ** -0.5, k.T)
+    def one_head(head: list[Float[Array, "..."]]) -> Float[Array, "tokens size"]:
+        q, k_transposed, v = (x.astype(value.dtype) for x in head)
+        logits = matmul(q, k_transposed)
         weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
-        # A column of ones sums the weights within the product, which spares a pass over them.
-        sums = matmul(weights.astype(v.dtype), jnp.pad(v, ((0, 0), (0, 1)), constant_values=1))
-        return sums[:, :-1] / sums[:, -1:]
+        return matmul(weights.astype(v.dtype), v) / weights.sum(-1, keepdims=True)
 
-    # A CPU cannot slice bfloat16 without widening all of it, so that is done before the loop.
-    heads_first = [x.swapaxes(-2, -3).astype(jnp.float32) for x in (query, key, value)]
-    mixed = jax.lax.map(one_head, [x.reshape(-1, *x.shape[-2:]) for x in heads_first])
-    return mixed.reshape(heads_first[0].shape).swapaxes(-2, -3).astype(value.dtype)
+    # A CPU widens bfloat16 in order to slice it, or to multiply by a transposed operand. So the
+    # widening and the keys' transposition both come before the loop.
+    q, k, v = (x.swapaxes(-2, -3).astype(jnp.float32) for x in (query, key, value))
+    heads = [x.reshape(-1, *x.shape[-2:]) for x in (q * q.shape[-1] ** -0.5, k.mT, v)]
+    return jax.lax.map(one_head, heads).reshape(q.shape).swapaxes(-2, -3).astype(value.dtype)
+
+
+def stream_dtype(x: Array, dtype: Any) -> Any:
+    """Returns the type of a layer's results: that of `x` if it is the faster, or else `dtype`."""
+    return x.dtype if x.dtype == activation_dtype(dtype) else dtype
 
 
 class Attention(nn.Module):
@@ -80,10 +87,15 @@ class Attention(nn.Module):
     def __call__(
         self, x: Float[Array, "*batch tokens width"], attend: Attend = attend
     ) -> Float[Array, "*batch tokens width"]:
-        linear = partial(Linear, dtype=self.dtype, kernel_init=self.kernel_init)
+        linear = partial(
+            Linear,
+            dtype=self.dtype,
+            kernel_init=self.kernel_init,
+            result_dtype=stream_dtype(x, self.dtype),
+        )
         width = x.shape[-1]
         shape = (3, self.heads, width // self.heads)
-        qkv = linear(shape, ("embed", None, "heads", None), name="qkv")(x)
+        qkv = linear(shape, ("embed", None, "heads", None), name="qkv")(x).astype(self.dtype)
         mixed = attend(*jnp.moveaxis(qkv, -3, 0))
         return linear(width, ("heads", None, "embed"), inputs=2, name="out")(mixed)
 
@@ -98,7 +110,12 @@ class Mlp(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        linear = partial(Linear, dtype=self.dtype, kernel_init=self.kernel_init)
+        linear = partial(
+            Linear,
+            dtype=self.dtype,
+            kernel_init=self.kernel_init,
+            result_dtype=stream_dtype(x, self.dtype),
+        )
         hidden = self.activation(linear(self.hidden, ("embed", "mlp"), name="up")(x))
         return linear(x.shape[-1], ("mlp", "embed"), name="down")(hidden)
 
@@ -119,7 +136,7 @@ class Block(nn.Module):
         attend: Attend = attend,
         drop: Callable[[Array], Array] = lambda x: x,
     ) -> Float[Array, "*batch tokens width"]:
-        norm = partial(nn.LayerNorm, epsilon=self.epsilon, dtype=self.dtype)
+        norm = partial(nn.LayerNorm, epsilon=self.epsilon, dtype=stream_dtype(x, self.dtype))
         attention = Attention(self.heads, self.dtype, name="attention")
         mlp = Mlp(self.hidden, self.activation, self.dtype, name="mlp")
         x = x + drop(attention(norm(name="attention_norm")(x), attend))

@@ -10,9 +10,16 @@ import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 
 from capera_jax.nn.array_types import Array, Float
-from capera_jax.nn.precision import Packable, PackedBfloat16, einsum_float32, pack, unpack
+from capera_jax.nn.precision import (
+    Packable,
+    PackedBfloat16,
+    activation_dtype,
+    einsum_float32,
+    pack,
+    unpack,
+)
+from capera_jax.nn.quantisation import Int8Kernel, int8_matmul
 from capera_jax.nn.variables import FROZEN, Variables
-from capera_jax.parallel.devices import on_cpu
 from capera_jax.parallel.fsdp import gathered_after_cast
 
 Axes = tuple[str | None, ...]  # These are the logical names by which a weight is sharded.
@@ -23,19 +30,25 @@ lora_init = nn.initializers.variance_scaling(1 / 3, "fan_out", "uniform")  # PEF
 
 
 def matmul(
-    x: Array, kernel: Packable, dtype: Any, inputs: int = 1, outputs_first: bool = False
+    x: Array,
+    kernel: Packable | Int8Kernel,
+    dtype: Any,
+    inputs: int = 1,
+    outputs_first: bool = False,
 ) -> Array:
     """Multiplies the last `inputs` axes of `x` by a kernel, with both operands in `dtype`.
 
-    A kernel is [*inputs, *outputs], and the result is in `dtype`. With `outputs_first`, as in a
-    language model, the kernel is [outputs, inputs] and the result is float32.
+    A kernel is [*inputs, *outputs], and the result is in `activation_dtype(dtype)`. With
+    `outputs_first`, as in a language model, the kernel is [outputs, inputs] and the result is
+    float32. A quantised kernel is multiplied in int8.
     """
+    if isinstance(kernel, Int8Kernel):
+        return int8_matmul(x, kernel, inputs, outputs_first)
     x, kernel = x.astype(dtype), gathered_after_cast(unpack(kernel).astype(dtype))
     if not outputs_first:
         contracted = range(x.ndim - inputs, x.ndim), range(inputs)
-        # A CPU uses its bfloat16 instructions only for a float32 result.
-        result = jnp.float32 if on_cpu() else None
-        return jax.lax.dot_general(x, kernel, (contracted, ((), ())), None, result).astype(dtype)
+        result = activation_dtype(dtype)
+        return jax.lax.dot_general(x, kernel, (contracted, ((), ())), None, result)
     rows = x.reshape(-1, x.shape[-1])
     if len(rows) == 1:  # In this form a CPU widens the kernel as it reads it, and not before.
         product = einsum_float32("ri,io->ro", rows, kernel.T)
@@ -72,6 +85,7 @@ class Linear(nn.Module):
     frozen: bool = False
     lora_rank: int = 0
     prefix: str = ""  # This begins the names of the weights, for layers that share a scope.
+    result_dtype: Any = None  # It is `dtype` by default. With `outputs_first` it is float32.
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
@@ -85,6 +99,7 @@ class Linear(nn.Module):
 
         kernel = weight(self, f"{self.prefix}kernel", first + second, self.axes, self.frozen, init)
         y = matmul(x, kernel, self.dtype, self.inputs, self.outputs_first)
+        y = y if self.outputs_first else y.astype(self.result_dtype or self.dtype)
         if self.lora_rank:  # The adapter has PEFT's names and order, and adds nothing at first.
             rank = self.lora_rank
             down = self.param(f"{self.prefix}lora_A", lora_init, (rank, *inputs))

@@ -1,6 +1,6 @@
 """Decides in which type a model computes, and how bfloat16 is multiplied and stored.
 
-Parameters are float32, and frozen weights are bfloat16. Both are cast where they are read.
+Parameters are float32, and frozen weights may be bfloat16. Both are cast where they are read.
 """
 
 from functools import partial
@@ -15,30 +15,46 @@ import numpy as np
 from capera_jax.nn.array_types import Array, Float
 from capera_jax.parallel.devices import on_cpu
 
-# Embeddings are computed in this type on every device, since one catalogue may be made and searched
-# on several machines.
-PORTABLE_DTYPE = jnp.float32
+# An older JAX multiplies int8 no faster than floats.
+FAST_INT8_SINCE = (0, 12, 2)
+
+
+def precision(setting: str) -> str:
+    """Returns the type in which frozen kernels are multiplied, for a value of `dtype`."""
+    if setting == "auto":
+        return "float32" if on_cpu() else "bfloat16"
+    return setting
 
 
 def compute_dtype(setting: str) -> Any:
-    """Returns the type in which to multiply, for a value of the config's `dtype`."""
-    if setting == "auto":
-        return jnp.float32 if on_cpu() else jnp.bfloat16
-    return getattr(jnp, setting)
+    """Returns the type of all products but the quantised ones, for a value of `dtype`."""
+    return getattr(jnp, precision(fastest_float() if setting == "int8" else setting))
 
 
-def avoiding_slow_bfloat16(setting: str) -> str:
-    """Replaces "bfloat16" with "auto" if this CPU would multiply it more slowly than float32.
-
-    This is for a pretrained model that is used as it comes. A trained model keeps its run's type.
-    """
-    return "auto" if setting == "bfloat16" and not cpu_multiplies_bfloat16() else setting
+def fastest_precision() -> str:
+    """Returns the value of `dtype` with which a pretrained model runs fastest on this device."""
+    has_int8 = on_cpu() and cpu_has("avx2") and jax.__version_info__ >= FAST_INT8_SINCE
+    return "int8" if has_int8 else fastest_float()
 
 
-def cpu_multiplies_bfloat16() -> bool:
-    """Returns whether the CPU has instructions for bfloat16. Only Linux tells us."""
+def fastest_float() -> str:
+    """Returns "bfloat16", unless this is a CPU without instructions for it."""
+    return "float32" if on_cpu() and not cpu_has("bf16") else "bfloat16"
+
+
+def cpu_has(instructions: str) -> bool:
+    """Returns whether the CPU has the instructions of this name. Only Linux tells us."""
     processors = Path("/proc/cpuinfo")
-    return processors.exists() and "bf16" in processors.read_text("utf-8")
+    return processors.exists() and instructions in processors.read_text("utf-8")
+
+
+def activation_dtype(dtype: Any) -> Any:
+    """Returns the type that is fastest for what lies between products in `dtype`.
+
+    A CPU uses its bfloat16 instructions only for a product with a float32 result. It does all else
+    in float32, and would round after each operation.
+    """
+    return jnp.float32 if on_cpu() else dtype
 
 
 class PackedBfloat16(flax.struct.PyTreeNode):

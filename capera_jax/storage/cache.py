@@ -40,7 +40,7 @@ class Cache:
 
     def arrays(self, name: str, make: Callable[[], NamedArrays], *affects: Any) -> NamedArrays:
         """Returns what `make` returns, and calls it only if the result is not stored."""
-        return self._result(name, make, self._key([make], affects))
+        return self._derived(name, make, self._key([make], affects))
 
     def value(self, name: str, make: Callable[[], Any], *affects: Any) -> Any:
         """Does what `arrays` does, for anything that JSON can hold."""
@@ -48,7 +48,22 @@ class Cache:
         def encode() -> NamedArrays:
             return {"json": np.frombuffer(json.dumps(make()).encode(), np.uint8)}
 
-        return json.loads(self._result(name, encode, self._key([make], affects))["json"].tobytes())
+        return json.loads(self._derived(name, encode, self._key([make], affects))["json"].tobytes())
+
+    def mapped(
+        self, name: str, make: Callable[[], NamedArrays], code: Sequence[Any], *affects: Any
+    ) -> NamedArrays:
+        """Does what `arrays` does for large arrays, which are mapped into memory and not read.
+
+        A bucket's entries stay on this host, and an entry replaces those that other code made from
+        the same inputs. `code` is as for `folder`.
+        """
+        folder, inputs = files.local(self.cache_dir / name), files.digest([self.scope, affects])
+        path = folder / f"{inputs}-{self._key([make, *code], ())}{shards.SUFFIX}"
+        if not path.exists():
+            for earlier in folder.glob(f"{inputs}-*"):
+                files.discard(earlier)
+        return _stored_or_made(path, shards.map_shard, make)
 
     def folder(self, name: str, code: Sequence[Any], *affects: Any) -> Path:
         """Returns the folder of shards for an entry that grows, such as a backbone's features.
@@ -60,11 +75,17 @@ class Cache:
     def _key(self, code: Sequence[Any], affects: Sequence[Any]) -> str:
         return f"v{FORMAT}-{files.digest([code_version(*code), self.scope, affects])}"
 
-    def _result(self, name: str, make: Callable[[], NamedArrays], key: str) -> NamedArrays:
+    def _derived(self, name: str, make: Callable[[], NamedArrays], key: str) -> NamedArrays:
         path = self.cache_dir / "derived" / f"{name}-{key}{shards.SUFFIX}"
-        with contextlib.suppress(OSError, DamagedCache):
-            return shards.read_shard(path)
-        arrays = make()
-        with contextlib.suppress(OSError):  # The cache may be read-only.
-            shards.write_shard(path, arrays)
-        return arrays
+        return _stored_or_made(path, shards.read_shard, make)
+
+
+def _stored_or_made(
+    path: Path, read: Callable[[Path], NamedArrays], make: Callable[[], NamedArrays]
+) -> NamedArrays:
+    with contextlib.suppress(OSError, DamagedCache):
+        return read(path)
+    arrays = make()
+    with contextlib.suppress(OSError):  # The cache may be read-only.
+        shards.write_shard(path, arrays)
+    return arrays

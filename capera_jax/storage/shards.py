@@ -2,11 +2,13 @@
 
 A shard is the size of its header in eight bytes, the header, and then a record for each array. A
 record is the array's bytes, a line with its type and shape, and a checksum of both. The header is
-a record too, which lists the names and sizes of the others.
+a record too, which lists the names and sizes of the others. Spaces pad each line, so that the next
+array is aligned and a CPU can compute on it where it lies.
 """
 
 import contextlib
 import json
+import mmap
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,6 +25,8 @@ from capera_jax.storage import files
 SUFFIX = ".shard"
 SHARD_BYTES, SHARD_SECONDS = 256 << 20, 60  # A killed process loses at most this much work.
 CHECKSUM_BYTES = 8  # It is XXH3, since zlib's CRC-32 takes longer than reading the frames does.
+LONGEST_LINE = 1024
+ALIGNMENT = 64  # JAX copies an array that starts elsewhere.
 
 
 class Shards:
@@ -91,7 +95,7 @@ def write_shard(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Writes one shard. If it is for a bucket, this host keeps a copy."""
     records = [_record(array) for array in arrays.values()]
     contents = json.dumps([list(arrays), [sum(map(len, record)) for record in records]])
-    header = _record(np.frombuffer(contents.encode(), np.uint8))
+    header = _record(np.frombuffer(contents.encode(), np.uint8), start=8)
     with files.atomic_write(files.local(path)) as file:
         file.write(sum(map(len, header)).to_bytes(8))
         for record in (header, *records):
@@ -108,6 +112,15 @@ def read_shard(path: Path) -> dict[str, np.ndarray]:
         return dict(zip(names, arrays, strict=True))
 
 
+def map_shard(path: Path) -> dict[str, np.ndarray]:
+    """Returns all the arrays of a local shard without copying them. Processes share the memory."""
+    with path.open("rb") as file, _checking(path):
+        names, spans = _read_header(file)
+        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        arrays = [_array(mapped[start : start + size]) for start, size in spans.tolist()]
+        return dict(zip(names, arrays, strict=True))
+
+
 @contextlib.contextmanager
 def _checking(path: Path) -> Iterator[None]:
     """Drops a shard that proves to be damaged, so that its arrays are made again."""
@@ -118,9 +131,10 @@ def _checking(path: Path) -> Iterator[None]:
         raise DamagedCache(f"{path} cannot be read.") from error
 
 
-def _record(array: np.ndarray) -> tuple[memoryview, bytes, bytes]:
+def _record(array: np.ndarray, start: int = 0) -> tuple[memoryview, bytes, bytes]:
     values = array.ravel().view(np.uint8).data
     description = b"\n" + json.dumps([array.dtype.str, array.shape]).encode()
+    description += b" " * (-(start + len(values) + len(description) + CHECKSUM_BYTES) % ALIGNMENT)
     checksum = xxhash.xxh3_64(values)
     checksum.update(description)
     return values, description, checksum.digest()
@@ -128,11 +142,14 @@ def _record(array: np.ndarray) -> tuple[memoryview, bytes, bytes]:
 
 def _read_record(file: IO[bytes], start: int, size: int) -> np.ndarray:
     file.seek(start)
-    record = file.read(size)
-    end = size - CHECKSUM_BYTES
-    if xxhash.xxh3_64_digest(memoryview(record)[:end]) != record[end:]:
+    return _array(memoryview(file.read(size)))
+
+
+def _array(record: memoryview) -> np.ndarray:
+    content, checksum = record[:-CHECKSUM_BYTES], record[-CHECKSUM_BYTES:]
+    if xxhash.xxh3_64_digest(content) != checksum:
         raise ValueError("a record's checksum differs")
-    dtype, shape = json.loads(record[record.rindex(b"\n", 0, end) : end])
+    dtype, shape = json.loads(bytes(content[-LONGEST_LINE:]).rpartition(b"\n")[2])
     return np.ndarray(shape, dtype, record)
 
 

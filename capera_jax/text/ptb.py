@@ -4,6 +4,7 @@ Published scores use Stanford's Java tokenizer (CoreNLP 3.4.1), and move when th
 rules give its output on captions. Like it, they take the longest match at each position.
 """
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -36,45 +37,42 @@ _SENTENCE_STARTS = """
 
 # The token is the first group where a rule has one: the rest counts towards the match's length,
 # but is read again. Of two matches of one length the earlier rule wins.
-_RULES = tuple(
-    re.compile(rule)
-    for rule in (
-        r"(?i:(can)not|(gon)na|(wan)na|(got)ta|(lem)me|(gim)me|('t)(?:is|was))",
-        rf"({_WORD}){_CLITIC}",
-        r"([A-Za-z]*[A-MO-Za-mo-z])(?i:n't)",
-        _WORD,
-        rf"({_CLITIC}|(?i:n't))(?:[^A-Za-z]|$)",
-        # Apostrophes that belong to a word.
-        r"(?i:'n'|'n\b|'em|'till?|'cause|'[2-9]0s|c'mon|e'er|s'mores|li'l|ol'|o'o|[ldj]')",
-        rf"[A-HJ-XZn]'{_LETTER}{{2,}}",
-        rf"{_LETTER}+[aeiouyAEIOUY]'[aeiouA-Z]{_LETTER}*",
-        rf"([yY]'){_LETTER}",
-        r"('\d\d)(?:\s|$)",
-        # Numbers, fractions and telephone numbers.
-        r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",
-        r"(?:\d{1,4}[- ])?\d{1,4}/\d{1,4}",
-        r"(?:\(\d{2,3}\) ?|(?:\d{2,4}[- ])?\d{2,4}[- ])\d{3,4}[- ]?\d{3,5}",
-        # Full stops that belong to a word.
-        rf"([A-Za-z])\.(?:\s+(?:{'|'.join(_SENTENCE_STARTS.split())})\s|\s*$)",
-        rf"{_INITIALS}\.",
-        rf"(?i:{'|'.join(_ABBREVIATIONS.split())})\.",
-        rf"(?=[A-Z])(?i:{'|'.join(_ALSO_PLAIN_WORDS.split())})\.",
-        r"((?i:ca|figs?|prop|nos?|art|pp|op)\.)\s?\d",
-        rf"((?:{_WORD}|{_COMPOUND_PART})\.)[,;:]",
-        # Compounds.
-        rf"{_COMPOUND_PART}(?:[-_\u2010\u2011]{_COMPOUND_PART})*",
-        rf"{_SLASHED}(?:/{_SLASHED}){{1,2}}",
-        rf"{_ALNUM}[A-Za-z0-9.,]*(?:-[A-Za-z0-9]+)+",
-        r"[A-Z]+(?:[+&][A-Z]+)+|[A-Z]*\$|[cC]\+\+|[cCfF]#|(?i:anti|pro)-",
-        # The web.
-        rf"https?://[^{_NOT_IN_ADDRESS}]+[^{_NOT_IN_ADDRESS}.!?,-]",
-        rf"www\.(?:[^{_NOT_IN_ADDRESS}.!?,]+\.)+[A-Za-z]{{2,4}}"
-        rf"(?:/[^{_NOT_IN_ADDRESS}]+[^{_NOT_IN_ADDRESS}.!?,-])?",
-        rf"[A-Za-z0-9][^{_NOT_IN_ADDRESS}]*@(?:[^{_NOT_IN_ADDRESS}.]+\.)*[^{_NOT_IN_ADDRESS}.]+",
-        rf"@[A-Za-z_][A-Za-z0-9_]*|#{_WORD}|</?[A-Za-z][A-Za-z0-9_:.-]*/?>",
-        r"([<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]])(?:[^A-Za-z]|$)",
-        r"[?!]+|\.{3,}|-+|\*+|_+|#+|@+|<<|>>|\S",
-    )
+_RULES = (
+    r"(?i:(can)not|(gon)na|(wan)na|(got)ta|(lem)me|(gim)me|('t)(?:is|was))",
+    rf"({_WORD}){_CLITIC}",
+    r"([A-Za-z]*[A-MO-Za-mo-z])(?i:n't)",
+    _WORD,
+    rf"({_CLITIC}|(?i:n't))(?:[^A-Za-z]|$)",
+    # Apostrophes that belong to a word.
+    r"(?i:'n'|'n\b|'em|'till?|'cause|'[2-9]0s|c'mon|e'er|s'mores|li'l|ol'|o'o|[ldj]')",
+    rf"[A-HJ-XZn]'{_LETTER}{{2,}}",
+    rf"{_LETTER}+[aeiouyAEIOUY]'[aeiouA-Z]{_LETTER}*",
+    rf"([yY]'){_LETTER}",
+    r"('\d\d)(?:\s|$)",
+    # Numbers, fractions and telephone numbers.
+    r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",
+    r"(?:\d{1,4}[- ])?\d{1,4}/\d{1,4}",
+    r"(?:\(\d{2,3}\) ?|(?:\d{2,4}[- ])?\d{2,4}[- ])\d{3,4}[- ]?\d{3,5}",
+    # Full stops that belong to a word.
+    rf"([A-Za-z])\.(?:\s+(?:{'|'.join(_SENTENCE_STARTS.split())})\s|\s*$)",
+    rf"{_INITIALS}\.",
+    rf"(?i:{'|'.join(_ABBREVIATIONS.split())})\.",
+    rf"(?=[A-Z])(?i:{'|'.join(_ALSO_PLAIN_WORDS.split())})\.",
+    r"((?i:ca|figs?|prop|nos?|art|pp|op)\.)\s?\d",
+    rf"((?:{_WORD}|{_COMPOUND_PART})\.)[,;:]",
+    # Compounds.
+    rf"{_COMPOUND_PART}(?:[-_\u2010\u2011]{_COMPOUND_PART})*",
+    rf"{_SLASHED}(?:/{_SLASHED}){{1,2}}",
+    rf"{_ALNUM}[A-Za-z0-9.,]*(?:-[A-Za-z0-9]+)+",
+    r"[A-Z]+(?:[+&][A-Z]+)+|[A-Z]*\$|[cC]\+\+|[cCfF]#|(?i:anti|pro)-",
+    # The web.
+    rf"https?://[^{_NOT_IN_ADDRESS}]+[^{_NOT_IN_ADDRESS}.!?,-]",
+    rf"www\.(?:[^{_NOT_IN_ADDRESS}.!?,]+\.)+[A-Za-z]{{2,4}}"
+    rf"(?:/[^{_NOT_IN_ADDRESS}]+[^{_NOT_IN_ADDRESS}.!?,-])?",
+    rf"[A-Za-z0-9][^{_NOT_IN_ADDRESS}]*@(?:[^{_NOT_IN_ADDRESS}.]+\.)*[^{_NOT_IN_ADDRESS}.]+",
+    rf"@[A-Za-z_][A-Za-z0-9_]*|#{_WORD}|</?[A-Za-z][A-Za-z0-9_:.-]*/?>",
+    r"([<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]])(?:[^A-Za-z]|$)",
+    r"[?!]+|\.{3,}|-+|\*+|_+|#+|@+|<<|>>|\S",
 )
 # Nearly all of a caption is runs of these, which need no rule.
 _PLAIN = re.compile(
@@ -150,10 +148,15 @@ def _tokens(text: str) -> Iterator[str]:
             yield from plain[0].lower().replace(",", "").lstrip(".").split()
             position = plain.end()
             continue
-        matches = (match for rule in _RULES if (match := rule.match(text, position)))
+        matches = (match for rule in _compiled_rules() if (match := rule.match(text, position)))
         longest = max(matches, key=re.Match.end)
         token = longest[longest.lastindex or 0]
         position += len(token)
         # The official scorer means to drop brackets too, but looks for their names in upper case.
         if not _DROPPED.fullmatch(token):
             yield _BRACKETS.get(token) or token.lower().translate(_IN_TOKEN)
+
+
+@functools.cache  # Compiling them takes a tenth of a second, and most commands need none.
+def _compiled_rules() -> list[re.Pattern[str]]:
+    return [*map(re.compile, _RULES)]

@@ -4,7 +4,6 @@ import contextlib
 import logging
 from pathlib import Path
 
-import jax
 import numpy as np
 from clu import parameter_overview
 
@@ -174,9 +173,9 @@ class Run:
         files.write_bytes(workdir.captions, self.dataset.training_captions_json())
         workdir.backbone.unlink(missing_ok=True)
         # Other frozen weights are only referred to; random ones exist nowhere else.
-        frozen = self.loaded.family.components.frozen
-        if frozen and self.settings.encoder.weights == RANDOM:
-            files.write_bytes(workdir.backbone, as_safetensors(jax.device_get(frozen.variables)))
+        components = self.loaded.family.components
+        if components.frozen and self.settings.encoder.weights == RANDOM:
+            files.write_bytes(workdir.backbone, as_safetensors(components.backbone_variables()))
 
     def _loop(self, profile: range) -> Loop:
         train, mesh, val = self.settings.train, self.loaded.mesh, self.scorers.get("val")

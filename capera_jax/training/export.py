@@ -55,7 +55,7 @@ def export(
     consensus = loaded.consensus if loaded.search.samples else None
     if consensus:
         consensus.check_captions()
-    step, variables = loaded.restore(checkpoint)
+    step, variables = loaded.restore(checkpoint, may_quantise=False)
     variables = to_host(variables)
     trained = in_dtype(checkpointed(variables), dtype)
     provenance = replace(
@@ -70,7 +70,7 @@ def export(
     if FROZEN in variables:
         contents[target.frozen] = as_safetensors(variables[FROZEN])
     if components.frozen:
-        contents[target.backbone] = as_safetensors(in_dtype(components.frozen.load(), dtype))
+        contents[target.backbone] = as_safetensors(in_dtype(components.backbone_variables(), dtype))
     digests = {path.name: files.bytes_digest(content) for path, content in contents.items()}
     standalone = {"cache_dir": Settings().cache_dir, "vlm.siglip": ""}
     settings = without_private_paths(with_overrides(loaded.settings, standalone))

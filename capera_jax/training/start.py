@@ -64,7 +64,7 @@ def _inherited(loaded: LoadedModel, wanted: Flat) -> Flat:
     """Returns the best variables of the model in train.start_from, adapted to this run."""
     source = loaded.settings.train.start_from
     earlier = open_model(source)
-    _, variables = earlier.restore()
+    _, variables = earlier.restore(may_quantise=False)
     given = flatten(to_host(checkpointed(variables)))
     then, now, problems = earlier.family.components, loaded.family.components, []
     trains_backbone = any("/encoder/backbone/" in path for path in wanted)
@@ -72,7 +72,7 @@ def _inherited(loaded: LoadedModel, wanted: Flat) -> Flat:
     if FROZEN in variables and not same_weights:
         problems.append("it adapts other encoder.weights, or has other data.frames")
     elif then.frozen and trains_backbone:
-        given |= as_trained_backbone(then.frozen.load())
+        given |= as_trained_backbone(then.backbone_variables())
     elif then.frozen and not same_weights:
         problems.append("its frozen backbone has other encoder.weights, sizes or data.frames")
 

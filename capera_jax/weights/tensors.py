@@ -146,6 +146,11 @@ class Unread:
         with _reading(self.path), safetensors.safe_open(self.path, "numpy") as stored:
             return np.asarray(stored.get_tensor(self.name), dtype)
 
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        with _reading(self.path), safetensors.safe_open(self.path, "numpy") as stored:
+            tensor = stored.get_slice(self.name)
+            return np.concatenate([tensor[row : row + 1] for row in rows.tolist()])
+
 
 def read_tensors(path: Path) -> Mapping[str, np.ndarray | Unread]:
     """Returns the tensors of a safetensors or PyTorch file."""
@@ -201,16 +206,28 @@ class Tensors:
 
     def take(self, name: str, shape: Sequence[int | None]) -> np.ndarray:
         """Removes a tensor and returns it as float32. None in `shape` stands for any length."""
+        tensor = self._found(name, shape)
+        del self.left[name]
+        return self._as_float32(name, tensor)
+
+    def rows(self, name: str, shape: Sequence[int], rows: np.ndarray) -> np.ndarray:
+        """Returns some rows of a tensor as float32. A safetensors file is spared the others."""
+        return self._as_float32(name, self._found(name, shape)[rows])
+
+    def _found(self, name: str, shape: Sequence[int | None]) -> np.ndarray | Unread:
         if name not in self.left:
             raise self.error(f"the tensor {name} is missing")
-        tensor = np.asarray(self.left.pop(name))
-        lengths = zip(shape, tensor.shape, strict=False)
-        if tensor.ndim != len(shape) or any(want not in (None, found) for want, found in lengths):
-            raise self.error(f"{name} has the shape {tensor.shape}, not {tuple(shape)}")
-        tensor = tensor.astype(np.float32, copy=False)
-        if not np.isfinite(tensor).all():
+        found = self.left[name].shape
+        lengths = zip(shape, found, strict=False)
+        if len(found) != len(shape) or any(want not in (None, has) for want, has in lengths):
+            raise self.error(f"{name} has the shape {found}, not {tuple(shape)}")
+        return self.left[name]
+
+    def _as_float32(self, name: str, tensor: np.ndarray | Unread) -> np.ndarray:
+        values = np.asarray(tensor).astype(np.float32, copy=False)
+        if not np.isfinite(values).all():
             raise self.error(f"{name} holds values that are not finite")
-        return tensor
+        return values
 
     def linear(self, name: str, inputs: int, outputs: int) -> dict[str, np.ndarray]:
         """Takes a PyTorch linear layer, and returns its parameters as Flax holds them."""

@@ -60,7 +60,6 @@ CASES = [
     *cases("siglip", "backbone", {ONE: 1.2, DATA: 1.2}, (12,)),
     *cases("dnc", "backbone", {ONE: 1.7, DATA: 1.7}),
     *cases("untrained", "backbone", {ONE: 1.2, DATA: 1.2}, (12,)),
-    *cases("siglip", "embedder", {ONE: 0.7, DATA: 0.7}),
     *cases("smolvlm_pod", "encoder", {FSDP: 2.3}, (27,)),
     *cases("dense", "encoder", {DATA: 0.5}),
     *cases("dense", "localiser", {ONE: 0.9, DATA: 0.2}),
@@ -133,7 +132,7 @@ def test_long_attention_goes_through_cudnn(case):
     assert Attention(**runs) == case.attention
 
 
-@each([case for case in CASES if case.part != "embedder"])
+@each(CASES)
 def test_the_products_are_bfloat16(case):
     """The DNC's memory asks for exact products, and gets them."""
     hlo = program_of(case).hlo

@@ -16,6 +16,7 @@ from capera_jax.inference.caption_reader import CaptionReader, CaptionSample
 from capera_jax.inference.opening import open_model
 from capera_jax.models.language_model import Timing
 from capera_jax.models.smolvlm.architecture import SmolVlmLanguage
+from capera_jax.nn.quantisation import int8_matmul
 from tests.support.accelerators import pretend
 from tests.support.commands import (
     assert_identical,
@@ -91,13 +92,30 @@ def test_with_no_model_named_it_captions_untrained_and_writes_nothing(toy, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("capable", "given", "used"),
-    [(True, {}, "bfloat16"), (False, {}, "auto"), (False, {"dtype": "bfloat16"}, "bfloat16")],
+    ("instructions", "version", "given", "used"),
+    [
+        (["avx2", "bf16"], (0, 12, 2), {}, "int8"),
+        (["avx2", "bf16"], (0, 10, 1), {}, "bfloat16"),
+        (["avx2"], (0, 10, 1), {}, "float32"),
+        ([], (0, 12, 2), {}, "float32"),
+        (["avx2"], (0, 12, 2), {"dtype": "bfloat16"}, "bfloat16"),
+    ],
 )
-def test_untrained_it_shuns_bfloat16_on_a_cpu_that_lacks_it(toy, capable, given, used):
+def test_untrained_it_takes_this_cpus_fastest_type(toy, instructions, version, given, used):
     fields = {name: value for name, value in toy.items() if name != "dtype"}
-    with mock.patch("capera_jax.nn.precision.cpu_multiplies_bfloat16", return_value=capable):
+    with (
+        mock.patch("capera_jax.nn.precision.cpu_has", instructions.__contains__),
+        mock.patch("jax.__version_info__", version),
+    ):
         assert open_model("smolvlm", fields | given).settings.dtype == used
+
+
+def test_an_untrained_export_takes_the_faster_float_of_the_cpu_that_opens_it(toy, tmp_path):
+    fields = {name: value for name, value in toy.items() if name != "dtype"}
+    capera_jax.export("smolvlm", tmp_path / "plain", overrides=fields)
+    for instructions, used in [(["avx2"], "float32"), (["avx2", "bf16"], "bfloat16")]:
+        with mock.patch("capera_jax.nn.precision.cpu_has", instructions.__contains__):
+            assert open_model(tmp_path / "plain").settings.dtype == used
 
 
 def test_only_an_untrained_models_own_instruction_has_its_reply_begun(toy, tuned):
@@ -192,6 +210,43 @@ def test_an_export_needs_no_other_file(toy, photos, home, tmp_path):
     assert texts(tmp_path / "again", photos) == FIELDS
     (tmp_path / "tuned/frozen.safetensors").write_bytes(b"cut")
     assert "damaged" in refused("caption", f"--model={tmp_path / 'tuned'}", photos[0])
+
+
+def test_in_int8_a_tuned_model_and_its_export_keep_their_captions(tuned, photos, tmp_path):
+    _, variables = open_model(tuned, {"dtype": "int8"}).restore()
+    llama = variables["frozen"]["decoder"]["llama"]
+    assert llama["layers"]["up_proj_kernel"].values.dtype == np.int8
+    assert texts(tuned, photos, dtype="int8") == FIELDS
+
+    capera_jax.export(tuned, tmp_path / "export", overrides={"dtype": "int8"})
+    assert texts(tmp_path / "export", photos) == FIELDS
+    for name in ("frozen", "backbone"):
+        stored = load_file(tmp_path / f"export/{name}.safetensors")
+        assert "int8" not in {array.dtype.name for array in stored.values()}
+
+
+def test_adapters_learn_through_a_language_model_that_is_not_quantised(with_data, tmp_path):
+    brief = TRAINING | {"train.steps": 2, "dtype": "int8"}
+    with mock.patch("capera_jax.nn.linear.int8_matmul", wraps=int8_matmul) as spy:
+        capera_jax.train("uavic", tmp_path, overrides=with_data | brief)
+    assert {call.args[-1] for call in spy.call_args_list} == {False}  # These are the tower's.
+
+
+def test_a_second_start_converts_no_weights(toy, photos):
+    first = texts("smolvlm", photos[0], **toy)
+    with mock.patch("capera_jax.weights.tensors.Tensors.take", side_effect=AssertionError):
+        assert texts("smolvlm", photos[0], **toy) == first
+
+
+@pytest.mark.parametrize(("prompt", "encoded"), [(None, 1), ("What is this?", 2)])
+def test_frames_that_look_alike_are_encoded_once_for_a_caption(toy, prompt, encoded):
+    scene = np.random.default_rng(0).integers(0, 200, (32, 32, 3), np.uint8)
+    brightening = scene + np.arange(60, dtype=np.uint8)[:, None, None, None] // 10
+    contexts = CaptionReader.contexts
+    with mock.patch.object(CaptionReader, "contexts", autospec=True, side_effect=contexts) as spy:
+        capera_jax.load(overrides=toy).caption(brightening, prompt=prompt)
+    [sample] = spy.call_args.args[1]
+    assert len(np.unique(sample.array, axis=0)) == encoded
 
 
 def test_other_weights_are_refused_under_an_adapter(tuned, with_data, photos, tmp_path):

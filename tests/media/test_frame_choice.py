@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from capera_jax.media.frame_choice import representative_times
+from capera_jax.media.frame_choice import look_alike, representative_times
 from capera_jax.media.thumbnails import describe
 
 TIMES, EVEN = np.arange(50) / 5 + 0.1, [2.5, 7.5]
@@ -36,3 +36,11 @@ def test_one_frame_shows_what_most_of_the_event_shows():
 def test_a_black_stretch_gets_no_frame_unless_there_is_nothing_else():
     assert max(chosen([FIELD] * 5 + [TOWN] * 20 + [BLACK] * 25)) < 5
     assert chosen([BLACK] * 50) == EVEN
+
+
+def test_frames_look_alike_through_noise_but_not_if_any_shows_another_place():
+    noisy = FIELD + np.random.default_rng(1).integers(-9, 10, FIELD.shape)
+    descriptors = np.array([describe(one) for one in (FIELD, noisy.clip(0, 255), TOWN)])
+    assert look_alike([0, 1], np.arange(3), descriptors)
+    assert not look_alike([0, 1, 2], np.arange(3), descriptors)
+    assert not look_alike([0, 1], TIMES[:0], descriptors[:0])

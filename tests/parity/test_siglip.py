@@ -14,11 +14,13 @@ from capera_jax import families
 from capera_jax.config.provenance import Provenance
 from capera_jax.config.reading import read_settings
 from capera_jax.families.resolving import with_weights
+from capera_jax.inference.reference_phrases import REFERENCE_PHRASES
 from capera_jax.media.sampling import Sampling
 from capera_jax.media.video import Video
 from capera_jax.models.backbones import BackboneSpec
 from capera_jax.models.siglip import weights as siglip
 from capera_jax.models.siglip.model import Siglip
+from capera_jax.storage.cache import Cache
 from tests.parity.backbone_peers import assert_close, our_features, pixels, random_clips, randomise
 
 HUB, SECOND = "google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"
@@ -51,6 +53,15 @@ def test_a_photo_has_the_embedding_that_the_processor_and_image_tower_give(peer,
     np.testing.assert_allclose(pixels(clips, HALF, HALF)[0], theirs, atol=1e-6)
     spec = BackboneSpec("siglip", HUB, 1, siglip.configured_sizes(HUB))
     assert_close(our_features(spec, clips)[0], peer.vision_model(theirs).pooler_output)
+
+
+def test_excerpts_of_the_tokenizer_give_the_tokens_of_the_whole(tmp_path):
+    whole, quick = (
+        siglip.TextTokenizer(SECOND, 64),
+        siglip.TextTokenizer(SECOND, 64, Cache(tmp_path)),
+    )
+    for text in [*TEXTS, *REFERENCE_PHRASES, "", " two  spaces\n", "<eos>山火事 \U00013000"]:
+        np.testing.assert_array_equal(quick([text]), whole([text]))
 
 
 def test_the_text_tower_matches(peer):

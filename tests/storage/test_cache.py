@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from capera_jax.data import index, tokens
@@ -50,6 +51,25 @@ def test_a_result_with_any_damage_is_made_again(tmp_path):
         path.write_bytes(damaged)
         assert Cache(tmp_path).value("name", lambda: "again") == "again"
     assert Cache(tmp_path).value("name", never) == "again"
+
+
+def test_mapped_arrays_are_aligned_checked_and_replaced_by_newer_code(tmp_path, monkeypatch):
+    arrays = {"odd": np.arange(5, dtype=np.int8), "wide": np.ones((3, 7), np.float32)}
+    for weights in ("these", "those"):
+        Cache(tmp_path).mapped("weights", arrays.copy, [], weights)
+    mapped = Cache(tmp_path).mapped("weights", never, [], "these")
+    np.testing.assert_equal(mapped, arrays)
+    assert [array.ctypes.data % 64 for array in mapped.values()] == [0, 0]
+    del mapped
+
+    for path in tmp_path.glob("weights/*"):
+        path.write_bytes(path.read_bytes().replace(bytes(range(5)), bytes(5)))
+    np.testing.assert_equal(Cache(tmp_path).mapped("weights", arrays.copy, [], "these"), arrays)
+    before = set(tmp_path.glob("weights/*"))
+    monkeypatch.setattr(cache, "code_version", lambda *_: "edited")
+    Cache(tmp_path).mapped("weights", arrays.copy, [], "these")
+    after = set(tmp_path.glob("weights/*"))
+    assert len(after) == 2 and len(after & before) == 1
 
 
 def test_a_folder_that_cannot_be_written_in_still_gives_results(tmp_path):

@@ -26,7 +26,6 @@ from capera_jax.models.frozen import ONE_SHAPE, FrozenBackbone
 from capera_jax.models.llama.decoders import ChatDecoder
 from capera_jax.nn.variables import FROZEN, TrainState
 from capera_jax.parallel import devices
-from capera_jax.parallel.batching import LATER_WINDOWS
 from capera_jax.parallel.sharding import (
     BATCH_AXES,
     batch_sharding,
@@ -244,12 +243,6 @@ class Programs:
         variables = {FROZEN: self.state.variables[FROZEN]["decoder"]}
         decoder = ChatDecoder(self.model.decoder.llama, shared=224)
         return lower(chat._greedy, self.target, decoder, self._search, variables, prompts)
-
-    @property
-    def embedder(self):
-        """The catalogue's image tower, which is this recipe's backbone in float32."""
-        tower = families.choose(self.config).components.backbone.clone(dtype=jnp.float32)
-        return frozen_forward_pass(tower, 1, self.target, (LATER_WINDOWS,))
 
     @functools.cached_property
     def localiser(self):

@@ -178,7 +178,9 @@ def configured_embedder(loaded: LoadedModel) -> Embedder | None:
     if not (weights := loaded.settings.vlm.siglip):
         return None
     try:
-        embedder = Embedder(weights, Cache(loaded.family.components.cache_dir))
+        embedder = Embedder(
+            weights, Cache(loaded.family.components.cache_dir), loaded.settings.dtype
+        )
         fetch_tokenizer(embedder.weights)
     except InputError as error:
         if weights != DEFAULT_SIGLIP:

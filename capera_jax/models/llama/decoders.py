@@ -1,6 +1,7 @@
 """Makes a Llama a decoder that continues a prompt of text, or one of text and frames."""
 
 from functools import partial
+from types import MappingProxyType
 
 import flax.linen as nn
 import jax
@@ -20,6 +21,7 @@ class PrefixDecoder(nn.Module):
     """Continues a prefix. All beams of an event share one cache, as in `TransformerDecoder`."""
 
     cast_before_search = r"\w+_(kernel|lora_A|lora_B)"  # These are read only in `dtype`.
+    kernels = MappingProxyType({r"\w+_kernel": (-1,)})  # These can be quantised.
     dtype = property(lambda self: self.llama.dtype)
 
     llama: Llama

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 
 from capera_jax.models.backbone import Backbone, Features, Frames, scanned
 from capera_jax.nn.array_types import Array, Float, Int
-from capera_jax.nn.layers import Activations, Attention, Block, Mlp, attend
+from capera_jax.nn.layers import LAYER_KERNELS, Activations, Attention, Block, Mlp, attend
 from capera_jax.nn.linear import Linear, small_normal
+from capera_jax.nn.precision import activation_dtype
 
 norm = partial(nn.LayerNorm, epsilon=1e-6)
 
@@ -37,8 +38,9 @@ def encode_patches(tower: Any, frames: Frames, width: int) -> Activations:
     stack = scanned(
         nn.remat(EncoderLayer, prevent_cse=False) if tower.remat else EncoderLayer, tower.layers
     )
-    x, _ = stack(tower.heads, tower.hidden, tower.dtype, name="layers")(x.astype(tower.dtype))
-    return norm(dtype=tower.dtype, name="norm")(x)
+    x = x.astype(activation_dtype(tower.dtype))
+    x, _ = stack(tower.heads, tower.hidden, tower.dtype, name="layers")(x)
+    return norm(dtype=x.dtype, name="norm")(x)
 
 
 class Siglip(Backbone):
@@ -46,6 +48,7 @@ class Siglip(Backbone):
 
     resample = "bicubic"
     per_frame = True
+    kernels = LAYER_KERNELS
 
     layers: int = 12
     heads: int = 12

@@ -9,9 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Int
+from tokenizers import Encoding
 
 from capera_jax.errors import InputError
 from capera_jax.models.siglip.model import Siglip, SiglipText
+from capera_jax.storage.cache import Cache
+from capera_jax.text.excerpts import TokenizerExcerpts
 from capera_jax.text.vocabulary import read_tokenizer
 from capera_jax.weights.tensors import TOKENIZER, Tensors, locate, read_config, repository_of
 from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, stack
@@ -19,6 +22,7 @@ from capera_jax.weights.trees import Tree, attention, mlp, pixel_statistics, sta
 NOT_IMAGE = r"text_model\..*|logit_(scale|bias)"
 NOT_TEXT = r"vision_model\..*|logit_(scale|bias)"
 POSITIONS = "embeddings.position_embedding.weight"
+WORD_TABLE = "text_model.embeddings.token_embedding.weight"
 # These map the names in config.json to our fields. The file leaves out the base model's values.
 SHARED = {
     "hidden_size": "width",
@@ -113,18 +117,23 @@ def text_tower(source: str, dtype: Any) -> SiglipText:
 
 def text_variables(source: str, model: SiglipText) -> Tree:
     """Returns the variables of the text tower."""
+    table = Tensors.open(source).take(WORD_TABLE, (model.vocabulary, model.width))
+    return {"params": text_layers(source, model) | {"table": table}}
+
+
+def text_layers(source: str, model: SiglipText) -> Tree:
+    """Returns the text tower's parameters without the word table, which is most of them."""
     tensors = Tensors.open(source)
-    tensors.discard(NOT_TEXT)
+    tensors.discard(f"{NOT_TEXT}|{WORD_TABLE}")
     tensors.unwrap("text_model.")
     blocks = _blocks(tensors, model, model.width)
     params = {f"layer_{number}": {"block": block} for number, block in enumerate(blocks)} | {
         "positions": tensors.take(POSITIONS, (model.length, model.width)),
         "norm": tensors.norm("final_layer_norm", model.width),
-        "table": tensors.take("embeddings.token_embedding.weight", (model.vocabulary, model.width)),
         "head": tensors.linear("head", model.width, model.output),
     }
     tensors.finish()
-    return {"params": params}
+    return params
 
 
 def fetch_tokenizer(source: str) -> Path:
@@ -135,22 +144,31 @@ def fetch_tokenizer(source: str) -> Path:
 class TextTokenizer:
     """Tokenizes as in training: in lower case, and for the first SigLIP without punctuation."""
 
-    def __init__(self, source: str, length: int) -> None:
-        self._tokenizer = read_tokenizer(fetch_tokenizer(source))
-        self._is_second = is_second_version(source)
-        filler = "<pad>" if self._is_second else "</s>"
-        if (pad := self._tokenizer.token_to_id(filler)) is None:
-            raise InputError(f"The tokenizer of {source} has no {filler}, so it is not SigLIP's.")
-        self._tokenizer.enable_truncation(length)
-        self._tokenizer.enable_padding(pad_id=pad, length=length)
+    def __init__(self, source: str, length: int, cache: Cache | None = None) -> None:
+        """With a cache it starts at once and takes longer for each text, which suits queries."""
+        path = fetch_tokenizer(source)
+        self._tokenizer = TokenizerExcerpts(path, cache) if cache else read_tokenizer(path)
+        self._source, self._length, self._is_second = source, length, is_second_version(source)
 
     def __call__(self, texts: Sequence[str]) -> Int[np.ndarray, "texts length"]:
-        encodings = self._tokenizer.encode_batch_fast([*map(self._plain, texts)])
-        return np.array([encoding.ids for encoding in encodings], np.int32)
+        return np.array([encoding.ids for encoding in self._encode(texts)], np.int32)
 
     def cuts_short(self, text: str) -> bool:
         """Returns whether a text has more tokens than the tower reads."""
-        return bool(self._tokenizer.encode(self._plain(text)).overflowing)
+        return bool(self._encode([text])[0].overflowing)
+
+    def _encode(self, texts: Sequence[str]) -> list[Encoding]:
+        plain, tokenizer = [*map(self._plain, texts)], self._tokenizer
+        if isinstance(tokenizer, TokenizerExcerpts):
+            tokenizer = tokenizer.for_text(" ".join(plain))
+        filler = "<pad>" if self._is_second else "</s>"
+        if (pad := tokenizer.token_to_id(filler)) is None:
+            raise InputError(
+                f"The tokenizer of {self._source} has no {filler}, so it is not SigLIP's."
+            )
+        tokenizer.enable_truncation(self._length)
+        tokenizer.enable_padding(pad_id=pad, length=self._length)
+        return tokenizer.encode_batch_fast(plain)
 
     def _plain(self, text: str) -> str:
         if self._is_second:

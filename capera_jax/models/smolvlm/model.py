@@ -4,6 +4,7 @@ import flax.linen as nn
 
 from capera_jax.models.backbone import Backbone, Features, Frames
 from capera_jax.models.siglip.model import encode_patches
+from capera_jax.nn.layers import LAYER_KERNELS
 from capera_jax.nn.linear import Linear
 
 
@@ -12,6 +13,7 @@ class SmolVlmVision(Backbone):
 
     resample = "lanczos"
     frames_apart = True  # Each frame's tokens can be computed alone, and one fills a CPU's caches.
+    kernels = LAYER_KERNELS | {"connector/kernel": (0,)}
 
     image_size: int = 512
     width: int = 576

@@ -10,8 +10,9 @@ from jax.experimental.layout import Layout, with_layout_constraint
 
 from capera_jax.models.backbone import Backbone, Features, Frames, scanned
 from capera_jax.nn.array_types import Array, Float
-from capera_jax.nn.layers import Attention, Heads, Mlp, attend
+from capera_jax.nn.layers import LAYER_KERNELS, Attention, Heads, Mlp, attend
 from capera_jax.nn.linear import Linear, small_normal
+from capera_jax.nn.precision import activation_dtype
 from capera_jax.parallel import devices
 
 # Slot 0 of every frame holds a copy of the clip's one class token, and the patches follow.
@@ -49,7 +50,7 @@ class DividedBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: FrameTokens) -> tuple[FrameTokens, None]:
-        norm = partial(nn.LayerNorm, epsilon=1e-6, dtype=self.dtype)
+        norm = partial(nn.LayerNorm, epsilon=1e-6, dtype=x.dtype)
         attention = partial(Attention, self.heads, self.dtype, kernel_init)
         mlp = Mlp(self.hidden, dtype=self.dtype, kernel_init=kernel_init, name="mlp")
         is_class = (jnp.arange(x.shape[2]) == 0)[:, None]
@@ -65,6 +66,8 @@ class DividedBlock(nn.Module):
 
 class TimeSformer(Backbone):
     """Gives the class token, then one pooled token for each frame. The defaults are ViT-B/16's."""
+
+    kernels = LAYER_KERNELS
 
     frames: int = 8
     layers: int = 12
@@ -82,7 +85,7 @@ class TimeSformer(Backbone):
         block = nn.remat(DividedBlock, prevent_cse=False) if self.remat else DividedBlock
         stack = scanned(block, self.layers)
         x, _ = stack(self.heads, self.hidden, self.dtype, name="blocks")(self.embed(frames))
-        x = nn.LayerNorm(epsilon=1e-6, dtype=self.dtype, name="norm")(x)
+        x = nn.LayerNorm(epsilon=1e-6, dtype=x.dtype, name="norm")(x)
         return jnp.concatenate([x[:, :1, 0], x[:, :, 1:].mean(2)], axis=1)  # Eqs. 12-13
 
     @nn.nowrap
@@ -97,4 +100,5 @@ class TimeSformer(Backbone):
         when = self.param("times", times_init, (self.frames, self.width))
         class_token = self.param("class_token", nn.initializers.normal(0.5), (self.width,))
         class_token = jnp.broadcast_to(class_token, (clips, self.frames, 1, self.width))
-        return jnp.concatenate([class_token, x + where + when[:, None]], axis=2).astype(self.dtype)
+        x = jnp.concatenate([class_token, x + where + when[:, None]], axis=2)
+        return x.astype(activation_dtype(self.dtype))
