@@ -18,6 +18,7 @@ NO_LAUNCH = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "
 
 
 class Step(NamedTuple):
+    hlo: str
     instructions: list[Instruction]
     thunks: str  # XLA's listing of what the host issues to the GPU.
     time: int
@@ -51,7 +52,8 @@ def compiled_step(recipe):
         thunks = listing.read_text()
     time = programs.batch.inputs.valid.shape[-1]
     memory = compiled.memory_analysis().temp_size_in_bytes
-    return Step(instructions(compiled.as_text()), thunks, time, memory)
+    hlo = compiled.as_text()
+    return Step(hlo, instructions(hlo), thunks, time, memory)
 
 
 @pytest.mark.parametrize("recipe", GIGABYTES)
@@ -70,6 +72,14 @@ def test_each_loop_over_time_steps_launches_one_command_buffer_in_a_turn(recipe)
     issued = [step.issued()[name] for name in step.loops("encoder") - over_chunks]
     passes = 3 if recipe == "dnc_packed_rows" else 2  # Forward, backward and perhaps a replay.
     assert issued == [["kCommandBuffer"]] * passes
+
+
+@pytest.mark.parametrize("recipe", GIGABYTES)
+def test_the_allocations_product_is_computed_only_in_the_forward_pass(recipe):
+    """For all steps at once, it is a kernel that Triton does not finish compiling."""
+    products = re.findall(r' reduce\(.*op_name="([^"]*)/reduce_prod"', compiled_step(recipe).hlo)
+    assert products
+    assert not [scope for scope in products if "transpose(" in scope]
 
 
 @pytest.mark.parametrize("recipe", GIGABYTES)

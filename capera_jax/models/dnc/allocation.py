@@ -31,7 +31,10 @@ def allocation_weights(usage: Slots, note: Note) -> Slots:
         # Unused slots tie. If the compiler computed the usage once for each side of a comparison,
         # or again for the backward pass, a difference in rounding would spoil their order.
         usage = lax.optimization_barrier(settled(note("usage", usage)))
-        left_over = left_over_by_pairs(usage)
+        # Unnoted, the product would be redone for all steps at once. Triton, which XLA's autotuner
+        # tries on that kernel, does not finish compiling it.
+        left_over = note("left_over", left_over_by_pairs(lax.stop_gradient(usage)))
+        left_over = with_gradient(left_over, usage)
     return (1 - usage) * left_over
 
 
@@ -64,21 +67,21 @@ def slots_ahead(usage: Slots) -> Bool[Array, "slots slots"]:
     return is_ahead(usage, index, usage[:, None], index[:, None])
 
 
-@jax.custom_vjp
 def left_over_by_pairs(usage: Slots) -> Slots:
     """Returns, for each slot, the product of the usages of the slots ahead of it."""
     return jnp.where(slots_ahead(usage), jnp.maximum(usage, LEAST_USAGE), 1).prod(1)
 
 
-def _forward(usage: Slots) -> tuple[Slots, tuple[Slots, Slots]]:
-    left_over = left_over_by_pairs(usage)
-    return left_over, (usage, left_over)
+@jax.custom_vjp
+def with_gradient(left_over: Slots, usage: Slots) -> Slots:
+    """Returns `left_over`, which is `left_over_by_pairs(usage)`, with that function's gradient."""
+    return left_over
 
 
-def _backward(saved: tuple[Slots, Slots], d_left_over: Slots) -> tuple[Slots]:
-    usage, left_over = saved
+def _backward(saved: tuple[Slots, Slots], d_left_over: Slots) -> tuple[None, Slots]:
+    left_over, usage = saved
     behind = jnp.where(slots_ahead(usage), (d_left_over * left_over)[:, None], 0).sum(0)
-    return (behind / jnp.maximum(usage, LEAST_USAGE),)
+    return None, behind / jnp.maximum(usage, LEAST_USAGE)
 
 
-left_over_by_pairs.defvjp(_forward, _backward)
+with_gradient.defvjp(lambda left_over, usage: (left_over, (left_over, usage)), _backward)
