@@ -25,6 +25,7 @@ from capera_jax.cli import (
 from capera_jax.cli.options import FIELD_FLAG
 from capera_jax.errors import CaperaError, InputError, Terminated, translate_errors
 from capera_jax.parallel.allocator import reuse_large_buffers
+from capera_jax.parallel.autotuning import cuda_is_installed, skip_autotuning
 
 COMMANDS = [
     captioning.caption,
@@ -141,7 +142,10 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Captions and names may be in any script.
         # Windows would otherwise add a second carriage return to each line of a CSV.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
-    reuse_large_buffers()
+    if cuda_is_installed():
+        skip_autotuning()
+    else:  # This leaves one arena, for which the GPU compiler's threads would queue.
+        reuse_large_buffers()
     messages.quieten_xla()
     messages.quieten_orbax()
     # SIGTERM unwinds the stack as Ctrl-C does, so that no half-written file is left.
