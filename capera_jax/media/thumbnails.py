@@ -12,14 +12,16 @@ SIZE = 16  # The pixels on a thumbnail's side.
 LEVELS = 6  # The colour histogram has this many levels for each channel.
 COLOURS = LEVELS**3
 LAYOUT_WEIGHT = 3.0  # With it, two unrelated scenes differ about as much in layout as in colours.
+_LEVELS = np.arange(LEVELS, dtype=float)
 
 
 def describe(frame: Frame) -> Descriptor:
     """Returns the roots of the colours' shares, which a pan leaves alone, and then the pixels."""
     pixels = frame.reshape(-1, 3) / 255
     # Each pixel is shared between the nearest levels, so that a change of exposure is gradual.
-    red, green, blue = np.maximum(1 - abs(pixels.T[..., None] * (LEVELS - 1) - range(LEVELS)), 0)
-    shares = np.einsum("pr,pg,pb->rgb", red, green, blue).ravel() / len(pixels)
+    red, green, blue = np.maximum(1 - abs(pixels.T[..., None] * (LEVELS - 1) - _LEVELS), 0)
+    shares = (red.T @ (green[:, :, None] * blue[:, None]).reshape(len(pixels), -1)).ravel()
+    shares /= len(pixels)
     return np.concatenate([np.sqrt(shares), pixels.ravel() * LAYOUT_WEIGHT / pixels.size**0.5])
 
 

@@ -14,7 +14,6 @@ from capera_jax.media.motion.records import (
     Observation,
     Sighting,
     Vector,
-    gaps,
 )
 
 # A subject may be hidden for so many seconds, or for two frames if that is longer.
@@ -112,23 +111,26 @@ def _whole(sightings: Sequence[Sighting]) -> list[Sighting]:
 
 def _are_one(earlier: Sighting, later: Sighting, seconds: float) -> bool:
     """Returns whether two sightings, so many seconds apart, may be of one thing."""
-    change = math.dist(later.velocity, earlier.velocity)
-    change /= math.hypot(*earlier.velocity) + math.hypot(*later.velocity)
+    # This runs for every pair, and lists of two numbers are far quicker than arrays.
+    old, new = earlier.velocity.tolist(), later.velocity.tolist()
+    change = math.dist(old, new) / (math.hypot(*old) + math.hypot(*new))
     if change >= ALIKE:
         return False
-    shift = (earlier.drift + later.drift) / 2 * seconds
-    sides = np.array([one.box[2:] - one.box[:2] for one in (earlier, later)])
-    smaller, larger = sorted((earlier, later), key=lambda one: max(one.box[2:] - one.box[:2]))
-    is_far_larger = sides.max() > SCENERY * sides.max(axis=1).min()
-    if is_far_larger and larger.may_stand and not smaller.may_stand:
+    was, now = earlier.box.tolist(), later.box.tolist()
+    sides = [(x1 - x0, y1 - y0) for x0, y0, x1, y1 in (was, now)]
+    sizes = list(map(max, sides))
+    smaller, larger = (earlier, later) if sizes[0] <= sizes[1] else (later, earlier)
+    if max(sizes) > SCENERY * min(sizes) and larger.may_stand and not smaller.may_stand:
         return False
-    allowed = NEAR + NEAR_SHARE * max(math.hypot(*shift), sides.max())
-    # Of a plain thing only the front and back edges are seen to move.
-    along = int(abs(later.velocity[1]) > abs(later.velocity[0]))
+    shift = ((earlier.drift + later.drift) * (seconds / 2)).tolist()
+    allowed = NEAR + NEAR_SHARE * max(math.hypot(*shift), *sizes)
     if change < ALIKE / 4:
-        is_edge = (sides[:, along] < sides[:, 1 - along]).any()
-        allowed = max(allowed + NEAR, 2 * sides[:, 1 - along].max() * is_edge)
-    return bool(gaps(earlier.box + shift[[0, 1, 0, 1]], later.box) < allowed)
+        # Of a plain thing only the front and back edges are seen to move.
+        along = int(abs(new[1]) > abs(new[0]))
+        is_edge = any(side[along] < side[1 - along] for side in sides)
+        allowed = max(allowed + NEAR, 2 * max(side[1 - along] for side in sides) * is_edge)
+    gaps = (max(was[i] + shift[i] - now[i + 2], now[i] - was[i + 2] - shift[i], 0) for i in (0, 1))
+    return math.hypot(*gaps) < allowed
 
 
 def _union(first: Sighting, second: Sighting) -> Sighting:

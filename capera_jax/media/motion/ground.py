@@ -25,6 +25,7 @@ LEAST_FITTING, LEAST_SHARE = 7, 0.1
 # Corners that lie within this share of the shorter side are a subject's, not the ground's.
 LEAST_SPREAD = 0.5
 ONE_PLANE = 0.6  # If this share of the corners fit one plane, no other could outweigh it.
+_WINDOW_Y, _WINDOW_X = np.indices((WINDOW, WINDOW), np.float32).reshape(2, -1) - WINDOW // 2
 
 
 class Alignment(NamedTuple):
@@ -51,8 +52,8 @@ class Alignment(NamedTuple):
         start, end = corners - sides / 2, transformed(corners, self.homography) - sides / 2
         # The flow is fitted halfway between the frames, so that playing backwards only negates it.
         halfway = np.column_stack([(start + end) / 2, np.ones(len(start))])
-        affine, *_ = np.linalg.lstsq(halfway, end - start)
-        (wider, sinking), (leaning, taller), (right, down) = affine
+        _, affine = cv2.solve(halfway, end - start, flags=cv2.DECOMP_NORMAL | cv2.DECOMP_SVD)
+        (wider, sinking), (leaning, taller), (right, down) = affine.tolist()
         # Circling a subject shears the picture, and climbing stretches it. A zoom or a turn shows
         # in both of its axes.
         zoom, turn = _in_both(wider, taller), _in_both(leaning, -sinking)
@@ -64,7 +65,7 @@ class Alignment(NamedTuple):
 def _in_both(first: float, second: float) -> float:
     """Returns their mean, but no more than 1.5 times the lesser, and 0 if they disagree."""
     most = 1.5 * min(abs(first), abs(second)) * (first * second > 0)
-    return float(np.clip((first + second) / 2, -most, most))
+    return min(max((first + second) / 2, -most), most)
 
 
 def transformed(points: Points, homography: Homography) -> Points:
@@ -134,7 +135,7 @@ def _follow(
         criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03),
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
     )
-    correlations = (_windows(pixels, corners) * _windows(other, targets)).sum(axis=1)
+    correlations = np.vecdot(_windows(pixels, corners), _windows(other, targets))
     return targets, (found[:, 0] == 1) & (correlations > LEAST_CORRELATION)
 
 
@@ -159,7 +160,7 @@ def _tolerances(corners: Points, targets: Points) -> Float[np.ndarray, " points"
 
 def _windows(pixels: Grey, points: Points) -> Float[np.ndarray, "points pixels"]:
     """Returns the window around each point, with a mean of 0 and a length of 1."""
-    y, x = np.indices((WINDOW, WINDOW), np.float32).reshape(2, -1) - WINDOW // 2
-    windows = cv2.remap(pixels, points[:, :1] + x, points[:, 1:] + y, cv2.INTER_LINEAR)
-    centred = windows - windows.mean(axis=1, keepdims=True, dtype=np.float32)
-    return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1)
+    x, y = points[:, :1] + _WINDOW_X, points[:, 1:] + _WINDOW_Y
+    windows = cv2.remap(pixels, x, y, cv2.INTER_LINEAR).astype(np.float32)
+    windows -= cv2.reduce(windows, 1, cv2.REDUCE_AVG)
+    return windows / np.maximum(np.sqrt(np.vecdot(windows, windows)), 1)[:, None]

@@ -68,7 +68,8 @@ def _minimum(costs: Costs, guess: Vector, within: int) -> list[float]:
     left, top = (min(max(at - within, 1), len(costs) - 2 * within - 2) for at in guess.tolist())
     x, y = cv2.minMaxLoc(costs[top : top + 2 * within + 1, left : left + 2 * within + 1])[2]
     x, y = left + x, top + y
-    return [x + _vertex(*costs[y, x - 1 : x + 2]), y + _vertex(*costs[y - 1 : y + 2, x])]
+    row, column = costs[y, x - 1 : x + 2].tolist(), costs[y - 1 : y + 2, x].tolist()
+    return [x + _vertex(*row), y + _vertex(*column)]
 
 
 def _vertex(before: float, middle: float, after: float) -> float:

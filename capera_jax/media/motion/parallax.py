@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from capera_jax.media.motion.ground import Alignment, Points, quantile, transformed
-from capera_jax.media.motion.records import Corners, Sighting, Vector, gaps
+from capera_jax.media.motion.records import Sighting, Vector
 from capera_jax.media.motion.spotting import NEARBY, Patch
 
 AROUND = 12  # The ground at a patch is measured at so many of the nearest corners outside it.
@@ -31,17 +31,17 @@ class Ground:
         is_steady = _lengths(leaving - arriving) < _lengths(residuals) + 2 * LEAST_SPEED
         usable = before.followed & after.followed & is_steady
         self._corners, self._residuals = before.corners[usable], residuals[usable]
-        self._boxes = np.tile(self._corners, 2)  # Each corner as a box of no size.
+        self._x, self._y = self._corners.T.astype(float)
         self.is_known = len(self._corners) >= AROUND
         self.has_depth = self.is_known and self._shows_depth()
 
     def sighting(self, patch: Patch) -> Sighting | None:
         """Returns how a patch moves over the ground around it, or None if it does not."""
-        outside = np.flatnonzero(gaps(self._boxes, patch.box) > MARGIN)
+        x0, y0, x1, y1 = patch.box.tolist()
+        outside = np.flatnonzero(self._squared_gaps((x0, y0, x1, y1), 1) > MARGIN**2)
         if len(outside) < AROUND // 2:
             return None
-        x0, y0, x1, y1 = patch.box.tolist()
-        around = self._nearest(outside, np.array([x0, y1 if self.has_depth else y0, x1, y1]))
+        around = self._nearest(outside, (x0, y1 if self.has_depth else y0, x1, y1))
         ground, seconds = quantile(around), [one.seconds for one in self._alignments]
         velocity = (patch.shifts[1] - patch.shifts[0]) / (seconds[1] - seconds[0]) - ground
         if math.hypot(*velocity) < LEAST_SPEED:
@@ -55,9 +55,9 @@ class Ground:
         if self.has_depth:
             # Seen from above, a nearer thing outruns the ground. Seen from the side it goes as the
             # ground lower in the picture does, which also holds while the camera turns or circles.
-            lower = np.array([[middle[0, 0], y1 + self._sides[1] / 4]])
-            below = quantile(self._nearest(outside, np.tile(lower[0], 2)))
-            ways = flow, self._flow(lower)[0] + below - flow
+            lower = (x0 + x1) / 2, y1 + self._sides[1] / 4
+            below = quantile(self._nearest(outside, (*lower, *lower)))
+            ways = flow, self._flow(np.array([lower]))[0] + below - flow
             is_parallax = any(_is_along(velocity, way, CONE, MOST_PARALLAX) for way in ways)
         else:
             is_parallax = _is_along(velocity, flow, FLAT_CONE, FLAT_PARALLAX)
@@ -75,16 +75,24 @@ class Ground:
     def _shows_depth(self) -> bool:
         # In complex numbers, the flow of a pan, a zoom or a turn is a line.
         places, flow = self._corners @ [1, 1j], self._flow(self._corners) @ [1, 1j]
-        bending = quantile(abs(np.polyval(np.polyfit(places, flow, 1), places) - flow))
+        places -= places.mean()
+        slope = np.vdot(places, flow) / np.vdot(places, places)
+        bending = quantile(abs(flow.mean() + slope * places - flow))
         straying = min(quantile(_lengths(self._residuals), 0.75), quantile(abs(flow)))
         return bool(bending > BENDING or straying > STRAYING)
 
-    def _nearest(self, chosen: np.ndarray, box: Corners) -> Points:
+    def _nearest(self, chosen: np.ndarray, box: tuple[float, ...]) -> Points:
         """Returns the residuals of the chosen corners that are nearest to a box."""
         # Seen from the side, the ground beside a thing is as far off as it, and that above is not.
-        scales = np.array([1, 3 if self.has_depth else 1] * 2)
-        distances = gaps(self._boxes[chosen] * scales, box * scales)
-        return self._residuals[chosen[np.argsort(distances, kind="stable")[:AROUND]]]
+        distances = self._squared_gaps(box, 3 if self.has_depth else 1)[chosen]
+        return self._residuals[chosen[distances.argsort(kind="stable")[:AROUND]]]
+
+    def _squared_gaps(self, box: tuple[float, ...], stretch: float) -> np.ndarray:
+        """Returns each corner's squared distance from a box, with heights stretched."""
+        x0, y0, x1, y1 = box
+        across = np.minimum(np.maximum(self._x, x0), x1) - self._x
+        down = stretch * (np.minimum(np.maximum(self._y, y0), y1) - self._y)
+        return across * across + down * down
 
     def _flow(self, points: Points) -> Points:
         before, after = self._alignments

@@ -63,12 +63,6 @@ class Observation(NamedTuple):
     is_unchanged: bool = False  # Whether the frame after it differs by no more than noise.
 
 
-def gaps(boxes: Shaped[np.ndarray, "*boxes 4"], box: Corners) -> Float[np.ndarray, "*boxes"]:
-    """Returns the distance from each of the boxes to one box, which is 0 where they overlap."""
-    apart = np.maximum(boxes[..., :2] - box[2:], box[:2] - boxes[..., 2:])
-    return np.hypot(*np.maximum(apart, 0).T)
-
-
 def joined(parts: Sequence[Motion]) -> Motion:
     """Returns the motion of an event that consists of these consecutive parts.
 

@@ -4,6 +4,7 @@ The spots that differ most from both neighbours are searched for in them. The ed
 that move in the same way give its box.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ class Comparison:
         # Along a straight edge no shift can be measured, so a change counts only at a corner.
         usable = np.minimum(change, 4 * self._pooled(strengths, CELL // 2))
         scores = usable * (usable > LEAST_CHANGE) / (cv2.blur(change, (17, 17)) + 2)
-        scores = np.pad(scores[2:-2, 2:-2], 2)
+        scores = cv2.copyMakeBorder(scores[2:-2, 2:-2], 2, 2, 2, 2, cv2.BORDER_CONSTANT)
         for number in range(SPOTS // 2 if abs(self._seconds).max() > FAR_APART else SPOTS):
             _, score, _, cell = cv2.minMaxLoc(scores)
             if score <= (ISOLATED if self._has_depth else 0):
@@ -146,11 +147,15 @@ def _errors(pixels: Grey, others: Iterator[Grey]) -> Grey:
 
 def _bounds(weights: Grey) -> np.ndarray:
     """Returns the top left and the bottom right of nearly all the weight."""
-    sums = (weights.sum(axis=axis, dtype=np.int32).cumsum() for axis in (0, 1))
-    ends = [np.searchsorted(one, [STRAY * one[-1], (1 - STRAY) * one[-1]]) for one in sums]
-    return np.transpose(ends) + np.array([[0], [1]])
+    sums = cv2.integral(weights)
+    limits = np.array([STRAY, 1 - STRAY]) * sums[-1, -1]
+    (left, right), (top, bottom) = (
+        one.searchsorted(limits) for one in (sums[-1, 1:], sums[1:, -1])
+    )
+    return np.array([[left, top], [right + 1, bottom + 1]])
 
 
+@functools.cache
 def _square(side: int) -> np.ndarray:
     return np.ones((side, side), np.uint8)
 
