@@ -5,6 +5,7 @@ import struct
 from typing import Any, BinaryIO
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 from PIL import Image, ImageSequence
@@ -30,7 +31,7 @@ class UnreadableMedia(Exception):
 
 
 def open_video(
-    file: BinaryIO, lens: int = 0, for_tags: bool = False
+    file: BinaryIO, lens: int = 0, for_tags: bool = False, hardware: HWAccel | None = None
 ) -> tuple[InputContainer, av.VideoStream]:
     """Returns the container, positioned at its start, and the stream that holds the footage.
 
@@ -47,6 +48,7 @@ def open_video(
             "r",
             container_options=options,
             options={"max_pixels": str(MAX_PIXELS)},
+            hwaccel=hardware,
             **_ANY_TAGS,
         )
     except (av.FFmpegError, OSError):

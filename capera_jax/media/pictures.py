@@ -17,6 +17,7 @@ Frame = UInt8[np.ndarray, "size size 3"]
 Grey = UInt8[np.ndarray, "height width"]
 
 _EXACT_COLOURS = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_YUV = ("yuv", "nv12", "p010")  # The names of the usual layouts of video begin like this.
 # Colour matrices, as ITU-T H.273 numbers them. FFmpeg's scaler refuses any but the usable ones.
 _USABLE_MATRICES, _UNSPECIFIED_MATRIX = (0, 1, 2, 4, 5, 6, 7, 9), 2
 _MATRIX_OF_PRIMARIES: dict[int, int] = {ColorPrimaries.BT709: 1, ColorPrimaries.BT2020: 9}
@@ -83,14 +84,28 @@ class Scaler:
         whole = self._rgb(frame, *self._undistorted(frame), "bicubic")
         return Image.fromarray(self._to_sdr(whole[rows, columns], frame))
 
+    def reduced(self, frame: Decoded, most: int) -> Decoded:
+        """Returns a far larger frame at the size that `grey` gives, and any other as it is.
+
+        Two small pictures are then made of it with only one pass over all of its pixels.
+        """
+        if isinstance(frame, Image.Image) or self._pixel_aspect != 1:
+            return frame
+        if max(frame.width, frame.height) <= 2 * most or not frame.format.name.startswith(_YUV):
+            return frame
+        return self._scaled(frame, *self._within(frame, most), None, Interpolation.BILINEAR)
+
     def grey(self, frame: Decoded, most: int) -> Grey:
         """Returns the luma, undistorted and with no side longer than `most` pixels."""
-        sides = self._undistorted(frame)
-        scale = min(most / max(sides), 1)
-        width, height = (max(round(side * scale), 1) for side in sides)
+        width, height = self._within(frame, most)
         if isinstance(frame, Image.Image):
             return np.array(frame.convert("L").resize((width, height), Image.Resampling.BILINEAR))
         return self._reformat(frame, width, height, "gray", Interpolation.BILINEAR).copy()
+
+    def _within(self, frame: Decoded, most: int) -> tuple[int, int]:
+        width, height = self._undistorted(frame)
+        scale = min(most / max(width, height), 1)
+        return max(round(width * scale), 1), max(round(height * scale), 1)
 
     def _undistorted(self, frame: Decoded) -> tuple[int, int]:
         return max(round(frame.width * self._pixel_aspect), 1), frame.height
@@ -104,12 +119,18 @@ class Scaler:
     def _reformat(
         self, frame: av.VideoFrame, width: int, height: int, layout: str, how: int
     ) -> np.ndarray:
+        return self.orientation.upright(
+            self._scaled(frame, width, height, layout, how).to_ndarray()
+        )
+
+    def _scaled(
+        self, frame: av.VideoFrame, width: int, height: int, layout: str | None, how: int
+    ) -> av.VideoFrame:
         reformatter = self._reformatters.setdefault(
             (width, height, layout, how), VideoReformatter()
         )
         replace_odd_tags(frame)
-        scaled = reformatter.reformat(frame, width, height, layout, interpolation=how, threads=1)
-        return self.orientation.upright(scaled.to_ndarray())
+        return reformatter.reformat(frame, width, height, layout, interpolation=how, threads=1)
 
     @staticmethod
     def _to_sdr(pixels: np.ndarray, frame: av.VideoFrame) -> Frame:

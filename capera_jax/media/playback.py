@@ -1,6 +1,7 @@
 """Finds the frame that shows at a time, trusting a file's timestamps only as far as they hold."""
 
 import bisect
+import contextlib
 import io
 import itertools
 import logging
@@ -12,14 +13,21 @@ from operator import itemgetter
 from typing import BinaryIO, Literal, NamedTuple
 
 import av
+import numpy as np
+from av.codec.hwaccel import HWAccel
+from jaxtyping import Float
 
 from capera_jax.media.containers import UnreadableMedia, lenses, open_video
+from capera_jax.media.disposable_frames import Skipper, can_skip
+from capera_jax.media.hardware import look_same
 
 log = logging.getLogger(__name__)
 
+FAILURES = (UnreadableMedia, av.FFmpegError, OSError)  # Reading a file may raise these.
 _HEAD_PACKETS, _HEAD_BYTES = 300, 8 << 20  # This much is read to judge the timestamps.
 _MAX_GAP = 600.0  # Seconds between frames. More is a broken timestamp, not a pause.
 _MAX_DAMAGED = 12  # This many frames in a row may fail to decode.
+_MOST_OF = 2 / 3  # Holding a smaller share of the frames would seldom save going back for one.
 _ROUNDING = 6e-4  # Matroska rounds times to milliseconds.
 _INDEXED = ("avi", "matroska", "mov")  # Other formats list only the places already visited.
 _JOINABLE = ("mpegts", "mpeg")  # Recordings in these formats can be put end to end.
@@ -31,6 +39,12 @@ _PROBES, _PROBE_BYTES = 64, 128 << 10  # A join is sought in this many stretches
 
 class _Shown(NamedTuple):
     stamp: float  # In seconds on the file's own clock, which may start anywhere.
+    frame: av.VideoFrame
+
+
+class _Held(NamedTuple):
+    stamp: float
+    end: float  # It is known to be on screen until then.
     frame: av.VideoFrame
 
 
@@ -63,7 +77,10 @@ class Playback:
         self._lengths: list[float] = []  # Recordings that were joined have one for each frame.
         self._delay = 0  # MP4 indexes key frames by when they are decoded, so many ticks early.
         self._warned = False
-        self._held: deque[_Shown] = deque(maxlen=0)  # The latest frames before `_now`.
+        self._held = deque[_Held](maxlen=0)  # They are in order of time.
+        self._holds_all = False  # If not, only frames that were asked for are held.
+        self._skipper = Skipper()
+        self._hardware: HWAccel | None = None
         self._stored_in_order = False  # Whether the packets' timestamps only ever rise.
         try:
             first, end = self._survey()
@@ -89,39 +106,50 @@ class Playback:
         """The usual number of frames a second."""
         return 1 / self._step
 
-    def hold(self, seconds: float, most_bytes: int) -> bool:
-        """Keeps every frame of the latest `seconds`, and returns True, if they fit in the bytes."""
-        count = math.ceil(min(seconds, self.duration) / self._step) + 1
-        fits = count * sum(plane.buffer_size for plane in self._now.frame.planes) <= most_bytes
-        self._held = deque(maxlen=count if fits else 0)
-        return fits
+    def hold(self, seconds: float, most_bytes: int, asked_rate: float) -> bool:
+        """Keeps every frame of the latest `seconds`, and returns True, if they fit in the bytes.
+
+        Otherwise it keeps those that are asked for, `asked_rate` a second, if most of them fit.
+        """
+        seconds = min(seconds, self.duration)
+        room = most_bytes // sum(plane.buffer_size for plane in self._now.frame.planes)
+        count, asked = math.ceil(seconds / self._step) + 1, seconds * asked_rate
+        self._holds_all = self._skipper.wants_all = count <= room
+        is_worth_holding = self._holds_all or room > _MOST_OF * asked
+        self._held = deque(maxlen=min(count, room) if is_worth_holding else 0)
+        return self._holds_all
+
+    def plan(self, times: Float[np.ndarray, " times"]) -> None:
+        """Says which times will be asked for. Any other may then be had only by going back."""
+        self._skipper.planned = np.sort(self._origin + times.clip(0, self.duration) + _ROUNDING)
+
+    def decode_on(self, hardware: HWAccel) -> None:
+        """Starts again on a hardware decoder, if its first two frames are those of the CPU."""
+
+        def first_frames() -> list[av.VideoFrame]:
+            self._rewind()
+            return [shown.frame for shown in (self._now, self._next or self._now)]
+
+        expected, self._hardware = first_frames(), hardware
+        with contextlib.suppress(*FAILURES):
+            if all(map(look_same, expected, first_frames())):
+                return
+        self._return_to_cpu()
 
     def has_passed(self, time: float) -> bool:
         """Returns whether the frame at this time could be had only by going back in the video."""
-        earliest = (self._held[0] if self._held else self._now).stamp
-        return self._stamp(time) < earliest < math.inf  # After damage it starts afresh anywhere.
+        is_damaged = self._now.stamp == math.inf  # It then starts afresh anywhere.
+        return not (is_damaged or self._held_at(time)) and self._is_behind(self._stamp(time))
 
     def at(self, time: float) -> av.VideoFrame:
         """Returns the frame that is on screen `time` seconds after the first."""
-        if held := self._held_at(time):
-            return held.frame
-        self._target = self._stamp(time)
         try:
-            if self._target < self._now.stamp or self._worth_seeking():
-                self._seek()
-            while self._next and self._next.stamp <= self._target:
-                self._held.append(self._now)
-                self._now, self._next = self._next, next(self._frames, None)
-        except _OutOfOrder:
-            frame_count = self._start_counting()
-            self._step, self._origin = self.duration / frame_count, 0.0
-            self._rewind()
-            return self.at(time)
-        except (UnreadableMedia, av.FFmpegError, OSError):
-            self._held.clear()
-            self._now = _Shown(math.inf, self._now.frame)  # The next call starts afresh.
-            raise
-        return self._now.frame
+            return self._play_to(time)
+        except FAILURES:
+            if not self._hardware:
+                raise
+        self._return_to_cpu()
+        return self._play_to(time)
 
     def start_of(self, time: float) -> float:
         """Returns when the frame that `at` has just given for this time came on screen."""
@@ -143,13 +171,53 @@ class Playback:
         self._held.clear()
         self._container.close()
 
+    def _play_to(self, time: float) -> av.VideoFrame:
+        if held := self._held_at(time):
+            return held.frame
+        self._target = self._skipper.target = self._stamp(time)
+        try:
+            if self._is_behind(self._target) or self._worth_seeking():
+                self._seek()
+            while self._next and self._next.stamp <= self._target:
+                if self._holds_all and self._skipper.is_wanted(self._now.stamp, self._next.stamp):
+                    self._hold_now()
+                self._now, self._next = self._next, next(self._frames, None)
+                self._skipper.forget(before=self._now.stamp)
+        except _OutOfOrder:
+            frame_count = self._start_counting()
+            self._step, self._origin = self.duration / frame_count, 0.0
+            self._rewind()
+            return self._play_to(time)
+        except FAILURES:
+            self._held.clear()
+            self._now = _Shown(math.inf, self._now.frame)  # The next call starts afresh.
+            raise
+        self._hold_now()
+        return self._now.frame
+
+    def _return_to_cpu(self) -> None:
+        log.info("The hardware decoder failed on %s, so the CPU decodes it.", self._name)
+        self._hardware = None
+        self._rewind()
+
     def _stamp(self, time: float) -> float:
         return self._origin + min(max(time, 0), self.duration) + _ROUNDING
 
-    def _held_at(self, time: float) -> _Shown | None:
-        if self._held and self._held[0].stamp <= (stamp := self._stamp(time)) < self._now.stamp:
-            return self._held[bisect.bisect(self._held, stamp, key=itemgetter(0)) - 1]
-        return None
+    def _held_at(self, time: float) -> _Held | None:
+        stamp = self._stamp(time)
+        place = bisect.bisect(self._held, stamp, key=itemgetter(0))
+        return self._held[place - 1] if place and stamp < self._held[place - 1].end else None
+
+    def _hold_now(self) -> None:
+        stamp, frame = self._now
+        if self._held.maxlen and self._next and not (self._held and self._held[-1].stamp >= stamp):
+            end = min(self._next.stamp, self._skipper.next_missing(stamp))
+            self._held.append(_Held(stamp, end, frame))
+
+    def _is_behind(self, stamp: float) -> bool:
+        """Returns whether the decoder is past the frame at a stamp, or may have skipped it."""
+        decoded = [shown.stamp for shown in (self._now, self._next) if shown]
+        return stamp < self._now.stamp or self._skipper.may_be_missing(stamp, decoded)
 
     def _survey(self) -> tuple[float, float]:
         """Returns the first and last times from packets at both ends. Headers are only hints."""
@@ -245,7 +313,7 @@ class Playback:
     def _worth_seeking(self) -> bool:
         """Returns whether a key frame lies before the target, so that frames can be skipped."""
         would_be_held = self._target - self._now.stamp < (self._held.maxlen or 0) * self._step
-        must_play = self._clock == "count" or (self._held.maxlen and would_be_held)
+        must_play = self._clock == "count" or (self._holds_all and would_be_held)
         if must_play or not self._next or self._next.stamp > self._target:
             return False
         index, target = self._stream.index_entries, int(self._target / self._tick) - self._delay
@@ -277,7 +345,7 @@ class Playback:
 
     def _reopen(self) -> None:
         self.close()
-        self._container, self._stream = open_video(self._file, self._lens)
+        self._container, self._stream = open_video(self._file, self._lens, hardware=self._hardware)
         codec = self._stream.codec_context
         if self._threaded:
             codec.thread_type = "AUTO"
@@ -300,11 +368,11 @@ class Playback:
             return False
         if self._container.format.name.startswith("mov"):
             self._delay = (key.pts or 0) - (key.dts or 0)
+        self._skipper.forget()
         self._frames = self._stamped(self._decoded(itertools.chain([key], packets)))
         first = next(self._frames, None)
         if first is None or first.stamp > latest:
             return False
-        self._held.clear()
         self._now, self._next = first, next(self._frames, None)
         return True
 
@@ -315,18 +383,15 @@ class Playback:
 
     def _decoded(self, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
         codec = self._stream.codec_context
-        may_skip = codec.name == "h264" and self._clock == "pts"
-        newest, damaged = -math.inf, 0
+        if can_skip(codec) and self._clock == "pts":
+            packets = self._skipper.needed(codec, packets, self._tick)
+        damaged = 0
         for packet in itertools.chain(packets, [None]):
-            if may_skip and packet is not None:
-                # A frame that is replaced before the target matters only if others refer to it.
-                stamp = self._span(packet)[0]
-                is_replaced = stamp < newest <= self._target and not self._held.maxlen
-                codec.skip_frame = "NONREF" if is_replaced else "DEFAULT"
-                newest = newest if packet.is_discard else max(newest, stamp)
             try:
                 frames = codec.decode(packet)
             except av.FFmpegError:
+                if self._hardware:  # Only the CPU can tell whether the file is at fault.
+                    raise
                 damaged += 1
                 if damaged > _MAX_DAMAGED:
                     raise UnreadableMedia("damaged: part of it cannot be decoded") from None

@@ -28,6 +28,14 @@ def proxies_among(videos: Collection[Path]) -> set[Path]:
     return _with_original(wanted, originals)
 
 
+def proxies_beside(video: Path) -> list[Path]:
+    """Returns the files in a video's folder that are named as its camera's proxies of it."""
+    with contextlib.suppress(OSError):
+        beside = (file for file in video.parent.iterdir() if file.suffix.lower() in PROXY_SUFFIXES)
+        return sorted(proxies_among([video, *beside]) - {video})
+    return []
+
+
 def raw_twins_among(photos: Collection[Path]) -> set[Path]:
     """Returns the raw photos that have a JPEG or a HEIC of the same name beside them."""
     raw = (photo for photo in photos if photo.suffix.lower() in RAW_SUFFIXES)

@@ -12,6 +12,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from capera_jax.errors import MediaError, defer_media_error
 from capera_jax.media import thumbnails
 from capera_jax.media.key_frames import KeyFrame
@@ -78,12 +80,11 @@ class Scan:
     """A position in a video, and the samples before it."""
 
     def __init__(self, video: FrameStream, searched_seconds: float | None) -> None:
-        look_back, self._is_searched = searched_seconds or LOOK_BACK, bool(searched_seconds)
-        # A sample is complete once the next frame has been seen, which may be two key frames on.
-        video.look_back(look_back + 2 * STEADY_SECONDS)
-        self._times = _Times(video.duration, count_samples(video.duration))
-        self._start_at = functools.partial(_observed, video, self._times)
-        self._kept = deque[Sample](maxlen=count_samples(min(look_back, video.duration)) + 1)
+        self._look_back, self._is_searched = searched_seconds or LOOK_BACK, bool(searched_seconds)
+        self._original, self._times = video, _Times(video.duration, count_samples(video.duration))
+        self._kept = deque[Sample](maxlen=count_samples(min(self._look_back, video.duration)) + 1)
+        video.use_hardware()
+        self._use(video.open_proxy() or video)
         self._restart(0, skips=True)
 
     def samples(self, span: Span) -> Iterator[Sample]:
@@ -96,6 +97,13 @@ class Scan:
                 self._advance()
             yield self._kept[number - self._next]
 
+    def _use(self, video: FrameStream) -> None:
+        video.will_read(np.fromiter(self._times.onward(0), float))
+        if video is self._original:  # No reader takes frames from a proxy.
+            # A sample is complete once the next frame has been seen, up to two key frames on.
+            video.look_back(self._look_back + 2 * STEADY_SECONDS)
+        self._video, self._start_at = video, functools.partial(_observed, video, self._times)
+
     def _restart(self, number: int, skips: bool) -> None:
         self._kept.clear()
         self._next, self._skips, self._coming = number, skips, self._start_at(number, skips)
@@ -103,11 +111,15 @@ class Scan:
     def _advance(self) -> None:
         try:
             self._kept.append(next(self._coming))
+            self._next += 1
         except MediaError:
+            if was_proxy := self._video is not self._original:
+                self._use(self._original)  # It takes the place of a damaged proxy from here on.
             # The samples before a damaged place stay, and the same error comes if it is asked for.
             self._coming = self._start_at(self._next, self._skips)
-            raise
-        self._next += 1
+            if not was_proxy:
+                raise
+            self._advance()
 
 
 def _observed(video: FrameStream, times: _Times, first: int, skips: bool) -> Iterator[Sample]:
@@ -143,11 +155,13 @@ def _decoded(video: FrameStream, times: _Times, first: int, skips: bool) -> Iter
         return video.peek(opening if time == opening.time else closing, _render)
 
     done, keys = first, video.key_frames(first and times.of(first)) if skips else ()
+    is_busy = False  # If so, the next key frame is not worth decoding twice to compare it.
     for opening, closing in itertools.pairwise(keys):
         stop = max(times.first_from(closing.time), done)
         between, done = [*map(times.of, range(done, stop))], stop
         # A trimmed video begins before its first key frame.
-        if between and between[0] >= opening.time and not _may_hide_shot(opening, closing):
+        may_skip = between and between[0] >= opening.time and not is_busy
+        if may_skip and not _may_hide_shot(opening, closing):
             start, end = peek(opening.time), peek(closing.time)
             # A video that is held has been decoded by the peeking, so nothing is saved there.
             if start and end and not video.holds_all and _are_alike(start, end):
@@ -157,13 +171,18 @@ def _decoded(video: FrameStream, times: _Times, first: int, skips: bool) -> Iter
                         descriptor=start.descriptor + (time - opening.time) * change
                     )
                 continue
-        yield from (video.read(time, _render) for time in between)
+        earliest = None
+        for time in between:
+            yield (latest := video.read(time, _render))
+            earliest = earliest or latest
+            is_busy = video.is_costly and not _are_alike(earliest, latest)
     yield from (video.read(time, _render) for time in times.onward(done))
 
 
 def _render(picture: Picture) -> _Decoded:
-    thumbnail = picture.scaler.square(picture.frame, thumbnails.SIZE, thumbnails.RESAMPLE)
-    view = View(picture.time, picture.scaler.grey(picture.frame, VIEW_SIDE))
+    frame = picture.scaler.reduced(picture.frame, VIEW_SIDE)
+    thumbnail = picture.scaler.square(frame, thumbnails.SIZE, thumbnails.RESAMPLE)
+    view = View(picture.time, picture.scaler.grey(frame, VIEW_SIDE))
     return _Decoded(thumbnails.describe(thumbnail), view)
 
 

@@ -1,23 +1,34 @@
 """One forward pass through a video, from which all of its readers take their frames.
 
 Which frames stand for an event is known only once its end has been found, and the decoder is past
-them by then. So the stream keeps two kinds of frame: those that it was told to `expect`, and in a
-small video all the latest ones. Only for a frame of neither kind does a second decoder go back.
+them by then. So the stream keeps the frames that it was told to `expect`, and the latest ones as
+far as they fit in memory. Only for a frame of neither kind does a second decoder go back.
 """
 
 import contextlib
+import functools
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from capera_jax.errors import MediaError
 from capera_jax.media.arrays import ArrayVideo
+from capera_jax.media.hardware import available_decoder
 from capera_jax.media.key_frames import KeyFrame
 from capera_jax.media.pictures import Frame, Render, T, as_square
+from capera_jax.media.proxy_matching import matching_proxy
 from capera_jax.media.video import Video
 
 HELD_BYTES = 512 << 20  # A video is small if the frames that a search looks back on fit in this.
 EXPECTED_BYTES = 256 << 20  # The limit on resized frames that wait for their readers.
+# Frames between a search's samples are skipped only in a video of so many frames a second. With
+# fewer, going back for a frame that was not foreseen would cost more than the skipping saves.
+LEAST_SKIPPING_RATE = 20
+COSTLY_PIXELS = 150_000_000  # A costly video has more in a second: 4K does, but not 1080p at 60.
 
 
 class FrameRequest(NamedTuple):
@@ -44,12 +55,36 @@ class FrameStream:
         self._ahead, self._behind = deque[FrameRequest](), deque[FrameRequest]()
         self._ready: dict[FrameRequest, Frame] = {}
         self._ready_bytes = 0
+        self._samples: Float[np.ndarray, " samples"] = np.zeros(0)
+        self._proxy: FrameStream | None = None
         self.duration, self.sides = self._video.duration, self._video.sides
+        self._rate = self._video.rate if isinstance(self._video, Video) else 0
+        self.is_costly = math.prod(self.sides) * self._rate > COSTLY_PIXELS
         self.state: dict[object, Any] = {}  # Readers keep here what they carry between events.
 
+    def use_hardware(self) -> None:
+        """Has a costly video decoded by a device from now on, if there is one."""
+        if isinstance(self._video, Video) and self.is_costly and (device := available_decoder()):
+            self._video.decode_on(device)
+
+    def open_proxy(self) -> "FrameStream | None":
+        """Returns a stream of a costly video's proxy, which is closed along with this one."""
+        if isinstance(self._video, Video) and self.is_costly:
+            if path := matching_proxy(self._video):
+                self._proxy = FrameStream(functools.partial(Video, path))
+            self._refuse_if_closed()
+        return self._proxy
+
+    def will_read(self, samples: Float[np.ndarray, " samples"]) -> None:
+        """Says at which times a search will `read`, so that other frames need not be decoded."""
+        self._samples = samples
+        self._plan()
+
     def look_back(self, seconds: float) -> None:
-        """Keeps every frame of the latest `seconds`, if the video is small enough."""
-        self.holds_all = isinstance(self._video, Video) and self._video.hold(seconds, HELD_BYTES)
+        """Keeps the frames that a search needs of the latest `seconds`, as far as they fit."""
+        if isinstance(self._video, Video) and self.duration:
+            rate = len(self._samples) / self.duration
+            self.holds_all = self._video.hold(seconds, HELD_BYTES, rate)
 
     def expect(self, wanted: Iterable[FrameRequest]) -> None:
         """Has these frames kept as the decoder passes them, in place of those expected before."""
@@ -61,6 +96,7 @@ class FrameStream:
         self._ahead, self._behind = deque(), deque()
         for request in sorted(self._expected.keys() - self._ready.keys()):
             (self._behind if self._has_passed(request.time) else self._ahead).append(request)
+        self._plan()
 
     def frames(self, times: Iterable[float], size: int, resample: str) -> Iterator[Frame]:
         """Yields the frame on screen at each time, in seconds, resized without a crop."""
@@ -88,9 +124,14 @@ class FrameStream:
     def close(self) -> None:
         """Closes the decoders. A thread that is still reading then gets a `MediaError`."""
         self._closed = True
-        for video in (self._video, self._second):
-            if isinstance(video, Video):
+        for video in (self._video, self._second, self._proxy):
+            if isinstance(video, Video | FrameStream):
                 video.close()
+
+    def _plan(self) -> None:
+        may_skip = len(self._samples) and self._rate >= LEAST_SKIPPING_RATE
+        if may_skip and isinstance(self._video, Video):
+            self._video.plan(np.append(self._samples, [request.time for request in self._ahead]))
 
     def _has_passed(self, time: float) -> bool:
         return isinstance(self._video, Video) and self._video.has_passed(time)

@@ -3,12 +3,14 @@
 import contextlib
 import io
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import av
 import numpy as np
+from av.codec.hwaccel import HWAccel
+from jaxtyping import Float
 
 from capera_jax.errors import MediaError, printable
 from capera_jax.media.containers import UnreadableMedia, check_whole
@@ -26,12 +28,11 @@ from capera_jax.media.pictures import (
     T,
     as_square,
 )
-from capera_jax.media.playback import Playback
+from capera_jax.media.playback import FAILURES, Playback
 
 Media = bytes | Path | FrameFolder
 
 _DECODE_ALL_SECONDS = 30
-_FAILURES = (UnreadableMedia, av.FFmpegError, OSError)
 
 
 class Video:
@@ -49,6 +50,7 @@ class Video:
         """
         self.name = printable(name or ("the clip" if isinstance(media, bytes) else media))
         self._media, self._in_use, self._closed = media, threading.Lock(), False
+        self.path = media if isinstance(media, Path) else None
         self._second_lens: Playback | None = None
         with self._reading(), contextlib.ExitStack() as stack:
             self._source = self._open_source(media, alone, full_size, stack)
@@ -99,18 +101,33 @@ class Video:
             frame = self._whole_scene(self._source.at(time), time)
             return render(Picture(self._source.start_of(time), frame, self._scaler))
 
-    def hold(self, seconds: float, most_bytes: int) -> bool:
-        """Keeps every frame of the latest `seconds`, and returns True, if they fit in the bytes."""
-        return isinstance(self._source, Playback) and self._source.hold(seconds, most_bytes)
+    def hold(self, seconds: float, most_bytes: int, asked_rate: float = 0) -> bool:
+        """Keeps every frame of the latest `seconds`, and returns True, if they fit in the bytes.
+
+        Otherwise it keeps those that are asked for, `asked_rate` a second, if most of them fit.
+        """
+        source = self._source
+        return isinstance(source, Playback) and source.hold(seconds, most_bytes, asked_rate)
+
+    def plan(self, times: Float[np.ndarray, " times"]) -> None:
+        """Says which times will be asked for. Any other may then be had only by going back."""
+        if isinstance(self._source, Playback):
+            self._source.plan(times)
+
+    def decode_on(self, hardware: HWAccel) -> None:
+        """Goes on with a hardware decoder, unless the frames of two lenses have to be joined."""
+        with self._reading():
+            if isinstance(self._source, Playback) and not self._second_lens:
+                self._source.decode_on(hardware)
 
     def has_passed(self, time: float) -> bool:
         """Returns whether the decoder would have to go back for the frame at this time."""
         return isinstance(self._source, Playback) and self._source.has_passed(time)
 
-    def key_frames(self, start: float = 0) -> Iterator[KeyFrame]:
+    def key_frames(self, start: float = 0) -> Generator[KeyFrame, None, None]:
         """Yields the key frames around `start` and after it. Only `frames` reports damage."""
         if (origin := self.origin) is not None and not isinstance(self._media, FrameFolder):
-            with contextlib.suppress(*_FAILURES), _open(self._media) as file:
+            with contextlib.suppress(*FAILURES), _open(self._media) as file:
                 yield from key_frames(file, origin, start)
 
     def peek(self, key: KeyFrame, render: Render[T]) -> T | None:
@@ -120,7 +137,7 @@ class Video:
                 return None
             try:
                 scene = self._whole_scene(frame, key.time)
-            except _FAILURES:
+            except FAILURES:
                 return None
             return render(Picture(key.time, scene, self._scaler))
 
@@ -160,7 +177,7 @@ class Video:
                 if self._closed:
                     raise UnreadableMedia("it has been closed")
                 yield
-        except _FAILURES as error:
+        except FAILURES as error:
             cause = getattr(error, "strerror", None) or error
             raise MediaError(f"{self.name}: {cause}.") from None
 
