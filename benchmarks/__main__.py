@@ -31,6 +31,7 @@ ENVIRONMENTS = {
     "siglip_score": ".venv",
     "warm_start": ".venv",
     "indexing": ".venv",
+    "shortcuts": ".venv",
     "long_flights": ".venv",
     "large_card": ".venv",
     "large_search": ".venv",
