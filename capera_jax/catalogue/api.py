@@ -53,11 +53,13 @@ class Catalogue:
             folder: The folder that holds it.
             embedder: The hub id or the folder of a new catalogue's SigLIP, or where the weights of
                 an existing one now lie.
-            on_load: Is called once, before JAX is first used. Many calls need no JAX.
+            on_load: Is called once, before JAX is first used. Many calls need no JAX. With
+                `ray`, each worker calls it instead.
         """
         self.folder = _local(folder)
         self._reader = opening.Reader(self.folder)
-        self._models = KeptModels(None if embedder is None else os.fspath(embedder), on_load)
+        self._loading = None if embedder is None else os.fspath(embedder), on_load
+        self._models = KeptModels(*self._loading)
         self._last_filter: tuple[tuple[Filter, str], tuple[Ids, int]] | None = None
 
     def __repr__(self) -> str:
@@ -73,6 +75,8 @@ class Catalogue:
         captions: bool = True,
         places: bool | None = None,
         prune: bool = False,
+        ray: str | None = None,
+        ray_resources: Mapping[str, int] | str | None = None,
     ) -> "IndexResult":
         """Adds the footage under the paths, and brings the page, the table and the maps up to date.
 
@@ -83,8 +87,11 @@ class Catalogue:
             captions: False indexes for search alone.
             places: False leaves places out of the outputs. None keeps the last choice.
             prune: Forgets footage under the paths that is no longer there.
+            ray: The Ray cluster that reads the files: "local", "auto" or "HOST:PORT".
+            ray_resources: What each of its workers takes, such as `{"GPU": 1, "CPU": 8}`.
         """
         from capera_jax.catalogue import indexing
+        from capera_jax.catalogue.cluster.options import ClusterOptions
         from capera_jax.catalogue.models import ModelOptions
 
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
@@ -99,8 +106,19 @@ class Catalogue:
             "Without a PATH no model runs, so there is no use for --model or fields.",
         )
         refuse_if(prune and not listed, "--prune forgets footage under paths, so give a PATH.")
-        options = ModelOptions(os.fspath(model) if model else None, fields, captions, self._models)
-        return indexing.index(listed, self.folder, options, places=places, prune=prune)
+        refuse_if(
+            ray is None and ray_resources is not None, "--ray_resources is for --ray, so give that."
+        )
+        refuse_if(
+            ray is not None and not listed,
+            "Without a PATH no model runs, so there is no use for --ray.",
+        )
+        cluster = None if ray is None else ClusterOptions.parse(ray, ray_resources)
+        name = os.fspath(model) if model else None
+        options = ModelOptions(name, fields, captions, self._models, *self._loading)
+        return indexing.index(
+            listed, self.folder, options, places=places, prune=prune, cluster=cluster
+        )
 
     @translate_errors()
     def search(

@@ -5,9 +5,11 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from capera_jax.catalogue import database, opening, outputs
+from capera_jax.catalogue.cluster.options import ClusterOptions
 from capera_jax.catalogue.models import ModelOptions, Models
 from capera_jax.catalogue.scan import FootageScan, is_gone
 from capera_jax.catalogue.stamps import has_stamp
@@ -59,6 +61,7 @@ def index(
     *,
     places: bool | None,
     prune: bool,
+    cluster: ClusterOptions | None,
 ) -> IndexResult:
     """Adds the footage under the paths to the catalogue in `folder`, and writes the outputs.
 
@@ -79,13 +82,29 @@ def index(
             catalogue.remember("places", places)
         models = Models(catalogue, options)
         update = Update(catalogue, models, scan)
-        outcomes = update.run(enter_here)
+        outcomes = update.run(
+            partial(_enter_on, cluster, catalogue, options) if cluster else enter_here
+        )
         if any(outcomes[name] for name in SOUND):
             models.remember_choice()
         forgotten = _prune(catalogue, scan) if prune else []
         contents = outputs.write(catalogue, folder, update.just_seen)
         offline, page = contents.offline, folder / outputs.PAGE
         return IndexResult(outcomes, forgotten, offline, contents.count, page, scan.found)
+
+
+def _enter_on(
+    cluster: ClusterOptions,
+    catalogue: Store,
+    options: ModelOptions,
+    update: Update,
+    paths: Sequence[Path],
+) -> None:
+    """Ray is imported here, so a run with nothing to read needs no cluster."""
+    from capera_jax.catalogue.cluster.driver import enter_on_cluster
+    from capera_jax.catalogue.cluster.worker import Setup
+
+    enter_on_cluster(cluster, Setup.of(catalogue, options), update, paths)
 
 
 def _prune(catalogue: Store, scan: FootageScan) -> list[Path]:

@@ -2,11 +2,11 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from capera_jax.catalogue.captioner_choice import PROMPT, CaptionerChoice, is_machine_field
 from capera_jax.catalogue.kept_models import KeptModels
@@ -33,6 +33,16 @@ class ModelOptions:
     overrides: Mapping[str, str]
     captions: bool
     kept: KeptModels
+    # `kept` was made with these, and a cluster's worker makes its own.
+    embedder: str | None = None
+    on_load: Callable[[], None] | None = None
+
+
+class LoadedWeights(NamedTuple):
+    """Identifies the weights that a process has loaded. Each is None until it has."""
+
+    embedder: Mapping[str, str] | None = None  # It is the catalogue's setting of that name.
+    captioner: str | None = None
 
 
 class Models:
@@ -46,15 +56,47 @@ class Models:
         described = Method("answers" if question else "captions", self._choice.digest, question)
         self.method = described if options.captions else Method("events")
         self.seconds_loading = 0.0
+        self._loaded_on: dict[str, tuple[str, str]] = {}  # A worker's host, and its digest.
 
     def remember_choice(self) -> None:
         """Keeps this run's captioner for later runs, even if the catalogue had all of its work.
 
         It was then not loaded, so only the fields that are known to have made captions are kept.
         """
-        if self.method.kind == "captions" and "captioner" not in vars(self):
+        is_loaded = "captioner" in vars(self) or "captioner" in self._loaded_on
+        if self.method.kind == "captions" and not is_loaded:
             unchecked = set(filter(is_machine_field, self._options.overrides)) - {"cache_dir"}
             self._catalogue.remember("recipe", asdict(self._choice.without(*unchecked)))
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the catalogue's settings that choose the models."""
+        return {name: self._catalogue.setting(name, {}) for name in ("recipe", "embedder")}
+
+    def loaded_weights(self) -> LoadedWeights:
+        """Returns which weights this process has loaded so far."""
+        embedder = self._catalogue.setting("embedder") if "pictures" in vars(self) else None
+        if "captioner" not in vars(self):
+            return LoadedWeights(embedder)
+        provenance = self.captioner.loaded.family.components.provenance
+        return LoadedWeights(embedder, provenance.weights_digest or "")
+
+    def adopt(self, weights: LoadedWeights, host: str) -> None:
+        """Records the models that a worker has loaded, unless they differ from another worker's."""
+        if weights.embedder and self._is_first("SigLIP", weights.embedder["digest"], host):
+            self._catalogue.remember("embedder", weights.embedder)
+        if weights.captioner is not None and self._is_first("captioner", weights.captioner, host):
+            self._remember_loaded()
+
+    def _is_first(self, model: str, digest: str, host: str) -> bool:
+        """Returns whether no worker has had this model yet, and refuses other weights for it."""
+        is_first = model not in self._loaded_on
+        first_host, first_digest = self._loaded_on.setdefault(model, (host, digest))
+        refuse_if(
+            digest != first_digest,
+            f"{host} has other weights for the {model} than {first_host}. Give every node the "
+            "same files, or name a hub model with its commit, as in owner/name@commit.",
+        )
+        return is_first
 
     def _remember_loaded(self) -> None:
         """A question and its fields are for one run, and must not change how all is captioned."""

@@ -29,7 +29,8 @@ class Progress(contextlib.AbstractContextManager):
         lengths = read_ahead(_stated_length, paths, cores())
         self.lengths = dict(zip(paths, lengths, strict=True))
         self._reached: dict[Path, float] = {}  # It has the files that are being analysed.
-        self._footage, self._footage_done, self._files_done = sum(self.lengths.values()), 0.0, 0
+        self._footage, self._footage_done = sum(self.lengths.values()), 0.0
+        self._done: set[Path] = set()
         self._work, self._work_done = self._footage + EACH_FILE * len(paths), 0.0
         self._began = time.monotonic()
         shown = paths and draws_bars()
@@ -43,15 +44,20 @@ class Progress(contextlib.AbstractContextManager):
 
     def reached(self, path: Path, seconds: float) -> None:
         """Notes that a video has been analysed up to this time."""
-        self._reached[path] = min(seconds, self.lengths[path])
-        self._show()
+        if not self.is_done(path):  # A worker's report may come after its results.
+            self._reached[path] = min(seconds, self.lengths[path])
+            self._show()
+
+    def is_done(self, path: Path) -> bool:
+        """Returns whether a file has finished."""
+        return path in self._done
 
     def finished(self, path: Path, analysed: bool) -> None:
         """Notes that a file is done. One that was not analysed does not count towards the speed."""
         work = self.lengths[path] + EACH_FILE
         self._reached.pop(path, None)
         self._footage_done += self.lengths[path]
-        self._files_done += 1
+        self._done.add(path)
         if analysed:
             self._work_done += work
         else:
@@ -63,7 +69,7 @@ class Progress(contextlib.AbstractContextManager):
     def _show(self) -> str:
         under_way = sum(self._reached.values())
         footage, done = self._footage_done + under_way, self._work_done + under_way
-        text = f"{self._files_done:,} of {len(self.lengths):,} files"
+        text = f"{len(self._done):,} of {len(self.lengths):,} files"
         if self._footage:
             text += f", {clock(round(footage))} of {clock(round(self._footage))} of footage"
         if done:

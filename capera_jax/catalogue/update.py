@@ -74,9 +74,26 @@ class Update:
         """Returns what it takes to identify the file at a path."""
         return PendingFile(path, self._scan.name_of(path), self._known[os.path.normcase(path)])
 
-    def plan(self, copy: Copy) -> FilePlan | None:
-        """Returns the work that the catalogue lacks of this footage, if there is any."""
-        return None if self._planner.analysed([copy.digest]) else self._planner.plan(copy)
+    def plans(
+        self,
+        copies: Iterable[Copy],
+        in_progress: set[str],
+        recognised: Callable[[Copy], None],
+        postponed: Callable[[Copy], None],
+    ) -> Iterator[FilePlan]:
+        """Yields a plan for each copy that needs the pipeline, and adds it to `in_progress`.
+
+        A copy of footage that is analysed already goes to `recognised`. One of footage that is in
+        progress goes to `postponed`, to be planned again when that has been stored.
+        """
+        for copy in copies:
+            if copy.digest in in_progress:
+                postponed(copy)
+            elif self._planner.analysed([copy.digest]):
+                recognised(copy)
+            else:
+                in_progress.add(copy.digest)
+                yield self._planner.plan(copy)
 
     def enter(self, found: Iterable[Finding | Unopened], progress: Progress) -> None:
         """Stores what was found of some files in one transaction, and then reports them done."""
@@ -179,30 +196,30 @@ class Update:
 
 def enter_here(update: Update, paths: Sequence[Path]) -> None:
     """Reads the files in this process, and stores each one as soon as it is done."""
-    in_progress: set[str] = set()
-    later: list[Copy] = []  # A second copy of some footage waits for the first, in another round.
 
-    def plans(identified: Iterable[Copy | Unopened]) -> Iterator[FilePlan]:
-        for copy in identified:
-            if isinstance(copy, Unopened):
-                update.enter([copy], progress)
-            elif copy.digest in in_progress:
-                later.append(copy)
-            elif plan := update.plan(copy):
-                in_progress.add(copy.digest)
-                yield plan
+    def identified() -> Iterator[Copy]:
+        for path in paths:
+            found = findings.identify(update.pending_file(path))
+            if isinstance(found, Unopened):
+                update.enter([found], progress)
             else:
-                update.enter([Finding.of(copy)], progress)
+                yield found
 
-    waiting: Iterable[Copy | Unopened] = map(findings.identify, map(update.pending_file, paths))
+    def recognised(copy: Copy) -> None:
+        update.enter([Finding.of(copy)], progress)
+
+    waiting: Iterable[Copy] = identified()
     with Progress(paths, lambda: update.models.seconds_loading) as progress:
         while waiting:
-            results = findings.analyse(plans(waiting), update.models, progress.reached)
-            with contextlib.closing(results):
-                for finding in results:
+            in_progress, later = set[str](), list[Copy]()
+            plans = update.plans(waiting, in_progress, recognised, later.append)
+            with contextlib.closing(
+                findings.analyse(plans, update.models, progress.reached)
+            ) as found:
+                for finding in found:
                     update.enter([finding], progress)
                     in_progress.remove(finding.copy.digest)
-            waiting, later = later, []
+            waiting = later
 
 
 def _unreadable(path: Path, problem: str) -> str:

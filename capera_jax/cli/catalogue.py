@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import os
+import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -27,6 +29,8 @@ _embedder = click.option("--embedder", help="The hub id or folder of the catalog
 @click.option("--places/--noplaces", default=None, help="--noplaces hides where you flew.")
 @_embedder
 @click.option("--prune/--noprune", help="Forgets footage that has gone from the given paths.")
+@click.option("--ray", metavar="ADDRESS", help="Runs on a Ray cluster: local, auto or HOST:PORT.")
+@click.option("--ray_resources", metavar="GPU=1,CPU=8", help="What each of Ray's workers takes.")
 @options.overrides
 def index(
     paths: tuple[str, ...],
@@ -36,6 +40,8 @@ def index(
     places: bool | None,
     embedder: str | None,
     prune: bool,
+    ray: str | None,
+    ray_resources: str | None,
     overrides: dict[str, str],
 ) -> int:
     """Adds footage to a catalogue, and writes its page and maps.
@@ -47,11 +53,19 @@ def index(
         embedder and not paths, "Without a PATH no model runs, so there is no use for --embedder."
     )
     catalogue = capera_jax.Catalogue(
-        output, embedder=embedder, on_load=lambda: _keep_compiled(overrides)
+        output, embedder=embedder, on_load=partial(_keep_compiled, overrides)
     )
-    summary = catalogue.index(
-        paths, model=model, overrides=overrides, captions=captions, places=places, prune=prune
-    )
+    with contextlib.redirect_stdout(sys.stderr):  # Ray prints there when it loses a worker.
+        summary = catalogue.index(
+            paths,
+            model=model,
+            overrides=overrides,
+            captions=captions,
+            places=places,
+            prune=prune,
+            ray=ray,
+            ray_resources=ray_resources,
+        )
     print(summary)
     if summary.unreadable:
         return options.SOME_FAILED if summary.sound else InputError.exit_status

@@ -8,12 +8,25 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 MOST_THREADS = 64  # Each holds a decoder's frames, and all share one interpreter.
+_limit = MOST_THREADS
+
+
+def usable_cores() -> int:
+    """Returns how many cores this process may use, which under Slurm are not all of the host's."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return count or 1
 
 
 def cores() -> int:
-    """Returns how many cores this process may use, which under Slurm are not all of the host's."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(count or 1, MOST_THREADS)
+    """Returns how many threads this process should compute on."""
+    return min(usable_cores(), _limit)
+
+
+def limit_cores(count: int) -> None:
+    """Sizes our thread pools and XLA's for a share of the host. Call it before JAX computes."""
+    global _limit
+    _limit = min(count, MOST_THREADS)
+    os.environ["PJRT_NPROC"] = str(count)
 
 
 @functools.cache

@@ -1,0 +1,1 @@
+"""Has the workers of a Ray cluster read the files of an `index` run."""
