@@ -10,7 +10,7 @@ IMAGE_PYTHON ?= python3.12
 BENCHMARKS ?= decoder search encoder metrics compare maxvit dnc siglip vlm input cuts dense warm_start \
 	openvino openvino_encoder \
 	motion confidence indexing long_flights large_card large_search salads_baselines story_position \
-	siglip_score shortcuts telemetry large_page idle_index
+	siglip_score shortcuts telemetry large_page idle_index ray_driver
 PYTEST = HF_HUB_OFFLINE=1 $(<D)/bin/python -m pytest -q -n 2 --dist=loadfile
 # Toy models spend their time compiling, not running, unless a test waits for them to learn.
 TOY = JAX_DISABLE_MOST_OPTIMIZATIONS=1

@@ -37,6 +37,7 @@ ENVIRONMENTS = {
     "large_search": ".venv",
     "large_page": ".venv",
     "idle_index": ".venv",
+    "ray_driver": ".venv",
     "telemetry": ".venv",
 }
 
