@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from capera_jax.catalogue.store import Store
+from capera_jax.config.reading import with_overrides
 from capera_jax.config.settings import DEFAULT_SIGLIP, Settings
 from capera_jax.errors import refuse_if
 from capera_jax.inference.embedder import Embedder
@@ -17,13 +18,16 @@ def open_embedder(source: str, cache_dir: str | None = None, dtype: str | None =
         Path(source).is_absolute() and not Path(source).exists(),
         f"There is no SigLIP in {source}. Say where it lies with --embedder.",
     )
+    dtype = dtype and with_overrides(Settings(), {"dtype": dtype}).dtype  # This checks it.
     return Embedder(source, Cache(files.location(cache_dir or Settings().cache_dir)), dtype)
 
 
-def embedder_of(store: Store, weights: str | None, cache_dir: str | None = None) -> Embedder:
+def embedder_of(
+    store: Store, weights: str | None, cache_dir: str | None = None, dtype: str | None = None
+) -> Embedder:
     """Returns the catalogue's own embedder. `weights` chooses one for a new catalogue."""
     stored = store.setting("embedder", {})
-    embedder = open_embedder(weights or stored.get("weights", DEFAULT_SIGLIP), cache_dir)
+    embedder = open_embedder(weights or stored.get("weights", DEFAULT_SIGLIP), cache_dir, dtype)
     refuse_if(
         store.count_moments() and embedder.digest != stored["digest"],
         f"{embedder.weights} is not the SigLIP that made this catalogue, which was "

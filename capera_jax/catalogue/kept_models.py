@@ -18,6 +18,7 @@ class KeptModels:
         """`weights` may say where the SigLIP lies. `on_load` comes before the first load."""
         self._weights, self._on_load, self._lock = weights, on_load, threading.RLock()
         self._embedder: Embedder | None = None
+        self._dtype: str | None = None
         self._captioners: dict[str, CaptionReader] = {}
 
     def prepare(self) -> None:
@@ -27,14 +28,18 @@ class KeptModels:
                 self._on_load = None
                 on_load()
 
-    def embedder(self, store: Store, cache_dir: str | None = None) -> "Embedder":
-        """Returns the catalogue's SigLIP."""
+    def embedder(
+        self, store: Store, cache_dir: str | None = None, dtype: str | None = None
+    ) -> "Embedder":
+        """Returns the catalogue's SigLIP. Without a `dtype`, the kept one will do in any type."""
         with self._lock:
             from capera_jax.catalogue.embedder_choice import embedder_of
 
             digest = store.setting("embedder", {}).get("digest")
-            if not self._embedder or self._embedder.digest != digest:
-                self._embedder = embedder_of(store, self._weights, cache_dir)
+            is_other_type = dtype not in (None, self._dtype)
+            if not self._embedder or self._embedder.digest != digest or is_other_type:
+                self._embedder = embedder_of(store, self._weights, cache_dir, dtype)
+                self._dtype = dtype
             return self._embedder
 
     def captioner(self, key: str, load: Callable[[], "CaptionReader"]) -> "CaptionReader":

@@ -135,8 +135,8 @@ class Models:
         with self._loading():
             from capera_jax.catalogue.embedder_choice import record_embedder
 
-            cache_dir = self._choice.overrides.get("cache_dir")
-            embedder = self._options.kept.embedder(self._catalogue, cache_dir)
+            cache_dir, dtype = map(self._choice.overrides.get, ("cache_dir", "dtype"))
+            embedder = self._options.kept.embedder(self._catalogue, cache_dir, dtype)
         record_embedder(self._catalogue, embedder)
         return PictureReader(embedder)
 

@@ -6,6 +6,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from capera_jax import InputError
+from capera_jax.catalogue import opening
+from capera_jax.catalogue.kept_models import KeptModels
+from capera_jax.catalogue.models import ModelOptions, Models
 from capera_jax.inference.embedder import Embedder
 from capera_jax.models.siglip import weights as siglip
 from capera_jax.storage.cache import Cache
@@ -46,3 +49,16 @@ def test_a_later_start_maps_the_converted_weights(weights, tmp_path, monkeypatch
     later = Embedder(weights, Cache(tmp_path), dtype)
     np.testing.assert_array_equal(later.frames(FRAMES), frames)
     np.testing.assert_array_equal(later.text("red"), text)
+
+
+def test_index_embeds_in_the_type_that_the_user_names(weights, tmp_path):
+    kept = KeptModels(weights, None)
+
+    def precision(dtype):
+        fields = {"cache_dir": str(tmp_path / "cache"), "dtype": dtype}
+        with opening.for_writing(tmp_path) as store:
+            return Models(store, ModelOptions(None, fields, True, kept)).pictures.embedder.precision
+
+    assert [precision("int8"), precision("auto")] == ["int8", "float32"]
+    with pytest.raises(InputError, match="dtype"):
+        precision("int4")
