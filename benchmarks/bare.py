@@ -26,7 +26,6 @@ from benchmarks.rates import dnc_flops, search_flops, with_rate
 from benchmarks.timing import Work, seconds
 from benchmarks.workload import BEAMS, LENGTH, SEARCHED_CLIPS, Sizes, Training
 from capera_jax.decoding.search import Search, beam_search
-from capera_jax.parallel.autotuning import skip_autotuning
 from capera_jax.training.step import make_step
 from capera_jax.training.utilisation import flop_counter
 
@@ -123,5 +122,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    skip_autotuning()  # As the commands do.
     main(sys.argv[1:])

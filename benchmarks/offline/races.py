@@ -21,7 +21,6 @@ from capera_jax.inference import embedder
 from capera_jax.inference.captioner import Captioner
 from capera_jax.inference.model import LoadedModel
 from capera_jax.inference.opening import open_model
-from capera_jax.parallel.autotuning import skip_autotuning
 from capera_jax.storage import files
 from capera_jax.storage.cache import Cache
 from capera_jax.training.utilisation import count_flops
@@ -111,5 +110,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    skip_autotuning()  # As the commands do.
     main(sys.argv[1:])

@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections import deque
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 import click
 
@@ -25,7 +26,6 @@ from capera_jax.cli import (
 from capera_jax.cli.options import FIELD_FLAG
 from capera_jax.errors import CaperaError, InputError, Terminated, translate_errors
 from capera_jax.parallel.allocator import reuse_large_buffers
-from capera_jax.parallel.autotuning import cuda_is_installed, skip_autotuning
 
 COMMANDS = [
     captioning.caption,
@@ -142,9 +142,8 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Captions and names may be in any script.
         # Windows would otherwise add a second carriage return to each line of a CSV.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
-    if cuda_is_installed():
-        skip_autotuning()
-    else:  # This leaves one arena, for which the GPU compiler's threads would queue.
+    # A GPU's buffers are not glibc's, and its compiler's threads would have to share one arena.
+    if not any(find_spec(f"jax_cuda{version}_plugin") for version in (12, 13)):
         reuse_large_buffers()
     messages.quieten_xla()
     messages.quieten_orbax()

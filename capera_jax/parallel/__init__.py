@@ -1,1 +1,1 @@
-"""The mesh of devices, the hosts of a job, reading ahead on threads, and a process's settings."""
+"""The mesh of devices, the hosts of a job, reading ahead on threads, and the allocator."""

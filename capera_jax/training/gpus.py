@@ -8,11 +8,12 @@ from jax.experimental import topologies
 from jax.extend.mlir import ir
 
 from capera_jax.errors import InputError, refuse_if
-from capera_jax.parallel.autotuning import UNTUNED
 
 GPUS_IN_A_HOST = 8
 COMPILER_OPTIONS: dict[str, Any] = {
-    **UNTUNED,  # Autotuning would have to run each candidate kernel.
+    # Autotuning runs each candidate kernel, and only autotuning chooses Triton's products.
+    "xla_gpu_autotune_level": 0,
+    "xla_gpu_enable_triton_gemm": False,
     # This accepts the calls to cuDNN's attention that `compile_without_gpu` renames.
     "xla_gpu_mock_custom_calls": True,
     # These two spare time on machine code, which bears on neither memory nor traffic.

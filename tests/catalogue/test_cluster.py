@@ -213,7 +213,6 @@ def test_each_gpu_gets_a_worker_with_its_share_of_the_cores(nodes, flights, out,
         (1, "1")
     }
     assert {call["environment"]["JAX_PLATFORMS"] for call in calls(notes)} == {ray_nodes.PLATFORMS}
-    assert all("autotune_level=0" in call["environment"]["XLA_FLAGS"] for call in calls(notes))
     assert caplog.messages.count(f"On {socket.gethostname()}: Falling back to cpu.") == 1
 
 

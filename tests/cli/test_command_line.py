@@ -237,6 +237,18 @@ def test_a_flight_log_in_utf_16_is_not_replaced(tmp_path):
     assert "flight log" in refused("caption", "a.mp4", f"--output={log}", "--overwrite")
 
 
+@pytest.mark.parametrize(("plugin", "expected"), [("jax_cuda13_plugin", ""), ("other", "set\n")])
+def test_the_allocator_is_left_alone_where_cuda_is_installed(plugin, expected):
+    script = (
+        "from capera_jax.cli import program\n"
+        f"program.find_spec = lambda name: name == {plugin!r}\n"
+        "program.reuse_large_buffers = lambda: print('set')\n"
+        "program.main = lambda _: 0\n"
+        "program.run()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == expected
+
+
 def test_loading_a_compiled_program_prints_no_warning(tmp_path):
     script = (
         "from capera_jax.cli import program\n"

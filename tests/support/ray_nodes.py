@@ -19,7 +19,7 @@ from capera_jax.parallel.threads import cores
 from tests.support.colour_models import colour_models
 
 ROOT = Path(__file__).parents[2]
-NOTED = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORMS", "PJRT_NPROC", "XLA_FLAGS")
+NOTED = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORMS", "PJRT_NPROC")
 PLATFORMS = "cuda,cpu"  # A node has this, unless the driver chooses for its worker.
 QUICK = {
     "health_check_period_ms": 1000,

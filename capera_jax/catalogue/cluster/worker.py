@@ -25,7 +25,6 @@ from capera_jax.catalogue.store import Store
 from capera_jax.errors import InputError, refuse_if, translate_errors
 from capera_jax.parallel import threads
 from capera_jax.parallel.allocator import reuse_large_buffers
-from capera_jax.parallel.autotuning import skip_autotuning
 from capera_jax.storage.files import expanded
 
 View = tuple[str, str, bool]  # The stamps of a file and of its logs, and whether it may be read.
@@ -89,9 +88,7 @@ class Worker:
         """Ray calls this again whenever it restarts the worker, perhaps on another node."""
         self._setup, self._host = setup, socket.gethostname()
         threads.limit_cores(cores)
-        if ray.get_gpu_ids():  # The commands choose likewise for their own process.
-            skip_autotuning()
-        else:
+        if not ray.get_gpu_ids():  # The commands choose likewise for their own process.
             reuse_large_buffers()
         self._warnings = queue.SimpleQueue[logging.LogRecord]()
         handler = logging.handlers.QueueHandler(self._warnings)
