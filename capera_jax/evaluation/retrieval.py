@@ -192,5 +192,5 @@ def _count_hard_queries(by_clip: Sequence[Sequence[str]], siglip: Embedder) -> d
     clips_with = Counter(text for clip in by_clip for text in set(map(str.lower, clip)))
     return {
         "shared_queries": sum(clips_with[text.lower()] > 1 for text in texts),
-        "truncated_queries": sum(map(siglip.cuts_short, texts)),
+        "truncated_queries": siglip.count_too_long(texts),
     }

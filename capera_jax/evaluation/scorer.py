@@ -295,6 +295,7 @@ class Scorer:
         settings, supplied = self.loaded.settings, bool(self.dataset.feature_width)
         prompt = getattr(self.loaded.family.options, "prompt", None)
         weights = public_value("encoder.weights", settings.encoder.weights)
+        is_trained = self.loaded.family.components.provenance.trained
         return {
             "protocol": "corpus",
             "data": data_set_name(self.dataset, settings.data.source),
@@ -304,6 +305,7 @@ class Scorer:
             "seed": settings.seed,
             "frames": None if supplied else settings.data.frames,
             "encoder_weights": None if supplied else weights,
+            **({} if is_trained else {"dtype": settings.dtype}),  # The machine may have chosen it.
             **({"prompt": prompt} if prompt else {}),
             **({"density": settings.localiser.density} if self.videos else {}),
             **({"ablation": self.ablation} if self.ablation else {}),

@@ -63,14 +63,14 @@ class Embedder:
         """Returns the unit embeddings of each frame's small squares, at the same cost."""
         return _unit_embeddings(self._region_encoder, frames)
 
-    def cuts_short(self, text: str) -> bool:
-        """Returns whether a text has more tokens than the text tower reads."""
-        return self._tokenizer.cuts_short(printable(text))
+    def count_too_long(self, texts: Iterable[str]) -> int:
+        """Returns how many of the texts have more tokens than the text tower reads."""
+        return self._tokenizer.count_too_long([*map(printable, texts)])
 
     def check(self, query: str) -> None:
         """Refuses a query that the text tower would cut short."""
         refuse_if(
-            self.cuts_short(query),
+            self.count_too_long([query]),
             f"The query {query[:40]!r}... is over the limit of {self._text_tower.length} tokens. "
             "Say it in fewer words.",
         )

@@ -60,8 +60,8 @@ class Cache:
         """
         folder, inputs = files.local(self.cache_dir / name), files.digest([self.scope, affects])
         path = folder / f"{inputs}-{self._key([make, *code], ())}{shards.SUFFIX}"
-        if not path.exists():
-            for earlier in folder.glob(f"{inputs}-*"):
+        with contextlib.suppress(OSError):
+            for earlier in set(folder.glob(f"{inputs}-*")) - {path}:
                 files.discard(earlier)
         return _stored_or_made(path, shards.map_shard, make)
 

@@ -5,6 +5,7 @@ makes in a text gives a substring of it, so the other pieces and merges can be l
 """
 
 import json
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from capera_jax.storage.cache import Cache, NamedArrays
 from capera_jax.storage.files import file_stamp
 from capera_jax.text.vocabulary import read_tokenizer
 
+LONGEST_TEXT = 2000  # A text of more characters gets the whole tokenizer.
+
 
 class TokenizerExcerpts:
     """Gives, for any text, a tokenizer that treats it exactly as a tokenizer.json does."""
@@ -23,13 +26,15 @@ class TokenizerExcerpts:
     def __init__(self, path: Path, cache: Cache) -> None:
         stamp = str(path.resolve()), file_stamp(path.stat())
         self._tables = cache.arrays("tokenizer", lambda: _tables(path), stamp)
-        self._common = self._tables["common"].tobytes().decode()
+        self._path, self._common = path, self._tables["common"].tobytes().decode()
         self._base = Tokenizer.from_str(self._common)
 
     def for_text(self, text: str) -> Tokenizer:
         """Returns a tokenizer that has every piece and merge that this text may need."""
         if "hashes" not in self._tables:
             return self._base
+        if len(text) > LONGEST_TEXT:
+            return self._whole
         tables, normalizer = self._tables, self._base.normalizer
         text, longest = normalizer.normalize_str(text) if normalizer else text, tables["longest"]
         parts = [*{text[i : i + n + 1] for i in range(len(text)) for n in range(int(longest))}]
@@ -43,6 +48,10 @@ class TokenizerExcerpts:
         excerpt["model"]["vocab"] |= {piece: id for id, piece in pieces.items()}
         excerpt["model"]["merges"] = [[pieces[id][:cut], pieces[id][cut:]] for id, cut in merges]
         return Tokenizer.from_str(json.dumps(excerpt))
+
+    @cached_property
+    def _whole(self) -> Tokenizer:
+        return read_tokenizer(self._path)
 
 
 def _hashes(pieces: list[str]) -> UInt64[np.ndarray, " pieces"]:

@@ -45,3 +45,8 @@ def test_any_text_gets_the_tokens_of_the_whole_tokenizer(tokenizers, parts):
 def test_only_a_tokenizer_whose_pieces_are_substrings_is_cut_down(tokenizers):
     whole, excerpts, is_plain = tokenizers
     assert (excerpts.for_text("a forest").get_vocab_size() < whole.get_vocab_size() / 2) == is_plain
+
+
+def test_a_long_text_gets_the_whole_tokenizer(tokenizers):
+    whole, excerpts, _ = tokenizers
+    assert excerpts.for_text("a forest " * 1000).get_vocab_size() == whole.get_vocab_size()

@@ -145,7 +145,7 @@ class TextTokenizer:
     """Tokenizes as in training: in lower case, and for the first SigLIP without punctuation."""
 
     def __init__(self, source: str, length: int, cache: Cache | None = None) -> None:
-        """With a cache it starts at once and takes longer for each text, which suits queries."""
+        """With a cache it loads only what short texts need, which suits queries."""
         path = fetch_tokenizer(source)
         self._tokenizer = TokenizerExcerpts(path, cache) if cache else read_tokenizer(path)
         self._source, self._length, self._is_second = source, length, is_second_version(source)
@@ -153,9 +153,9 @@ class TextTokenizer:
     def __call__(self, texts: Sequence[str]) -> Int[np.ndarray, "texts length"]:
         return np.array([encoding.ids for encoding in self._encode(texts)], np.int32)
 
-    def cuts_short(self, text: str) -> bool:
-        """Returns whether a text has more tokens than the tower reads."""
-        return bool(self._encode([text])[0].overflowing)
+    def count_too_long(self, texts: Sequence[str]) -> int:
+        """Returns how many of the texts have more tokens than the tower reads."""
+        return sum(bool(encoding.overflowing) for encoding in self._encode(texts))
 
     def _encode(self, texts: Sequence[str]) -> list[Encoding]:
         plain, tokenizer = [*map(self._plain, texts)], self._tokenizer
