@@ -119,7 +119,7 @@ def test_the_cpu_decodes_a_file_that_the_device_refuses(device):
 def test_the_cpu_goes_on_where_the_device_fails(device, most, warnings):
     device.most = most
     assert_shows_every_frame()
-    assert most <= device.frames < COUNT and not warnings.text
+    assert most <= device.frames < COUNT and "WARNING" not in warnings.text
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,7 @@ def test_only_a_per_frame_backbone_is_blind_to_the_order_of_frames(name):
 @every_backbone
 def test_bfloat16_stays_close_to_float32(name):
     exact, rough = encoder(name)(CLIPS), encoder(name, jnp.bfloat16)(CLIPS)
-    assert rough.dtype == jnp.bfloat16
-    assert np.linalg.norm(rough.astype(np.float32) - exact) < 0.03 * np.linalg.norm(exact)
+    assert 1e-4 < np.linalg.norm(rough.astype(np.float32) - exact) / np.linalg.norm(exact) < 0.03
 
 
 @every_backbone

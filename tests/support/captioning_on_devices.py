@@ -37,17 +37,20 @@ def compilations():
 def real_rows():
     """Gives, for each shape of row, how many rows each device got that were not padding.
 
-    Padding repeats a row, so only the rows that occur once in their batch are counted.
+    Padding repeats a row, so a row counts only for the first device that it is dealt to.
     """
     counts, device_put = defaultdict(lambda: [0] * jax.device_count()), jax.device_put
 
     def spy(tree, *arguments, **options):
         placed = device_put(tree, *arguments, **options)
         if isinstance(tree, np.ndarray) and not placed.is_fully_replicated:
-            copies = Counter(row.tobytes() for row in tree)
-            for number, shard in enumerate(placed.addressable_shards):
-                own = sum(copies[row.tobytes()] == 1 for row in np.asarray(shard.data))
-                counts[f"{placed.dtype}{list(placed.shape[1:])}"][number] += own
+            shards = [np.asarray(shard.data) for shard in placed.addressable_shards]
+            owners = {}
+            for turn in zip(*shards, strict=True):
+                for number, row in enumerate(turn):
+                    owners.setdefault(row.tobytes(), number)
+            for number in owners.values():
+                counts[f"{placed.dtype}{list(placed.shape[1:])}"][number] += 1
         return placed
 
     with mock.patch.object(jax, "device_put", spy):

@@ -60,6 +60,7 @@ def private_ray():
     """Keeps Ray on loopback, and its token and its logs out of the user's folders."""
     with tempfile.TemporaryDirectory() as home:  # pytest's paths are too long for a socket.
         settings = {"RAY_AUTH_TOKEN": os.urandom(16).hex(), "RAY_TMPDIR": home}
+        settings["RAY_worker_niceness"] = "0"  # With Ray's 15, other tests would starve them.
         with (
             connection.loopback_only(),
             mock.patch.dict(os.environ, settings, PYTHONPATH=str(ROOT)),
