@@ -21,7 +21,12 @@ Activations = Float[Array, "batch tokens width"]
 NEVER = -1e9  # This logit rules a choice out. It is finite, so that sums of it stay numbers.
 MANY_TOKENS = 512  # From here on, the logits of all heads overflow a CPU's caches.
 # These are the kernels of `Attention` and `Mlp`, each with its input axes.
-LAYER_KERNELS = {"qkv/kernel": (-4,), "out/kernel": (-3, -2), "(up|down)/kernel": (-2,)}
+LAYER_KERNELS = {
+    "qkv/kernel": (-4,),
+    "out/kernel": (-3, -2),
+    "up/kernel": (-2,),
+    "down/kernel": (-2,),
+}
 
 
 def exact_gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:

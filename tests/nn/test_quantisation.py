@@ -42,6 +42,12 @@ def test_zeros_stay_zeros():
     np.testing.assert_allclose(matmul(x, quantised(kernel, (0,)), np.float32), [[0, 0], [0, 4]])
 
 
+def test_siglip_keeps_the_kernels_whose_inputs_have_outliers():
+    kernels = {name: {"kernel": np.ones((2, 2), "f")} for name in ("up", "down")}
+    narrow = narrowed({"mlp": kernels}, Siglip.kernels, "int8")["mlp"]
+    assert [type(narrow[name]["kernel"]) for name in kernels] == [Int8Kernel, np.ndarray]
+
+
 @pytest.mark.parametrize(
     "tower",
     [

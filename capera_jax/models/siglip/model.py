@@ -1,6 +1,7 @@
 """SigLIP's two towers (Zhai et al. 2023), which map images and sentences into one space."""
 
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import flax.linen as nn
@@ -48,7 +49,8 @@ class Siglip(Backbone):
 
     resample = "bicubic"
     per_frame = True
-    kernels = LAYER_KERNELS
+    # The inputs of each MLP's second layer have outliers, with which int8 would blur the embedding.
+    kernels = MappingProxyType({path: x for path, x in LAYER_KERNELS.items() if "down" not in path})
 
     layers: int = 12
     heads: int = 12
